@@ -23,6 +23,11 @@ class Uri:
         return self.rest.rstrip("/")
 
     @property
+    def prefix(self) -> str:
+        """What its files' paths start with, if the URI turns out to name a folder."""
+        return f"{self.path}/" if self.path else ""
+
+    @property
     def name(self) -> str:
         """The file's name, if the URI turns out to name one file."""
         if self.scheme == "https":

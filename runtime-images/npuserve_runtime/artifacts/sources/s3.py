@@ -29,7 +29,7 @@ class S3Source(Source):
     def __init__(self, request: Request) -> None:
         self._uri = request.uri
         self._key = request.uri.path
-        self._prefix = f"{self._key}/" if self._key else ""
+        self._prefix = request.uri.prefix
         self._version_id = request.s3.version_id
         self._bucket = Bucket(request)
         self._direct = DirectReader(self._bucket)
@@ -51,7 +51,11 @@ class S3Source(Source):
                 refusals[look_up] = failure
         # The answer to a HEAD has no body, so the listing's error says more.
         of_folder, of_object = refusals[self._folder], refusals.get(self._object)
-        if of_object and (of_folder.reason, of_object.reason) == _REFUSALS[:2]:
+        if (
+            of_object
+            and of_object.reason == "AccessDenied"
+            and of_folder.reason == "ArtifactNotFound"
+        ):
             raise of_object
         raise of_folder
 
