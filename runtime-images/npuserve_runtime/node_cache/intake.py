@@ -15,7 +15,8 @@ from npuserve_runtime.artifacts.names import MAX_FILES, folders_of, safe_path
 from npuserve_runtime.artifacts.transfer import check_space
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.node_cache import wire
-from npuserve_runtime.node_cache.store import Entry, EntryId, Reservation, Store
+from npuserve_runtime.node_cache.entries import Entry, EntryId
+from npuserve_runtime.node_cache.store import Reservation, Store
 
 _BLOCK_BYTES = 4096
 _CHUNK_BYTES = 1 << 20

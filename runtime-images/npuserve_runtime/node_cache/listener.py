@@ -12,7 +12,8 @@ from npuserve_runtime.artifacts.digest import DIGEST_PATTERN
 from npuserve_runtime.artifacts.errors import as_failure
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.node_cache import intake, wire
-from npuserve_runtime.node_cache.store import EntryId, Store, entry_id
+from npuserve_runtime.node_cache.entries import EntryId, entry_id
+from npuserve_runtime.node_cache.store import Store
 from npuserve_runtime.node_cache.turns import Turns
 from npuserve_runtime.node_cache.volume import Volume
 

@@ -1,51 +1,19 @@
-"""The cache's entries on disk, and the budget that they share.
+"""The budget that the cache's entries share: what is held, what is reserved and what must go."""
 
-ROOT/entries/NAMESPACE/KEY/entry.json   its modification time is the time of last use
-ROOT/entries/NAMESPACE/KEY/model/       the files, as a model sees them
-ROOT/transit/                           entries on their way in or out
-"""
-
-import hashlib
-import json
 import logging
-import os
 import shutil
 import threading
-import time
-import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from npuserve_runtime.artifacts.names import name_bytes
 from npuserve_runtime.artifacts.sizes import format_size
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.node_cache.entries import Entry, EntryFolders, EntryId, stage
 
 log = logging.getLogger(__name__)
-
-
-class EntryId(NamedTuple):
-    namespace: str
-    key: str
-
-
-def entry_id(namespace: str, digest: str, file_name: str | None) -> EntryId:
-    """One file's digest leaves its name out, yet the name is part of what a model sees."""
-    key = digest.removeprefix("sha256:")
-    if file_name is not None:
-        key += "-" + hashlib.sha256(name_bytes(file_name)).hexdigest()[:32]
-    return EntryId(namespace, key)
-
-
-@dataclass(frozen=True)
-class Entry:
-    # The digest of the model folder. For a file or an archive, the artifact's is another.
-    contents: str
-    artifact_bytes: int
-    disk_bytes: int
 
 
 @dataclass
@@ -59,34 +27,17 @@ class Reservation:
 
 class Store:
     def __init__(self, root: Path, capacity: int, namespace_capacity: int | None) -> None:
-        self._root = root
+        self._folders = EntryFolders(root)
         self._capacity = capacity
         self._namespace_capacity = min(namespace_capacity or capacity, capacity)
         self._lock = threading.RLock()
         self._holders: Counter[EntryId] = Counter()
         self._reservations: list[Reservation] = []
         # Least recently used first.
-        self._entries: dict[EntryId, Entry] = {}
-        shutil.rmtree(root / "transit", ignore_errors=True)
-        (root / "transit").mkdir(parents=True)
-        self._load()
-
-    def _load(self) -> None:
-        found = []
-        for folder in self._root.glob("entries/*/*"):
-            try:
-                fields = json.loads((folder / "entry.json").read_bytes())
-                entry = Entry(fields["contents"], fields["artifactBytes"], fields["diskBytes"])
-                used_at = (folder / "entry.json").stat().st_mtime_ns
-            except (OSError, ValueError, KeyError):
-                log.warning("Dropping %s, whose record is damaged", folder)
-                shutil.rmtree(folder)
-            else:
-                found.append((used_at, EntryId(folder.parent.name, folder.name), entry))
-        self._entries = {id_: entry for _, id_, entry in sorted(found)}
+        self._entries = self._folders.load()
 
     def files(self, id_: EntryId) -> Path:
-        return self._folder(id_) / "model"
+        return self._folders.files(id_)
 
     def hold(self, id_: EntryId) -> Entry | None:
         """Shields the entry from eviction until `release`, whether or not it exists yet."""
@@ -99,14 +50,13 @@ class Store:
             self._holders -= Counter([id_])
             if id_ in self._entries:
                 self._entries[id_] = self._entries.pop(id_)
-                now = time.time_ns()
-                os.utime(self._folder(id_) / "entry.json", ns=(now, now))
+                self._folders.note_use(id_)
 
     def drop(self, id_: EntryId) -> None:
         """Pods that use the entry keep their own links to its files."""
         with self._lock:
             if self._entries.pop(id_, None):
-                shutil.rmtree(self._folder(id_).rename(self._transit_path()))
+                self._folders.remove(id_)
 
     def trim(self) -> None:
         """For a start with a smaller size than before."""
@@ -120,7 +70,7 @@ class Store:
 
     @contextmanager
     def reservation(self, namespace: str) -> Iterator[Reservation]:
-        reservation = Reservation(namespace, self._transit_path())
+        reservation = Reservation(namespace, self._folders.transit_path())
         reservation.folder.mkdir()
         with self._lock:
             self._reservations.append(reservation)
@@ -148,20 +98,11 @@ class Store:
             reservation.disk_bytes = disk_bytes
 
     def commit(self, reservation: Reservation, id_: EntryId, files: Path, entry: Entry) -> None:
-        """Nothing is synced: every use verifies the files, which also covers a power cut."""
         staged = reservation.folder / "entry"
-        staged.mkdir()
-        files.rename(staged / "model")
-        record = {
-            "contents": entry.contents,
-            "artifactBytes": entry.artifact_bytes,
-            "diskBytes": entry.disk_bytes,
-        }
-        (staged / "entry.json").write_text(json.dumps(record))
+        stage(staged, files, entry)
         with self._lock:
             if id_ not in self._entries:
-                self._folder(id_).parent.mkdir(parents=True, exist_ok=True)
-                staged.rename(self._folder(id_))
+                self._folders.add(id_, staged)
                 self._entries[id_] = entry
                 reservation.disk_bytes = 0
 
@@ -195,9 +136,3 @@ class Store:
         sizes = [(id_.namespace, entry.disk_bytes) for id_, entry in self._entries.items()]
         sizes += [(each.namespace, each.disk_bytes) for each in self._reservations]
         return sum(size for owner, size in sizes if namespace in (None, owner))
-
-    def _folder(self, id_: EntryId) -> Path:
-        return self._root / "entries" / id_.namespace / id_.key
-
-    def _transit_path(self) -> Path:
-        return self._root / "transit" / uuid.uuid4().hex

@@ -16,7 +16,8 @@ from typing import Self
 
 from npuserve_runtime.artifacts.digest import folder_digest
 from npuserve_runtime.artifacts.request import MODEL_FOLDER
-from npuserve_runtime.node_cache.store import Entry, EntryId, Store
+from npuserve_runtime.node_cache.entries import Entry, EntryId
+from npuserve_runtime.node_cache.store import Store
 
 log = logging.getLogger(__name__)
 
