@@ -13,6 +13,8 @@ from typing import Any, Self
 from npuserve_runtime.durations import parse_duration
 
 CONFIG_VARIABLE = "NPUSERVE_CONFIG"
+# Apart from the JSON, since it comes from a Secret.
+API_KEY_VARIABLE = "NPUSERVE_API_KEY"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 import urllib3
 
-from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.config import API_KEY_VARIABLE, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.gate.comparison import first_difference
 
@@ -86,7 +86,7 @@ def _json_or_bytes(data: bytes) -> object:
 def run_check(check: Check, server_url: str) -> None:
     """Raises Failure unless the answer is the expected one."""
     headers = {"Content-Type": check.content_type}
-    if api_key := os.environ.get("NPUSERVE_API_KEY"):
+    if api_key := os.environ.get(API_KEY_VARIABLE):
         headers["Authorization"] = f"Bearer {api_key.strip()}"
     try:
         answer = urllib3.request(

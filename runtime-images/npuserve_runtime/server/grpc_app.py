@@ -8,7 +8,8 @@ from npuserve_runtime.server.asgi import Event, Headers, Receive, Scope, Send
 from npuserve_runtime.server.grpc_inference import infer, inflate
 from npuserve_runtime.server.grpc_methods import METHODS, SERVICE, parse
 from npuserve_runtime.server.grpc_stream import InferenceStream
-from npuserve_runtime.server.service import InferenceService, as_protocol_error
+from npuserve_runtime.server.refusals import as_protocol_error
+from npuserve_runtime.server.service import InferenceService
 
 _INFER = f"/{SERVICE}/ModelInfer"
 _STREAM = f"/{SERVICE}/ModelStreamInfer"

@@ -4,7 +4,8 @@ from npuserve_runtime.protocol import grpc_codec
 from npuserve_runtime.protocol.errors import InvalidRequest
 from npuserve_runtime.protocol.grpc_codec import Message
 from npuserve_runtime.server.asgi import Headers, Receive
-from npuserve_runtime.server.service import InferenceService, as_protocol_error
+from npuserve_runtime.server.refusals import as_protocol_error
+from npuserve_runtime.server.service import InferenceService
 
 
 async def infer(service: InferenceService, message: Message, receive: Receive | None) -> bytes:

@@ -10,7 +10,8 @@ from npuserve_runtime.server.asgi import Event, Headers, Receive, Send
 from npuserve_runtime.server.connections import parked_bytes
 from npuserve_runtime.server.grpc_inference import infer, inflate
 from npuserve_runtime.server.grpc_methods import parse
-from npuserve_runtime.server.service import InferenceService, as_protocol_error
+from npuserve_runtime.server.refusals import as_protocol_error
+from npuserve_runtime.server.service import InferenceService
 
 # Replies wait for those before them. A caller that is this far ahead is no longer read from.
 _MAX_UNANSWERED = 4096

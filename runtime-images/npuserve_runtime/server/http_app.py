@@ -30,7 +30,8 @@ class HttpApp:
     def __init__(self, service: InferenceService) -> None:
         self.service = service
         # Only paths that lead to a model are kept, so there are few.
-        self._inference_paths: dict[str, tuple[ServedModel, Endpoint]] = {}
+        self._targets: dict[str, tuple[ServedModel, Endpoint]] = {}
+        # The /infer paths among them, as they are on the wire, for the shortcut.
         self.known_inference_paths: dict[bytes, ServedModel] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,7 +45,7 @@ class HttpApp:
                 if scope["method"] == "POST":
                     service.authorize(headers)
                     path = scope["path"]
-                    target = self._inference_paths.get(path) or self._resolve(path)
+                    target = self._targets.get(path) or self._resolve(path)
                 if target is None:
                     reply = await self._describe(scope, headers, receive)
                 else:
@@ -79,7 +80,7 @@ class HttpApp:
             target = model, partial(self._raw, partial(_process, model))
         else:
             return None
-        self._inference_paths[path] = target
+        self._targets[path] = target
         return target
 
     async def _read_body(self, headers: Headers, receive: Receive) -> bytes:

@@ -6,8 +6,8 @@ from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.protocol import http_codec
 from npuserve_runtime.protocol.errors import TooLarge, Unauthenticated
 from npuserve_runtime.protocol.schema import InferRequest
+from npuserve_runtime.server.refusals import as_protocol_error
 from npuserve_runtime.server.served_model import ServedModel
-from npuserve_runtime.server.service import as_protocol_error
 
 # The status, the headers and the body.
 Reply = tuple[int, list[tuple[bytes, bytes]], bytes]

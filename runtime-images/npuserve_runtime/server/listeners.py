@@ -59,7 +59,7 @@ class Listener(uvicorn.Server):
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         bound_host, bound_port = self._socket.getsockname()[:2]
         self.address = (
-            f"[{bound_host}]:{bound_port}" if ":" in bound_host else (f"{bound_host}:{bound_port}")
+            f"[{bound_host}]:{bound_port}" if ":" in bound_host else f"{bound_host}:{bound_port}"
         )
 
     @contextlib.contextmanager

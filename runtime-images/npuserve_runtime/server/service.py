@@ -1,36 +1,24 @@
 """The models of one server, and what both protocols share."""
 
-import hmac
 import logging
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from npuserve_runtime.backends.base import InferenceError
 from npuserve_runtime.batching.batcher import DEFAULT_MAX_QUEUE_BYTES
-from npuserve_runtime.batching.job import QueueFull, QueueTimeout
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
-from npuserve_runtime.handler import BadRequest
 from npuserve_runtime.loader import load_artifact
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.protocol import descriptions
-from npuserve_runtime.protocol.errors import (
-    InvalidRequest,
-    NotFound,
-    ProtocolError,
-    Unauthenticated,
-    Unavailable,
-    quote,
-)
+from npuserve_runtime.protocol.errors import NotFound, Unavailable, quote
 from npuserve_runtime.protocol.json_data import Json
+from npuserve_runtime.server.api_key import ApiKey
 from npuserve_runtime.server.bodies import BodyReader
 from npuserve_runtime.server.departures import DepartureWatch
 from npuserve_runtime.server.served_model import ServedModel
 
 log = logging.getLogger(__name__)
 
-API_KEY_VARIABLE = "NPUSERVE_API_KEY"
 NO_MODEL_CONTROL = "explicit model load / unload is not allowed; change the InferenceModel instead"
 
 
@@ -40,12 +28,13 @@ class InferenceService:
     def __init__(self, config: ServingConfig) -> None:
         self._config = config
         self._max_held_bytes = max(DEFAULT_MAX_QUEUE_BYTES, 4 * config.max_request_bytes)
-        self._api_key = _api_key_from_environment()
+        self._api_key = ApiKey()
         self._by_name: dict[tuple[str, str], ServedModel] = {}
         self._draining = False
         self.models: Sequence[ServedModel] = ()
         self.bodies = BodyReader(config.max_request_bytes, self._max_held_bytes)
         self.departures = DepartureWatch()
+        self.authorize = self._api_key.authorize
 
     def load(self, path: Path) -> None:
         """Loads and warms every model of an artifact. Blocks, and raises Failure."""
@@ -89,16 +78,6 @@ class InferenceService:
         for model in self.models:
             await model.close()
 
-    def authorize(self, headers: Mapping[bytes, bytes]) -> None:
-        if self._api_key is None:
-            return
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        bearer = token.strip() if scheme.lower() == b"bearer" else b""
-        for offered in bearer, headers.get(b"x-api-key", b""):
-            if hmac.compare_digest(offered, self._api_key):
-                return
-        raise Unauthenticated("send a valid API key as 'Authorization: Bearer KEY' or 'x-api-key'")
-
     def find(self, name: str, version: str = "") -> ServedModel:
         """Without a version, the highest."""
         if model := self._by_name.get((name, version)):
@@ -110,7 +89,7 @@ class InferenceService:
             )
         names = ", ".join(self._names())
         # A health route can get here without the key.
-        hint = "" if self._api_key else f"; this server has {names}"
+        hint = "" if self._api_key.is_required else f"; this server has {names}"
         raise NotFound(f"Request for unknown model: {quote(name)} is not found{hint}")
 
     def only_model(self) -> ServedModel:
@@ -160,34 +139,3 @@ class InferenceService:
 
     def _versions(self, name: str) -> list[str]:
         return [model.loaded.version for model in self.models if model.loaded.name == name]
-
-
-def as_protocol_error(error: Exception) -> ProtocolError:
-    """What the caller is told. Anything unforeseen goes to the log instead."""
-    refusal = _translate(error)
-    # Its frames refer back to it, and would hold the request's body until the collector runs.
-    error.__traceback__ = error.__context__ = None
-    return refusal
-
-
-def _translate(error: Exception) -> ProtocolError:
-    if isinstance(error, ProtocolError):
-        return error
-    if isinstance(error, BadRequest):
-        return InvalidRequest(str(error))
-    if isinstance(error, QueueFull | QueueTimeout):
-        return Unavailable(str(error))
-    if isinstance(error, InferenceError):
-        return ProtocolError(str(error))
-    log.error("a request failed", exc_info=error)
-    return ProtocolError(f"internal error ({type(error).__name__}); see the server's log")
-
-
-def _api_key_from_environment() -> bytes | None:
-    key = os.environ.get(API_KEY_VARIABLE)
-    if key is None:
-        return None
-    # A Secret made from a file often ends in a newline, which no header can carry.
-    if not key.strip():
-        raise Failure("InvalidApiKey", f"the API key ({API_KEY_VARIABLE}) is empty")
-    return os.fsencode(key.strip())
