@@ -18,8 +18,8 @@ from npuserve_runtime.models.declared import Declared
 from npuserve_runtime.models.effective_config import effective_config
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.models.loaded import LoadedModel
-from npuserve_runtime.models.policy import BatchingPolicy
-from npuserve_runtime.models.reconcile import DEFAULT_MAX_BATCH_SIZE, resolve_signature
+from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
+from npuserve_runtime.models.resolve_signature import resolve_signature
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def load_wrapper(source: WrapperSource, name: str, config: ServingConfig) -> Loa
         cleanup.pop_all()
 
     service = backends[0].service
-    signature = resolve_signature(Declared((), (), True, ()), service.describe())
+    signature = resolve_signature(Declared((), (), batched=True, buckets=()), service.describe())
     policy = BatchingPolicy(
         max_batch_size=config.batching.max_batch_size or DEFAULT_MAX_BATCH_SIZE,
         max_queue_size=config.batching.max_queue_size,

@@ -13,7 +13,7 @@ from npuserve_runtime.backends.base import Description, ModelTensor
 from npuserve_runtime.backends.datatypes import DTYPES
 from npuserve_runtime.config import DeclaredBatching, DeclaredTensor, ServingConfig
 from npuserve_runtime.failure import Failure
-from npuserve_runtime.models.pbtxt import read_labels
+from npuserve_runtime.models.pbtxt import read_labels, wire_datatype
 from npuserve_runtime.models.selection import file_inside
 from npuserve_runtime.models.signature import TensorSpec
 
@@ -88,11 +88,6 @@ def asks_for_rows(batching: DeclaredBatching) -> bool:
         or batching.preferred_batch_sizes
         or batching.max_delay
     )
-
-
-def wire_datatype(data_type: int) -> str:
-    name = str(DataType.Name(data_type)).removeprefix("TYPE_")
-    return "BYTES" if name == "STRING" else name
 
 
 def _from_resource(tensor: DeclaredTensor, labels: tuple[str, ...]) -> TensorSpec:

@@ -5,6 +5,7 @@ from typing import Any
 from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig, ModelInstanceGroup
 
 from npuserve_runtime.backends.registry import BACKENDS
+from npuserve_runtime.models.pbtxt import config_type
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature, TensorSpec
 
@@ -50,8 +51,7 @@ def _set_tensors(entries: Any, written: Any, tensors: tuple[TensorSpec, ...]) ->
         entry = entries.add(name=tensor.name)
         if tensor.name in by_name:
             entry.CopyFrom(by_name[tensor.name])
-        datatype = "STRING" if tensor.datatype == "BYTES" else tensor.datatype
-        entry.data_type = DataType.Value(f"TYPE_{datatype}")
+        entry.data_type = DataType.Value(config_type(tensor.datatype))
         entry.dims[:] = tensor.dims
         entry.ClearField("reshape")
         if tensor.reshape is not None:

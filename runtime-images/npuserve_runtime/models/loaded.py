@@ -13,7 +13,8 @@ from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.processing import Processing
 from npuserve_runtime.models.signature import Signature
-from npuserve_runtime.models.warmup import WarmupSample, warm_up
+from npuserve_runtime.models.warmup import warm_up
+from npuserve_runtime.models.warmup_samples import WarmupSample
 
 # Answers a request with a status and a reply. Its second argument runs arrays through the batcher.
 Route = Callable[[Request, Callable[[Arrays], Awaitable[Arrays]]], Awaitable[tuple[int, Response]]]

@@ -20,10 +20,11 @@ from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.pbtxt import read_config, shown
 from npuserve_runtime.models.processing import Processing
-from npuserve_runtime.models.reconcile import resolve_policy, resolve_signature
 from npuserve_runtime.models.repository import ModelFolder, find_models, served_versions
+from npuserve_runtime.models.resolve_policy import resolve_policy
+from npuserve_runtime.models.resolve_signature import resolve_signature
 from npuserve_runtime.models.selection import choose_backend, choose_file
-from npuserve_runtime.models.warmup import read_samples
+from npuserve_runtime.models.warmup_samples import read_samples
 from npuserve_runtime.workers.arena import server_arena
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 
 from google.protobuf import text_format
-from tritonclient.grpc.model_config_pb2 import ModelConfig
+from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 
 from npuserve_runtime.failure import Failure
 
@@ -18,6 +18,15 @@ def read_config(path: Path) -> ModelConfig:
             "InvalidConfig", f"{shown(path)} cannot be parsed at line {error}"[:1000]
         ) from None
     return config
+
+
+def wire_datatype(data_type: int) -> str:
+    name = str(DataType.Name(data_type)).removeprefix("TYPE_")
+    return "BYTES" if name == "STRING" else name
+
+
+def config_type(datatype: str) -> str:
+    return "TYPE_STRING" if datatype == "BYTES" else f"TYPE_{datatype}"
 
 
 def read_labels(path: Path) -> tuple[str, ...]:

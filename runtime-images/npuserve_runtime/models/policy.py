@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# For a model that takes any number of rows, when nothing sets a limit.
+DEFAULT_MAX_BATCH_SIZE = 32
+
 
 @dataclass(frozen=True)
 class BatchingPolicy:

@@ -16,9 +16,9 @@ from npuserve_runtime.models.effective_config import effective_config
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
-from npuserve_runtime.models.policy import BatchingPolicy
+from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
 from npuserve_runtime.models.processing import Processing
-from npuserve_runtime.models.reconcile import DEFAULT_MAX_BATCH_SIZE, resolve_signature
+from npuserve_runtime.models.resolve_signature import resolve_signature
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.pipelines.api import Pipeline
 from npuserve_runtime.pipelines.backend import PipelineBackend

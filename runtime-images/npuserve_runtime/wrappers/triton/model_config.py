@@ -7,11 +7,11 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 
 from npuserve_runtime.config import DeclaredTensor, ServingConfig
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.pbtxt import config_type
+from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE
 from npuserve_runtime.models.repository import ModelFolder
 from npuserve_runtime.wrappers.triton import backends
 
-# As under the built-in runtime, where nothing sets a limit.
-_DEFAULT_MAX_BATCH_SIZE = 32
 _CANNOT_DESCRIBE_THEMSELVES = ("poplar", "pytorch")
 
 
@@ -69,7 +69,7 @@ def _declare_tensors(config: ModelConfig, settings: ServingConfig) -> None:
                 "have a batch dimension. Declare both spec.inputs and spec.outputs, or neither.",
             )
         preferred = settings.batching.preferred_batch_sizes or ()
-        config.max_batch_size = max((_DEFAULT_MAX_BATCH_SIZE, *preferred))
+        config.max_batch_size = max((DEFAULT_MAX_BATCH_SIZE, *preferred))
     labels = {output.name: output.label_filename for output in config.output}
     _replace_tensors(config.input, settings.inputs)
     _replace_tensors(config.output, settings.outputs)
@@ -88,7 +88,3 @@ def _replace_tensors(tensors: Any, declared: Iterable[DeclaredTensor]) -> None:
         if reshape is not None:
             tensor.reshape.SetInParent()
             tensor.reshape.shape[:] = reshape
-
-
-def config_type(datatype: str) -> str:
-    return "TYPE_STRING" if datatype == "BYTES" else f"TYPE_{datatype}"
