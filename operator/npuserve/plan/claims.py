@@ -7,6 +7,7 @@ soon as the new pod has a node.
 
 from npuserve.api.status import Claim, Handover
 from npuserve.plan.context import Context
+from npuserve.plan.groups import Counts, Group
 
 # A model that cannot withdraw its pods must not hold up the others' updates.
 _PATIENCE_SECONDS = 30
@@ -31,18 +32,60 @@ def yielded_pools(context: Context) -> set[str]:
     }
 
 
-def claim_on(pool: str, context: Context) -> Claim:
+def hand_over(
+    target: list[Group], old: list[Group], counts: Counts, yielded: set[str], context: Context
+) -> tuple[Handover | None, Claim | None]:
+    """Puts off, in `counts`, the freeing of cards that another model's pod would take."""
+
+    def placed(pool: str | None) -> int:
+        return sum(group.placed for group in target if group.pool == pool)
+
+    def unplaced(pool: str | None) -> int:
+        return sum(max(0, counts[g] - g.placed) for g in target if g.pool == pool)
+
+    def leaving(pool: str | None) -> int:
+        return sum(group.leaving for group in old if group.pool == pool)
+
+    handover = context.model.status.rollout.handover
+    if handover:
+        pool = handover.pool
+        handover = _continue_handover(
+            handover,
+            placed=placed(pool),
+            unplaced=unplaced(pool),
+            leaving=leaving(pool),
+            context=context,
+        )
+    claim = _claim_on(handover.pool, context) if handover and handover.pool else None
+
+    for pool in dict.fromkeys(group.pool for group in old if unplaced(group.pool)):
+        stopping = [group for group in old if group.pool == pool and counts[group] < group.placed]
+        if pool and stopping:
+            if claim is None and pool not in yielded:
+                claim = _claim_on(pool, context)
+            if pool in yielded or not (
+                claim and claim.pool == pool and _is_granted(claim, context)
+            ):
+                counts |= {group: group.placed for group in stopping}
+        freed = leaving(pool) + sum(group.placed - counts[group] for group in stopping)
+        if freed and pool not in yielded and (handover is None or handover.pool == pool):
+            handover = Handover(pool=pool, goal=placed(pool) + min(freed, unplaced(pool)))
+            claim = claim or (_claim_on(pool, context) if pool else None)
+    return handover, claim
+
+
+def _claim_on(pool: str, context: Context) -> Claim:
     held = context.model.status.rollout.claim
     return held if held and held.pool == pool else Claim(pool=pool, since=context.clock.stamp)
 
 
-def is_granted(claim: Claim, context: Context) -> bool:
+def _is_granted(claim: Claim, context: Context) -> bool:
     if claim.pool not in context.observed.rivals.waiting_pools:
         return True
     return context.clock.has_passed(_PATIENCE_SECONDS, since=claim.since)
 
 
-def continue_handover(
+def _continue_handover(
     handover: Handover, *, placed: int, unplaced: int, leaving: int, context: Context
 ) -> Handover | None:
     """None once the new pods have their cards, or have had every chance to take them."""

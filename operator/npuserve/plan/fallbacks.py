@@ -2,15 +2,13 @@
 
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import has_waited
-from npuserve.plan.groups import Group
+from npuserve.plan.groups import Counts, Group
 
 # A replica moves back only once its successor has stayed ready this long, so that it cannot flap.
 _SETTLING_SECONDS = 10
 
 
-def spread(
-    groups: list[Group], replicas: int, context: Context, *, may_spill: bool
-) -> dict[Group, int]:
+def spread(groups: list[Group], replicas: int, context: Context, *, may_spill: bool) -> Counts:
     """Each variant keeps asking for all that reaches it, even what it passes on to the next.
 
     Those waiting pods take a card the moment that one is free, and show a cluster autoscaler the

@@ -10,6 +10,8 @@ from npuserve.render.revision import Workload
 
 # How the scheduler says that nodes fit but are full: for extended resources, and for DRA.
 _SIGNS_OF_NO_ROOM = ("Insufficient ", "cannot allocate all claims", "Too many pods")
+# A pod that outstays its grace period by this much is stuck, and must not hold a rollout up.
+_OVERSTAY_SECONDS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,15 +77,20 @@ class Group:
         return self.waiting > 0 and self.could_fit and (is_full or self.is_over_quota)
 
 
+# How many replicas each group gets.
+Counts = dict[Group, int]
+
+
 def group_of(workload: Workload, context: Context) -> Group:
     observed = context.observed
     deployment = next((each for each in observed.deployments if each.name == workload.name), None)
-    pods = [pod for pod in observed.pods_of(workload.name) if not pod.has_ended]
+    every_pod = observed.pods_of(workload.name)
+    pods = [pod for pod in every_pod if not pod.has_ended]
     live = [pod for pod in pods if pod.gone_by is None]
     lost = [pod for pod in live if pod.node and _is_lost(pod.node, context)]
     running = [pod for pod in live if pod.node and pod not in lost]
     waiting = [pod for pod in live if pod.unschedulable and not pod.node]
-    failed = [pod for pod in observed.pods_of(workload.name) if pod.has_ended and pod.fault]
+    failed = [pod for pod in every_pod if pod.has_ended and pod.fault]
     return Group(
         workload,
         replicas=deployment.replicas if deployment else 0,
@@ -106,9 +113,12 @@ def _is_lost(node_name: str, context: Context) -> bool:
 def _still_holds_cards(pod: Pod, context: Context) -> bool:
     if pod.gone_by is None or pod.node is None or _is_lost(pod.node, context):
         return False
-    # One that outstays its grace period is stuck, and must not hold a rollout up.
-    return not context.clock.has_passed(10, since=pod.gone_by)
+    return not context.clock.has_passed(_OVERSTAY_SECONDS, since=pod.gone_by)
 
 
 def total_ready(groups: Iterable[Group]) -> int:
     return sum(group.ready for group in groups)
+
+
+def serves_on_preferred(groups: Iterable[Group]) -> bool:
+    return any(group.ready for group in groups if not group.workload.is_fallback)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
-from npuserve.plan.groups import total_ready
+from npuserve.plan.groups import serves_on_preferred, total_ready
 from npuserve.plan.observed import Problem
 from npuserve.plan.replicas import Obstacle, nodes_in_the_way
 from npuserve.plan.rollout import Rollout
@@ -117,7 +117,7 @@ def _pod_problem(rollout: Rollout, replicas: int, context: Context) -> Problem |
     ):
         return None
     # With a fallback still to try, full hardware is no problem yet.
-    old_cards_serve = any(group.ready for group in rollout.old if not group.workload.is_fallback)
+    old_cards_serve = serves_on_preferred(rollout.old)
     may_fall_back = last is not preferred and (rollout.step.obstacle or not old_cards_serve)
     if may_fall_back and placement_problem(last, context) is None:
         return None
