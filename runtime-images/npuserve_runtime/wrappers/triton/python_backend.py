@@ -19,6 +19,7 @@ from npuserve_runtime import BadRequest, layout
 from npuserve_runtime.backends.base import InferenceError, WorkerLost
 from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.conversion import reshape
 from npuserve_runtime.models.handlers import find_handler
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_version
@@ -78,7 +79,7 @@ class TritonPythonModel:
         arrays = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         for tensor in self._model.signature.inputs:
             if tensor.reshape is not None and tensor.name in arrays:
-                arrays[tensor.name] = self._reshaped(arrays[tensor.name], tensor.dims)
+                arrays[tensor.name] = reshape(arrays[tensor.name], tensor.reshape, tensor.dims)
         return arrays
 
     def _response(self, outputs: Arrays) -> Any:
@@ -86,12 +87,9 @@ class TritonPythonModel:
         for tensor in self._model.signature.outputs:
             array = outputs[tensor.name]
             if tensor.reshape is not None:
-                array = self._reshaped(array, tensor.reshape)
+                array = reshape(array, tensor.dims, tensor.reshape)
             tensors.append(triton.Tensor(tensor.name, np.ascontiguousarray(array)))
         return triton.InferenceResponse(tensors)
-
-    def _reshaped(self, array: Array, dims: tuple[int, ...]) -> Array:
-        return array.reshape((len(array), *dims) if self._model.signature.batched else dims)
 
     def _answer_alone(self, inputs: Arrays) -> Any:
         try:
