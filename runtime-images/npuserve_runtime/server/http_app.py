@@ -89,7 +89,7 @@ class HttpApp:
             bodies.check_size(int(length))
         body = await bodies.read(receive)
         encoding = headers.get(b"content-encoding")
-        if not encoding or encoding == b"identity":
+        if not encoding or encoding.lower() == b"identity":
             return body
         try:
             return await bodies.inflate(body, encoding)

@@ -99,6 +99,12 @@ async def test_the_bytes_of_all_bodies_are_bounded_and_always_given_back(service
     assert service.find("m").requests.in_flight == 0
 
 
+@pytest.mark.parametrize(("name", "encode"), [(b"GZip", gzip.compress), (b"Identity", bytes)])
+async def test_an_encoding_may_be_named_in_any_case(service, name, encode):
+    caller = Caller(encode(lookup(1)), headers=[(b"content-encoding", name)])
+    assert (await caller.post(service))[0] == 200
+
+
 @pytest.mark.parametrize("body", [b"{", lookup(1.5), lookup(99)])
 async def test_a_refused_request_is_freed_without_the_garbage_collector(service, body):
     caller = Caller(body)
