@@ -1,11 +1,20 @@
 """`spec.autoscaling`, and the autoscaler's notes in the status."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
-from npuserve.api.base import Block, Count, Duration, Flag, PositiveCount, Rule, Text
+from npuserve.api.base import (
+    Block,
+    Count,
+    Duration,
+    Flag,
+    Moment,
+    PositiveCount,
+    Rule,
+    StatusBlock,
+    Text,
+)
 from npuserve.api.runtime import MetricName
 from npuserve_runtime.durations import parse_duration
 
@@ -70,21 +79,16 @@ class Autoscaling(Block):
     )
 
 
-_Moment = Annotated[datetime, Field(json_schema_extra={"maxLength": 40})]
-
-
-class AutoscalingStatus(Block):
+class AutoscalingStatus(StatusBlock):
     """The autoscaler's notes. Read the conditions instead: these may change."""
-
-    model_config = ConfigDict(extra="ignore")
 
     replicas: int
     """How many replicas it wants."""
-    scaled_at: _Moment
+    scaled_at: Moment
     """When that last changed."""
     state: SleepState
     """Where the model stands between awake and asleep."""
-    state_since: _Moment
+    state_since: Moment
     """When that last changed."""
     activator_port: int | None = None
     """Unless it is awake: the activators' port for its HTTP requests. The next one is for gRPC."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -79,6 +80,11 @@ class Block(BaseModel):
         return self
 
 
+class StatusBlock(Block):
+    # During an upgrade, a newer operator may already have written fields that this one lacks.
+    model_config = ConfigDict(extra="ignore")
+
+
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 DNS_SUBDOMAIN = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"
@@ -100,6 +106,7 @@ TextMap = Annotated[dict[str, Text], Field(max_length=64)]
 Image = Annotated[str, Field(max_length=512, pattern=r"^[!-~]+$")]
 AbsolutePath = Annotated[str, Field(max_length=1024, pattern=r"^/[^\t\n\f\r ]*$")]
 Duration = Annotated[str, Field(max_length=32, pattern=DURATION_PATTERN)]
+Moment = Annotated[datetime, Field(json_schema_extra={"maxLength": 40})]
 Quantity = Annotated[
     Annotated[StrictInt, Field(ge=0, le=2**63 - 1)]
     | Annotated[str, Field(max_length=32, pattern=_QUANTITY)],

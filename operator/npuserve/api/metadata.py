@@ -1,5 +1,7 @@
 """The part of an object's metadata that we read."""
 
+from collections.abc import Mapping
+
 from pydantic import ConfigDict
 
 from npuserve.api.base import Block, DnsLabel, ObjectName
@@ -13,3 +15,8 @@ class Metadata(Block):
     uid: str = ""
     generation: int = 1
     annotations: dict[str, str] = {}
+
+
+def stamp_in(annotations: Mapping[str, str], name: str) -> str:
+    """An annotation that asks for a restart or a waking, cut to what the status remembers of it."""
+    return annotations.get(name, "")[:253]

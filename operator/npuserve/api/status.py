@@ -1,24 +1,19 @@
 """`status` of an InferenceModel. It is also the operator's only memory of a rollout."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from npuserve.api.autoscaling import AutoscalingStatus
-from npuserve.api.base import Block, Text
+from npuserve.api.base import Moment, StatusBlock, Text
 
 MAX_REJECTIONS = 16
 MAX_FETCH_FAULTS = 16
-Moment = Annotated[datetime, Field(json_schema_extra={"maxLength": 40})]
+MAX_VARIANTS = 32
+MAX_MESSAGE = 4000
 
 
-class _StatusBlock(Block):
-    # During an upgrade, a newer operator may already have written fields that this one lacks.
-    model_config = ConfigDict(extra="ignore")
-
-
-class Condition(_StatusBlock):
+class Condition(StatusBlock):
     """One fact about the model."""
 
     type: Text
@@ -35,7 +30,7 @@ class Condition(_StatusBlock):
     """When its status last changed."""
 
 
-class VariantStatus(_StatusBlock):
+class VariantStatus(StatusBlock):
     """The replicas of one revision on one kind of hardware."""
 
     accelerator: Text
@@ -50,7 +45,7 @@ class VariantStatus(_StatusBlock):
     """How many serve."""
 
 
-class Rejection(_StatusBlock):
+class Rejection(StatusBlock):
     """A revision that was rolled back."""
 
     revision: Text
@@ -61,7 +56,7 @@ class Rejection(_StatusBlock):
     """Why, in full."""
 
 
-class FetchFault(_StatusBlock):
+class FetchFault(StatusBlock):
     """Why a Job that fetches the artifact failed. It outlives the Job, which is run again."""
 
     job: Text
@@ -72,7 +67,7 @@ class FetchFault(_StatusBlock):
     """Why, in full."""
 
 
-class Handover(_StatusBlock):
+class Handover(StatusBlock):
     """Old pods are stopping, and new ones wait for their cards."""
 
     pool: Text | None = None
@@ -83,7 +78,7 @@ class Handover(_StatusBlock):
     """When the old pods were gone."""
 
 
-class Claim(_StatusBlock):
+class Claim(StatusBlock):
     """Other models hold back their waiting pods, so that a freed card stays with this one."""
 
     pool: Text
@@ -92,7 +87,7 @@ class Claim(_StatusBlock):
     """When the claim was made. The oldest one wins."""
 
 
-class RolloutStatus(_StatusBlock):
+class RolloutStatus(StatusBlock):
     """The operator's notes on the rollout. Read the conditions instead: these may change."""
 
     last_good: Text | None = None
@@ -125,7 +120,7 @@ class RolloutStatus(_StatusBlock):
     """Why the Jobs that fetch the artifact last failed."""
 
 
-class ModelStatus(_StatusBlock):
+class ModelStatus(StatusBlock):
     """What serves now, and what is wrong."""
 
     observed_generation: int = -1
@@ -155,7 +150,7 @@ class ModelStatus(_StatusBlock):
     """How many pods serve."""
     selector: Text | None = None
     """The label selector of the serving pods."""
-    variants: Annotated[list[VariantStatus], Field(max_length=32)] = []
+    variants: Annotated[list[VariantStatus], Field(max_length=MAX_VARIANTS)] = []
     """The replicas by revision and hardware."""
     rollout: RolloutStatus = RolloutStatus()
     """The operator's notes on the rollout. Read the conditions instead: these may change."""

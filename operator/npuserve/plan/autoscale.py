@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from npuserve.api.autoscaling import Autoscaling, AutoscalingStatus
 from npuserve.api.base import Json
 from npuserve.plan.context import Context
+from npuserve.plan.facts import Fact
 from npuserve.plan.groups import total_ready
 from npuserve.plan.health import Health
 from npuserve.plan.observed import Problem
@@ -28,8 +29,7 @@ class Scaling:
     replicas: int
     notes: AutoscalingStatus | None = None
     objects: list[Json] = field(default_factory=list)
-    # Conditions: type, whether it holds, reason and message.
-    facts: list[tuple[str, bool, str, str]] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
     needs_readings: bool = False
 
 
@@ -99,14 +99,14 @@ def _peak(policy: Autoscaling, scaled_at: datetime, context: Context) -> float |
     return max(sample.concurrency for sample in window)
 
 
-def _facts(sleep: Sleep, context: Context) -> list[tuple[str, bool, str, str]]:
+def _facts(sleep: Sleep, context: Context) -> list[Fact]:
     facts = []
     can_wake = context.observed.network.activation.addresses and not sleep.obstacle
     if sleep.state == "Asleep" and can_wake:
-        facts.append(("Available", True, "Asleep", "The next request wakes the model."))
+        facts.append(Fact("Available", True, "Asleep", "The next request wakes the model."))
     for name, problem in ("SleepAllowed", sleep.obstacle), ("ScalingActive", _blindness(context)):
         if problem:
-            facts.append((name, False, problem.reason, problem.message))
+            facts.append(Fact(name, False, problem.reason, problem.message))
     return facts
 
 
@@ -135,8 +135,8 @@ def as_scaled(
     if policy is None or notes is None or rollout is None:
         return health
     if health.reason == "ScaledToZero":
-        if hindrance := next((fact for fact in scaling.facts if fact[0] == "SleepAllowed"), None):
-            return Health("Ready", "Asleep", f"It holds no card. {hindrance[-1]}")
+        if hindrance := next((f for f in scaling.facts if f.type == "SleepAllowed"), None):
+            return Health("Ready", "Asleep", f"It holds no card. {hindrance.message}")
         return Health("Ready", "Asleep", "It holds no card, and the next request wakes it.")
     if health.reason != "Starting" or rollout.notes.last_good != rollout.revision.name:
         return health

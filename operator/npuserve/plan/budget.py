@@ -24,4 +24,4 @@ def min_available(groups: list[Group], replicas: int, context: Context) -> int:
         if group.pod_refusal:
             hopeless += group.replicas - group.placed
         expected += max(group.ready, group.replicas - hopeless)
-    return max(0, min(replicas, expected) - 1) if expected else 0
+    return max(0, min(replicas, expected) - 1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from npuserve.api.base import Json
 from npuserve.api.expose import HttpRoute
 from npuserve.plan.context import Context
+from npuserve.plan.facts import Fact
 from npuserve.plan.health import Health, stalled
 from npuserve.plan.observed import Problem
 from npuserve.render import expose as render
@@ -25,8 +26,7 @@ _NO_GATEWAY_API = Problem(
 class Exposure:
     url: str
     objects: list[Json] = field(default_factory=list)
-    # Conditions: type, whether it holds, reason and message.
-    facts: list[tuple[str, bool, str, str]] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
     # What only the user can mend.
     problem: Problem | None = None
 
@@ -40,7 +40,7 @@ def expose(context: Context) -> Exposure:
     objects = [service(model, running or templates)]
     if spec.network_policy:
         objects.append(render.network_policy(model, context.settings, templates))
-    fact, problem = None, None
+    verdict, problem = None, None
     if spec.http_route:
         context.clock.look_again_in(_ASK_AGAIN_SECONDS)
     if spec.ingress:
@@ -48,21 +48,21 @@ def expose(context: Context) -> Exposure:
         url = f"{'https' if spec.ingress.tls_secret_name else 'http'}://{spec.ingress.host}"
     elif spec.http_route and not network.has_gateway_api:
         problem = _NO_GATEWAY_API
-        fact = False, problem.reason, problem.message
+        verdict = False, problem.reason, problem.message
     elif spec.http_route:
         objects.append(render.http_route(model, spec.http_route))
         url = f"{spec.http_route.scheme}://{spec.http_route.host}"
-        fact = _route_verdict(spec.http_route, context)
+        verdict = _route_verdict(spec.http_route, context)
     elif spec.service_type == "LoadBalancer":
         if host := _balancer_host(network.service):
             url = f"http://{host}:{layout.HTTP_PORT}"
         else:
-            fact = False, "AwaitingAddress", "No load balancer has given the Service an address."
+            verdict = False, "AwaitingAddress", "No load balancer has given the Service an address."
     elif spec.service_type == "NodePort":
         ports = network.service.get("spec", {}).get("ports", [])
         if listed := [f"{port['name']} {port['nodePort']}" for port in ports if "nodePort" in port]:
-            fact = True, "NodePort", f"Every node answers on these ports: {', '.join(listed)}."
-    return Exposure(url, objects, [("Exposed", *fact)] if fact else [], problem)
+            verdict = True, "NodePort", f"Every node answers on these ports: {', '.join(listed)}."
+    return Exposure(url, objects, [Fact("Exposed", *verdict)] if verdict else [], problem)
 
 
 def as_exposed(health: Health, exposure: Exposure) -> Health:

@@ -41,6 +41,11 @@ class History:
     def workload_of_revision(self, revision: str) -> Workload | None:
         return next((each for each in self._workloads() if each.revision == revision), None)
 
+    def as_stored(self, fresh: Revision) -> Revision:
+        """Each variant in the form that it was first rendered in, so that its pods stay."""
+        workloads = [self.workload_of_revision(each.revision) or each for each in fresh.workloads]
+        return fresh.model_copy(update={"workloads": workloads})
+
     def resolution(self, artifact_key: str, digest: str | None) -> ResolvedArtifact | None:
         """The latest one for this key, and for this digest if one is given."""
         for workload in self._workloads():

@@ -12,6 +12,10 @@ from npuserve.api.status import MAX_FETCH_FAULTS, FetchFault
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import stuck_pod_problem
 from npuserve.plan.observed import Job, Pod, Problem
+from npuserve_runtime.artifacts.digest import DIGEST_PATTERN
+
+# A result that is still missing this long after the end went with a pod that was deleted.
+_RESULT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,8 @@ class Jobs:
         return Problem(earlier.reason, earlier.message) if earlier else None
 
     def _is_spent(self, job: Job) -> bool:
-        # A result that is still missing well after the end went with a pod that was deleted.
-        ended = job.completed_at
-        return job.has_failed or bool(ended and self._context.clock.has_passed(10, since=ended))
+        ended, clock = job.completed_at, self._context.clock
+        return job.has_failed or bool(ended and clock.has_passed(_RESULT_SECONDS, since=ended))
 
     @property
     def objects(self) -> list[Json]:
@@ -90,7 +93,7 @@ def _parse_result(pod: Pod) -> ResolvedArtifact | None:
     try:
         fields = json.loads(pod.result or "")
         digest, pin = fields["digest"], fields.get("pin", "")
-        is_valid = re.fullmatch(r"sha256:[0-9a-f]{64}", digest) and isinstance(pin, str)
+        is_valid = re.fullmatch(DIGEST_PATTERN, digest) and isinstance(pin, str)
     except (ValueError, TypeError, KeyError):
         return None
     return ResolvedArtifact(digest, pin) if is_valid else None

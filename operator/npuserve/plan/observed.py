@@ -7,6 +7,7 @@ from datetime import datetime
 from npuserve.accelerators import Classes
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.api.status import MAX_MESSAGE
 from npuserve.plan.signals import Load, Network
 
 
@@ -21,7 +22,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         # Status holds no more, and the scheduler's verdicts have no bound.
-        object.__setattr__(self, "message", self.message[:4000])
+        object.__setattr__(self, "message", self.message[:MAX_MESSAGE])
 
 
 @dataclass(frozen=True)

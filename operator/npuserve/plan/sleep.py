@@ -10,13 +10,11 @@ from datetime import datetime, timedelta
 
 from npuserve.api import GROUP
 from npuserve.api.autoscaling import SleepState
-from npuserve.api.base import Json
+from npuserve.api.metadata import stamp_in
 from npuserve.api.model import InferenceModel
 from npuserve.plan.context import Context
+from npuserve.plan.network_policies import selecting_policies
 from npuserve.plan.observed import Pod, Problem
-from npuserve.render import names
-from npuserve.render.child import child_labels
-from npuserve.render.expose import network_policy_name
 from npuserve_runtime.durations import parse_duration
 
 # Any new value wakes a model. It is for callers that cannot reach the Service, such as the CLI.
@@ -44,7 +42,7 @@ class Sleep:
 
 def last_wake_call(model: InferenceModel) -> str | None:
     notes = model.status.autoscaling
-    return model.metadata.annotations.get(WAKE_ANNOTATION, "")[:253] or (
+    return stamp_in(model.metadata.annotations, WAKE_ANNOTATION) or (
         notes.woken_at if notes else None
     )
 
@@ -130,7 +128,8 @@ def _is_idle(state: SleepState, since: datetime, serves: bool, context: Context)
 
 def _obstacle(context: Context) -> Problem | None:
     policy = context.model.spec.autoscaling
-    if not (policy and policy.sleep_despite_network_policy) and (guards := _guards(context)):
+    accepts_bypass = policy and policy.sleep_despite_network_policy
+    if not accepts_bypass and (guards := selecting_policies(context)):
         return Problem(
             "NetworkPolicy",
             f"The NetworkPolicy {guards[0]} selects the model's pods, so it stays awake: while it"
@@ -170,28 +169,3 @@ def _silence(state: SleepState, since: datetime, context: Context) -> Problem | 
             " its log, and that no NetworkPolicy keeps it from the operator's port 8080.",
         )
     return None
-
-
-def _guards(context: Context) -> list[str]:
-    """The NetworkPolicies that select a pod of the model, or will."""
-    model = context.model
-    declared = model.spec.pod.labels | child_labels(model) | {names.ROLE: "server"}
-    rendered = [each.template["metadata"]["labels"] for each in context.observed.deployments]
-    guards = {
-        name
-        for name, selector in context.observed.network.policies.items()
-        if any(_selects(selector, labels) for labels in rendered or [declared])
-    }
-    if model.spec.expose.network_policy:
-        guards.add(network_policy_name(model))
-    return sorted(guards)
-
-
-def _selects(selector: Json, labels: dict[str, str]) -> bool:
-    def holds(term: Json) -> bool:
-        if term["operator"] in ("Exists", "DoesNotExist"):
-            return bool((term["key"] in labels) == (term["operator"] == "Exists"))
-        return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
-
-    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
-    return has_labels and all(map(holds, selector.get("matchExpressions", [])))

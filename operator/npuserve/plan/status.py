@@ -6,22 +6,25 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from npuserve.api.base import Json
-from npuserve.api.status import Condition, ModelStatus, RolloutStatus, VariantStatus
+from npuserve.api.status import (
+    MAX_MESSAGE,
+    MAX_VARIANTS,
+    Condition,
+    ModelStatus,
+    RolloutStatus,
+    VariantStatus,
+)
 from npuserve.plan.autoscale import Scaling
 from npuserve.plan.clock import Clock
 from npuserve.plan.context import Context
 from npuserve.plan.expose import Exposure
+from npuserve.plan.facts import Fact
 from npuserve.plan.groups import total_ready
 from npuserve.plan.health import Health
 from npuserve.plan.rollout import Rollout
 from npuserve.plan.wanted import Wanted
 from npuserve.render import names
 from npuserve.render.revision import Revision
-
-_MAX_MESSAGE = 4000
-_MAX_VARIANTS = 32
-
-Fact = tuple[str, bool, str, str]
 
 
 def model_status(
@@ -36,13 +39,13 @@ def model_status(
     model = context.model
     groups = rollout.target + rollout.old if rollout else []
     serving = _serving_revision(rollout) if rollout else None
-    facts = [*health_facts(health), _availability(total_ready(groups)), *_notices(wanted, rollout)]
+    facts = [*_health_facts(health), _availability(total_ready(groups)), *_notices(wanted, rollout)]
     # A later fact replaces an earlier one of its type.
-    facts = list({fact[0]: fact for fact in facts + scaling.facts + exposure.facts}.values())
+    facts = list({fact.type: fact for fact in facts + scaling.facts + exposure.facts}.values())
     selector = names.serving_selector(model.metadata.name)
     return ModelStatus(
         observed_generation=model.metadata.generation,
-        conditions=conditions(facts, model.status, model.metadata.generation, context.clock),
+        conditions=_conditions(facts, model.status, model.metadata.generation, context.clock),
         service_name=names.service_name(model.metadata.name),
         url=exposure.url,
         revision=serving.name if serving else None,
@@ -50,7 +53,7 @@ def model_status(
         replicas=sum(group.placed + group.waiting for group in groups),
         ready_replicas=total_ready(groups),
         selector=",".join(f"{key}={value}" for key, value in selector.items()),
-        variants=list(_variants(rollout))[:_MAX_VARIANTS] if rollout else [],
+        variants=list(_variants(rollout))[:MAX_VARIANTS] if rollout else [],
         rollout=notes,
         autoscaling=scaling.notes,
     )
@@ -61,36 +64,32 @@ def _serving_revision(rollout: Rollout) -> Revision:
     return rollout.last_good if rollout.last_good and total_ready(rollout.old) else rollout.revision
 
 
-def health_facts(health: Health) -> Iterator[Fact]:
+def _health_facts(health: Health) -> Iterator[Fact]:
     for state in ("Ready", "Reconciling", "Stalled"):
         holds = state == health.state
-        yield state, holds, health.reason, health.message if holds or state == "Ready" else ""
+        yield Fact(state, holds, health.reason, health.message if holds or state == "Ready" else "")
 
 
 def _availability(ready: int) -> Fact:
     if ready:
-        return "Available", True, "Serving", "Requests are being answered."
-    return "Available", False, "NoReadyReplica", "No replica is ready to answer."
+        return Fact("Available", True, "Serving", "Requests are being answered.")
+    return Fact("Available", False, "NoReadyReplica", "No replica is ready to answer.")
 
 
 def _notices(wanted: Wanted, rollout: Rollout | None) -> Iterator[Fact]:
     """Conditions that are present only while they apply."""
     if wanted.is_outdated:
         message = "A newer runtime or class setting is available. `npuserve restart` takes it up."
-        yield "RuntimeUpdateAvailable", True, "NewerRuntime", message
+        yield Fact("RuntimeUpdateAvailable", True, "NewerRuntime", message)
     if problem := wanted.poll_problem:
-        yield (
-            "ArtifactPolled",
-            False,
-            problem.reason,
-            f"Cannot look for new bytes: {problem.message}",
-        )
+        message = f"Cannot look for new bytes: {problem.message}"
+        yield Fact("ArtifactPolled", False, problem.reason, message)
     if rollout and (problem := rollout.preparation.rollback_problem):
         message = (
             "The last good revision's bytes cannot be fetched now, so a rollback could not"
             f" restore replaced replicas. {problem.message}"
         )
-        yield "RollbackPossible", False, problem.reason, message
+        yield Fact("RollbackPossible", False, problem.reason, message)
 
 
 def _variants(rollout: Rollout) -> Iterator[VariantStatus]:
@@ -105,23 +104,24 @@ def _variants(rollout: Rollout) -> Iterator[VariantStatus]:
             )
 
 
-def conditions(
+def _conditions(
     facts: list[Fact], previous: ModelStatus, generation: int, clock: Clock
 ) -> list[Condition]:
     written = []
-    for condition_type, holds, reason, message in facts:
-        before = previous.condition(condition_type)
-        is_unchanged = before is not None and (before.status == "True") == holds
+    for fact in facts:
+        before = previous.condition(fact.type)
+        if before and (before.status == "True") == fact.holds:
+            since = before.last_transition_time
+        else:
+            since = clock.stamp
         written.append(
             Condition(
-                type=condition_type,
-                status="True" if holds else "False",
-                reason=reason,
-                message=message[:_MAX_MESSAGE],
+                type=fact.type,
+                status="True" if fact.holds else "False",
+                reason=fact.reason,
+                message=fact.message[:MAX_MESSAGE],
                 observed_generation=generation,
-                last_transition_time=before.last_transition_time
-                if before and is_unchanged
-                else clock.stamp,
+                last_transition_time=since,
             )
         )
     return written
@@ -134,15 +134,13 @@ def unreadable_spec_status(body: Json, error: ValidationError, now: datetime) ->
         f"{'.'.join(map(str, first['loc']))}: {first['msg']}. If the field is right,"
         " the operator is older than the CRD."
     )
-    before, generation = (
-        ModelStatus.from_json(body.get("status", {})),
-        body["metadata"]["generation"],
-    )
-    facts = list(health_facts(Health("Stalled", "InvalidSpec", message)))
+    before = ModelStatus.from_json(body.get("status", {}))
+    generation = body["metadata"]["generation"]
+    facts = list(_health_facts(Health("Stalled", "InvalidSpec", message)))
     return before.model_copy(
         update={
             "observed_generation": generation,
-            "conditions": conditions(facts, before, generation, Clock(now)),
+            "conditions": _conditions(facts, before, generation, Clock(now)),
             "rollout": before.rollout.model_copy(update={"claim": None}),
         }
     )

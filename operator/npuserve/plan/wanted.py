@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.artifact import ResolvedArtifact
+from npuserve.api.metadata import stamp_in
 from npuserve.api.model import InferenceModel
 from npuserve.plan.context import Context
 from npuserve.plan.history import History
@@ -42,7 +43,7 @@ class Wanted:
 
 def last_restart(model: InferenceModel) -> str | None:
     # A GitOps tool may remove the annotation. That must not bring the old bytes back.
-    asked = model.metadata.annotations.get(RESTART_ANNOTATION, "")[:253]
+    asked = stamp_in(model.metadata.annotations, RESTART_ANNOTATION)
     return asked or model.status.rollout.restarted_at
 
 
@@ -77,15 +78,14 @@ def _pod_forms(revision: Revision) -> list[str]:
 
 def _as_stored(fresh: Revision, context: Context, history: History) -> Revision:
     """A stored form wins. But one that never served takes up a corrected class or image."""
-    if context.model.status.rollout.last_good is None and not _anything_serves(context):
-        return fresh
-    workloads = [history.workload_of_revision(each.revision) or each for each in fresh.workloads]
-    return fresh.model_copy(update={"workloads": workloads})
+    return fresh if _has_never_served(context) else history.as_stored(fresh)
 
 
-def _anything_serves(context: Context) -> bool:
+def _has_never_served(context: Context) -> bool:
+    if context.model.status.rollout.last_good is not None:
+        return False
     running = {deployment.name for deployment in context.observed.deployments}
-    return any(pod.ready_since and pod.parent in running for pod in context.observed.pods)
+    return not any(pod.ready_since and pod.parent in running for pod in context.observed.pods)
 
 
 def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -> Outcome:
@@ -133,9 +133,8 @@ def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -
 def _poll_interval(variant: Variant, context: Context) -> float | None:
     if variant.artifact.digest:
         return None
-    never_served = context.model.status.rollout.last_good is None and not _anything_serves(context)
     failing = [pod for pod in context.observed.pods if pod.fault and pod.fault.is_fatal]
-    if never_served and failing:
+    if failing and _has_never_served(context):
         age = (context.clock.now - min(pod.created_at for pod in failing)).total_seconds()
         return _REPAIR_POLL_SECONDS if age < _EAGER_REPAIR_SECONDS else _SLOW_REPAIR_POLL_SECONDS
     declared = variant.artifact.poll_interval
@@ -147,6 +146,5 @@ def _cache_nodes(variant: Variant, context: Context) -> list[str]:
     pool = variant.accelerator_class.resource_name
     if not (context.settings.node_cache and pool):
         return []
-    return sorted(node.name for node in nodes_with_pool(pool, context.observed.nodes))[
-        :_PREFERRED_NODES
-    ]
+    nodes = nodes_with_pool(pool, context.observed.nodes)
+    return sorted(node.name for node in nodes)[:_PREFERRED_NODES]

@@ -110,10 +110,7 @@ def _revision(model: InferenceModel, present: Present | None, around: Surroundin
     variants = variants_of(model, around.classes)
     resolutions = list(map(resolution, variants))
     fresh = render_revision(variants, resolutions, last_restart(model), around.settings)
-    if present is None:
-        return fresh
-    stored = [present.history.workload_of_revision(w.revision) or w for w in fresh.workloads]
-    return fresh.model_copy(update={"workloads": stored})
+    return present.history.as_stored(fresh) if present else fresh
 
 
 def _rejection(revision: Revision, status: ModelStatus) -> str | None:

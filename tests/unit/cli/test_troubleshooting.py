@@ -13,7 +13,14 @@ COMMAND_LINE = re.compile(
     r"|/artifacts/(bundle|destination|push|selection)\.py"
 )
 # Where each one takes its reason.
-CARRIERS = {"Failure": 0, "Problem": 0, "_RefusedError": 0, "super().__init__": 0, "Health": 1}
+CARRIERS = {
+    "Failure": 0,
+    "Problem": 0,
+    "_RefusedError": 0,
+    "super().__init__": 0,
+    "Health": 1,
+    "Fact": 2,
+}
 
 
 def reason_nodes(tree):
@@ -23,7 +30,7 @@ def reason_nodes(tree):
             and (place := CARRIERS.get(ast.unparse(node.func))) is not None
         ):
             yield from node.args[place : place + 1]
-        # A condition, or a fault, as a tuple that ends with its reason and its message.
+        # A verdict, or a fault, as a tuple that ends with its reason and its message.
         elif isinstance(node, ast.Tuple) and len(node.elts) >= 2:
             last = node.elts[-1]
             is_text = isinstance(last, ast.JoinedStr | ast.IfExp) or (
