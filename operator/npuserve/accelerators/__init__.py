@@ -19,10 +19,15 @@ def shipped_classes() -> Classes:
     return {name: AcceleratorClassSpec.from_json(spec) for name, spec in entries.items()}
 
 
+def with_shipped(cluster_classes: Classes) -> Classes:
+    """A cluster's class overrides the shipped one of its name."""
+    return {**shipped_classes(), **cluster_classes}
+
+
 def find_class(accelerator_type: str, cluster_classes: Classes) -> AcceleratorClassSpec:
     if "/" in accelerator_type:
         return AcceleratorClassSpec(resource_name=accelerator_type)
-    known = {**shipped_classes(), **cluster_classes}
+    known = with_shipped(cluster_classes)
     if accelerator_type in known:
         return known[accelerator_type]
     close = difflib.get_close_matches(accelerator_type, known, n=1)

@@ -7,6 +7,7 @@ import pkgutil
 import click
 
 from npuserve.cli import commands
+from npuserve.terminal_codes import without_terminal_codes
 from npuserve_runtime.failure import Failure
 
 _INTERRUPTED = 130
@@ -44,8 +45,6 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Failure as failure:
-            from npuserve.controller.faults import without_terminal_codes
-
             raise click.ClickException(without_terminal_codes(failure.message)) from failure
         except KeyboardInterrupt:
             raise click.exceptions.Exit(_INTERRUPTED) from None

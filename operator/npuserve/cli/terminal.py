@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from npuserve.api.base import Json
-from npuserve.controller.faults import without_terminal_codes
 from npuserve.manifests.dialect import to_yaml
+from npuserve.terminal_codes import without_terminal_codes
 
 # Through a pipe nothing is wrapped, so that grep finds whole sentences.
 _PIPE_WIDTH = 100_000

@@ -16,6 +16,7 @@ from npuserve.controller import kinds
 from npuserve.controller.views import pod_view
 from npuserve.plan.sleep import WAKE_ANNOTATION
 from npuserve.render import names
+from npuserve.render.revision import preferred_part
 from npuserve_runtime import layout
 from npuserve_runtime.failure import Failure
 
@@ -85,7 +86,7 @@ def _ready_pod(connection: Connection, name: str, status: ModelStatus) -> Json |
         and not view.gone_by
     ]
     # Not a canary or a fallback, while there is a choice.
-    serving = (status.revision or "").partition("-")[0]
+    serving = preferred_part(status.revision or "")
     return min(
         ready,
         key=lambda pod: pod["metadata"]["labels"].get(names.REVISION) != serving,

@@ -6,6 +6,7 @@ import re
 from npuserve.api.base import Json
 from npuserve.plan.observed import Problem
 from npuserve.render import names
+from npuserve.terminal_codes import without_terminal_codes
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
@@ -15,12 +16,6 @@ _NODE_MISHAPS = {"Unknown", "ContainerStatusUnknown"}
 _FATAL_FETCH_REASONS = {"DigestMismatch"}
 _LOG_LINES = 12
 _MAX_TEXT = 3000
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def without_terminal_codes(text: str) -> str:
-    """Text from a pod ends up on people's terminals."""
-    return _TERMINAL_CODES.sub("", text)
 
 
 def plain_text(text: str) -> str:

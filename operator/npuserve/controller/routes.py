@@ -8,7 +8,7 @@ from npuserve.api.autoscaling import Autoscaling
 from npuserve.api.base import Json
 from npuserve.controller import kinds
 from npuserve.controller.cache import Cache, Key
-from npuserve.render.activator import server_ports
+from npuserve.render.ports import server_ports
 from npuserve_runtime.durations import parse_duration
 
 # In pairs, and below the ports that the kernel hands out to outgoing connections.

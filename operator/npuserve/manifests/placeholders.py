@@ -1,6 +1,6 @@
 """Stand-ins for what only a cluster knows."""
 
-from npuserve.accelerators import Classes, shipped_classes
+from npuserve.accelerators import Classes, with_shipped
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.settings import Settings
 
@@ -18,7 +18,7 @@ ANY_CLASS = AcceleratorClassSpec(
 def placeholder_settings(classes: Classes) -> Settings:
     """As if the chart named an image for every runtime, with every vendor's SDK."""
     runtimes = list(Settings().images)
-    with_sdk = [name for name, spec in {**shipped_classes(), **classes}.items() if spec.sdk]
+    with_sdk = [name for name, spec in with_shipped(classes).items() if spec.sdk]
     return Settings(
         utility_image=f"{MARK}/operator",
         images={runtime: f"{MARK}/{runtime}" for runtime in runtimes},

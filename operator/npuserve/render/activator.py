@@ -7,7 +7,7 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.render import names
 from npuserve.render.child import child
-from npuserve.render.ports import server_ports as server_ports
+from npuserve.render.ports import server_ports
 
 # Kubernetes leaves a slice alone that has another manager's name here.
 SLICE_MANAGER = "endpointslice.kubernetes.io/managed-by"

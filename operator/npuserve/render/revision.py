@@ -121,6 +121,11 @@ def revision_names(
     return revisions
 
 
+def preferred_part(revision: str) -> str:
+    """A fallback's revision is the preferred variant's, a dash and more."""
+    return revision.partition("-")[0]
+
+
 def render_revision(
     variants: list[Variant],
     resolutions: list[ResolvedArtifact],

@@ -1,6 +1,6 @@
 """Each node's cards by class, product and driver."""
 
-from npuserve.accelerators import Classes, shipped_classes
+from npuserve.accelerators import Classes, with_shipped
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.client.connection import Connection
 from npuserve.plan.observed import Node
@@ -39,7 +39,7 @@ class DevicesReport(Report):
 
 def read_devices(connection: Connection) -> DevicesReport:
     own = read_classes(connection)
-    classes = {**shipped_classes(), **(own or {})}
+    classes = with_shipped(own or {})
     inventory = read_inventory(connection, classes)
     if inventory is None:
         raise Failure(

@@ -5,7 +5,7 @@ import contextlib
 import yaml
 from pydantic import ValidationError
 
-from npuserve.accelerators import Classes, shipped_classes
+from npuserve.accelerators import Classes, with_shipped
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
@@ -38,7 +38,7 @@ class PlanReport(Report):
 
 def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
     own = read_classes(connection)
-    classes = {**shipped_classes(), **(own or {}), **manifests.classes}
+    classes = with_shipped({**(own or {}), **manifests.classes})
     inventory = read_inventory(connection, classes)
     notes = [NO_CLASSES] if own is None else []
     notes += inventory.notes if inventory else [NO_NODES]

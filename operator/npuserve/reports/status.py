@@ -3,7 +3,7 @@
 from datetime import datetime
 from http import HTTPStatus
 
-from npuserve.accelerators import shipped_classes
+from npuserve.accelerators import with_shipped
 from npuserve.api.base import Json
 from npuserve.client.connection import Connection, Refused
 from npuserve.client.logs import Container, LogOptions, containers_of, log_lines
@@ -110,9 +110,7 @@ def _cards(connection: Connection, body: Json, pods: list[Json], notes: list[str
     workloads = [w for w in map(history.workload_named, waiting) if w and w.pool] if history else []
     if not workloads:
         return []
-    inventory = read_inventory(
-        connection, {**shipped_classes(), **(read_classes(connection) or {})}
-    )
+    inventory = read_inventory(connection, with_shipped(read_classes(connection) or {}))
     notes += inventory.notes if inventory else [NO_NODES]
     return list(dict.fromkeys(explain_room(w, inventory) for w in workloads)) if inventory else []
 

@@ -5,7 +5,9 @@ from typing import Literal, cast, get_args
 
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
+from npuserve.api.metadata import stamp_in
 from npuserve.api.status import ModelStatus
+from npuserve.render.revision import preferred_part
 from npuserve.reports.report import Report
 
 State = Literal["Ready", "Reconciling", "Stalled"]
@@ -60,7 +62,7 @@ def summarise(body: Json) -> Summary:
     holding = (c for c in status.conditions if c.type in _STATES and c.status == "True")
     condition = next(holding, None)
     # A restart changes only an annotation, and so not the generation.
-    asked = metadata.get("annotations", {}).get(RESTART_ANNOTATION, "")[:253]
+    asked = stamp_in(metadata.get("annotations", {}), RESTART_ANNOTATION)
     is_observed = status.observed_generation >= metadata["generation"] and (
         asked in ("", status.rollout.restarted_at)
     )
@@ -111,11 +113,6 @@ def wanted_replicas(spec: Json, status: ModelStatus) -> int:
 def shown_uri(uri: str) -> str:
     """A URL's query may be a signature."""
     return uri.partition("?")[0] if uri.startswith("https://") else uri
-
-
-def preferred_part(revision: str) -> str:
-    """A fallback's revision is the preferred variant's, a dash and more."""
-    return revision.partition("-")[0]
 
 
 def _progress(status: ModelStatus) -> Progress | None:

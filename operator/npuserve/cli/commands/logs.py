@@ -3,6 +3,7 @@ import math
 import click
 
 from npuserve.cli.options import Cluster, cluster_options, duration, model_argument
+from npuserve.terminal_codes import without_terminal_codes
 
 
 @click.command("logs")
@@ -28,7 +29,6 @@ def command(
     if follow and previous:
         raise click.UsageError("--previous shows runs that have ended, so it cannot --follow")
     from npuserve.client.logs import LogOptions, follow_logs, read_logs
-    from npuserve.controller.faults import without_terminal_codes
     from npuserve_runtime.failure import Failure
 
     options = LogOptions(

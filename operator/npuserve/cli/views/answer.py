@@ -2,7 +2,7 @@ import json
 import sys
 
 from npuserve.cli import terminal
-from npuserve.controller.faults import without_terminal_codes
+from npuserve.terminal_codes import without_terminal_codes
 from npuserve_runtime.failure import Failure
 
 
