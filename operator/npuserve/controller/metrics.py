@@ -15,6 +15,8 @@ from npuserve.render.workload import SUMMARY_ANNOTATION
 
 _Reconcile = Callable[[Key], Awaitable[float | None]]
 _MODEL_LABELS = ("namespace", "inference_model")
+# No spec may ask for more, and a number that no float holds would fail the whole page.
+_MOST_CARDS = 1_000_000
 
 
 class OperatorMetrics(Collector):
@@ -122,7 +124,8 @@ class OperatorMetrics(Collector):
 def _cards_per_replica(deployment: Entry) -> tuple[str, int]:
     try:
         summary = json.loads(deployment.body["metadata"]["annotations"][SUMMARY_ANNOTATION])
-        return str(summary["accelerator"]["type"]), int(summary["cards"])
-    except (KeyError, TypeError, ValueError, OverflowError):
+        class_name, cards = str(summary["accelerator"]["type"]), int(summary["cards"])
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
         # It runs on a CPU, or someone has edited the annotation.
         return "", 0
+    return class_name, cards if 0 <= cards <= _MOST_CARDS else 0

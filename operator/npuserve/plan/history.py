@@ -57,7 +57,7 @@ class History:
         for _, revision in self._newest_first:
             yield from revision.workloads
         for deployment in self._observed.deployments:
-            with contextlib.suppress(ValueError, TypeError):
+            with contextlib.suppress(ValueError, TypeError, RecursionError):
                 fields = json.loads(deployment.summary) | {"template": deployment.template}
                 yield Workload.from_json(fields)
 

@@ -94,6 +94,6 @@ def _parse_result(pod: Pod) -> ResolvedArtifact | None:
         fields = json.loads(pod.result or "")
         digest, pin = fields["digest"], fields.get("pin", "")
         is_valid = re.fullmatch(DIGEST_PATTERN, digest) and isinstance(pin, str)
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         return None
     return ResolvedArtifact(digest, pin) if is_valid else None
