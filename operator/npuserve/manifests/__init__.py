@@ -4,8 +4,9 @@ from pathlib import Path
 
 from npuserve.api.model import InferenceModel
 from npuserve.manifests.loading import Manifests, read_manifests
+from npuserve_runtime.failure import Failure
 
-__all__ = ["Manifests", "load_models", "read_manifests"]
+__all__ = ["Manifests", "load_models", "load_only_model", "read_manifests"]
 
 
 def load_models(path: Path) -> list[InferenceModel]:
@@ -13,3 +14,12 @@ def load_models(path: Path) -> list[InferenceModel]:
     manifests = read_manifests([str(path)])
     manifests.raise_for_errors()
     return [model for _, model in manifests.models]
+
+
+def load_only_model(path: Path) -> InferenceModel:
+    models = load_models(path)
+    if len(models) != 1:
+        raise Failure(
+            "InvalidManifest", f"{path} must hold one InferenceModel, and has {len(models)}"
+        )
+    return models[0]

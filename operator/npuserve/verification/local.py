@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from npuserve.manifests import load_models
+from npuserve.manifests import load_only_model
 from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from npuserve.verification.target import Facts
@@ -48,10 +48,8 @@ def explaining_refusals(name: str) -> Iterator[None]:
 def read_config(manifest: Path | None) -> ServingConfig:
     if manifest is None:
         return ServingConfig()
-    models = load_models(manifest)
-    if len(models) != 1:
-        raise Failure("InvalidManifest", f"{manifest} has {len(models)} InferenceModels; give one")
-    return ServingConfig.from_dict(serving_config(preferred_variant(models[0], {})))
+    model = load_only_model(manifest)
+    return ServingConfig.from_dict(serving_config(preferred_variant(model, {})))
 
 
 @contextlib.asynccontextmanager

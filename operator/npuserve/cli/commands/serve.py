@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from npuserve_runtime import bundled, layout
+from npuserve.cli.local_runtime import FILE, PATH, local_runtime
+from npuserve_runtime import layout
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 
@@ -18,12 +19,12 @@ _PORT = click.IntRange(0, 65535)
 
 
 @click.command()
-@click.argument("path", required=False, type=click.Path(exists=True, path_type=Path))
+@click.argument("path", required=False, type=PATH)
 @click.option(
     "-f",
     "--filename",
     "manifest",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE,
     help="A manifest with one InferenceModel.",
 )
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
@@ -43,7 +44,11 @@ def command(
     PATH is a model file, a model folder or a Triton model repository. With -f it stands in for
     the manifest's artifact, which is otherwise fetched. Port 0 picks a free one.
     """
-    model = _only_model(manifest) if manifest else None
+    model = None
+    if manifest:
+        from npuserve.manifests import load_only_model
+
+        model = load_only_model(manifest)
     config = _serving_config(model) if model else ServingConfig()
     with contextlib.ExitStack() as cleanup:
         if path is None:
@@ -51,30 +56,13 @@ def command(
                 raise click.UsageError("give a PATH, a manifest with -f, or both")
             path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model")
             _fetch(model, path)
-        # Before NumPy is imported, which the artifact may bring a version of.
-        bundled.activate(path)
-        try:
+        with local_runtime(path):
             from npuserve_runtime.server.listeners import Addresses
             from npuserve_runtime.server.process import serve
-        except ModuleNotFoundError as error:
-            raise click.ClickException(
-                f"{error.name} is not installed; run: pip install 'npuserve[server]'"
-            ) from error
         serve(path, config, Addresses(host, http_port, grpc_port, metrics_port))
 
 
 # These import on demand, so that serving a bare PATH starts sooner and holds less memory.
-
-
-def _only_model(manifest: Path) -> "InferenceModel":
-    from npuserve.manifests import load_models
-
-    models = load_models(manifest)
-    if len(models) != 1:
-        raise Failure(
-            "InvalidManifest", f"{manifest} must hold one InferenceModel, and has {len(models)}"
-        )
-    return models[0]
 
 
 def _serving_config(model: "InferenceModel") -> ServingConfig:
@@ -95,7 +83,8 @@ def _fetch(model: "InferenceModel", folder: Path) -> None:
     from npuserve.cli.transfer_bars import transfer_bars
     from npuserve_runtime.artifacts.destination import fetch_into
     from npuserve_runtime.artifacts.errors import explained
-    from npuserve_runtime.artifacts.request import Request, S3Settings
+    from npuserve_runtime.artifacts.request import DEFAULT_MAX_UNPACKED_BYTES, Request, S3Settings
+    from npuserve_runtime.artifacts.sizes import parse_size
     from npuserve_runtime.artifacts.uri import parse_uri
 
     artifact = model.spec.artifact
@@ -111,5 +100,8 @@ def _fetch(model: "InferenceModel", folder: Path) -> None:
             path_style=options.path_style,
             anonymous=bool(options.anonymous),
         )
+    limit = artifact.max_unpacked_size
+    max_bytes = parse_size(limit) if limit else DEFAULT_MAX_UNPACKED_BYTES
+    request = Request(uri, digest=artifact.digest, s3=s3, max_unpacked_bytes=max_bytes)
     with explained(uri), transfer_bars() as progress:
-        fetch_into(Request(uri, digest=artifact.digest, s3=s3), folder, progress)
+        fetch_into(request, folder, progress)

@@ -1,0 +1,37 @@
+"""`serve`, `verify` and `profile`, as far as they go before a model is loaded."""
+
+import pytest
+
+from npuserve_runtime.failure import Failure
+from tests.support.cli import HEAD, npuserve
+
+
+def test_serve_fetches_within_the_manifests_limit_on_unpacking(tmp_path, monkeypatch):
+    def fetch_into(request, *_):
+        raise Failure("InvalidArtifact", f"the limit is {request.max_unpacked_bytes}.")
+
+    monkeypatch.setattr("npuserve_runtime.artifacts.destination.fetch_into", fetch_into)
+    manifest = tmp_path / "model.yaml"
+    manifest.write_text(HEAD + "spec: {artifact: {uri: s3://models/m.tar, maxUnpackedSize: 1Ki}}")
+    assert "the limit is 1024." in npuserve("serve", "-f", manifest, code=1).stderr
+
+
+@pytest.mark.parametrize(("command", "code"), [("serve", 1), ("profile", 1), ("verify", 2)])
+def test_a_manifest_must_hold_one_model(command, code, tmp_path):
+    manifest = tmp_path / "models.yaml"
+    manifest.write_text(f"---\n{HEAD}spec: {{artifact: {{uri: s3://models/m/}}}}\n" * 2)
+    result = npuserve(command, tmp_path, "-f", manifest, code=code)
+    assert "must hold one InferenceModel, and has 2" in result.stderr
+
+
+def test_verify_prints_what_a_server_said_without_terminal_codes(tmp_path, monkeypatch):
+    async def verify(*arguments):
+        say = arguments[-1]
+        say("Model: \x1b]0;title\x07m")
+        raise Failure("RequestFailed", "answered 500: \x1b]0;title\x07broken")
+
+    monkeypatch.setattr("npuserve.verification.run.verify", verify)
+    result = npuserve("verify", tmp_path, code=2)
+    assert "Model:" in result.stdout
+    assert "broken" in result.stderr
+    assert not {"\x1b", "\x07"} & set(result.output)
