@@ -19,6 +19,7 @@ from npuserve_runtime.models.effective_config import effective_config
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
+from npuserve_runtime.models.repository import artifact_root
 from npuserve_runtime.models.resolve_signature import resolve_signature
 
 logger = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def find_wrapper(path: Path, config: ServingConfig) -> WrapperSource | None:
     """Where `runtime.backend` is left out, a wrapper.py counts if it imports aiges."""
     if config.backend != _BACKEND and (config.backend or config.handler):
         return None
-    root = (path if path.is_dir() else path.parent).resolve()
+    root = artifact_root(path)
     places = _PLACES if path.is_dir() else _PLACES[:1] if path.name == "wrapper.py" else ()
     for file in (root / place for place in places):
         if file.is_file() and (config.backend or _IMPORTS_AIGES.search(file.read_bytes())):

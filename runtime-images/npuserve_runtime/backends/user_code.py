@@ -16,6 +16,12 @@ from npuserve_runtime.failure import Failure
 from npuserve_runtime.handler import Handler
 
 
+def holds_module(directory: Path, reference: str) -> bool:
+    """Looks at the files alone, since importing runs the user's code."""
+    top = reference.partition(":")[0].partition(".")[0]
+    return (directory / f"{top}.py").is_file() or (directory / top).is_dir()
+
+
 def import_object(reference: str, directory: Path) -> Any:
     """`reference` is `module:name`, with the module in `directory` or installed."""
     module_name, _, name = reference.partition(":")

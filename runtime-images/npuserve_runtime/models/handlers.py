@@ -8,7 +8,7 @@ from typing import Any
 from npuserve_runtime.backends.base import Arrays, Backend
 from npuserve_runtime.backends.python import PythonBackend
 from npuserve_runtime.backends.registry import BACKENDS
-from npuserve_runtime.backends.user_code import defines, import_handler, start_handler
+from npuserve_runtime.backends.user_code import defines, holds_module, import_handler, start_handler
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.handler import Handler, Request
@@ -30,8 +30,7 @@ def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | 
     """The module is looked for in each of `folders` in turn."""
     if config.handler is None:
         return None
-    top = config.handler.partition(":")[0].partition(".")[0]
-    holding = (f for f in folders if (f / f"{top}.py").is_file() or (f / top).is_dir())
+    holding = (folder for folder in folders if holds_module(folder, config.handler))
     directory = next(holding, folders[0])
     if config.backend in BACKENDS and not BACKENDS[config.backend].files:
         return HandlerSource(directory, None)

@@ -20,7 +20,12 @@ from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.pbtxt import read_config, shown
 from npuserve_runtime.models.processing import Processing
-from npuserve_runtime.models.repository import ModelFolder, find_models, served_versions
+from npuserve_runtime.models.repository import (
+    ModelFolder,
+    artifact_root,
+    find_models,
+    served_versions,
+)
 from npuserve_runtime.models.resolve_policy import resolve_policy
 from npuserve_runtime.models.resolve_signature import resolve_signature
 from npuserve_runtime.models.selection import choose_backend, choose_file
@@ -33,7 +38,7 @@ logger = logging.getLogger(__name__)
 def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
     """One entry for each version served, ascending within a model. Raises `Failure`."""
     folders = find_models(path)
-    root = (path if path.is_dir() else path.parent).resolve()
+    root = artifact_root(path)
     models: list[LoadedModel] = []
     with ExitStack() as cleanup:
         for folder in folders:

@@ -31,6 +31,11 @@ class ModelFolder:
     in_repository: bool = False
 
 
+def artifact_root(path: Path) -> Path:
+    """On the command line an artifact may be one file, whose code then lies beside it."""
+    return (path if path.is_dir() else path.parent).resolve()
+
+
 def find_models(path: Path) -> list[ModelFolder]:
     """Never empty: a folder with no model in it may still hold a handler."""
     path = path.resolve() if path.is_dir() else path.absolute()

@@ -1,9 +1,7 @@
 """Runs a model before it is ready, so that no caller pays for a first batch or finds it broken."""
 
 import logging
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.models.warmup_samples import WarmupSample, smallest_row
+from npuserve_runtime.threads import in_daemon_thread
 
 logger = logging.getLogger(__name__)
 
@@ -54,16 +53,7 @@ def _run(instance: Instance, batch: Arrays, hang_timeout: float | None, what: st
     if hang_timeout is None:
         instance.run(batch)
         return
-    outcome: Future[Arrays] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(instance.run(batch))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    # A daemon, because a call that hangs must not keep the process from ending.
-    threading.Thread(target=run, name="warm-up", daemon=True).start()
+    outcome = in_daemon_thread("warm-up", lambda: instance.run(batch))
     limit = max(_FIRST_BATCH_FACTOR * hang_timeout, _SHORTEST_FIRST_BATCH_TIMEOUT)
     try:
         outcome.result(limit)

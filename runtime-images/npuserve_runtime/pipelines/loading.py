@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from npuserve_runtime.backends.user_code import defines, import_object
+from npuserve_runtime.backends.user_code import defines, holds_module, import_object
 from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.declared import read_declared
@@ -39,8 +39,7 @@ class LoadedPipeline(LoadedModel):
 def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | None:
     if config.handler is None or config.backend == "python":
         return None
-    top = config.handler.partition(":")[0].partition(".")[0]
-    if not (directory / f"{top}.py").is_file() and not (directory / top).is_dir():
+    if not holds_module(directory, config.handler):
         return None
     try:
         found = import_object(config.handler, directory)

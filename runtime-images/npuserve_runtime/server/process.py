@@ -1,11 +1,9 @@
 """The life of a serving process: listen, load, serve, drain."""
 
 import asyncio
-import concurrent.futures
 import logging
 import os
 import signal
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +22,7 @@ from npuserve_runtime.server.metrics import MetricsApp
 from npuserve_runtime.server.service import InferenceService
 from npuserve_runtime.server.tuning import sharpen_timers, tune_process
 from npuserve_runtime.server.watchdog import cause_of_death, watch_until
+from npuserve_runtime.threads import in_daemon_thread
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ class _Process:
         # The ports answer during the load, so that a slow one does not fail the liveness probe.
         serving = asyncio.create_task(self._serve())
         log.info("loading; health probes on %s", self._http.address)
-        loading = self._load_in_background(path)
+        loading = asyncio.wrap_future(in_daemon_thread("load", lambda: self._service.load(path)))
         try:
             events: list[asyncio.Future[Any]] = [loading, stop_signal]
             await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
@@ -81,21 +80,6 @@ class _Process:
                     raise cause_of_death(model)
             await asyncio.wait([serving], timeout=0.1)
         serving.result()
-
-    def _load_in_background(self, path: Path) -> asyncio.Future[None]:
-        outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
-
-        def load() -> None:
-            try:
-                self._service.load(path)
-            except Exception as error:
-                outcome.set_exception(error)
-            else:
-                outcome.set_result(None)
-
-        # A daemon, so that a signal need not wait for the load.
-        threading.Thread(target=load, name="load", daemon=True).start()
-        return asyncio.wrap_future(outcome)
 
     def _announce(self) -> None:
         for model in self._service.models:
