@@ -9,14 +9,13 @@ import orjson
 
 from npuserve_runtime.athenaserving.backend import LeftOut, Refused, WrapperFailed, column
 from npuserve_runtime.backends.aiges import contract
-from npuserve_runtime.backends.aiges.contract import KINDS, PARAMETERS_INPUT, Service
+from npuserve_runtime.backends.aiges.contract import KINDS, ONE_SHOT, PARAMETERS_INPUT, Service
 from npuserve_runtime.backends.base import Arrays, InferenceError
 from npuserve_runtime.batching.job import QueueFull, QueueTimeout
 from npuserve_runtime.handler import BadRequest, Request, Response
 from npuserve_runtime.protocol.errors import quote
 
 _Json = dict[str, Any]
-_ONCE = 3
 _ECHOED_ATTRIBUTES = ("encoding", "format", "compress")
 
 
@@ -39,7 +38,7 @@ async def answer(
         status, code = _status_and_code(error)
         message = str(error).encode(errors="replace").decode()
         return status, _reply(header | {"code": code, "message": message}, None)
-    return 200, _reply(header | {"status": _ONCE}, payload)
+    return 200, _reply(header | {"status": ONE_SHOT}, payload)
 
 
 def _status_and_code(error: Exception) -> tuple[int, int]:
@@ -92,8 +91,8 @@ def _read_input(key: str, entry: Any, declared_kind: str) -> bytes:
     kind = next((each for each in kinds if each in entry), None)
     if kind is None:
         raise Refused(f"payload.{key} must be an object with its data under {declared_kind!r}")
-    if entry.get("status", _ONCE) not in (_ONCE, str(_ONCE)):
-        raise Refused(f"payload.{key}.status must be {_ONCE}: only one-shot calls are served")
+    if entry.get("status", ONE_SHOT) not in (ONE_SHOT, str(ONE_SHOT)):
+        raise Refused(f"payload.{key}.status must be {ONE_SHOT}: only one-shot calls are served")
     data = entry[kind]
     try:
         if isinstance(data, dict | list):
@@ -120,4 +119,4 @@ def _output(key: str, data: bytes, service: Service, expected: dict[str, _Json])
             contract.UNDECODABLE_OUTPUT,
         ) from None
     echoed = {name: declaration[name] for name in _ECHOED_ATTRIBUTES if name in declaration}
-    return {**echoed, "seq": "0", "status": str(_ONCE), kind: content}
+    return {**echoed, "seq": "0", "status": str(ONE_SHOT), kind: content}

@@ -12,7 +12,15 @@ import numpy as np
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.batch import Allocate, Batch, assemble, split
 from npuserve_runtime.batching.device import Computed, DeviceThread, Run
-from npuserve_runtime.batching.job import Execution, Job, QueueFull, QueueTimeout
+from npuserve_runtime.batching.job import (
+    JOB_OVERHEAD_BYTES,
+    QUEUE_FULL,
+    QUEUE_TIMEOUT,
+    Execution,
+    Job,
+    QueueFull,
+    QueueTimeout,
+)
 from npuserve_runtime.batching.outbox import Outbox
 from npuserve_runtime.batching.queue import JobQueue
 from npuserve_runtime.batching.statistics import Statistics
@@ -20,8 +28,6 @@ from npuserve_runtime.handler import BadRequest
 from npuserve_runtime.models.policy import BatchingPolicy
 
 DEFAULT_MAX_QUEUE_BYTES = 256 << 20
-# About what a waiting request holds besides its tensors, so that tiny ones are bounded too.
-_JOB_OVERHEAD_BYTES = 8 << 10
 # A full queue is searched for abandoned jobs this often at most: refusing must stay cheap.
 _SWEEP_INTERVAL = 0.01
 
@@ -63,7 +69,7 @@ class Batcher:
         `waited` is how much of that the request has already spent in another queue.
         """
         policy = self.policy
-        size = _JOB_OVERHEAD_BYTES
+        size = JOB_OVERHEAD_BYTES
         layout = {}
         rows = 1
         for name, array in inputs.items():
@@ -102,7 +108,7 @@ class Batcher:
         if time.monotonic() - self._last_sweep > _SWEEP_INTERVAL:
             self._sweep()
         if not self._has_room(size_in_bytes, ahead):
-            raise QueueFull("Exceeds maximum queue size")
+            raise QueueFull(QUEUE_FULL)
 
     @property
     def queue_depth(self) -> int:
@@ -199,7 +205,7 @@ class Batcher:
         self._enqueue_arrivals()
         self._last_sweep = time.monotonic()
         expired, next_deadline = self._queue.sweep(self._last_sweep)
-        self._reject(expired, QueueTimeout("Request timeout expired"))
+        self._reject(expired, QueueTimeout(QUEUE_TIMEOUT))
         self._expire_at(next_deadline)
 
     def _expire_at(self, deadline: float) -> None:

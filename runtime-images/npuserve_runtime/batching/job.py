@@ -5,6 +5,12 @@ from dataclasses import dataclass
 
 from npuserve_runtime.backends.base import Arrays
 
+# In Triton's words, which its clients may match on.
+QUEUE_FULL = "Exceeds maximum queue size"
+QUEUE_TIMEOUT = "Request timeout expired"
+# About what a waiting request holds besides its tensors, so that tiny ones are bounded too.
+JOB_OVERHEAD_BYTES = 8 << 10
+
 
 class QueueFull(Exception):
     """The request was refused without waiting."""

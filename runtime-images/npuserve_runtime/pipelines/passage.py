@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from npuserve_runtime.batching.job import QueueTimeout
+from npuserve_runtime.batching.job import QUEUE_TIMEOUT, QueueTimeout
 
 
 class Abandoned(BaseException):
@@ -48,7 +48,7 @@ class Passage:
         if self._abandoned:
             raise Abandoned
         if self.patience <= 0:
-            raise QueueTimeout("Request timeout expired")
+            raise QueueTimeout(QUEUE_TIMEOUT)
 
     def watch(self, work: Future[Any]) -> None:
         """Has `work` cancelled if the caller leaves."""

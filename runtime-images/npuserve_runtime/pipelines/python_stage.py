@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from npuserve_runtime.batching.job import QueueTimeout
+from npuserve_runtime.batching.job import QUEUE_TIMEOUT, QueueTimeout
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.hosting import Hosting
@@ -69,7 +69,7 @@ class RunningPythonStage:
                 result, started, finished = work.result(passage.time_limit)
             except TimeoutError:
                 if work.cancel():
-                    raise QueueTimeout("Request timeout expired") from None
+                    raise QueueTimeout(QUEUE_TIMEOUT) from None
                 result, started, finished = work.result()
         except concurrent.futures.CancelledError:
             raise Abandoned from None

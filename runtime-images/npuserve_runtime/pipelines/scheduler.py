@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.batching.job import Execution, Job, QueueFull
+from npuserve_runtime.batching.job import JOB_OVERHEAD_BYTES, QUEUE_FULL, Execution, Job, QueueFull
 from npuserve_runtime.batching.statistics import Statistics
 from npuserve_runtime.handler import BadRequest
 from npuserve_runtime.pipelines.backend import TimedOut
@@ -19,8 +19,6 @@ from npuserve_runtime.pipelines.passage import CURRENT, Abandoned, Passage
 # For each device, one batch runs, the next is queued and a third is in the Python stages.
 _BATCHES_UNDER_WAY = 3
 _FEWEST_THREADS, _MOST_THREADS = 32, 1024
-# About what a waiting request holds besides its tensors, so that tiny ones are bounded too.
-_JOB_OVERHEAD_BYTES = 8 << 10
 
 
 @dataclass(slots=True, eq=False)
@@ -75,7 +73,7 @@ class PipelineScheduler:
             waiting >= (self.policy.max_queue_size or math.inf)
             or self._held_bytes + size_in_bytes > self._max_queue_bytes
         ):
-            raise QueueFull("Exceeds maximum queue size")
+            raise QueueFull(QUEUE_FULL)
 
     @property
     def queue_depth(self) -> int:
@@ -158,4 +156,4 @@ def _thread_count(loaded: LoadedPipeline) -> int:
 
 def _size_in_bytes(inputs: Arrays) -> int:
     texts = (item for array in inputs.values() if array.dtype.hasobject for item in array.flat)
-    return _JOB_OVERHEAD_BYTES + sum(a.nbytes for a in inputs.values()) + sum(map(len, texts))
+    return JOB_OVERHEAD_BYTES + sum(a.nbytes for a in inputs.values()) + sum(map(len, texts))

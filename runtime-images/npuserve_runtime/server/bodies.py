@@ -2,6 +2,7 @@
 
 import asyncio
 
+from npuserve_runtime.batching.job import QUEUE_FULL
 from npuserve_runtime.protocol.compression import decompress
 from npuserve_runtime.protocol.errors import CallerGone, TooLarge, Unavailable
 from npuserve_runtime.protocol.grpc_framing import PREFIX
@@ -25,7 +26,7 @@ class BodyReader:
 
     def hold(self, size: int) -> None:
         if size > self._free_bytes:
-            raise Unavailable("Exceeds maximum queue size: too many bytes are waiting")
+            raise Unavailable(f"{QUEUE_FULL}: too many bytes are waiting")
         self._free_bytes -= size
 
     def release(self, size: int) -> None:

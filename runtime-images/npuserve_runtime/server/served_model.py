@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.batcher import DEFAULT_MAX_QUEUE_BYTES, Batcher
-from npuserve_runtime.batching.job import QueueTimeout
+from npuserve_runtime.batching.job import QUEUE_TIMEOUT, QueueTimeout
 from npuserve_runtime.handler import Request, Response
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.pipelines.loading import LoadedPipeline
@@ -80,7 +80,7 @@ class ServedModel:
             async with asyncio.timeout(limit or None):
                 await self._free_preprocessors.acquire()
         except TimeoutError:
-            raise QueueTimeout("Request timeout expired") from None
+            raise QueueTimeout(QUEUE_TIMEOUT) from None
         return time.monotonic() - began
 
     async def close(self) -> None:

@@ -5,6 +5,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 _DURATION_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 # Ray Serve answers 408 when the server ran out of time, which is not the caller's mistake.
 _TIMED_OUT = 408
+# nginx's status for a request that was never answered, so that it counts against the caller.
+CALLER_LEFT = 499
 
 
 class Traffic:

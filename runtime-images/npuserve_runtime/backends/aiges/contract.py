@@ -8,6 +8,8 @@ from npuserve_runtime.backends.base import Description, ModelTensor
 
 # Indexed by aiges's type numbers.
 KINDS = ("text", "audio", "image", "video")
+# The status of a one-shot call's data, which aiges calls Once.
+ONE_SHOT = 3
 # The optional input that carries the wrapper's `params`, as a JSON object.
 PARAMETERS_INPUT = "parameters"
 

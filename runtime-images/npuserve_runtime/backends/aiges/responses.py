@@ -8,12 +8,11 @@ from typing import Any
 from npuserve_runtime.backends.aiges.contract import (
     KINDS,
     NO_OUTPUT,
+    ONE_SHOT,
     UNDECLARED_OUTPUT,
     UNDECODABLE_OUTPUT,
     Outcome,
 )
-
-_ONCE = 3
 
 
 def read_response(response: Any, declared: Mapping[str, str], aiges: Any) -> Outcome:
@@ -52,7 +51,7 @@ def _mistakes(item: Any, keys: list[str], declared: Mapping[str, str]) -> Iterat
         yield f"gave {key!r} the type {kind}, where responseCls declares {declared[key]}"
     if keys.count(key) > 1:
         yield f"returned the key {key!r} more than once"
-    if item.status != _ONCE:
+    if item.status != ONE_SHOT:
         yield f"gave {key!r} the status {item.status!r}, where a one-shot call needs Once"
     if not isinstance(item.data, (bytes, bytearray, memoryview)):
         yield f"set the data of {key!r} to a {type(item.data).__name__}, not to bytes"

@@ -12,6 +12,7 @@ from typing import Any
 
 from bentoml.exceptions import BadInput, InternalServerError, ServiceUnavailable
 
+from npuserve_runtime.batching.job import QUEUE_FULL, QUEUE_TIMEOUT
 from npuserve_runtime.config import DeclaredBatching
 from npuserve_runtime.wrappers.bentoml.rows import count_rows, join_rows, row_form, split_rows
 
@@ -50,7 +51,7 @@ class MethodBatcher:
         except ValueError as error:
             raise BadInput(f"Cannot batch the argument of {self._name}: {error}") from error
         if self._max_queue_size and len(self._queue) >= self._max_queue_size:
-            raise ServiceUnavailable("Exceeds maximum queue size")
+            raise ServiceUnavailable(QUEUE_FULL)
         if rows <= self._max_rows:
             return await self._wait_for_answer(value, rows)
         # As in BentoML, a call above the limit runs as several batches.
@@ -77,7 +78,7 @@ class MethodBatcher:
 
     def _expire(self, call: _Call) -> None:
         if self._withdraw(call) and not call.answer.done():
-            call.answer.set_exception(ServiceUnavailable("Request timeout expired"))
+            call.answer.set_exception(ServiceUnavailable(QUEUE_TIMEOUT))
 
     def _withdraw(self, call: _Call) -> bool:
         """False if its batch has already started."""

@@ -14,10 +14,9 @@ from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.server.asgi import App, Event, Receive, Scope, Send
 from npuserve_runtime.wrappers.bentoml.batching import MethodBatcher
 from npuserve_runtime.wrappers.faults import starting_worker
-from npuserve_runtime.wrappers.traffic import Traffic
+from npuserve_runtime.wrappers.traffic import CALLER_LEFT, Traffic
 
 _PROBE_PATHS = ("/livez", "/readyz", "/healthz", "/metrics")
-_CALLER_LEFT = 499
 _CONFIG = ServingConfig.from_environment()
 
 
@@ -95,7 +94,7 @@ class _Front:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        status = _CALLER_LEFT
+        status = CALLER_LEFT
 
         async def send_answer(message: Event) -> None:
             nonlocal status

@@ -11,11 +11,10 @@ import time
 from pathlib import Path
 from typing import Self
 
-from npuserve_runtime.wrappers.traffic import Traffic
+from npuserve_runtime.wrappers.traffic import CALLER_LEFT, Traffic
 
 # The timers, whose last is the whole request in milliseconds, then the status.
 _LOGGED_REQUEST = re.compile(rb" (?:-?\d+/){4}\+?(\d+) (-?\d+) \+?\d+ ")
-_CALLER_LEFT = 499
 _LOG_BUFFER_BYTES = 4 << 20
 _PROMPT = b"\n> "
 _QUIET_SECONDS = 1.0
@@ -81,7 +80,7 @@ def _read_log(log: socket.socket, traffic: Traffic) -> None:
         # A connection that sent no request, such as a load balancer's probe, is no traffic.
         if (request := _LOGGED_REQUEST.search(line)) and b'"<BADREQ>"' not in line:
             milliseconds, status = map(int, request.groups())
-            traffic.record(_CALLER_LEFT if status < 0 else status, milliseconds / 1000)
+            traffic.record(CALLER_LEFT if status < 0 else status, milliseconds / 1000)
 
 
 class _Console:
