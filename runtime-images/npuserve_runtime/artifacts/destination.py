@@ -9,7 +9,7 @@ from pathlib import Path
 
 from npuserve_runtime.artifacts.digest import folder_digest, hash_file
 from npuserve_runtime.artifacts.download import download
-from npuserve_runtime.artifacts.install import finish
+from npuserve_runtime.artifacts.install import to_model_folder
 from npuserve_runtime.artifacts.progress import Progress
 from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.sources import open_source
@@ -28,7 +28,7 @@ def fetch_into(request: Request, target: Path, progress: Progress) -> str:
     source = open_source(request)
     with _staging(target) as staging:
         result = download(source, request, staging / "files", progress)
-        folder = finish(result.folder, result.file_name, request.max_unpacked_bytes)
+        folder = to_model_folder(result.folder, result.file_name, request.max_unpacked_bytes)
         if result.file_name and folder == result.folder and target.exists():
             _place_file(folder / result.file_name, target / result.file_name)
         else:

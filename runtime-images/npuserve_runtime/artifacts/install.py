@@ -6,7 +6,7 @@ from npuserve_runtime.artifacts.archive import Reserve, is_archive, unpack
 from npuserve_runtime.artifacts.digest import files_in
 
 
-def finish(
+def to_model_folder(
     downloaded: Path,
     file_name: str | None,
     max_unpacked_bytes: int,

@@ -11,7 +11,7 @@ from pathlib import Path
 from npuserve_runtime.artifacts.digest import folder_digest
 from npuserve_runtime.artifacts.download import download
 from npuserve_runtime.artifacts.errors import explained
-from npuserve_runtime.artifacts.install import finish
+from npuserve_runtime.artifacts.install import to_model_folder
 from npuserve_runtime.artifacts.progress import LoggedProgress, log
 from npuserve_runtime.artifacts.request import MODEL_FOLDER, PodRequest, Request
 from npuserve_runtime.artifacts.sources import open_source
@@ -66,7 +66,7 @@ def _provide_in_scratch(request: Request, scratch: Path, work: Path) -> None:
         shutil.rmtree(model.rename(work.with_name("damaged")))
 
     result = download(open_source(request), request, work, LoggedProgress())
-    folder = finish(result.folder, result.file_name, request.max_unpacked_bytes)
+    folder = to_model_folder(result.folder, result.file_name, request.max_unpacked_bytes)
     contents = result.contents_digest if folder == result.folder else folder_digest(folder)
     receipt.write_text(f"{request.digest} {contents}")
     folder.rename(model)

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from npuserve_runtime.artifacts.download import download
-from npuserve_runtime.artifacts.install import finish
+from npuserve_runtime.artifacts.install import to_model_folder
 from npuserve_runtime.artifacts.progress import LoggedProgress, log
 from npuserve_runtime.artifacts.provision import working_folder
 from npuserve_runtime.artifacts.request import PodRequest
@@ -50,5 +50,5 @@ def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
             cache = None
         if not cache:
             # A bad archive is found here, before any replica stops for it.
-            finish(result.folder, result.file_name, request.max_unpacked_bytes)
+            to_model_folder(result.folder, result.file_name, request.max_unpacked_bytes)
         return result.digest, str(result.listing.pin or ""), result.listing.size

@@ -61,7 +61,7 @@ class JobQueue:
             doorbell.wait(timeout)
 
     def peek(self) -> Candidate:
-        """The batch that the next device to finish will take. None if a device is idle."""
+        """The batch that the next device to finish will take. Empty if a device is idle."""
         with self._lock:
             candidate = _NOTHING if self._sleepers else self._candidate()[0]
             if sum([job.rows for job in candidate.jobs]) == self._policy.max_batch_size:

@@ -1,4 +1,4 @@
-"""Sends one sample request, and judges the answer."""
+"""One of `rollout.checks`: a sample request, and the answer that it must get."""
 
 import contextlib
 import json

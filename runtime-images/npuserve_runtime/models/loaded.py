@@ -38,7 +38,7 @@ class LoadedModel:
     # A batch that takes longer has hung. None where a worker process recovers by itself.
     hang_timeout: float | None = None
     # Like `numpy.empty`. A batch assembled in such an array reaches a worker with no copy.
-    empty: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
+    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
     # A backend's own POST routes, by path.
     routes: Mapping[str, Route] = field(default_factory=dict)
 

@@ -18,7 +18,7 @@ from npuserve_runtime.models.handlers import HandlerSource, find_handler, start_
 from npuserve_runtime.models.hosting import Hosting, known_parameters, unknown_parameters
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
-from npuserve_runtime.models.pbtxt import read_config, shown
+from npuserve_runtime.models.pbtxt import read_config, short_path
 from npuserve_runtime.models.processing import Processing
 from npuserve_runtime.models.repository import (
     ModelFolder,
@@ -91,7 +91,7 @@ def _load_folder(
     if handler and not handler.around_model:
         config = replace(config, backend=config.backend or "python")
     if folder.config_path:
-        where = shown(folder.config_path)
+        where = short_path(folder.config_path)
         features.check_features(file_config, where, config.hardware.count, bool(config.backend))
         if folder.in_repository and file_config.name not in ("", folder.name):
             raise Failure(
@@ -166,7 +166,7 @@ def load_version(
         processing=processing,
         warmup_samples=read_samples(file_config, folder.directory, signature, policy),
         hang_timeout=None if hosting.in_worker else hosting.hang_timeout,
-        empty=server_arena().empty if hosting.in_worker else np.empty,
+        allocate=server_arena().empty if hosting.in_worker else np.empty,
     )
 
 

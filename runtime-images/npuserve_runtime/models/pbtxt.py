@@ -15,12 +15,13 @@ def read_config(path: Path) -> ModelConfig:
         text_format.Parse(read_text(path), config)
     except text_format.ParseError as error:
         raise Failure(
-            "InvalidConfig", f"{shown(path)} cannot be parsed at line {error}"[:1000]
+            "InvalidConfig", f"{short_path(path)} cannot be parsed at line {error}"[:1000]
         ) from None
     return config
 
 
 def wire_datatype(data_type: int) -> str:
+    """A config and the protocol name the datatypes alike, but for STRING and BYTES."""
     name = str(DataType.Name(data_type)).removeprefix("TYPE_")
     return "BYTES" if name == "STRING" else name
 
@@ -41,13 +42,15 @@ def read_text(path: Path) -> str:
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
-        raise Failure("InvalidConfig", f"{shown(path)} cannot be read: {error.strerror}") from None
+        raise Failure(
+            "InvalidConfig", f"{short_path(path)} cannot be read: {error.strerror}"
+        ) from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Failure("InvalidConfig", f"{shown(path)} is not UTF-8 at line {line}") from None
+        raise Failure("InvalidConfig", f"{short_path(path)} is not UTF-8 at line {line}") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def shown(path: Path) -> str:
+def short_path(path: Path) -> str:
     """Enough of a path to tell the models of a repository apart."""
     return f"{path.parent.name}/{path.name}"

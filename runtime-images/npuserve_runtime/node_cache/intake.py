@@ -10,7 +10,7 @@ from io import BufferedReader
 from pathlib import Path
 
 from npuserve_runtime.artifacts.digest import artifact_digest, files_in, folder_digest
-from npuserve_runtime.artifacts.install import finish
+from npuserve_runtime.artifacts.install import to_model_folder
 from npuserve_runtime.artifacts.names import MAX_FILES, folders_of, safe_path
 from npuserve_runtime.artifacts.transfer import check_space
 from npuserve_runtime.failure import Failure
@@ -76,7 +76,7 @@ def take_in(
             "DigestMismatch", f"digest mismatch: the node cache got {found}, not {offer.digest}"
         )
     unpacked = _Tally(store, reservation, base=tally.disk_bytes)
-    files = finish(received, offer.file_name, offer.max_unpacked_bytes, unpacked.add)
+    files = to_model_folder(received, offer.file_name, offer.max_unpacked_bytes, unpacked.add)
     for file in files_in(files).values():
         file.chmod(file.stat().st_mode & 0o555)
     if files == received:

@@ -25,7 +25,7 @@ class RunningCompiledStage:
         self.placement = placement
         self.hang_timeout = model.hang_timeout
         runs = [instance.run for instance in model.instances]
-        self.batcher = Batcher(runs, model.policy, sys.maxsize, model.empty)
+        self.batcher = Batcher(runs, model.policy, sys.maxsize, model.allocate)
         self._loop = loop
         self._calls = 0
 

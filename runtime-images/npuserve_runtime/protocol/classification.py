@@ -8,7 +8,7 @@ from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.protocol.schema import WantedOutput
 
 
-def present(wanted: WantedOutput, outputs: Arrays, batched: bool) -> tuple[str, Array]:
+def as_requested(wanted: WantedOutput, outputs: Arrays, batched: bool) -> tuple[str, Array]:
     """The datatype and the array that answer for one output."""
     array = outputs[wanted.spec.name]
     if not wanted.classes:

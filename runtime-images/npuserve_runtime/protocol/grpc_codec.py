@@ -8,7 +8,7 @@ from tritonclient.grpc import service_pb2
 
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.models.signature import TensorSpec
-from npuserve_runtime.protocol.classification import present
+from npuserve_runtime.protocol.classification import as_requested
 from npuserve_runtime.protocol.errors import InvalidRequest, quote
 from npuserve_runtime.protocol.schema import (
     InferRequest,
@@ -64,7 +64,7 @@ def encode_response(schema: Schema, request: InferRequest, outputs: Arrays) -> b
     """A serialized ModelInferResponse."""
     layout, buffers = [], []
     for wanted in request.outputs:
-        datatype, array = present(wanted, outputs, schema.signature.batched)
+        datatype, array = as_requested(wanted, outputs, schema.signature.batched)
         layout.append((wanted.spec.name, datatype, array.shape))
         buffers.append(to_raw(array))
     own = service_pb2.ModelInferResponse(id=request.id, raw_output_contents=buffers)

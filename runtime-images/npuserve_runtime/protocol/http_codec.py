@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.protocol.classification import present
+from npuserve_runtime.protocol.classification import as_requested
 from npuserve_runtime.protocol.errors import InvalidRequest, quote
 from npuserve_runtime.protocol.json_data import Json, from_json, parse_object, to_json
 from npuserve_runtime.protocol.schema import (
@@ -61,7 +61,7 @@ def encode_response(
     tensors, buffers = [], []
     for wanted in request.outputs:
         name = wanted.spec.name
-        datatype, array = present(wanted, outputs, schema.signature.batched)
+        datatype, array = as_requested(wanted, outputs, schema.signature.batched)
         tensor: Json = {"name": name, "datatype": datatype, "shape": array.shape}
         if wanted.binary:
             buffers.append(to_raw(array))

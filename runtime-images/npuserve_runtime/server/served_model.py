@@ -94,4 +94,4 @@ def _batcher(loaded: LoadedModel, max_queue_bytes: int) -> Batcher | PipelineSch
     if isinstance(loaded, LoadedPipeline):
         return PipelineScheduler(loaded, max_queue_bytes)
     runs = [instance.run for instance in loaded.instances]
-    return Batcher(runs, loaded.policy, max_queue_bytes, loaded.empty)
+    return Batcher(runs, loaded.policy, max_queue_bytes, loaded.allocate)

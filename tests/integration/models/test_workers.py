@@ -198,7 +198,7 @@ def test_large_tensors_are_shared_and_not_sent(load, tmp_path):
     """
     write_handler(tmp_path, source)
     model = load(tmp_path, runtime=runtime())
-    batch = model.empty((4, 150528), np.dtype(np.float32))
+    batch = model.allocate((4, 150528), np.dtype(np.float32))
     batch[:] = 1
     assert (model.instances[0].run({"x": batch})["x"] == 2).all()
     assert (batch == 2).all()
