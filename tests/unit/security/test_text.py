@@ -68,7 +68,6 @@ def test_a_models_error_cannot_drive_the_terminal(url):
     assert_plain(npuserve("infer", "m", "-d", "x", "--url", url, code=1).output)
 
 
-@pytest.mark.xfail(strict=True, reason="verify prints a server's answers as they come")
 def test_a_model_that_is_verified_cannot_drive_the_terminal(url, tmp_path):
     tiny_models.affine(tmp_path / "model.onnx")
     arguments = "verify", "--url", url, "--reference", tmp_path / "model.onnx"
