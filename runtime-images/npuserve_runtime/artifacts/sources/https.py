@@ -9,7 +9,7 @@ from npuserve_runtime.artifacts.errors import SourceChanged
 from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.retry import with_retries
 from npuserve_runtime.artifacts.sources.base import Listing, Read, RemoteFile, Source, range_header
-from npuserve_runtime.artifacts.sources.streams import body_from
+from npuserve_runtime.artifacts.sources.streams import body_from, discard
 from npuserve_runtime.artifacts.sources.web import WebClient
 from npuserve_runtime.failure import Failure
 
@@ -27,8 +27,7 @@ class HttpsSource(Source):
         # Not a HEAD: a presigned URL is signed for one method.
         url = self._uri.url if "?" in self._uri.url else self._uri.url.rstrip("/")
         response = with_retries(lambda: self._web.get(url, "bytes=0-0"))
-        response.close()
-        response.release_conn()
+        discard(response)
         has_ranges = response.status != 200
         if has_ranges:
             size = response.headers.get("Content-Range", "/0").rpartition("/")[2]
@@ -47,7 +46,7 @@ class HttpsSource(Source):
     def open(self, file: RemoteFile, start: int, end: int | None) -> AbstractContextManager[Read]:
         response = self._web.get(file.address, range_header(file, start, end))
         if _tag(response) != file.tag:
-            response.close()
+            discard(response)
             raise SourceChanged(file.path)
         return body_from(response, file, start)
 

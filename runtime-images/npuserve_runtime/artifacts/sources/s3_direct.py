@@ -15,6 +15,7 @@ from botocore.utils import get_environ_proxies
 from npuserve_runtime.artifacts.retry import stall_timeout
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY
 from npuserve_runtime.artifacts.sources.s3_client import Bucket
+from npuserve_runtime.artifacts.sources.streams import discard
 
 
 class DirectReader:
@@ -47,8 +48,7 @@ class DirectReader:
         response: urllib3.BaseHTTPResponse = self._http.send(request.prepare()).raw
         if response.status in (200, 206):
             return response
-        response.close()
-        response.release_conn()
+        discard(response)
         if response.status < 500:
             self._url = None
         return None

@@ -28,9 +28,13 @@ def body_from(response: urllib3.BaseHTTPResponse, file: RemoteFile, start: int) 
             _skip(read, start, file)
         yield read
     finally:
-        # A connection that was read to its end is back in the pool by now, and stays open.
-        response.close()
-        response.release_conn()
+        discard(response)
+
+
+def discard(response: urllib3.BaseHTTPResponse) -> None:
+    """A connection that was read to its end is back in the pool by now, and stays open."""
+    response.close()
+    response.release_conn()
 
 
 def _skip(read: Read, size: int, file: RemoteFile) -> None:

@@ -11,6 +11,7 @@ import urllib3
 from npuserve_runtime.artifacts.errors import Transient, root_cause
 from npuserve_runtime.artifacts.retry import stall_timeout
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY
+from npuserve_runtime.artifacts.sources.streams import discard
 from npuserve_runtime.failure import Failure
 
 _MAX_REDIRECTS = 10
@@ -72,8 +73,7 @@ class WebClient:
             response = self._send(url, headers)
             if response.status in (200, 206) or (response.status, byte_range) == (416, "bytes=0-0"):
                 return response
-            response.close()
-            response.release_conn()
+            discard(response)
             if not (location := response.get_redirect_location()):
                 raise refusal(response.status, self._credential)
             before, url = urlsplit(url), urljoin(url, location)
