@@ -10,7 +10,7 @@ REASON = re.compile("([A-Z][a-z]+)+")
 # These run only in a user's shell, where an error is printed and becomes no condition.
 COMMAND_LINE = re.compile(
     r"/npuserve/(cli|client|inference|manifests|reports|scaffold|profiling|verification)/"
-    r"|/artifacts/(bundle|destination|push|selection)\.py"
+    r"|/artifacts/(bundle|destination|push|push_target|selection)\.py"
 )
 # Where each one takes its reason.
 CARRIERS = {
