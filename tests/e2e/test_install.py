@@ -22,7 +22,7 @@ from tests.support.affine_models import (
     upload_affine,
     wait_until_old_pods_are_gone,
 )
-from tests.support.cluster import OPERATOR, condition, image, kubectl, wait_for
+from tests.support.cluster import OPERATOR, Namespace, condition, image, kubectl, wait_for
 from tests.support.load import steady_load
 
 pytestmark = pytest.mark.alone
@@ -104,6 +104,24 @@ def test_helm_uninstall_keeps_the_crds_and_the_models_serving(served):
 
     assert scale_served(served.wait_ready("m")) == 3
     assert pod_names(served) == before
+
+
+def test_the_second_replica_acts_once_the_leader_is_stopped(served):
+    values = (f"--values={release.VALUES}", "--set=operator.replicas=2")
+    helm("upgrade", "--install", RELEASE, release.CHART, *values)
+    system = Namespace(NAMESPACE)
+    system.kubectl("rollout", "status", "deployment", RELEASE, "--timeout=3m")
+    replicas = {pod["metadata"]["name"] for pod in system.list("pods", OPERATOR)}
+
+    def leader():
+        return (system.get("lease", "npuserve") or {}).get("spec", {}).get("holderIdentity")
+
+    wait_for("one of them to lead", lambda: leader() in replicas)
+    [standby] = replicas - {leader()}
+    system.kubectl("delete", "pod", leader(), "--wait=false")
+
+    wait_for("the standby to lead", lambda: leader() == standby)
+    assert_an_operator_acts_on(served)
 
 
 def test_helm_3_installs_an_operator_confined_to_one_namespace(served, namespace):
