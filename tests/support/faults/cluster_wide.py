@@ -97,11 +97,13 @@ def node_lost(scene):
         namespace.kubectl("delete", "pod", namespace.pods("m")[0]["metadata"]["name"])
         scene.wait_until_declared()
     assert _NODE_TO_LOSE in ready_on()
+    lost = [pod for pod in namespace.pods("m") if pod["spec"]["nodeName"] == _NODE_TO_LOSE]
     with _cut_off(_NODE_TO_LOSE):
         namespace.wait_for(
             "the replicas to run elsewhere",
             lambda: len(nodes := ready_on()) == REPLICAS and _NODE_TO_LOSE not in nodes,
         )
+    _forget_connections_to(lost)
     kubectl("wait", f"node/{_NODE_TO_LOSE}", "--for=condition=Ready", "--timeout=3m")
 
 
@@ -116,6 +118,16 @@ def _cut_off(node):
         yield
     finally:
         change("--delete")
+
+
+def _forget_connections_to(pods):
+    """kube-proxy leaves them for minutes, and a client that reuses a port would follow one to the
+    dead pod: a failure of this fault, counted against a later one.
+    """
+    for pod in pods:
+        # conntrack fails if there are none.
+        forget = f"{tool('conntrack')} --delete --reply-src {pod['status']['podIP']} 2>&1 || true"
+        on_node("cpu-1", "sh", "-c", forget)
 
 
 def _kill_operator():
