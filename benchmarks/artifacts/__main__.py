@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.artifacts.clients import Client, Runner, boto3_one_by_one, npuserve, rclone
 from benchmarks.artifacts.delay_proxy import delay_proxy
+from benchmarks.figures import median_and_range
 from hack.common import HackError, progress, reporting_errors
 from npuserve_runtime.artifacts.digest import artifact_digest, folder_digest
 from tests.support.node_cache import running_node_cache
@@ -83,7 +84,7 @@ class _Bench:
                 times[name].append(self._time(runner, client, workload))
         for name in peers:
             ratio = statistics.median(times["npuserve"]) / statistics.median(times[name])
-            ours, theirs = _summary(times["npuserve"]), _summary(times[name])
+            ours, theirs = (median_and_range(times[each], 2) for each in ("npuserve", name))
             print(
                 f"| {_WORKLOADS[workload]} | {delay} | {ours} | {name} | {theirs} | {ratio:.2f} |"
             )
@@ -139,10 +140,6 @@ class _Bench:
         if (self._out / key).stat().st_size != gibibytes * _GIB:
             raise HackError("npuserve fetched another size than was uploaded")
         print(f"| Peak memory while fetching {gibibytes} GiB | {peak:.0f} MiB |")
-
-
-def _summary(times: list[float]) -> str:
-    return f"{statistics.median(times):.2f} ({min(times):.2f}-{max(times):.2f})"
 
 
 if __name__ == "__main__":

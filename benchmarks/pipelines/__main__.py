@@ -3,7 +3,6 @@
 import argparse
 import json
 import shutil
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,25 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import requests
-from onnx import parser, save_model
-
 from benchmarks.pipelines import handlers
-from benchmarks.server.dialects import HTTP_ADDRESS, Call
+from benchmarks.server.builtin import serve, watch_card
+from benchmarks.server.dialects import Call
 from benchmarks.server.load import apply_load
-from benchmarks.server.peers import Launch
-from benchmarks.server.processes import isolate, running
+from benchmarks.server.processes import Launch, isolate, running
 from hack.common import HackError, reporting_errors
 from hack.tools import tool
+from tests.support import tiny_models
 
 _BATCHES_IN_FLIGHT = 4
-_MODEL = """
-<ir_version: 8, opset_import: ["" : 17]>
-affine (float[rows, 4] x) => (float[rows, 4] y) <float two = {2}, float one = {1}> {
-    doubled = Mul(x, two)
-    y = Add(doubled, one)
-}
-"""
 
 
 @dataclass(frozen=True)
@@ -86,20 +76,14 @@ def _prepare(folder: Path, setup: Setup) -> Launch:
     artifact = folder / "artifact"
     artifact.mkdir()
     shutil.copy(handlers.__file__, artifact)
-    save_model(parser.parse_model(_MODEL), artifact / "model.onnx")
+    tiny_models.affine(artifact / "model.onnx")
     parameters = {"latency": f"{handlers.CARD_SECONDS}s", "prepare.worker": str(setup.in_worker)}
-    spec = {
-        "artifact": {"uri": "s3://models/m/"},
-        "accelerator": {"type": "simulated-npu"},
-        "runtime": {"handler": f"handlers:{setup.handler}", "parameters": parameters},
-        "batching": {"buckets": [handlers.ROWS]},
-    }
-    kind = {"apiVersion": "npuserve.io/v1alpha1", "kind": "InferenceModel"}
-    (folder / "model.yaml").write_text(
-        json.dumps({**kind, "metadata": {"name": "m"}, "spec": spec})
-    )
-    return Launch(
-        [Path(sys.executable).with_name("npuserve"), "serve", "-f", "model.yaml", artifact]
+    return serve(
+        folder,
+        artifact,
+        accelerator={"type": "simulated-npu"},
+        runtime={"handler": f"handlers:{setup.handler}", "parameters": parameters},
+        batching={"buckets": [handlers.ROWS]},
     )
 
 
@@ -116,18 +100,9 @@ def _check_answer() -> None:
 
 
 def _measure(seconds: int) -> tuple[float, float]:
-    before = _counts()
-    time.sleep(seconds)
-    elapsed, batches, rows = (end - start for start, end in zip(before, _counts(), strict=True))
+    work = watch_card(seconds)
     # From the number of batches, so that no time of the server's own counts as the card's.
-    return batches * handlers.CARD_SECONDS / elapsed, rows / elapsed
-
-
-def _counts() -> tuple[float, int, int]:
-    """When the latest answer was ready, and the card's batches and rows until then."""
-    reply = requests.get(f"http://{HTTP_ADDRESS}/v2/models/m/stats", timeout=30)
-    (stats,) = reply.json()["model_stats"]
-    return stats["last_inference"] / 1e3, stats["execution_count"], stats["inference_count"]
+    return work.batches * handlers.CARD_SECONDS / work.seconds, work.rows / work.seconds
 
 
 if __name__ == "__main__":

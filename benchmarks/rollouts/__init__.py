@@ -1,0 +1,1 @@
+"""What updates cost the clients of Triton, Ray Serve and BentoML."""

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.figures import median_and_range
 from benchmarks.runtimes.servers import EXPECTED, FRAMEWORKS, Call, Contender
 from hack.common import HackError, progress, reporting_errors, run, wait_until
 from hack.tools import tool
@@ -34,9 +35,8 @@ def main() -> None:
             contenders = contenders_in(Path(folder))
             rates = _measure(contenders, options.rounds, options.seconds, Path(folder))
         for contender, own in zip(contenders, rates, strict=True) if options.rounds else ():
-            median = statistics.median(own)
-            figure = f"{median:,.0f} ({min(own):,.0f}-{max(own):,.0f})"
-            ratio = median / statistics.median(rates[0])
+            figure = median_and_range(own)
+            ratio = statistics.median(own) / statistics.median(rates[0])
             print(f"| {framework} | {contender.name} | {figure} | {ratio:.2f} |", flush=True)
 
 

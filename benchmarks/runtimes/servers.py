@@ -9,11 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
-
 from npuserve_runtime import layout
+from tests.support import tiny_models
 from tests.support.frameworks import Sandbox, framework_python, sandbox, triton, wrapper
 
 _APPLICATIONS = Path(__file__).parent / "applications"
@@ -99,19 +96,7 @@ FRAMEWORKS = {"Ray Serve": ray_serve, "BentoML": bentoml, "Triton": triton_serve
 
 def _artifacts(folder: Path) -> tuple[Path, Path]:
     own, plain = folder / "own", folder / "plain"
-    plain.mkdir()
-    onnx.save_model(_affine_model(), plain / "model.onnx")
+    tiny_models.affine(plain / "model.onnx")
     shutil.copytree(_APPLICATIONS, own, ignore=shutil.ignore_patterns("config.pbtxt"))
     shutil.copy(plain / "model.onnx", own)
     return own, plain
-
-
-def _affine_model() -> onnx.ModelProto:
-    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", 4]) for name in "xy")
-    nodes = [
-        helper.make_node("Add", ["x", "x"], ["2x"]),
-        helper.make_node("Add", ["2x", "1"], ["y"]),
-    ]
-    one = numpy_helper.from_array(np.array(1, np.float32), "1")
-    graph = helper.make_graph(nodes, "affine", [x], [y], [one])
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

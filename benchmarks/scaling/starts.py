@@ -10,6 +10,7 @@ from pathlib import Path
 
 import requests
 
+from benchmarks.figures import median_and_range
 from benchmarks.scaling.by_hand import deployment_and_service
 from hack.common import HackError, progress
 from npuserve_runtime.artifacts.digest import folder_digest
@@ -44,7 +45,8 @@ def compare_starts(namespace: Namespace, rounds: int) -> None:
     print("\n| To the first answer | npuserve, s | By hand, s | Ratio |\n|---|---|---|---|")
     for title, ours, theirs in _ROWS:
         ratio = statistics.median(times[ours]) / statistics.median(times[theirs])
-        print(f"| {title} | {_summary(times[ours])} | {_summary(times[theirs])} | {ratio:.2f} |")
+        figures = " | ".join(median_and_range(times[each], 1) for each in (ours, theirs))
+        print(f"| {title} | {figures} | {ratio:.2f} |")
 
 
 def _round(namespace: Namespace, number: int, uri: str, digest: str) -> dict[str, float]:
@@ -102,7 +104,3 @@ def _infer_url(namespace: Namespace, name: str) -> str:
 def _wait_for_quiet(namespace: Namespace) -> None:
     namespace.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
     namespace.wait_for("the pods to go", lambda: not namespace.list("pods"))
-
-
-def _summary(times: list[float]) -> str:
-    return f"{statistics.median(times):.1f} ({min(times):.1f}-{max(times):.1f})"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from benchmarks.figures import median_and_range
 from benchmarks.server.dialects import check_answer, check_answers
 from benchmarks.server.load import apply_load
 from benchmarks.server.peers import Peer
@@ -66,7 +67,7 @@ def _cells(runs: list[Measurement], triton: list[Measurement] | None) -> str:
     if triton:
         ratio = f"{median(rates) / median(run.requests_per_second for run in triton):.2f}"
     cells = [
-        f"{median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f})",
+        median_and_range(rates),
         ratio,
         f"{median(run.cpu_microseconds for run in runs):,.0f}",
         f"{median(run.memory_mib for run in runs):,.0f}",

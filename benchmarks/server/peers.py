@@ -5,23 +5,18 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime
 
 from benchmarks.server.dialects import Dialect, bare, open_inference
+from benchmarks.server.processes import Launch
 from benchmarks.server.workloads import MAX_BATCH_SIZE, MAX_DELAY_MS, Workload
 from hack.common import CACHE, ROOT, locked, progress, run
 
 _APPS = Path(__file__).with_name("apps")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-
-
-@dataclass(frozen=True)
-class Launch:
-    command: list[str | Path]
-    environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import grpc
 import requests
 
-from benchmarks.server.peers import Launch
 from hack.common import ROOT, HackError, wait_until
 
 _ISOLATED = "NPUSERVE_BENCHMARK_ISOLATED"
@@ -39,6 +38,12 @@ def isolate() -> None:
     command = [*unshare, "sh", "-c", script, "sh", sys.executable, *sys.orig_argv[1:]]
     environment = os.environ | {_ISOLATED: "1", "no_proxy": "*", "no_grpc_proxy": "127.0.0.1"}
     os.execvpe(command[0], command, environment)
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str | Path]
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

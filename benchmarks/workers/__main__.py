@@ -1,17 +1,15 @@
 """Throughput with the backend in a worker process, as a ratio to the same backend in a thread."""
 
 import argparse
-import json
 import os
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.server.builtin import serve
 from benchmarks.server.dialects import check_answer, check_answers, open_inference
 from benchmarks.server.load import apply_load
-from benchmarks.server.peers import Launch
-from benchmarks.server.processes import isolate, running
+from benchmarks.server.processes import Launch, isolate, running
 from benchmarks.server.workloads import WORKLOADS
 from hack.common import reporting_errors
 from hack.tools import conda_environment, tool
@@ -54,23 +52,17 @@ def main() -> None:
 
 
 def _rows_a_second(runtime: dict[str, object], bucket: int, cores: str, seconds: int) -> float:
-    manifest = {
-        "apiVersion": "npuserve.io/v1alpha1",
-        "kind": "InferenceModel",
-        "metadata": {"name": "m"},
-        "spec": {
-            "artifact": {"uri": "s3://models/m/"},
-            "runtime": {"handler": "card:Card"} | runtime,
-            "batching": {"buckets": [bucket]},
-        },
-    }
-    npuserve = Path(sys.executable).with_name("npuserve")
     unpin = ["taskset", "--cpu-list", os.environ[_CORES]] if cores == "all" else []
-    launch = Launch([*unpin, npuserve, "serve", "-f", "model.yaml", _ARTIFACT])
     call = open_inference(_WORKLOAD, _WORKLOAD.sample(0))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "model.yaml").write_text(json.dumps(manifest))
+        command = serve(
+            folder,
+            _ARTIFACT,
+            runtime={"handler": "card:Card"} | runtime,
+            batching={"buckets": [bucket]},
+        ).command
+        launch = Launch([*unpin, *command])
         with running(launch, folder, lambda: check_answer(open_inference, _WORKLOAD, 0)):
             load = apply_load(call, _BATCHES_IN_FLIGHT * bucket, seconds, folder)
             check_answers(open_inference, _WORKLOAD)
