@@ -1,8 +1,8 @@
 # Every target sets up what it needs. docs/development.md describes them.
 .DEFAULT_GOAL := help
-.NOTPARALLEL:
 .PHONY: help demo test test-quick test-unit test-integration test-e2e test-hardware lint format \
-	generate bench soak cluster-up cluster-down image publish clean
+	generate bench soak cluster-up cluster-down image publish clean \
+	_images _without-cluster _e2e-together _e2e-alone _integration-together
 
 BIN := .venv/bin
 PYTHON := $(BIN)/python
@@ -12,6 +12,9 @@ WORKERS ?= 3
 SEED ?= 1
 MINUTES ?= 30
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadgroup
+SIDE_BY_SIDE := --no-print-directory --jobs=2 --keep-going --output-sync=target
+FRAMEWORKS := triton ray-serve bentoml
+TAKE_DOWN_AFTERWARDS := trap '$(PYTHON) -m hack.cluster down' EXIT; trap 'exit 130' INT TERM
 AREAS ?= $(patsubst benchmarks/%/__main__.py,%,$(wildcard benchmarks/*/__main__.py))
 
 # The tests start Python hundreds of times, and each start would compile every import again.
@@ -27,7 +30,27 @@ $(SYNCED): pyproject.toml uv.lock
 demo: $(SYNCED) ## From a fresh clone to ResNet-50's answer
 	@$(PYTHON) -m hack.demo
 
-test: lint test-unit test-integration test-e2e ## Every check and every test
+# A job that mostly waits runs beside one that mostly computes.
+test: $(SYNCED) ## Every check and every test
+	@$(MAKE) $(SIDE_BY_SIDE) _images _without-cluster
+	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(FRAMEWORKS) || exit; \
+	$(MAKE) --no-print-directory _e2e-together; together=$$?; \
+	$(MAKE) $(SIDE_BY_SIDE) _e2e-alone _integration-together && exit $$together
+
+_images:
+	$(PYTHON) -m hack.cluster build $(FRAMEWORKS)
+
+_without-cluster: test-quick
+	$(PYTEST) tests/integration -m alone
+
+_integration-together:
+	$(PYTEST) $(PARALLEL) tests/integration -m 'not alone'
+
+_e2e-together:
+	.cluster/run $(PYTEST) $(PARALLEL) tests/e2e -m 'not alone'
+
+_e2e-alone:
+	.cluster/run $(PYTEST) tests/e2e -m alone
 
 test-quick: lint test-unit ## The checks and the unit tests
 
@@ -49,14 +72,11 @@ test-integration: $(SYNCED) ## Tests with real subprocesses and S3
 	$(PYTEST) $(PARALLEL) tests/integration
 
 test-e2e: $(SYNCED) ## Tests in the cluster, which is taken down afterwards
-	trap '$(PYTHON) -m hack.cluster down' EXIT; trap 'exit 130' INT TERM; \
-	$(PYTHON) -m hack.cluster up triton ray-serve bentoml || exit; \
-	.cluster/run $(PYTEST) $(PARALLEL) tests/e2e -m 'not alone'; together=$$?; \
-	.cluster/run $(PYTEST) tests/e2e -m alone && exit $$together
+	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(FRAMEWORKS) || exit; \
+	$(MAKE) --no-print-directory --jobs=1 --keep-going _e2e-together _e2e-alone
 
 soak: $(SYNCED) ## Random faults under load, in the local cluster: [SEED=1 MINUTES=30]
-	trap '$(PYTHON) -m hack.cluster down' EXIT; trap 'exit 130' INT TERM; \
-	PROVIDER=local $(PYTHON) -m hack.cluster up || exit; \
+	@$(TAKE_DOWN_AFTERWARDS); PROVIDER=local $(PYTHON) -m hack.cluster up || exit; \
 	SOAK_SEED='$(SEED)' SOAK_MINUTES='$(MINUTES)' .cluster/run $(PYTEST) -s tests/e2e/soak.py
 
 test-hardware: $(SYNCED) ## The backend contract on your own card: MODEL= [MANIFEST= REFERENCE=]

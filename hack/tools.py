@@ -93,7 +93,9 @@ def tool(name: str) -> Path:
 
 def tools(*names: str) -> list[Path]:
     """Like `tool`, with one run of apt for all that come from Debian."""
-    missing = [name for name in names if not _find(name)]
+    # While apt runs, a program may be there before what it depends on.
+    with locked("apt"):
+        missing = [name for name in names if not _find(name)]
     if from_debian := [name for name in missing if not _can_use_conda(name)]:
         _install_from_debian(from_debian)
     for name in missing:

@@ -9,3 +9,8 @@ os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     RAY_USAGE_STATS_ENABLED="0",
 )
+
+
+def pytest_collection_modifyitems(items):
+    """A test that asks for extra time starts first, or one worker would run on alone at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))

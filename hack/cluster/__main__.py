@@ -1,4 +1,4 @@
-"""usage: python -m hack.cluster {up [RUNTIME...], start, down}"""
+"""usage: python -m hack.cluster {up [RUNTIME...], build [RUNTIME...], start, down}"""
 
 import sys
 
@@ -10,6 +10,8 @@ with reporting_errors():
         case ["up", *runtimes]:
             lifecycle.up(runtimes)
             progress("The cluster is up. Try: .cluster/run kubectl get nodes")
+        case ["build", *runtimes]:
+            lifecycle.build(runtimes)
         case ["start"]:
             lifecycle.start()
         case ["down"]:

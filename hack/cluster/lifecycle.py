@@ -17,15 +17,21 @@ _LOADED = STATE / "loaded"
 
 def up(runtimes: Iterable[str] = ()) -> None:
     """Start the cluster, or bring its images and chart up to date with the working tree."""
-    names = list(dict.fromkeys(["operator", "builtin", *runtimes]))
-    for name in names:
-        project_recipe(name)  # Refuse a misspelt name before minutes of work.
+    names = _image_names(runtimes)
     with locked(NAME):
         base = _running_provider().builder.base_arguments()
         recipes = {name: project_recipe(name, **base) for name in names}
         with ThreadPoolExecutor(max_workers=2) as pool:
             list(pool.map(load, recipes.values()))
         release.install({name: recipe.reference for name, recipe in recipes.items()})
+
+
+def build(runtimes: Iterable[str] = ()) -> None:
+    """Build the images that `up` will load. This needs no running cluster."""
+    names, builder = _image_names(runtimes), choose_provider().builder
+    base = builder.base_arguments()
+    with ThreadPoolExecutor(max_workers=2) as pool:
+        list(pool.map(builder.build, (project_recipe(name, **base) for name in names)))
 
 
 def start() -> None:
@@ -47,6 +53,13 @@ def load(recipe: Recipe) -> str:
             choose_provider().load(recipe)
             stamp.touch()
     return recipe.reference
+
+
+def _image_names(runtimes: Iterable[str]) -> list[str]:
+    names = list(dict.fromkeys(["operator", "builtin", *runtimes]))
+    for name in names:
+        project_recipe(name)  # Refuse a misspelt name before minutes of work.
+    return names
 
 
 def _running_provider() -> Provider:

@@ -57,6 +57,7 @@ def listening_addresses(pids):
     return [line.split()[4] for line in sockets if any(f"pid={pid}," in line for pid in pids)]
 
 
+@pytest.mark.alone
 def test_the_host_sees_two_loopback_ports_and_nothing_is_left_after_a_crash(checkout):
     before, state = host_state(), checkout / ".cluster"
     cluster(checkout, "start")
