@@ -11,7 +11,7 @@ import yaml
 from hack.cluster.release import CHART
 from hack.common import HackError, progress, reporting_errors, run
 from hack.images.choice import choose_builder
-from hack.images.recipe import RUNTIMES, project_recipe, qualified
+from hack.images.recipe import RUNTIMES, image_names, project_recipe, qualified
 from hack.tools import tool
 
 
@@ -20,9 +20,7 @@ def publish(registry: str, runtimes: list[str], *, plain_http: bool) -> None:
     is_name = re.fullmatch(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", registry)
     if not is_name or qualified(f"{registry}/npuserve") != f"{registry}/npuserve":
         raise HackError(f"REGISTRY is {registry!r}, but must be like registry.example.com/team")
-    names = list(dict.fromkeys(["operator", "builtin", *runtimes]))
-    for name in names:
-        project_recipe(name)  # Refuse a misspelt name before anything is pushed.
+    names = image_names(runtimes)
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     builder = choose_builder()
     for name in names:

@@ -9,7 +9,7 @@ from hack.cluster.layout import NAME, STATE
 from hack.cluster.local.provider import LocalProvider
 from hack.cluster.provider import CHOICE, Provider, choose_provider
 from hack.common import locked, progress
-from hack.images.recipe import Recipe, project_recipe
+from hack.images.recipe import Recipe, image_names, project_recipe
 from hack.tools import tool
 
 _LOADED = STATE / "loaded"
@@ -17,7 +17,7 @@ _LOADED = STATE / "loaded"
 
 def up(runtimes: Iterable[str] = ()) -> None:
     """Start the cluster, or bring its images and chart up to date with the working tree."""
-    names = _image_names(runtimes)
+    names = image_names(runtimes)
     with locked(NAME):
         base = _running_provider().builder.base_arguments()
         recipes = {name: project_recipe(name, **base) for name in names}
@@ -28,7 +28,7 @@ def up(runtimes: Iterable[str] = ()) -> None:
 
 def build(runtimes: Iterable[str] = ()) -> None:
     """Build the images that `up` will load. This needs no running cluster."""
-    names, builder = _image_names(runtimes), choose_provider().builder
+    names, builder = image_names(runtimes), choose_provider().builder
     base = builder.base_arguments()
     with ThreadPoolExecutor(max_workers=2) as pool:
         list(pool.map(builder.build, (project_recipe(name, **base) for name in names)))
@@ -53,13 +53,6 @@ def load(recipe: Recipe) -> str:
             choose_provider().load(recipe)
             stamp.touch()
     return recipe.reference
-
-
-def _image_names(runtimes: Iterable[str]) -> list[str]:
-    names = list(dict.fromkeys(["operator", "builtin", *runtimes]))
-    for name in names:
-        project_recipe(name)  # Refuse a misspelt name before minutes of work.
-    return names
 
 
 def _running_provider() -> Provider:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +54,14 @@ def project_recipe(name: str, **arguments: str) -> Recipe:
     if name not in ("operator", *RUNTIMES):
         raise HackError(f"there is no runtime {name!r}: choose from {', '.join(RUNTIMES)}")
     return Recipe(f"npuserve/{name}", folder / "Dockerfile", arguments=arguments)
+
+
+def image_names(runtimes: Iterable[str]) -> list[str]:
+    """The two images that every install needs, and those runtimes'."""
+    names = list(dict.fromkeys(["operator", "builtin", *runtimes]))
+    for name in names:
+        project_recipe(name)  # Refuse a misspelt name before minutes of work.
+    return names
 
 
 def qualified(reference: str) -> str:
