@@ -38,7 +38,7 @@ def models(context: click.Context) -> list[str]:
 
 @_completer
 def namespaces(context: click.Context) -> list[str]:
-    from npuserve.controller.kinds import Kind
+    from npuserve.kube_objects.kinds import Kind
 
     found = _connect(context).items(Kind("Namespace", "v1", "namespaces", False), None)
     return [namespace["metadata"]["name"] for namespace in found]

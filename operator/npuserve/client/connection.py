@@ -11,7 +11,7 @@ from kubernetes.client import ApiClient, ApiException
 
 from npuserve.api.base import Json
 from npuserve.client.kubeconfig import load_kubeconfig
-from npuserve.controller.kinds import Kind
+from npuserve.kube_objects.kinds import Kind
 from npuserve_runtime.failure import Failure
 
 FIELD_MANAGER = "npuserve-cli"

@@ -12,8 +12,8 @@ from npuserve.api.status import ModelStatus
 from npuserve.client.connection import Connection, Refused
 from npuserve.client.forward import port_forward
 from npuserve.client.models import get_model, pods_of, stamp
-from npuserve.controller import kinds
-from npuserve.controller.views import pod_view
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.views import pod_view
 from npuserve.plan.sleep import WAKE_ANNOTATION
 from npuserve.render import names
 from npuserve.render.revision import preferred_part

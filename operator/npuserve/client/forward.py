@@ -10,7 +10,7 @@ from kubernetes.stream import ws_client
 from websocket import WebSocketBadStatusException, WebSocketException
 
 from npuserve.client.connection import Connection, object_path, refusal_of, root_cause
-from npuserve.controller import kinds
+from npuserve.kube_objects import kinds
 from npuserve_runtime.failure import Failure
 
 _CHUNK_BYTES = 1 << 18

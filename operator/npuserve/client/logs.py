@@ -10,7 +10,7 @@ from http import HTTPStatus
 from npuserve.api.base import Json
 from npuserve.client.connection import Connection, Refused, object_path
 from npuserve.client.models import get_model, pods_of
-from npuserve.controller import kinds
+from npuserve.kube_objects import kinds
 from npuserve_runtime.failure import Failure
 
 _POLL_SECONDS = 1

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.client.connection import FIELD_MANAGER, Connection, Refused, object_path
-from npuserve.controller import kinds
+from npuserve.kube_objects import kinds
 from npuserve.render import names
 from npuserve_runtime.failure import Failure
 

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.base import Json
-from npuserve.controller import kinds
 from npuserve.controller.drift import parts_edited_by_others
-from npuserve.controller.kinds import Kind
-from npuserve.controller.views import controller_uid, node_view, pod_view
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Kind
+from npuserve.kube_objects.views import controller_uid, node_view, pod_view
 from npuserve.plan.observed import Node, Pod
 from npuserve.render import names
 

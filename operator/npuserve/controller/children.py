@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from npuserve.api.base import Json
-from npuserve.controller import kinds
 from npuserve.controller.cache import Cache, Entry, Key, key_of
 from npuserve.controller.client import ApiError, Client
 from npuserve.controller.drift import HASH_ANNOTATION, is_within, stamped, value_at
-from npuserve.controller.kinds import Kind
-from npuserve.controller.views import controller_uid
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Kind
+from npuserve.kube_objects.views import controller_uid
 from npuserve.plan.observed import Pod, Problem
 from npuserve.render import names
 

@@ -6,10 +6,10 @@ import logging
 import time
 from collections.abc import Iterable
 
-from npuserve.controller import kinds
 from npuserve.controller.cache import Cache, Key, key_of
 from npuserve.controller.client import MISHAPS, Client
-from npuserve.controller.kinds import Kind
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Kind
 from npuserve_runtime.failure import Failure
 
 _log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from npuserve.controller import kinds
 from npuserve.controller.cache import Cache, Entry, Key
 from npuserve.controller.queue import WorkQueue
+from npuserve.kube_objects import kinds
 from npuserve.render.workload import SUMMARY_ANNOTATION
 
 _Reconcile = Callable[[Key], Awaitable[float | None]]

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.controller import kinds
 from npuserve.controller.activators import Activators
 from npuserve.controller.cache import Cache, Entry, Key
 from npuserve.controller.client import Client
-from npuserve.controller.kinds import Kind
 from npuserve.controller.policies import Policies
 from npuserve.controller.routes import RouteTable
 from npuserve.controller.tasks import until_first_ends
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Kind
 from npuserve.plan.signals import Activation, Network
 from npuserve.render import names
 from npuserve.settings import Settings

@@ -8,9 +8,9 @@ import logging
 from collections.abc import Callable
 
 from npuserve.api.base import Json
-from npuserve.controller import kinds
 from npuserve.controller.cache import Key
 from npuserve.controller.client import MISHAPS, Client
+from npuserve.kube_objects import kinds
 
 _log = logging.getLogger(__name__)
 

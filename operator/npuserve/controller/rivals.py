@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from npuserve.controller import kinds
 from npuserve.controller.cache import Cache, Key
+from npuserve.kube_objects import kinds
 from npuserve.plan.observed import RivalClaim, Rivals
 from npuserve.render.workload import POOL_ANNOTATION
 

@@ -6,8 +6,8 @@ from npuserve.activator.feed import Feed
 from npuserve.activator.messages import Route, Routes
 from npuserve.api.autoscaling import Autoscaling
 from npuserve.api.base import Json
-from npuserve.controller import kinds
 from npuserve.controller.cache import Cache, Key
+from npuserve.kube_objects import kinds
 from npuserve.render.ports import server_ports
 from npuserve_runtime.durations import parse_duration
 

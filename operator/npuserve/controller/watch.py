@@ -14,7 +14,7 @@ import kopf
 from npuserve.api import GROUP
 from npuserve.api.base import Json
 from npuserve.controller.client import load_configuration
-from npuserve.controller.kinds import Kind, label_selector
+from npuserve.kube_objects.kinds import Kind, label_selector
 
 # The event's type is None for what a watch finds as it starts, or starts over.
 Listener = Callable[[Kind, str | None, Json], None]

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from npuserve.api.base import Json
-from npuserve.controller.kinds import Kind
+from npuserve.kube_objects.kinds import Kind
 from npuserve.reports.holdings import Holding, holding
 
 _API_VERSION = "resource.k8s.io/v1"

@@ -12,8 +12,8 @@ from npuserve.accelerators import Classes
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.base import Json
 from npuserve.client.connection import Connection
-from npuserve.controller import kinds
-from npuserve.controller.views import node_view
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.views import node_view
 from npuserve.plan.observed import Node
 from npuserve.reports import dra
 from npuserve.reports.holdings import Holding, extended_resources, holdings_of

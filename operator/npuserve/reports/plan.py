@@ -11,8 +11,8 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.client.connection import Connection, Refused
 from npuserve.client.models import list_models, pods_of
-from npuserve.controller import kinds
-from npuserve.controller.views import pod_view
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.views import pod_view
 from npuserve.manifests import Manifests, placeholders
 from npuserve.manifests.documents import Document
 from npuserve.render import names

@@ -8,8 +8,8 @@ from npuserve.api.base import Json
 from npuserve.client.connection import Connection, Refused
 from npuserve.client.logs import Container, LogOptions, containers_of, log_lines
 from npuserve.client.models import get_model, pods_of
-from npuserve.controller.faults import pod_fault
-from npuserve.controller.views import pod_view
+from npuserve.kube_objects.faults import pod_fault
+from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
 from npuserve.reports.inventory import NO_NODES, read_classes, read_inventory
 from npuserve.reports.next_steps import next_step

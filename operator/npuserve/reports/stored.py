@@ -4,8 +4,8 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.client.connection import Connection
 from npuserve.client.models import children_selector
-from npuserve.controller import kinds
-from npuserve.controller.views import controller_uid, deployment_view, record_view
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.views import controller_uid, deployment_view, record_view
 from npuserve.plan.history import History
 from npuserve.plan.observed import Observed
 

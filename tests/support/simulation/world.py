@@ -7,7 +7,7 @@ from datetime import datetime
 from npuserve.api import API_VERSION, RESTART_ANNOTATION
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import ModelStatus
-from npuserve.controller.views import deployment_view, record_view
+from npuserve.kube_objects.views import deployment_view, record_view
 from npuserve.plan import plan
 from npuserve.plan.observed import Observed, RivalClaim, Rivals
 from npuserve.render.revision import Revision

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from npuserve.controller.views import record_view
+from npuserve.kube_objects.views import record_view
 from npuserve.plan.history import History
 from npuserve.plan.observed import Observed
 from npuserve.reports.forecast import Forecaster

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from npuserve.api.model import InferenceModel
-from npuserve.controller.views import deployment_view, record_view
+from npuserve.kube_objects.views import deployment_view, record_view
 from npuserve.plan import plan
 from npuserve.plan.observed import Observed
 from npuserve.settings import Settings

@@ -1,5 +1,5 @@
 from npuserve.controller.cache import Cache
-from npuserve.controller.kinds import SERVICE
+from npuserve.kube_objects.kinds import SERVICE
 
 KEY = ("team", "m")
 

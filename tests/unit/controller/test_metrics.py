@@ -4,9 +4,9 @@ import pytest
 from prometheus_client import generate_latest
 
 from npuserve.controller.cache import Cache
-from npuserve.controller.kinds import DEPLOYMENT
 from npuserve.controller.metrics import OperatorMetrics
 from npuserve.controller.queue import WorkQueue
+from npuserve.kube_objects.kinds import DEPLOYMENT
 from npuserve.render.workload import SUMMARY_ANNOTATION
 
 

@@ -1,6 +1,6 @@
-from npuserve.controller import kinds
 from npuserve.controller.cache import Cache
 from npuserve.controller.routes import RouteTable
+from npuserve.kube_objects import kinds
 
 
 def table_over(ports):

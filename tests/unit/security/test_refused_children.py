@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from npuserve.controller import children, kinds
+from npuserve.controller import children
 from npuserve.controller.cache import Cache
 from npuserve.controller.client import ApiError
 from npuserve.controller.drift import stamped
+from npuserve.kube_objects import kinds
 
 
 def service(model="m", owner="uid-of-m"):

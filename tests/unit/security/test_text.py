@@ -12,7 +12,7 @@ import yaml
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from npuserve.controller.faults import pod_fault
+from npuserve.kube_objects.faults import pod_fault
 from npuserve_runtime.wrappers import triton
 from tests.support import tiny_models
 from tests.support.cli import HEAD, npuserve

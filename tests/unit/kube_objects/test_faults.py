@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from npuserve.controller.faults import pod_fault
+from npuserve.kube_objects.faults import pod_fault
 
 
 def crashed(name="server", **ended):

@@ -5,7 +5,7 @@ from datetime import datetime
 from kubernetes.utils.quantity import parse_quantity
 
 from npuserve.api.base import Json
-from npuserve.controller.faults import plain_text, pod_fault
+from npuserve.kube_objects.faults import plain_text, pod_fault
 from npuserve.plan.observed import Deployment, Job, Node, Pod, Record
 from npuserve.render import names
 from npuserve.render.workload import SUMMARY_ANNOTATION
