@@ -137,10 +137,14 @@ def unreadable_spec_status(body: Json, error: ValidationError, now: datetime) ->
     before = ModelStatus.from_json(body.get("status", {}))
     generation = body["metadata"]["generation"]
     facts = list(_health_facts(Health("Stalled", "InvalidSpec", message)))
+    conditions = _conditions(facts, before, generation, Clock(now))
+    # The pods are left alone, so what was last seen of them stands, as the replica counts do.
+    if available := before.condition("Available"):
+        conditions.append(available)
     return before.model_copy(
         update={
             "observed_generation": generation,
-            "conditions": _conditions(facts, before, generation, Clock(now)),
+            "conditions": conditions,
             "rollout": before.rollout.model_copy(update={"claim": None}),
         }
     )

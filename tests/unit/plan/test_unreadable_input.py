@@ -3,11 +3,16 @@
 from datetime import UTC, datetime
 
 import pytest
+from pydantic import ValidationError
 
+from npuserve.api.model import InferenceModel
 from npuserve.plan import plan
 from npuserve.plan.observed import Deployment, Job, Observed, Pod
+from npuserve.plan.status import unreadable_spec_status
+from npuserve.reports.summary import summarise
 from npuserve.settings import Settings
 from tests.support.manifests import inference_model
+from tests.support.simulation.world import World
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 TEMPLATE = {"metadata": {"labels": {}}, "spec": {"containers": []}}
@@ -31,3 +36,23 @@ def test_a_jobs_result_that_cannot_be_read_resolves_nothing(text):
 def test_a_deployments_summary_that_cannot_be_read_is_passed_over(text):
     status = planned(deployments=[Deployment("d", 1, text, TEMPLATE)]).status
     assert status.condition("Ready").reason == "ResolvingArtifact"
+
+
+@pytest.mark.parametrize(("content", "serves"), [("v1", True), ("v1 crashes", False)])
+def test_a_spec_that_cannot_be_read_leaves_the_model_as_available_as_it_was(content, serves):
+    world = World()
+    model = world.apply(content=content)
+    world.run(30)
+    body = model.resource.to_json()
+    body["metadata"] |= {"namespace": "default", "generation": 2}
+    body["spec"]["runtime"] = {"name": "newer"}
+    with pytest.raises(ValidationError) as refusal:
+        InferenceModel.from_json(body)
+
+    status = unreadable_spec_status(body, refusal.value, NOW)
+
+    body["status"] = status.to_json()
+    summary = summarise(body)
+    assert (summary.state, summary.reason, summary.available) == ("Stalled", "InvalidSpec", serves)
+    assert status.condition("Available") == model.status.condition("Available")
+    assert unreadable_spec_status(body, refusal.value, world.cluster.now) == status
