@@ -3,11 +3,11 @@
 import difflib
 import importlib
 import pkgutil
+from typing import Any
 
 import click
 
-from npuserve.cli import commands
-from npuserve.terminal_codes import without_terminal_codes
+from npuserve.cli import commands, streams
 from npuserve_runtime.failure import Failure
 
 _INTERRUPTED = 130
@@ -17,6 +17,10 @@ _CLUSTER_FLAGS = (*_FLAGS_WITH_VALUES, "-A", "--all-namespaces")
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        streams.strip_terminal_codes()
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 
@@ -45,7 +49,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Failure as failure:
-            raise click.ClickException(without_terminal_codes(failure.message)) from failure
+            raise click.ClickException(failure.message) from failure
         except KeyboardInterrupt:
             raise click.exceptions.Exit(_INTERRUPTED) from None
 

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from npuserve.api.base import Json
+from npuserve.cli import streams
 from npuserve.manifests.dialect import to_yaml
 from npuserve.terminal_codes import without_terminal_codes
 
@@ -18,13 +19,13 @@ _PIPE_WIDTH = 100_000
 
 
 def console(*, stderr: bool = False) -> Console:
-    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    stream = streams.unfiltered(sys.stderr if stderr else sys.stdout)
     return Console(
-        stderr=stderr,
+        file=stream,
         markup=False,
         emoji=False,
         highlight=False,
-        width=None if is_terminal else _PIPE_WIDTH,
+        width=None if stream.isatty() else _PIPE_WIDTH,
         color_system=None if os.environ.get("NO_COLOR") else "auto",
     )
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from npuserve.cli import streams
 from npuserve_runtime.artifacts.progress import Progress
 
 
@@ -17,7 +18,7 @@ class _Bars(Progress):
             progress.DownloadColumn(binary_units=True),
             progress.TransferSpeedColumn(),
             progress.TimeRemainingColumn(),
-            console=console.Console(stderr=True),
+            console=console.Console(file=streams.unfiltered(sys.stderr)),
         )
 
     def start(self, step: str, total_bytes: int | None) -> None:
@@ -35,4 +36,6 @@ def transfer_bars() -> Iterator[Progress]:
         return
     bars = _Bars()
     with bars.display:
+        # While it draws, Rich puts streams of its own in place of ours.
+        streams.strip_terminal_codes()
         yield bars

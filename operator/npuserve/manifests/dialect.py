@@ -8,6 +8,7 @@ import re
 import yaml
 
 from npuserve.api.base import Json
+from npuserve.terminal_codes import without_terminal_codes
 
 _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -41,6 +42,9 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
+        if without_terminal_codes(text) != text:
+            # Only double quotes escape them all. Elsewhere PyYAML writes U+0085 as it is.
+            return self.represent_scalar("tag:yaml.org,2002:str", text, '"')
         needs_quotes = plain_value(text) != text
         return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if needs_quotes else None)
 

@@ -1,21 +1,29 @@
 """Text from a spec, a file's name or a pod, on its way to a config, a status or a terminal."""
 
 import json
+import logging
 import re
 import shlex
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import click
 import pytest
 import yaml
+from click.testing import CliRunner
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from npuserve.cli import main
+from npuserve.cli.commands import crds
 from npuserve.kube_objects.faults import pod_fault
 from npuserve_runtime.wrappers import triton
 from tests.support import tiny_models
-from tests.support.cli import HEAD, npuserve
+from tests.support.cli import HEAD, NPUSERVE, npuserve
 
 # A window's title, the clipboard, a cleared screen in both spellings, and a line overwritten.
 CODES = "\x1b]0;title\x07\x1b]52;c;eA==\x1b\\\x1b[2J\x9b2J\rshown"
@@ -79,6 +87,58 @@ def test_a_manifests_name_and_text_cannot_drive_the_terminal(command, tmp_path):
     spec = {"artifact": {"uri": CODES}, CODES: 1}
     (tmp_path / f"{CODES}.yaml").write_text(f"{HEAD}spec: {json.dumps(spec)}")
     assert_plain(npuserve(command, "-f", tmp_path, code=1).output)
+
+
+@pytest.mark.parametrize("draws_bars", [False, True])
+def test_what_is_pushed_cannot_drive_the_terminal(draws_bars, tmp_path, monkeypatch):
+    pushed = SimpleNamespace(uploaded=1, unchanged=0, deleted=0, digest="sha256:0")
+    monkeypatch.setattr("npuserve_runtime.artifacts.push.push", lambda *_, **__: pushed)
+    monkeypatch.setattr("npuserve_runtime.artifacts.bundle.add_packages", lambda *_: None)
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: draws_bars)
+    name = "a\x1b[31m\x9b2Jshown"
+    (tmp_path / name).touch()
+    arguments = tmp_path, f"s3://models/{name}/", "--requirements", tmp_path / name
+    output = npuserve("push", *arguments, env={"TERM": "xterm", "COLUMNS": "500"}).stderr
+    assert f"Bundling {tmp_path}/a2Jshown for" in output
+    assert "s3://models/a2Jshown/: 1 uploaded" in output
+
+
+def test_a_name_in_a_usage_error_cannot_drive_the_terminal():
+    assert_plain(npuserve("crds", CODES, code=2).output)
+
+
+def test_the_path_of_a_trace_cannot_drive_the_terminal(tmp_path):
+    tiny_models.affine(tmp_path / "m/model.onnx")
+    arguments = "profile", tmp_path / "m", "--requests=1", "--trace", tmp_path / CODES
+    assert_plain(subprocess.run([NPUSERVE, *arguments], capture_output=True).stdout.decode())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_no_way_of_printing_drives_the_terminal(encoding, monkeypatch):
+    def print_codes():
+        click.echo(CODES)
+        print(CODES, file=sys.stderr)
+        sys.stdout.writelines([CODES])
+        logging.StreamHandler().emit(logging.makeLogRecord({"msg": CODES}))
+
+    monkeypatch.setattr(crds.command, "callback", print_codes)
+    output = CliRunner(charset=encoding).invoke(main, ["crds"]).output_bytes.decode()
+    assert_plain(output)
+    assert output.count("shown") == 4
+
+
+def test_yaml_escapes_the_codes_and_keeps_the_text():
+    parameters = {"a": CODES, "b": "next\x85line"}
+    spec = {"artifact": {"uri": "s3://models/m/"}, "pod": {"annotations": parameters}}
+    output = npuserve("render", "-f", "-", stdin=f"{HEAD}spec: {json.dumps(spec)}").stdout
+    assert_plain(output)
+    [deployment] = [each for each in yaml.safe_load_all(output) if each["kind"] == "Deployment"]
+    assert parameters.items() <= deployment["spec"]["template"]["metadata"]["annotations"].items()
+
+
+def test_a_reports_own_colours_reach_the_terminal():
+    env = {"FORCE_COLOR": "1", "NO_COLOR": None, "TERM": "xterm"}
+    assert "\x1b[31m" in npuserve("validate", "-f", "-", stdin=HEAD, env=env, code=1).stderr
 
 
 @pytest.mark.parametrize("name", ["a; $(id) `id` 'b'", f"a\nspec: 1\n{CODES}"])

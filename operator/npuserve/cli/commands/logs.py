@@ -3,7 +3,6 @@ import math
 import click
 
 from npuserve.cli.options import Cluster, cluster_options, duration, model_argument
-from npuserve.terminal_codes import without_terminal_codes
 
 
 @click.command("logs")
@@ -42,9 +41,9 @@ def command(
     for line in (follow_logs if follow else read_logs)(cluster.connect(), name, options):
         if isinstance(line, Failure):
             is_whole = False
-            click.echo(f"Error: {without_terminal_codes(line.message)}", err=True)
+            click.echo(f"Error: {line.message}", err=True)
         else:
             source, text = line
-            click.echo(f"[{source.pod}/{source.name}] {without_terminal_codes(text)}")
+            click.echo(f"[{source.pod}/{source.name}] {text}")
     if not is_whole:
         raise click.exceptions.Exit(1)

@@ -10,7 +10,6 @@ import click
 
 from npuserve.cli.local_runtime import PATH, inputs_option, local_runtime, manifest_option
 from npuserve.cli.options import Cluster, cluster_options
-from npuserve.terminal_codes import without_terminal_codes
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 
@@ -26,16 +25,12 @@ def _tolerance(text: str) -> tuple[str, float]:
     return output, float(number)
 
 
-def _say(line: str) -> None:
-    click.echo(without_terminal_codes(line))
-
-
 @contextlib.contextmanager
 def _exit_status_2_on_failure() -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        raise _NoVerdict(without_terminal_codes(failure.message)) from failure
+        raise _NoVerdict(failure.message) from failure
 
 
 @click.command()
@@ -113,5 +108,5 @@ def command(
             endpoint = cleanup.enter_context(model_endpoint(connection, deployed))
             url, model = endpoint.url, model or endpoint.served_name
         target: Any = remote_model(url, model) if url else local_model(path or source, config)
-        passed = asyncio.run(verify(target, source, config, inputs, tolerances, _say))
+        passed = asyncio.run(verify(target, source, config, inputs, tolerances, click.echo))
     raise SystemExit(0 if passed else 1)

@@ -2,7 +2,6 @@ import json
 import sys
 
 from npuserve.cli import terminal
-from npuserve.terminal_codes import without_terminal_codes
 from npuserve_runtime.failure import Failure
 
 
@@ -18,6 +17,6 @@ def print_answer(answer: bytes, output: str | None) -> None:
         sys.stdout.buffer.flush()
     else:
         try:
-            print(without_terminal_codes(answer.decode()).removesuffix("\n"))
+            print(answer.decode().removesuffix("\n"))
         except UnicodeDecodeError:
             terminal.show_notes([f"the answer is {len(answer)} bytes of data. Send it to a file."])
