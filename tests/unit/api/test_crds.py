@@ -5,6 +5,7 @@ import yaml
 from click.testing import CliRunner
 
 from npuserve.cli import main
+from tests.support.schemas import walk
 
 ROOT = Path(__file__).parents[3]
 
@@ -18,19 +19,10 @@ def schemas():
     }
 
 
-def fields(path, node):
-    yield path, node
-    for name, field in node.get("properties", {}).items():
-        yield from fields(f"{path}.{name}", field)
-    for keyword in ("items", "additionalProperties"):
-        if keyword in node:
-            yield from fields(f"{path}[]", node[keyword])
-
-
 def every_field(schemas):
     for kind, schema in schemas.items():
         for part in schema["properties"].keys() & {"spec", "status"}:
-            yield from fields(f"{kind}.{part}", schema["properties"][part])
+            yield from walk(f"{kind}.{part}", schema["properties"][part])
 
 
 def test_every_string_list_and_map_has_a_bound(schemas):

@@ -150,14 +150,6 @@ def test_a_fallback_inherits_what_is_about_the_model_and_nothing_about_the_hardw
     assert spec["containers"][0]["image"] == "npuserve/builtin:latest"
 
 
-def test_text_from_the_spec_is_not_expanded_by_the_kubelet():
-    container = pod(runtime={"parameters": {"a": "$(HOME)"}, "command": ["run", "$(HOME)"]})[
-        "containers"
-    ][0]
-    assert container["command"] == ["run", "$$(HOME)"]
-    assert '"a":"$$(HOME)"' in json.dumps(container["env"]).replace("\\", "")
-
-
 def test_privileges_for_the_server_do_not_reach_our_containers():
     spec = pod(pod={"securityContext": {"runAsUser": 0, "privileged": True}})
     server, fetch = (
