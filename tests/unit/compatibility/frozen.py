@@ -7,8 +7,9 @@ import pytest
 
 def frozen(pattern):
     """Runs a test once for each such file of each release, given as `path`."""
-    paths = sorted(Path(__file__).parent.glob(f"*/{pattern}"))
+    root = Path(__file__).parent
+    paths = sorted(root.glob(f"*/{pattern}"))
     assert paths
     return pytest.mark.parametrize(
-        "path", paths, ids=lambda path: f"{path.parent.name}/{path.stem}"
+        "path", paths, ids=lambda path: str(path.relative_to(root).with_suffix(""))
     )

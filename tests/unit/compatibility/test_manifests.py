@@ -40,6 +40,11 @@ def test_every_manifest_is_still_valid(path):
     npuserve("validate", "-f", path)
 
 
+@frozen("classes.yaml")
+def test_every_class_is_still_valid(path):
+    npuserve("validate", "--strict", "-f", path)
+
+
 @frozen("fields.json")
 def test_no_field_is_gone_or_takes_less(path):
     present = {
