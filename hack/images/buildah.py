@@ -83,7 +83,8 @@ class Buildah(Builder):
         with tempfile.TemporaryDirectory() as folder:
             context = Path(folder)
             run(
-                *(tool("mmdebstrap"), "--variant=apt", f"--include={_BASE_PACKAGES}"),
+                *_with_private_mounts("mmdebstrap"),
+                *("--variant=apt", f"--include={_BASE_PACKAGES}"),
                 "--dpkgopt=path-exclude=/usr/share/man/*",
                 "--dpkgopt=path-exclude=/usr/share/locale/*",
                 '--customize-hook=rm "$1/etc/resolv.conf" "$1/etc/hostname"',  # The host's copies.
@@ -118,10 +119,14 @@ def _uncompressed(digest: str, plain_digest: str) -> dict[str, Any]:
 
 def _buildah() -> list[str | Path]:
     return [
-        *(tool("unshare"), "--mount"),  # Its mounts then end with it, even if it is killed.
-        *(tool("buildah"), "--storage-driver=overlay"),
+        *(*_with_private_mounts("buildah"), "--storage-driver=overlay"),
         *(f"--root={_STORE / 'storage'}", f"--runroot={_STORE / 'run'}"),
     ]
+
+
+def _with_private_mounts(program: str) -> list[str | Path]:
+    """They then end with it, even if it is killed."""
+    return [tool("unshare"), "--mount", tool(program)]
 
 
 def _download_settings(folder: Path) -> list[str]:
