@@ -10,9 +10,9 @@ import urllib3
 
 from npuserve.inference.payload import Arrays, Body
 from npuserve.inference.tensors import tensor_request
+from npuserve_runtime.config import API_KEY_VARIABLE
 from npuserve_runtime.failure import Failure
 
-API_KEY_VARIABLE = "NPUSERVE_API_KEY"
 _QUOTED_CHARACTERS = 1000
 
 

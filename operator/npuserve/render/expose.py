@@ -12,6 +12,7 @@ from npuserve.render.runtimes.base import Server
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 from npuserve_runtime import layout
+from npuserve_runtime.config import API_KEY_VARIABLE
 from npuserve_runtime.failure import Failure
 
 
@@ -87,7 +88,7 @@ def api_key_env(model: InferenceModel) -> list[Json]:
     reference = model.spec.expose.api_key_secret_ref
     if reference is None:
         return []
-    return [{"name": "NPUSERVE_API_KEY", "valueFrom": {"secretKeyRef": reference.to_json()}}]
+    return [{"name": API_KEY_VARIABLE, "valueFrom": {"secretKeyRef": reference.to_json()}}]
 
 
 def check_traffic_fields(variant: Variant, server: Server) -> None:

@@ -11,6 +11,7 @@ import aiohttp
 
 from npuserve.verification.target import Facts
 from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.config import API_KEY_VARIABLE
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature, TensorSpec
@@ -76,7 +77,7 @@ class RemoteModel:
 @contextlib.asynccontextmanager
 async def remote_model(url: str, name: str | None) -> AsyncIterator[RemoteModel]:
     """Without a name, the server's only model."""
-    key = os.environ.get("NPUSERVE_API_KEY", "").strip()
+    key = os.environ.get(API_KEY_VARIABLE, "").strip()
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT) as session:
         server = _Server(session, (url if "://" in url else f"http://{url}").rstrip("/"))

@@ -22,7 +22,7 @@ from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolic
 from npuserve_runtime.models.repository import artifact_root
 from npuserve_runtime.models.resolve_signature import resolve_signature
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _BACKEND = "aiges"
 _PLACES = ("wrapper.py", "wrapper/wrapper.py")
@@ -80,7 +80,7 @@ def load_wrapper(source: WrapperSource, name: str, config: ServingConfig) -> Loa
         ModelConfig(), name, "python", signature, policy, len(backends)
     )
     triton_config.backend = _BACKEND
-    logger.info(
+    _log.info(
         "loaded %s from %s; its athenaServing route is %s", name, source.folder, service.route
     )
     return _LoadedWrapper(

@@ -15,7 +15,7 @@ from npuserve_runtime.backends.base import InferenceError
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.handler import BadRequest
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _PACKAGE = str(Path(__file__).parent.parent)
 _SHORT_MESSAGE_LENGTH = 300
@@ -46,7 +46,7 @@ def for_caller(error: BaseException, what: str) -> Exception:
     """What to raise in the place of an exception from running `what`."""
     if isinstance(error, (BadRequest, InferenceError)):
         return error
-    logger.error("%s failed", what, exc_info=error)
+    _log.error("%s failed", what, exc_info=error)
     return InferenceError(f"{what} failed: {short_message(error)}")
 
 
@@ -67,7 +67,7 @@ def starting_user_code(what: str) -> Iterator[None]:
     except Failure:
         raise
     except (Exception, SystemExit) as error:
-        logger.exception("%s failed", what)
+        _log.exception("%s failed", what)
         raise Failure("HandlerFailed", f"{what} failed:\n{last_lines(error)}") from error
 
 

@@ -11,7 +11,7 @@ from npuserve_runtime.backends.errors import import_sdk, loading
 from npuserve_runtime.backends.parameters import whole_number
 from npuserve_runtime.failure import Failure
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class RblnBackend(Backend):
@@ -67,7 +67,7 @@ def _inspect(rebel: Any, path: str) -> dict[str, Any]:
     try:
         return dict(rebel.RBLNCompiledModel.inspect(path))
     except Exception as error:
-        logger.info("%s cannot be inspected: %s", path, error)
+        _log.info("%s cannot be inspected: %s", path, error)
         return {}
 
 

@@ -13,7 +13,7 @@ from npuserve_runtime.batching.job import Execution, Job
 from npuserve_runtime.batching.queue import JobQueue
 from npuserve_runtime.handler import BadRequest
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 Run = Callable[[Arrays], Arrays]
 
@@ -84,7 +84,7 @@ class DeviceThread(threading.Thread):
             failure: Exception = error.with_traceback(None)
         except BaseException as error:
             # Not even SystemExit from user code may end the thread, and with it the model.
-            log.exception("a batch failed")
+            _log.exception("a batch failed")
             failure = InferenceError(f"the model failed with {type(error).__name__}")
         else:
             execution = Execution(batch.rows, batch.padding, taken, started, finished)

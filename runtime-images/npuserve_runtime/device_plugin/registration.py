@@ -10,7 +10,7 @@ import grpc
 
 from npuserve_runtime.device_plugin.api_pb2 import RegisterRequest
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 def keep_registered(
@@ -25,11 +25,11 @@ def keep_registered(
         server.start()
         try:
             _register(resource, endpoint)
-            log.info("Registered %s", resource)
+            _log.info("Registered %s", resource)
             while endpoint.exists() and not stopping.wait(1):
                 pass
         except grpc.RpcError as error:
-            log.warning("Cannot register %s with the kubelet: %s", resource, error.details())
+            _log.warning("Cannot register %s with the kubelet: %s", resource, error.details())
             stopping.wait(1)
         finally:
             server.stop(grace=None).wait()

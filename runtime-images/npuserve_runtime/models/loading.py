@@ -32,7 +32,7 @@ from npuserve_runtime.models.selection import choose_backend, choose_file
 from npuserve_runtime.models.warmup_samples import read_samples
 from npuserve_runtime.workers.arena import server_arena
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
@@ -154,7 +154,7 @@ def load_version(
         patience = None if steps_in_worker else hosting.hang_timeout
         processing = Processing(steps, signature, policy.max_batch_size, patience)
     triton_config = effective_config(file_config, name, backend, signature, policy, len(instances))
-    logger.info("loaded %s version %d from %s with the %s backend", name, version, path, backend)
+    _log.info("loaded %s version %d from %s with the %s backend", name, version, path, backend)
     return LoadedModel(
         name=name,
         version=str(version),

@@ -14,7 +14,7 @@ from npuserve_runtime.models.conversion import by_name, to_array
 from npuserve_runtime.models.responses import to_response
 from npuserve_runtime.models.signature import Signature, TensorSpec, is_too_long, shape_fits
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _PREPROCESS = "the handler's preprocess"
 _POSTPROCESS = "the handler's postprocess"
@@ -46,7 +46,7 @@ class Processing:
     def hung(self) -> bool:
         for step, since in self._running.copy().values():
             if self._hang_timeout and time.monotonic() - since > self._hang_timeout:
-                logger.error("%s has outlasted the hang_timeout of %gs", step, self._hang_timeout)
+                _log.error("%s has outlasted the hang_timeout of %gs", step, self._hang_timeout)
                 return True
         return False
 

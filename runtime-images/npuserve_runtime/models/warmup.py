@@ -14,7 +14,7 @@ from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.models.warmup_samples import WarmupSample, smallest_row
 from npuserve_runtime.threads import in_daemon_thread
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # A first batch may compile or page the model in, so it gets longer than any other.
 _FIRST_BATCH_FACTOR, _SHORTEST_FIRST_BATCH_TIMEOUT = 10, 30.0
@@ -46,7 +46,7 @@ def warm_up(
                         f"warming up {name} with {what} failed: {error}. Check batching.buckets and"
                         " the declared tensors, or give real values in config.pbtxt's model_warmup",
                     ) from None
-                logger.warning("%s is not warm: %s of zeros failed: %s", name, what, error)
+                _log.warning("%s is not warm: %s of zeros failed: %s", name, what, error)
 
 
 def _run(instance: Instance, batch: Arrays, hang_timeout: float | None, what: str) -> None:

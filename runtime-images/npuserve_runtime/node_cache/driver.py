@@ -15,7 +15,7 @@ from npuserve_runtime.node_cache.store import Store
 from npuserve_runtime.node_cache.turns import Turns
 from npuserve_runtime.node_cache.volume import Volume
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # The kubelet sets this over any volume attribute of the same name.
 _NAMESPACE_KEY = "csi.storage.k8s.io/pod.namespace"
@@ -70,9 +70,9 @@ class Driver:
     def _note_registration(self, body: bytes, context: grpc.ServicerContext) -> bytes:
         status = api_pb2.RegistrationStatus.FromString(body)
         if status.plugin_registered:
-            log.info("Registered %s", DRIVER_NAME)
+            _log.info("Registered %s", DRIVER_NAME)
         else:
-            log.error("The kubelet rejected %s: %s", DRIVER_NAME, status.error)
+            _log.error("The kubelet rejected %s: %s", DRIVER_NAME, status.error)
             self.rejected.set()
         return b""
 

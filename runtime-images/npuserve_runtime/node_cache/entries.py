@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from npuserve_runtime.artifacts.names import name_bytes
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _RECORD = "entry.json"
 _FILES = "model"
@@ -78,7 +78,7 @@ class EntryFolders:
                 entry = Entry(fields["contents"], fields["artifactBytes"], fields["diskBytes"])
                 used_at = (folder / _RECORD).stat().st_mtime_ns
             except (OSError, ValueError, KeyError):
-                log.warning("Dropping %s, whose record is damaged", folder)
+                _log.warning("Dropping %s, whose record is damaged", folder)
                 shutil.rmtree(folder)
             else:
                 found.append((used_at, EntryId(folder.parent.name, folder.name), entry))

@@ -17,7 +17,7 @@ from npuserve_runtime.node_cache.store import Store
 from npuserve_runtime.node_cache.turns import Turns
 from npuserve_runtime.node_cache.volume import Volume
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # A sender that falls silent must not keep its reservation.
 _SILENCE_SECONDS = 120
@@ -68,7 +68,7 @@ class Listener:
             pass
         except Exception as error:
             failure = as_failure(error)
-            log.warning("Refused a pod in %s: %s", self.volume.namespace, failure)
+            _log.warning("Refused a pod in %s: %s", self.volume.namespace, failure)
             with contextlib.suppress(OSError):
                 wire.send(connection, {"reason": failure.reason, "message": failure.message})
 
@@ -102,7 +102,7 @@ class Listener:
                 intake.make_room(self._store, reservation, offer)
                 wire.send(connection, {})
                 intake.take_in(self._store, reservation, id_, offer, stream)
-            log.info("Stored %s/%s", *id_)
+            _log.info("Stored %s/%s", *id_)
             if not (answer := self._attach(id_, verify=False)):
                 raise Failure("NodeCacheUnavailable", "the pod's volume is gone")
             return answer

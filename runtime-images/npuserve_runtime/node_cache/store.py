@@ -13,7 +13,7 @@ from npuserve_runtime.artifacts.sizes import format_size
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.node_cache.entries import Entry, EntryFolders, EntryId, stage
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Store:
             )
         with self._lock:
             for id_ in self._victims(reservation.namespace, disk_bytes - reservation.disk_bytes):
-                log.info("Evicting %s/%s", *id_)
+                _log.info("Evicting %s/%s", *id_)
                 self.drop(id_)
             reservation.disk_bytes = disk_bytes
 

@@ -19,7 +19,7 @@ from npuserve_runtime.artifacts.request import MODEL_FOLDER
 from npuserve_runtime.node_cache.entries import Entry, EntryId
 from npuserve_runtime.node_cache.store import Store
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class Volume:
@@ -75,7 +75,7 @@ class Volume:
         if self._store.files(id_).is_dir():
             shutil.copytree(self._store.files(id_), staged, copy_function=_link)
         if verify and not _is_intact(staged, entry):
-            log.warning("Dropping %s/%s, whose files are damaged", *id_)
+            _log.warning("Dropping %s/%s, whose files are damaged", *id_)
             shutil.rmtree(staged, ignore_errors=True)
             self._store.drop(id_)
             return False

@@ -23,7 +23,7 @@ from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.pipelines.api import Pipeline
 from npuserve_runtime.pipelines.backend import PipelineBackend
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ def load_pipeline(cls: type[Pipeline], directory: Path, config: ServingConfig) -
         processing = Processing(backend.pipeline, signature, policy.max_batch_size, patience)
     hang_timeouts = [stage.hang_timeout for stage in backend.stages if stage.hang_timeout]
     for stage in backend.stages:
-        logger.info("the stage %s of %s runs on %s", stage.name, name, stage.placement)
+        _log.info("the stage %s of %s runs on %s", stage.name, name, stage.placement)
     return LoadedPipeline(
         name=name,
         version="1",

@@ -24,7 +24,7 @@ from npuserve_runtime.server.tuning import sharpen_timers, tune_process
 from npuserve_runtime.server.watchdog import cause_of_death, watch_until
 from npuserve_runtime.threads import in_daemon_thread
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # After SIGTERM, how long an open connection has to send one more request and be told to leave.
 _LAME_DUCK_SECONDS = 3
@@ -50,7 +50,7 @@ class _Process:
         stop_signal = _first_stop_signal()
         # The ports answer during the load, so that a slow one does not fail the liveness probe.
         serving = asyncio.create_task(self._serve())
-        log.info("loading; health probes on %s", self._http.address)
+        _log.info("loading; health probes on %s", self._http.address)
         loading = asyncio.wrap_future(in_daemon_thread("load", lambda: self._service.load(path)))
         try:
             events: list[asyncio.Future[Any]] = [loading, stop_signal]
@@ -83,8 +83,8 @@ class _Process:
 
     def _announce(self) -> None:
         for model in self._service.models:
-            log.info("model %s version %s is ready", model.loaded.name, model.loaded.version)
-        log.info(
+            _log.info("model %s version %s is ready", model.loaded.name, model.loaded.version)
+        _log.info(
             "serving HTTP on %s, gRPC on %s and metrics on %s",
             self._http.address,
             self._grpc.address,
@@ -92,7 +92,7 @@ class _Process:
         )
 
     async def _drain(self, gently: bool) -> None:
-        log.info("stopping: answering the requests that were accepted")
+        _log.info("stopping: answering the requests that were accepted")
         self._service.drain()
         in_use = self._http.has_connections or self._grpc.has_connections
         lame_duck_seconds = _LAME_DUCK_SECONDS if gently and in_use else 0

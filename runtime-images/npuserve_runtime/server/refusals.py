@@ -7,7 +7,7 @@ from npuserve_runtime.batching.job import QueueFull, QueueTimeout
 from npuserve_runtime.handler import BadRequest
 from npuserve_runtime.protocol.errors import InvalidRequest, ProtocolError, Unavailable
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 def as_protocol_error(error: Exception) -> ProtocolError:
@@ -27,5 +27,5 @@ def _translate(error: Exception) -> ProtocolError:
         return Unavailable(str(error))
     if isinstance(error, InferenceError):
         return ProtocolError(str(error))
-    log.error("a request failed", exc_info=error)
+    _log.error("a request failed", exc_info=error)
     return ProtocolError(f"internal error ({type(error).__name__}); see the server's log")

@@ -17,7 +17,7 @@ from npuserve_runtime.server.bodies import BodyReader
 from npuserve_runtime.server.departures import DepartureWatch
 from npuserve_runtime.server.served_model import ServedModel
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 NO_MODEL_CONTROL = "explicit model load / unload is not allowed; change the InferenceModel instead"
 
@@ -45,7 +45,7 @@ class InferenceService:
         except Failure:
             raise
         except (Exception, SystemExit) as error:
-            log.exception("the model failed to load")
+            _log.exception("the model failed to load")
             raise Failure("ModelLoadFailed", f"{type(error).__name__}: {error}") from error
         self.serve(models)
 

@@ -11,7 +11,7 @@ from npuserve_runtime.backends.base import InferenceError, WorkerLost
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.workers.process import Bystander, Process
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # Loading may compile the model, which takes far longer than any batch.
 _LOAD_TIMEOUT = 1800.0
@@ -46,7 +46,7 @@ class Worker:
         except Bystander:
             return self.call(method, *arguments)
         except WorkerLost as lost:
-            logger.error("%s; replacing it", lost)
+            _log.error("%s; replacing it", lost)
             threading.Thread(target=self._replace, name="replace-worker", daemon=True).start()
             raise
 
@@ -78,7 +78,7 @@ class Worker:
                     self._start(self._reload_timeout)
                 except Failure as failure:
                     self.healthy = False
-                    logger.error("the worker process cannot be replaced: %s", failure)
+                    _log.error("the worker process cannot be replaced: %s", failure)
                     raise WorkerLost("the worker process cannot be replaced") from None
                 self.healthy = True
             return self._process

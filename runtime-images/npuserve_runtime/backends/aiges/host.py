@@ -20,7 +20,7 @@ from npuserve_runtime.backends.errors import for_caller, starting_user_code
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.handler import BadRequest
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class WrapperHost:
@@ -57,14 +57,14 @@ class WrapperHost:
             return Outcome(code=number, message=message, gave_up=True)
         outcome = read_response(response, self._service.outputs, self._aiges)
         if outcome.code:
-            logger.error("%s", outcome.message)
+            _log.error("%s", outcome.message)
         return outcome
 
     def finish(self) -> None:
         # The base class raises this, and athenaServing's Python server never finds out.
         with contextlib.suppress(NotImplementedError):
             if code := self._wrapper.wrapperFini():
-                logger.error("wrapperFini returned %s", self._explain(code))
+                _log.error("wrapperFini returned %s", self._explain(code))
 
     def _create(self, folder: Path) -> Any:
         # A __pycache__ folder would change the digest of a local artifact.
@@ -97,6 +97,6 @@ class WrapperHost:
         try:
             meaning = self._wrapper.wrapperError(code)
         except Exception:
-            logger.exception("wrapperError failed")
+            _log.exception("wrapperError failed")
             meaning = ""
         return f"the error code {code}: {meaning}" if meaning else f"the error code {code}"
