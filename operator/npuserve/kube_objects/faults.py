@@ -10,6 +10,10 @@ from npuserve.terminal_codes import without_terminal_codes
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
+# A busy kubelet or container runtime ran out of time, and will try again.
+_NODE_DELAY = re.compile(
+    r"failed to sync \w+ cache|context deadline exceeded|failed to reserve container name"
+)
 # The node restarted or lost the container, which says nothing about the model.
 _NODE_MISHAPS = {"Unknown", "ContainerStatusUnknown"}
 # A fetch may succeed later, but not with other bytes than the pinned ones.
@@ -27,10 +31,23 @@ def pod_fault(status: Json) -> Problem | None:
         # The kubelet turned the pod away or evicted it, as when a device plugin cannot allocate.
         detail = plain_text(status.get("message", ""))
         return Problem("PodFailed", f"The node ended a pod ({status['reason']}): {detail}")
-    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     # A server that crashes also fails its checks, so its own fault comes first.
-    containers.sort(key=lambda container: container["name"] == names.CHECKS_CONTAINER)
+    containers = sorted(_containers(status), key=lambda c: c["name"] == names.CHECKS_CONTAINER)
     return next(filter(None, map(_container_fault, containers)), None)
+
+
+def is_delayed_by_node(status: Json) -> bool:
+    return any(map(_is_delayed, _containers(status)))
+
+
+def _containers(status: Json) -> list[Json]:
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def _is_delayed(container: Json) -> bool:
+    waiting = container.get("state", {}).get("waiting", {})
+    is_refused = waiting.get("reason") in _START_FAILURES
+    return is_refused and bool(_NODE_DELAY.search(waiting.get("message", "")))
 
 
 def _container_fault(container: Json) -> Problem | None:
@@ -45,7 +62,7 @@ def _container_fault(container: Json) -> Problem | None:
             f"The image {container['image']} cannot be pulled. Check its name, and"
             f" pod.imagePullSecrets. {detail}",
         )
-    if waiting.get("reason") in _START_FAILURES:
+    if waiting.get("reason") in _START_FAILURES and not _is_delayed(container):
         if missing := re.search(r'secret "(.*)" not found', detail):
             return Problem(
                 "SecretNotFound",

@@ -5,7 +5,7 @@ from datetime import datetime
 from kubernetes.utils.quantity import parse_quantity
 
 from npuserve.api.base import Json
-from npuserve.kube_objects.faults import plain_text, pod_fault
+from npuserve.kube_objects.faults import is_delayed_by_node, plain_text, pod_fault
 from npuserve.plan.observed import Deployment, Job, Node, Pod, Record
 from npuserve.render import names
 from npuserve.render.workload import SUMMARY_ANNOTATION
@@ -43,7 +43,7 @@ def pod_view(body: Json) -> Pod:
         unready_since=_moment(_condition(body, "Ready", "False").get("lastTransitionTime")),
         gone_by=_moment(metadata.get("deletionTimestamp")),
         has_ended=status.get("phase") in ("Succeeded", "Failed"),
-        has_started="containerID" in first,
+        has_started="containerID" in first and not is_delayed_by_node(status),
         has_relapsed=_has_relapsed(body),
         unschedulable=_verdict(verdict) if verdict.get("reason") == "Unschedulable" else None,
         # A container that was told to stop has not crashed.

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from npuserve.kube_objects.faults import pod_fault
+from npuserve.kube_objects.views import pod_view
 
 
 def crashed(name="server", **ended):
@@ -38,6 +39,35 @@ def test_a_stopped_container_gives_its_reason(status, reason, is_fatal):
 
 def test_a_node_restart_is_not_the_models_fault():
     assert pod_fault(crashed(reason="Unknown", exitCode=255)) is None
+
+
+def pod_whose_server_waits(reason, message):
+    fetch = {"name": "fetch", "containerID": "a", "state": {"terminated": {"exitCode": 0}}}
+    waiting = {"reason": reason, "message": message}
+    server = {"name": "server", "restartCount": 0, "state": {"waiting": waiting}}
+    metadata = {"name": "p", "uid": "p", "creationTimestamp": "2030-01-01T00:00:00Z", "labels": {}}
+    status = {"initContainerStatuses": [fetch], "containerStatuses": [server]}
+    return pod_view({"metadata": metadata, "spec": {"nodeName": "npu-1"}, "status": status})
+
+
+@pytest.mark.parametrize(
+    ("reason", "message"),
+    [
+        ("CreateContainerConfigError", "failed to sync secret cache: timed out waiting"),
+        ("CreateContainerConfigError", "failed to sync configmap cache: timed out waiting"),
+        ("CreateContainerError", "context deadline exceeded"),
+        ("CreateContainerError", 'failed to reserve container name "server_p"'),
+    ],
+)
+def test_a_slow_node_leaves_a_pod_unstarted_and_not_at_fault(reason, message):
+    pod = pod_whose_server_waits(reason, message)
+    assert (pod.fault, pod.has_started) == (None, False)
+
+
+def test_a_missing_config_map_is_a_fault_at_once():
+    pod = pod_whose_server_waits("CreateContainerConfigError", 'configmap "tuning" not found')
+    assert pod.fault.reason == "ContainerConfigError"
+    assert "tuning" in pod.fault.message
 
 
 def test_a_fetch_that_succeeded_at_last_is_no_fault():
