@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
 from http import HTTPStatus
 
@@ -37,7 +38,9 @@ MISHAPS = (ApiError, aiohttp.ClientError, TimeoutError)
 
 
 async def load_configuration() -> Configuration:
-    configuration = Configuration()
+    # aiohttp would look for a proxy before each request, on another thread.
+    has_proxy = bool(urllib.request.getproxies().keys() & {"http", "https"})
+    configuration = Configuration(client_session_kwargs={"trust_env": has_proxy})
     try:
         if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
             config.load_incluster_config(configuration)

@@ -23,6 +23,13 @@ Listener = Callable[[Kind, str | None, Json], None]
 _LOGIN_LIFETIME = timedelta(minutes=10)
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf copies each event's object several times, for a diff that we never read."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 async def _credentials() -> kopf.ConnectionInfo:
     configuration = await load_configuration()
     bearer = (await configuration.auth_settings()).get("BearerToken", {}).get("value")
@@ -89,6 +96,8 @@ async def watch(
     settings.posting.enabled = False
     # kopf strips its finalizer's name from what it watches, and other operators use the default.
     settings.persistence.finalizer = f"{GROUP}/unused"
+    settings.persistence.diffbase_storage = _NoDiffs()
+    settings.persistence.progress_storage = kopf.MultiProgressStorage([])
     # An idle worker holds its object's last event, and a list starts one for every object.
     settings.queueing.idle_timeout = 0.05
     settings.watching.chunk_size = 250
