@@ -1,14 +1,13 @@
 """Builds images with no container engine and no registry, in a store under .cache/."""
 
-import gzip
 import json
 import os
 import shutil
 import ssl
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from hack.common import CACHE, host_network, locked, progress, run, succeeds
 from hack.images.builder import Builder
@@ -16,12 +15,19 @@ from hack.images.recipe import Recipe, qualified
 from hack.tools import tool
 
 _STORE = CACHE / "images"
-_EXPORTS = _STORE / "exports"
 
 # Stands in for python:3.11-slim-bookworm, the Dockerfiles' default base.
 _BASE = "npuserve/debian-python:bookworm"
 _BASE_PACKAGES = "python3,python3-pip,python3-venv,libpython3.11,ca-certificates,libstdc++6,netbase"
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    manifest: bytes
+    config: bytes
+    # From the bottom up: each layer's digest, and its files as overlayfs takes them.
+    layers: list[tuple[str, Path]]
 
 
 class Buildah(Builder):
@@ -46,30 +52,17 @@ class Buildah(Builder):
         verify = f"--tls-verify={not plain_http}"
         run(*_buildah(), "push", verify, qualified(reference), f"docker://{name}")
 
-    def export(self, recipe: Recipe) -> dict[str, Any]:
-        """Build the image, put its blobs where `blob` finds them, and return its manifest."""
+    def stored(self, recipe: Recipe) -> StoredImage:
+        """Build the image, and return it as it lies in the store."""
         self.build(recipe)
-        with locked("image-exports"):
-            (_EXPORTS / "index.json").unlink(missing_ok=True)
-            push = ("push", "--quiet", "--compression-format=gzip", "--compression-level=0")
-            # Relative, because a colon in the checkout's path would end it.
-            target = f"oci:{_EXPORTS.name}:latest"
-            run(*_buildah(), *push, qualified(recipe.reference), target, cwd=_STORE)
-            [descriptor] = json.loads((_EXPORTS / "index.json").read_text())["manifests"]
-            manifest = json.loads(blob(descriptor["digest"]).read_text())
-            config = json.loads(blob(manifest["config"]["digest"]).read_text())
-            pairs = zip(manifest["layers"], config["rootfs"]["diff_ids"], strict=True)
-            layers = [_uncompressed(layer["digest"], plain) for layer, plain in pairs]
-        return {**manifest, "layers": layers}
+        image = json.loads(run(*_buildah(), "inspect", "--type=image", qualified(recipe.reference)))
+        digests = image["OCIv1"]["rootfs"]["diff_ids"]
+        layers = list(zip(digests, _layer_folders(digests), strict=True))
+        return StoredImage(image["Manifest"].encode(), image["Config"].encode(), layers)
 
     def forget(self, names: Collection[str]) -> None:
-        """Remove those images, and the exported blobs to which no node has a link."""
         if names:
             succeeds(*_buildah(), "rmi", *names)
-        with locked("image-exports"):
-            for path in _EXPORTS.glob("blobs/*/*"):
-                if path.stat().st_nlink == 1:
-                    path.unlink()
 
     def _build(self, context: Path, options: list[str]) -> None:
         with tempfile.TemporaryDirectory() as settings:
@@ -97,24 +90,14 @@ class Buildah(Builder):
             run(*_buildah(), "build", "--isolation=chroot", f"--tag={qualified(_BASE)}", context)
 
 
-def blob(digest: str) -> Path:
-    return _EXPORTS / "blobs" / digest.replace(":", "/")
-
-
-def _uncompressed(digest: str, plain_digest: str) -> dict[str, Any]:
-    """buildah always compresses a layer, but skips one that it finds already there uncompressed."""
-    if digest != plain_digest:
-        draft = _EXPORTS / "draft"
-        if not blob(plain_digest).exists():
-            with gzip.open(blob(digest)) as source, draft.open("wb") as sink:
-                shutil.copyfileobj(source, sink, 1 << 20)
-            draft.rename(blob(plain_digest))
-        blob(digest).unlink(missing_ok=True)
-    return {
-        "mediaType": "application/vnd.oci.image.layer.v1.tar",
-        "digest": plain_digest,
-        "size": blob(plain_digest).stat().st_size,
-    }
+def _layer_folders(digests: list[str]) -> Iterator[Path]:
+    storage = _STORE / "storage"
+    records = json.loads((storage / "overlay-layers" / "layers.json").read_text())
+    ids = {(record.get("parent"), record.get("diff-digest")): record["id"] for record in records}
+    layer = None
+    for digest in digests:
+        layer = ids[layer, digest]
+        yield storage / "overlay" / layer / "diff"
 
 
 def _buildah() -> list[str | Path]:

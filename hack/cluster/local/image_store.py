@@ -1,26 +1,28 @@
-"""Brings images to the local nodes with no registry, sending each only the layers that it lacks."""
+"""Brings images to the local nodes with no registry.
+
+No layer is packed, sent or unpacked. Each becomes a snapshot of hard links to buildah's files, and
+containerd, which finds the snapshots there, then needs only the image's manifest and config.
+"""
 
 import functools
 import hashlib
 import io
 import json
-import subprocess
 import tarfile
 import tempfile
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from hack.cluster.layout import NODE_LABELS, STATE
-from hack.cluster.local.addresses import IMAGE_STORES
+from hack.cluster.local.addresses import IMAGE_STORES, inside
 from hack.cluster.local.node import PAUSE_IMAGE
-from hack.common import CACHE, HackError, progress, run, succeeds, wait_until
-from hack.images.buildah import Buildah, blob
+from hack.common import CACHE, locked, progress, run, succeeds, wait_until
+from hack.images.buildah import Buildah, StoredImage
 from hack.images.recipe import Recipe, qualified
 from hack.tools import tool
 
 _NEWEST = IMAGE_STORES / "newest"
+_DRAFT = "draft-layer"
 _PAUSE = """FROM scratch
 COPY busybox /busybox
 USER 65535
@@ -49,10 +51,10 @@ def load(builder: Buildah, recipe: Recipe, name: str | None = None) -> None:
     lacking = [node for node in NODE_LABELS if name not in _ask(node, "images", "list", "--quiet")]
     if not lacking:
         return
-    manifest = builder.export(recipe)
+    image = builder.stored(recipe)
     progress(f"Loading {recipe.reference} into {', '.join(lacking)}")
     with ThreadPoolExecutor() as pool:
-        list(pool.map(functools.partial(_import, name, manifest), lacking))
+        list(pool.map(functools.partial(_give, name, image), lacking))
 
 
 def _record_of(name: str) -> Path:
@@ -70,6 +72,9 @@ def _prune(builder: Buildah) -> None:
         old = set(filter(_is_superseded, digests.keys() - aliases))
         kept = {digests[name] for name in digests.keys() - aliases - old}
         if unwanted := old | {alias for alias in aliases if digests[alias] not in kept}:
+            for snapshot in _snapshots(node):
+                # `ctr` pins what it makes. Those that a remaining image uses stay all the same.
+                succeeds(*_ctr(node), "snapshots", "label", snapshot, "containerd.io/gc.root=")
             run(*_ctr(node), "images", "remove", *unwanted)
         superseded |= old
     builder.forget(superseded)
@@ -79,58 +84,57 @@ def _is_superseded(name: str) -> bool:
     return _record_of(name).exists() and _record_of(name).read_text() != name
 
 
-def _import(name: str, manifest: dict[str, Any], node: str) -> None:
-    encoded = json.dumps(manifest).encode()
+def _give(name: str, image: StoredImage, node: str) -> None:
+    with locked(f"snapshots-{node}"):
+        present, below = _snapshots(node), ""
+        if _DRAFT in present:
+            run(*_ctr(node), "snapshots", "remove", _DRAFT)
+        for digest, files in image.layers:
+            # The OCI image specification's chain ID, under which containerd looks for the layer.
+            chain = _digest(f"{below} {digest}".encode()) if below else digest
+            if chain not in present:
+                _link_snapshot(node, chain, below, files)
+            below = chain
+    _import_without_layers(name, image, node)
+
+
+def _snapshots(node: str) -> set[str]:
+    return {row.split()[0] for row in run(*_ctr(node), "snapshots", "list").splitlines()[1:]}
+
+
+def _link_snapshot(node: str, name: str, parent: str, files: Path) -> None:
+    [mount] = json.loads(run(*_ctr(node), "snapshots", "prepare", "--mounts", _DRAFT, parent))
+    upper = [option for option in mount["Options"] if option.startswith("upperdir=")]
+    on_node = Path(upper[0].removeprefix("upperdir=") if upper else mount["Source"])
+    folder = IMAGE_STORES / node / on_node.relative_to("/var/lib/containerd")
+    run("cp", "--archive", "--link", "--no-target-directory", files, folder)
+    run(*_ctr(node), "snapshots", "commit", name, _DRAFT)
+
+
+def _import_without_layers(name: str, image: StoredImage, node: str) -> None:
     descriptor = {
-        "mediaType": "application/vnd.oci.image.manifest.v1+json",
-        "digest": f"sha256:{hashlib.sha256(encoded).hexdigest()}",
-        "size": len(encoded),
+        "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
+        "digest": _digest(image.manifest),
+        "size": len(image.manifest),
         "annotations": {"io.containerd.image.name": name},
     }
-    present = _ask(node, "content", "list", "--quiet")
-    layers = {layer["digest"] for layer in manifest["layers"]} - present
-    index = {"schemaVersion": 2, "manifests": [descriptor]}
-    with subprocess.Popen(
-        [*_ctr(node), "images", "import", "-"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-    ) as importer:
-        with tarfile.open(fileobj=importer.stdin, mode="w|", bufsize=1 << 16) as archive:
-            _add_json(archive, "oci-layout", {"imageLayoutVersion": "1.0.0"})
-            _add_json(archive, "index.json", index)
-            _add_json(archive, _member_name(str(descriptor["digest"])), manifest)
-            for digest in (manifest["config"]["digest"], *layers):
-                with blob(digest).open("rb") as content:
-                    member = tarfile.TarInfo(_member_name(digest))
-                    member.size = blob(digest).stat().st_size
-                    archive.addfile(member, content)
-        _, errors = importer.communicate()
-    if importer.returncode:
-        raise HackError(f"cannot load an image into {node}: {errors.decode()}")
-    for digest in layers:
-        _share(blob(digest), node)
+    members = {
+        "oci-layout": json.dumps({"imageLayoutVersion": "1.0.0"}).encode(),
+        "index.json": json.dumps({"schemaVersion": 2, "manifests": [descriptor]}).encode(),
+    }
+    for blob in (image.manifest, image.config):
+        members[f"blobs/{_digest(blob).replace(':', '/')}"] = blob
+    with tempfile.NamedTemporaryFile(dir=CACHE) as file:
+        with tarfile.open(file.name, "w") as archive:
+            for path, content in members.items():
+                member = tarfile.TarInfo(path)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+        run(*_ctr(node), "images", "import", inside(Path(file.name)))
 
 
-def _share(layer: Path, node: str) -> None:
-    """Replace the node's copy of a layer with a link to ours."""
-    blobs = IMAGE_STORES / node / "io.containerd.content.v1.content" / "blobs"
-    # Images that share a layer may be loading at once.
-    link = IMAGE_STORES / node / f"link-{threading.get_native_id()}"
-    link.hardlink_to(layer)
-    link.replace(blobs / "sha256" / layer.name)
-    link.unlink(missing_ok=True)  # A rename onto another link to the same file does nothing.
-
-
-def _add_json(archive: tarfile.TarFile, name: str, value: object) -> None:
-    data = json.dumps(value).encode()
-    member = tarfile.TarInfo(name)
-    member.size = len(data)
-    archive.addfile(member, io.BytesIO(data))
-
-
-def _member_name(digest: str) -> str:
-    return f"blobs/{digest.replace(':', '/')}"
+def _digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def _ask(node: str, *arguments: str) -> set[str]:
