@@ -4,9 +4,8 @@
 set -eu
 home=/opt/npuserve
 
-# tools: install what `lock` needs. As a step of its own, it is cached when the lock changes.
+# tools: install uv. As a step of its own, it is cached when the lock changes.
 tools() {
-    [ -x /tools/bin/uv ] && return
     python3 -m venv /tools
     /tools/bin/pip install --quiet --no-cache-dir uv==0.13.15
 }
@@ -15,7 +14,6 @@ tools() {
 # hashed requirements, and npuserve's commands and version. Nothing else of either file gets there,
 # so an edit that does not concern the image does not rebuild it.
 lock() {
-    tools
     mkdir -p /locked/bin /locked/metadata
     /tools/bin/uv export --quiet --frozen --no-cache --no-dev --no-emit-project --no-header \
         --no-annotate --python /tools/bin/python --output-file /locked/requirements.txt "$@"
@@ -33,21 +31,31 @@ info.mkdir()
 END
 }
 
-# dependencies: install /locked into the environment /opt/npuserve.
-dependencies() {
+# packages: install /locked/requirements.txt into the environment /opt/npuserve.
+packages() {
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
         echo "The base image has no Python 3.11 or later. \`make image\` adds one." >&2
         exit 1
     }
-    base_packages=$(python3 -c 'import site; print(site.getsitepackages())')
-    python3 -m venv $home
+    [ -x $home/bin/pip ] || python3 -m venv $home
+    # uv is much faster, but does not read the mirror or the certificates that were set for pip.
+    if ! $home/bin/pip config list | grep -qE 'index|find-links|proxy'; then
+        /tools/bin/uv pip install --quiet --no-cache --compile-bytecode --python $home/bin/python \
+            --no-deps --require-hashes -r /locked/requirements.txt && return
+    fi
     $home/bin/pip install --quiet --no-cache-dir --no-deps --require-hashes -r /locked/requirements.txt
-    packages=$($home/bin/python -c 'import site; print(site.getsitepackages()[0])')
+}
+
+# dependencies: install all of /locked.
+dependencies() {
+    packages
+    base_packages=$(python3 -c 'import site; print(site.getsitepackages())')
+    our_packages=$($home/bin/python -c 'import site; print(site.getsitepackages()[0])')
     cp /locked/bin/* $home/bin/
-    cp -r /locked/metadata/* "$packages/"
-    echo $home/src > "$packages/npuserve.pth"
+    cp -r /locked/metadata/* "$our_packages/"
+    echo $home/src > "$our_packages/npuserve.pth"
     # An SDK that the base image's Python holds stays importable, after our own packages.
-    echo "import site; list(map(site.addsitedir, $base_packages))" > "$packages/zz-base-image.pth"
+    echo "import site; list(map(site.addsitedir, $base_packages))" > "$our_packages/zz-base-image.pth"
     # The root is read-only, so what is not compiled now is compiled at every start.
     python3 -m compileall -qq -x '/(test|tests|site-packages|lib2to3)/' \
         "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" || true

@@ -1,18 +1,23 @@
 # The built-in runtime, with ONNX Runtime. Build it from the repository's root.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
-FROM ${BASE_IMAGE} AS lock
+FROM ${BASE_IMAGE} AS tools
 USER 0
-COPY runtime-images/install.sh /project/
-RUN sh /project/install.sh tools
+COPY runtime-images/install.sh /tools/
+RUN sh /tools/install.sh tools
+# Last, because buildah 1.28 mounts a cached stage without its last step.
+WORKDIR /project
+
+FROM tools AS lock
 COPY pyproject.toml uv.lock /project/
-RUN cd /project && sh install.sh lock --extra server --prune kopf --prune kubernetes \
-    && cp install.sh /locked/
+RUN sh /tools/install.sh lock --extra server --prune kopf --prune kubernetes \
+    && cp /tools/install.sh /locked/
 
 FROM ${BASE_IMAGE}
 USER 0
 COPY --from=lock /locked /locked
-RUN sh /locked/install.sh dependencies && rm /opt/npuserve/bin/npuserve /opt/npuserve/bin/kubectl-npuserve
+RUN --mount=type=bind,from=tools,source=/tools,target=/tools sh /locked/install.sh dependencies \
+    && rm /opt/npuserve/bin/npuserve /opt/npuserve/bin/kubectl-npuserve
 ENV PATH=/opt/npuserve/bin:$PATH HOME=/home/npuserve PYTHONUNBUFFERED=1 \
     HF_HUB_DISABLE_TELEMETRY=1 ORT_DISABLE_TELEMETRY=1
 ENTRYPOINT []

@@ -51,9 +51,9 @@ def test_an_image_installs_only_by_hash(name):
 
 
 def test_the_shared_steps_install_only_uv_without_a_hash():
-    uv, dependencies = installs_in(ROOT / "runtime-images/install.sh")
+    uv, *others = installs_in(ROOT / "runtime-images/install.sh")
     assert re.search(r"^/tools/bin/pip .* uv==[\d.]+$", uv)
-    assert is_locked(dependencies)
+    assert [is_locked(command) for command in others] == [True, True]
 
 
 def test_every_lock_has_a_version_and_a_hash_for_each_package():
