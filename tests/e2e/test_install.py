@@ -106,7 +106,7 @@ def test_helm_uninstall_keeps_the_crds_and_the_models_serving(served):
     assert pod_names(served) == before
 
 
-def test_the_second_replica_acts_once_the_leader_is_stopped(served):
+def test_another_replica_acts_once_the_leader_is_stopped(served):
     values = (f"--values={release.VALUES}", "--set=operator.replicas=2")
     helm("upgrade", "--install", RELEASE, release.CHART, *values)
     system = Namespace(NAMESPACE)
@@ -117,10 +117,12 @@ def test_the_second_replica_acts_once_the_leader_is_stopped(served):
         return (system.get("lease", "npuserve") or {}).get("spec", {}).get("holderIdentity")
 
     wait_for("one of them to lead", lambda: leader() in replicas)
-    [standby] = replicas - {leader()}
-    system.kubectl("delete", "pod", leader(), "--wait=false")
+    assert len(replicas) == 2
+    stopped = leader()
+    system.kubectl("delete", "pod", stopped, "--wait=false")
 
-    wait_for("the standby to lead", lambda: leader() == standby)
+    # The stopped pod's successor may get there before the standby.
+    wait_for("another replica to lead", lambda: leader() not in (None, stopped))
     assert_an_operator_acts_on(served)
 
 

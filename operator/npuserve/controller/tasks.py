@@ -1,10 +1,10 @@
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 
 
-async def until_first_ends(*coroutines: Coroutine[object, object, object]) -> None:
+async def until_first_ends(*jobs: Awaitable[object]) -> None:
     """Runs them together. When one ends, the others are cancelled and its error is raised."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    tasks = [asyncio.ensure_future(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

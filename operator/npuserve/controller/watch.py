@@ -14,6 +14,7 @@ import kopf
 from npuserve.api import GROUP
 from npuserve.api.base import Json
 from npuserve.controller.client import load_configuration
+from npuserve.controller.tasks import until_first_ends
 from npuserve.kube_objects.kinds import Kind, label_selector
 
 # The event's type is None for what a watch finds as it starts, or starts over.
@@ -111,10 +112,12 @@ async def watch(
         _register(kind, listener, registry)
         if selector := label_selector(kind):
             settings.watching.label_selectors[kind.api_version, kind.plural] = selector
-    await kopf.operator(
+    # kopf.operator() would end by waiting 5 s for our own tasks, and then cancelling them.
+    tasks = await kopf.spawn_tasks(
         registry=registry,
         settings=settings,
         standalone=True,
         clusterwide=not namespaces,
         namespaces=namespaces,
     )
+    await until_first_ends(*tasks)

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import re
 import secrets
+import signal
 
 import pytest
 
@@ -11,6 +13,7 @@ from tests.support.api_server import (
     DEPLOYMENTS,
     MODELS,
     SERVICES,
+    SYSTEM,
     ApiServer,
     pinned_model,
     write_kubeconfig,
@@ -94,6 +97,20 @@ def test_a_leader_that_loses_the_lease_writes_nothing_more_and_a_standby_takes_o
     assert leader.process.wait(60) != 0
     assert "the Lease could not be renewed" in leader.log.read_text()
     assert [method for _, method, _ in stage.proxy.seen if method != "GET"] == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_standby_and_a_leader_stop_cleanly_and_the_lease_is_given_up(stage, number):
+    leader = stage.start("direct")
+    stage.add_model()
+    standby = stage.start("direct")
+
+    for operator in standby, leader:
+        operator.process.send_signal(number)
+        assert operator.process.wait(60) == 0
+        assert not re.search("Traceback|ERROR|WARNING", operator.log.read_text())
+    [lease] = stage.api.items(f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases")
+    assert not lease["spec"].get("holderIdentity")
 
 
 def test_a_restart_writes_nothing(stage):
