@@ -2,19 +2,16 @@
 # Build it from the repository's root.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
-FROM ${BASE_IMAGE} AS tools
+FROM ${BASE_IMAGE} AS lock
 USER 0
-COPY runtime-images/install.sh /tools/
-RUN sh /tools/install.sh tools
-WORKDIR /project
-
-FROM tools AS lock
+COPY runtime-images/install.sh /project/
+RUN sh /project/install.sh tools
 COPY pyproject.toml uv.lock /project/
-RUN sh /tools/install.sh lock --extra node && cp /tools/install.sh /locked/
+RUN cd /project && sh install.sh lock --extra node && cp install.sh /locked/
 
 FROM ${BASE_IMAGE}
 COPY --from=lock /locked /locked
-RUN --mount=type=bind,from=tools,source=/tools,target=/tools sh /locked/install.sh dependencies
+RUN sh /locked/install.sh dependencies
 ENV PATH=/opt/npuserve/bin:$PATH HOME=/home/npuserve PYTHONUNBUFFERED=1 HF_HUB_DISABLE_TELEMETRY=1
 COPY runtime-images/npuserve_runtime /opt/npuserve/src/npuserve_runtime
 COPY operator/npuserve /opt/npuserve/src/npuserve

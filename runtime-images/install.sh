@@ -3,11 +3,12 @@
 # Dependencies and code are separate steps so that a change of code rebuilds one small layer.
 set -eu
 home=/opt/npuserve
+tools=/tmp/npuserve-tools
 
 # tools: install uv. As a step of its own, it is cached when the lock changes.
 tools() {
-    python3 -m venv /tools
-    /tools/bin/pip install --quiet --no-cache-dir uv==0.13.15
+    python3 -m venv $tools
+    $tools/bin/pip install --quiet --no-cache-dir uv==0.13.15
 }
 
 # lock [UV EXPORT OPTIONS]: turn pyproject.toml and uv.lock, in the current folder, into /locked:
@@ -15,8 +16,8 @@ tools() {
 # so an edit that does not concern the image does not rebuild it.
 lock() {
     mkdir -p /locked/bin /locked/metadata
-    /tools/bin/uv export --quiet --frozen --no-cache --no-dev --no-emit-project --no-header \
-        --no-annotate --python /tools/bin/python --output-file /locked/requirements.txt "$@"
+    $tools/bin/uv export --quiet --frozen --no-cache --no-dev --no-emit-project --no-header \
+        --no-annotate --python $tools/bin/python --output-file /locked/requirements.txt "$@"
     python3 - <<END
 import pathlib, tomllib
 project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
@@ -40,7 +41,10 @@ packages() {
     [ -x $home/bin/pip ] || python3 -m venv $home
     # uv is much faster, but does not read the mirror or the certificates that were set for pip.
     if ! $home/bin/pip config list | grep -qE 'index|find-links|proxy'; then
-        /tools/bin/uv pip install --quiet --no-cache --compile-bytecode --python $home/bin/python \
+        # Mounting it from another stage would need BuildKit.
+        tools
+        trap 'rm -r $tools' EXIT
+        $tools/bin/uv pip install --quiet --no-cache --compile-bytecode --python $home/bin/python \
             --no-deps --require-hashes -r /locked/requirements.txt && return
     fi
     $home/bin/pip install --quiet --no-cache-dir --no-deps --require-hashes -r /locked/requirements.txt

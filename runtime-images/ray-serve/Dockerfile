@@ -1,25 +1,21 @@
 # Ray Serve. Build it from the repository's root.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
-FROM ${BASE_IMAGE} AS tools
+FROM ${BASE_IMAGE} AS lock
 USER 0
-COPY runtime-images/install.sh /tools/
-RUN sh /tools/install.sh tools
-WORKDIR /project
-
-FROM tools AS lock
+COPY runtime-images/install.sh /project/
+RUN sh /project/install.sh tools
 COPY pyproject.toml uv.lock /project/
-RUN sh /tools/install.sh lock && cp /tools/install.sh /locked/
+RUN cd /project && sh install.sh lock && cp install.sh /locked/
 COPY runtime-images/ray-serve/requirements.txt /locked/
 
 FROM ${BASE_IMAGE}
 USER 0
 # The framework is large, so its layer comes before the project's lock.
 COPY runtime-images/ray-serve/requirements.txt runtime-images/install.sh /locked/
-RUN --mount=type=bind,from=tools,source=/tools,target=/tools sh /locked/install.sh packages
+RUN sh /locked/install.sh packages
 COPY --from=lock /locked /locked
-RUN --mount=type=bind,from=tools,source=/tools,target=/tools sh /locked/install.sh dependencies \
-    && rm /opt/npuserve/bin/npuserve /opt/npuserve/bin/kubectl-npuserve
+RUN sh /locked/install.sh dependencies && rm /opt/npuserve/bin/npuserve /opt/npuserve/bin/kubectl-npuserve
 ENV PATH=/opt/npuserve/bin:$PATH HOME=/home/npuserve PYTHONUNBUFFERED=1 \
     HF_HUB_DISABLE_TELEMETRY=1 ORT_DISABLE_TELEMETRY=1 RAY_USAGE_STATS_ENABLED=0
 ENTRYPOINT []

@@ -50,9 +50,14 @@ def test_an_image_installs_only_by_hash(name):
     assert [command for command in installs_in(RECIPES[name]) if not is_locked(command)] == []
 
 
+@pytest.mark.parametrize("name", IMAGES)
+def test_an_image_builds_without_buildkit(name):
+    assert [line for line in lines_of(RECIPES[name]) if line.startswith("RUN --")] == []
+
+
 def test_the_shared_steps_install_only_uv_without_a_hash():
     uv, *others = installs_in(ROOT / "runtime-images/install.sh")
-    assert re.search(r"^/tools/bin/pip .* uv==[\d.]+$", uv)
+    assert re.search(r"^\$tools/bin/pip .* uv==[\d.]+$", uv)
     assert [is_locked(command) for command in others] == [True, True]
 
 
