@@ -14,6 +14,8 @@ MINUTES ?= 30
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadgroup
 SIDE_BY_SIDE := --no-print-directory --jobs=2 --keep-going --output-sync=target
 FRAMEWORKS := triton ray-serve bentoml
+# `make -n` runs a line that names MAKE, and would take a running cluster down.
+SUBMAKE := $(MAKE)
 TAKE_DOWN_AFTERWARDS := trap '$(PYTHON) -m hack.cluster down' EXIT; trap 'exit 130' INT TERM
 AREAS ?= $(patsubst benchmarks/%/__main__.py,%,$(wildcard benchmarks/*/__main__.py))
 
@@ -34,8 +36,8 @@ demo: $(SYNCED) ## From a fresh clone to ResNet-50's answer
 test: $(SYNCED) ## Every check and every test
 	@$(MAKE) $(SIDE_BY_SIDE) _images _without-cluster
 	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(FRAMEWORKS) || exit; \
-	$(MAKE) --no-print-directory _e2e-together; together=$$?; \
-	$(MAKE) $(SIDE_BY_SIDE) _e2e-alone _integration-together && exit $$together
+	$(SUBMAKE) --no-print-directory _e2e-together; together=$$?; \
+	$(SUBMAKE) $(SIDE_BY_SIDE) _e2e-alone _integration-together && exit $$together
 
 _images:
 	$(PYTHON) -m hack.cluster build $(FRAMEWORKS)
@@ -73,7 +75,7 @@ test-integration: $(SYNCED) ## Tests with real subprocesses and S3
 
 test-e2e: $(SYNCED) ## Tests in the cluster, which is taken down afterwards
 	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(FRAMEWORKS) || exit; \
-	$(MAKE) --no-print-directory --jobs=1 --keep-going _e2e-together _e2e-alone
+	$(SUBMAKE) --no-print-directory --jobs=1 --keep-going _e2e-together _e2e-alone
 
 soak: $(SYNCED) ## Random faults under load, in the local cluster: [SEED=1 MINUTES=30]
 	@$(TAKE_DOWN_AFTERWARDS); PROVIDER=local $(PYTHON) -m hack.cluster up || exit; \
