@@ -51,9 +51,19 @@ class Lease:
             self._renewed_at = -math.inf
             with contextlib.suppress(*MISHAPS):
                 async with asyncio.timeout(_RETRY_SECONDS):
-                    await self._read()
-                    if self._holder == self._identity:
-                        await self._client.request("PUT", self._path, self._lease | {"spec": {}})
+                    # A renewal that was cancelled on its way may still land.
+                    while not await self._try_to_release():
+                        await asyncio.sleep(0.05)
+
+    async def _try_to_release(self) -> bool:
+        """False if it is worth another try."""
+        await self._read()
+        try:
+            if self._holder == self._identity:
+                await self._client.request("PUT", self._path, self._lease | {"spec": {}})
+        except ApiError as error:
+            return error.status != HTTPStatus.CONFLICT
+        return True
 
     @property
     def _holder(self) -> str | None:

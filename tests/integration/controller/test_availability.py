@@ -23,6 +23,8 @@ from tests.support.operator_process import OperatorProcess
 
 pytestmark = pytest.mark.xdist_group("api-server")
 
+LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/npuserve"
+
 
 class Stage:
     def __init__(self, api, proxy, folder, cleanup):
@@ -62,6 +64,9 @@ class Stage:
     def replicas(self):
         deployments = self.api.items(DEPLOYMENTS.format(self.namespace))
         return [each["spec"]["replicas"] for each in deployments]
+
+    def lease_holder(self):
+        return self.api.call("GET", LEASE)["spec"].get("holderIdentity")
 
     def services(self):
         return self.api.items(SERVICES.format(self.namespace))
@@ -109,8 +114,24 @@ def test_a_standby_and_a_leader_stop_cleanly_and_the_lease_is_given_up(stage, nu
         operator.process.send_signal(number)
         assert operator.process.wait(60) == 0
         assert not re.search("Traceback|ERROR|WARNING", operator.log.read_text())
-    [lease] = stage.api.items(f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases")
-    assert not lease["spec"].get("holderIdentity")
+    assert stage.lease_holder() is None
+
+
+def test_the_lease_is_given_up_though_it_changes_between_the_read_and_the_write(stage):
+    leader = stage.start()
+    stage.add_model()
+    changes = itertools.count()
+
+    def change_before_two_writes(method, path):
+        # The first may be a last renewal.
+        if method == "PUT" and "/leases" in path and (change := next(changes)) < 2:
+            stage.api.call("PATCH", LEASE, {"metadata": {"labels": {"change": str(change)}}})
+
+    stage.proxy.refuse = change_before_two_writes
+    leader.process.terminate()
+
+    assert leader.process.wait(60) == 0
+    assert stage.lease_holder() is None
 
 
 def test_a_restart_writes_nothing(stage):
