@@ -32,15 +32,15 @@ def pod_fault(status: Json) -> Problem | None:
         detail = plain_text(status.get("message", ""))
         return Problem("PodFailed", f"The node ended a pod ({status['reason']}): {detail}")
     # A server that crashes also fails its checks, so its own fault comes first.
-    containers = sorted(_containers(status), key=lambda c: c["name"] == names.CHECKS_CONTAINER)
+    containers = sorted(all_containers(status), key=lambda c: c["name"] == names.CHECKS_CONTAINER)
     return next(filter(None, map(_container_fault, containers)), None)
 
 
 def is_delayed_by_node(status: Json) -> bool:
-    return any(map(_is_delayed, _containers(status)))
+    return any(map(_is_delayed, all_containers(status)))
 
 
-def _containers(status: Json) -> list[Json]:
+def all_containers(status: Json) -> list[Json]:
     return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
 
 

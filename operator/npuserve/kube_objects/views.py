@@ -5,7 +5,7 @@ from datetime import datetime
 from kubernetes.utils.quantity import parse_quantity
 
 from npuserve.api.base import Json
-from npuserve.kube_objects.faults import is_delayed_by_node, plain_text, pod_fault
+from npuserve.kube_objects.faults import all_containers, is_delayed_by_node, plain_text, pod_fault
 from npuserve.plan.observed import Deployment, Job, Node, Pod, Record
 from npuserve.render import names
 from npuserve.render.workload import SUMMARY_ANNOTATION
@@ -37,7 +37,7 @@ def pod_view(body: Json) -> Pod:
         created_at=datetime.fromisoformat(metadata["creationTimestamp"]),
         parent=metadata["labels"].get(names.WORKLOAD) or controller_uid(metadata) or "",
         node=body["spec"].get("nodeName"),
-        placed_at=_moment(_condition(body, "PodScheduled", "True").get("lastTransitionTime")),
+        last_step_at=_last_step_at(body),
         ip=status.get("podIP"),
         ready_since=_moment(_condition(body, "Ready", "True").get("lastTransitionTime")),
         unready_since=_moment(_condition(body, "Ready", "False").get("lastTransitionTime")),
@@ -50,6 +50,16 @@ def pod_view(body: Json) -> Pod:
         fault=None if "deletionTimestamp" in metadata else pod_fault(status),
         result=ended.get("message") if ended.get("exitCode") == 0 else None,
     )
+
+
+def _last_step_at(body: Json) -> datetime | None:
+    ends = [
+        container.get(state, {}).get("terminated", {}).get("finishedAt")
+        for container in all_containers(body.get("status", {}))
+        for state in ("state", "lastState")
+    ]
+    placed = _condition(body, "PodScheduled", "True").get("lastTransitionTime")
+    return _moment(max(filter(None, [placed, *ends]), default=None))
 
 
 def _has_relapsed(body: Json) -> bool:

@@ -21,7 +21,7 @@ def stuck_pod_problem(pod: Pod, context: Context) -> Problem | None:
     if pod.unschedulable and has_waited(pod, context):
         return Problem("Unschedulable", f"Pod {pod.name} finds no node: {pod.unschedulable}")
     if pod.node and not pod.has_started:
-        warning = context.warning_about(pod.uid, silent_since=pod.placed_at or pod.created_at)
+        warning = context.warning_about(pod.uid, silent_since=pod.last_step_at or pod.created_at)
         if warning:
             return Problem("PodStuck", f"Pod {pod.name} cannot start: {warning}")
     return None

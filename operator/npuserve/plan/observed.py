@@ -33,7 +33,8 @@ class Pod:
     # The Deployment's name for a serving pod, and the Job's uid for a Job's pod.
     parent: str
     node: str | None = None
-    placed_at: datetime | None = None
+    # When it got its node, or a container of it last ended.
+    last_step_at: datetime | None = None
     ip: str | None = None
     ready_since: datetime | None = None
     unready_since: datetime | None = None

@@ -1,9 +1,14 @@
 import json
+from datetime import datetime
 
 import pytest
 
 from npuserve.kube_objects.faults import pod_fault
 from npuserve.kube_objects.views import pod_view
+from npuserve.plan.clock import Clock
+from npuserve.plan.context import Context
+from npuserve.plan.diagnosis import stuck_pod_problem
+from npuserve.plan.observed import Observed
 
 
 def crashed(name="server", **ended):
@@ -42,7 +47,8 @@ def test_a_node_restart_is_not_the_models_fault():
 
 
 def pod_whose_server_waits(reason, message):
-    fetch = {"name": "fetch", "containerID": "a", "state": {"terminated": {"exitCode": 0}}}
+    ended = {"exitCode": 0, "finishedAt": "2030-01-01T00:01:00Z"}
+    fetch = {"name": "fetch", "containerID": "a", "state": {"terminated": ended}}
     waiting = {"reason": reason, "message": message}
     server = {"name": "server", "restartCount": 0, "state": {"waiting": waiting}}
     metadata = {"name": "p", "uid": "p", "creationTimestamp": "2030-01-01T00:00:00Z", "labels": {}}
@@ -62,6 +68,15 @@ def pod_whose_server_waits(reason, message):
 def test_a_slow_node_leaves_a_pod_unstarted_and_not_at_fault(reason, message):
     pod = pod_whose_server_waits(reason, message)
     assert (pod.fault, pod.has_started) == (None, False)
+
+
+@pytest.mark.parametrize(("now", "reason"), [("00:01:14", None), ("00:01:15", "PodStuck")])
+def test_a_slow_node_has_15_seconds_from_the_end_of_a_long_fetch(now, reason):
+    pod = pod_whose_server_waits("CreateContainerError", "context deadline exceeded")
+    observed = Observed(model=None, warnings={pod.uid: "context deadline exceeded"})
+    context = Context(observed, None, Clock(datetime.fromisoformat(f"2030-01-01T{now}Z")))
+    problem = stuck_pod_problem(pod, context)
+    assert (problem and problem.reason) == reason
 
 
 def test_a_missing_config_map_is_a_fault_at_once():
