@@ -15,7 +15,7 @@ from tests.support.api_server import SYSTEM
 class OperatorProcess:
     def __init__(self, kubeconfig, *arguments, prelude=""):
         """`prelude` is Python that runs first, to shorten a wait of minutes."""
-        self._url = f"http://127.0.0.1:{(port := free_port())}"
+        self.url = f"http://127.0.0.1:{(port := free_port())}"
         self.log = kubeconfig.with_name(f"operator-{port}.log")
         program = f"{prelude}\nfrom npuserve.cli import main; main()"
         options = ["operator", f"--port={port}", f"--lease-namespace={SYSTEM}", *arguments]
@@ -40,7 +40,7 @@ class OperatorProcess:
     def get(self, path):
         """None while it does not listen."""
         with contextlib.suppress(requests.ConnectionError):
-            return requests.get(self._url + path, timeout=120)
+            return requests.get(self.url + path, timeout=120)
 
     def metric(self, name):
         page = self.get("/metrics")

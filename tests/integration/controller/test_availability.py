@@ -1,89 +1,16 @@
 """The operator against a real API server that misbehaves, with the rights that the chart gives."""
 
-import contextlib
 import itertools
 import re
-import secrets
 import signal
 
 import pytest
 
-from tests.support.api_proxy import ApiProxy
-from tests.support.api_server import (
-    DEPLOYMENTS,
-    MODELS,
-    SERVICES,
-    SYSTEM,
-    ApiServer,
-    pinned_model,
-    write_kubeconfig,
-)
-from tests.support.cluster import condition, wait_for
-from tests.support.operator_process import OperatorProcess
+from tests.support.api_server import SERVICES
+from tests.support.cluster import condition
+from tests.support.stage import LEASE
 
 pytestmark = pytest.mark.xdist_group("api-server")
-
-LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/npuserve"
-
-
-class Stage:
-    def __init__(self, api, proxy, folder, cleanup):
-        self.api, self.proxy, self._folder, self._cleanup = api, proxy, folder, cleanup
-        self.namespace = api.create_namespace(f"n-{secrets.token_hex(3)}")
-        self.models = MODELS.format(self.namespace)
-        self.operators = []
-        self.log_in()
-
-    def log_in(self):
-        api, token = self.api, self.api.operator_token()
-        write_kubeconfig(self._folder / "direct", api.url, token, api.authority)
-        write_kubeconfig(self._folder / "proxied", self.proxy.url, token)
-
-    def start(self, way="proxied", **options):
-        operator = self._cleanup.enter_context(OperatorProcess(self._folder / way, **options))
-        self.operators.append(operator)
-        self.wait_for("the operator to be ready", lambda: operator.get("/readyz"))
-        return operator
-
-    def wait_for(self, what, check):
-        def logs():
-            return "\n".join(operator.log.read_text()[-3000:] for operator in self.operators)
-
-        return wait_for(what, check, timeout=120, explain=logs)
-
-    def add_model(self, name="m", **spec):
-        self.api.call("POST", self.models, pinned_model(name, **spec))
-        self.wait_for("the model's children", lambda: self.replicas() and self.services())
-
-    def scale(self, replicas):
-        self.api.call("PATCH", f"{self.models}/m", {"spec": {"replicas": replicas}})
-
-    def wait_for_replicas(self, count):
-        self.wait_for(f"{count} replicas", lambda: self.replicas() == [count])
-
-    def replicas(self):
-        deployments = self.api.items(DEPLOYMENTS.format(self.namespace))
-        return [each["spec"]["replicas"] for each in deployments]
-
-    def lease_holder(self):
-        return self.api.call("GET", LEASE)["spec"].get("holderIdentity")
-
-    def services(self):
-        return self.api.items(SERVICES.format(self.namespace))
-
-
-@pytest.fixture(scope="module")
-def api(tmp_path_factory):
-    with ApiServer(tmp_path_factory.mktemp("api")) as server:
-        yield server
-
-
-@pytest.fixture
-def stage(api, tmp_path):
-    with ApiProxy(api.port, api.authority) as proxy, contextlib.ExitStack() as cleanup:
-        stage = Stage(api, proxy, tmp_path, cleanup)
-        cleanup.callback(api.call, "DELETE", stage.models)
-        yield stage
 
 
 def test_a_leader_that_loses_the_lease_writes_nothing_more_and_a_standby_takes_over(stage):
