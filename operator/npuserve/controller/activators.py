@@ -122,7 +122,9 @@ class Activators:
 
     def _choose_addresses(self) -> None:
         leaving = {address for address, report in self._reports.items() if report.is_leaving}
-        addresses = sorted({address for address, ready in self._pods.items() if ready} - leaving)
+        ready = {address for address, is_ready in self._pods.items() if is_ready}
+        # We hear of a departure before we list its successor, and one that leaves still serves.
+        addresses = sorted(ready - leaving or ready)
         if addresses:
             self._last_ready = time.monotonic()
         is_available = time.monotonic() - self._last_ready < _PATIENCE_SECONDS

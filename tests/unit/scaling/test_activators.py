@@ -14,13 +14,17 @@ from tests.support.activator import HOST, free_port_pair
 KEY = ("n", "m")
 
 
-class OneReadyPod:
+class ReadyPods:
+    def __init__(self):
+        self.addresses = [HOST]
+
     async def request(self, method, path, query):
         stamp = "2030-01-01T00:00:00Z"
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": stamp}
         metadata = {"name": "a", "uid": "a", "labels": {}, "creationTimestamp": stamp}
-        status = {"phase": "Running", "podIP": HOST, "conditions": [ready]}
-        return {"items": [{"metadata": metadata, "spec": {"containers": []}, "status": status}]}
+        status = {"phase": "Running", "conditions": [ready]}
+        pod = {"metadata": metadata, "spec": {"containers": []}}
+        return {"items": [pod | {"status": status | {"podIP": ip}} for ip in self.addresses]}
 
 
 def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
@@ -30,7 +34,7 @@ def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
     async def scenario():
         told, routes = asyncio.Queue(), RouteTable(Cache(lambda entry: None))
         settings = Settings(activator=True, release_namespace="n")
-        activators = module.Activators(OneReadyPod(), settings, routes, told.put_nowait)
+        activators = module.Activators(ReadyPods(), settings, routes, told.put_nowait)
 
         async def is_unreadable_when_told():
             assert await asyncio.wait_for(told.get(), 60) == KEY
@@ -55,3 +59,34 @@ def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
             await following
 
     asyncio.run(scenario())
+
+
+async def test_a_leaving_activator_stays_in_use_until_its_successor_is_listed(monkeypatch):
+    port, successor = free_port_pair(), "127.0.0.2"
+    monkeypatch.setattr(module, "_PORT", port)
+    app = web.Application()
+    app.router.add_get(REPORT_PATH, Feed(lambda: Report(is_leaving=True)).serve)
+    runner = web.AppRunner(app, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, HOST, port).start()
+    pods, told, routes = ReadyPods(), asyncio.Queue(), RouteTable(Cache(lambda entry: None))
+    settings = Settings(activator=True, release_namespace="n")
+    activators = module.Activators(pods, settings, routes, told.put_nowait)
+
+    def activation():
+        return activators.activation(KEY, is_diverted=True)
+
+    await activators.find()
+    following = asyncio.create_task(activators.keep_following())
+    try:
+        while activation().unreadable_since:
+            await asyncio.wait_for(told.get(), 60)
+        assert activation().addresses == [HOST]
+
+        pods.addresses = [HOST, successor]
+        await activators.find()
+        assert activation().addresses == [successor]
+    finally:
+        following.cancel()
+        await asyncio.wait([following])
+        await runner.cleanup()
