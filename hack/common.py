@@ -3,18 +3,21 @@
 import ctypes
 import fcntl
 import os
+import random
 import shlex
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache"
 HOST_NETWORK_VARIABLE = "NPUSERVE_HOST_NETWORK"
+# Below the ports that the kernel hands out, so that no connection takes one before its server does.
+_PORTS = range(20000, 30000, 2)
 
 
 class HackError(Exception):
@@ -79,8 +82,22 @@ def _enter_namespace(descriptor: int) -> None:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """The next one is free too. No other process of this checkout is given either of them soon."""
+    counter = CACHE / "ports-given"
+    with locked("ports"):
+        counter.touch()
+        # Two checkouts should not start at the same port.
+        given = int(counter.read_text() or random.randrange(len(_PORTS)))
+        for number in range(given, given + len(_PORTS)):
+            port = _PORTS[number % len(_PORTS)]
+            with (
+                suppress(OSError),
+                socket.create_server(("127.0.0.1", port)),
+                socket.create_server(("127.0.0.1", port + 1)),
+            ):
+                counter.write_text(str(number + 1))
+                return port
+    raise HackError(f"no port from {_PORTS.start} to {_PORTS.stop} is free")
 
 
 def wait_until(

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import random
 import select
 import socket
 import socketserver
@@ -14,23 +13,12 @@ import threading
 import requests
 from aiohttp import web
 
+from hack.common import free_port
 from npuserve.activator.feed import Feed
 from npuserve.activator.messages import REPORT_PATH, ROUTES_PATH, Route, Routes
 from tests.support.server import wait_for
 
 HOST = "127.0.0.1"
-
-
-def free_port_pair():
-    """Below the ports that the kernel hands out, so that no connection takes one meanwhile."""
-    while True:
-        port = random.SystemRandom().randrange(20000, 32000, 2)
-        with (
-            contextlib.suppress(OSError),
-            socket.create_server((HOST, port)),
-            socket.create_server((HOST, port + 1)),
-        ):
-            return port
 
 
 class Switch(socketserver.ThreadingTCPServer):
@@ -58,13 +46,13 @@ class RunningActivator:
     def __init__(self, loop):
         self._loop, self._routes = loop, {}
         self.feed = Feed(lambda: Routes(routes=list(self._routes.values())))
-        self.port = free_port_pair()
+        self.port = free_port()
         self.url = f"http://{HOST}:{self.port}"
         self.process = None
 
     def add(self, name="m", wake_timeout=120, **fields):
         """Opens a route with no backend, and returns its port."""
-        port = free_port_pair()
+        port = free_port()
         self._publish(
             Route(namespace="n", name=name, port=port, wake_timeout=wake_timeout, **fields)
         )
@@ -103,7 +91,7 @@ class RunningActivator:
 @contextlib.contextmanager
 def running_activator(*options):
     loop = asyncio.new_event_loop()
-    activator, operator_port = RunningActivator(loop), free_port_pair()
+    activator, operator_port = RunningActivator(loop), free_port()
     app = web.Application()
     app.router.add_get(ROUTES_PATH, activator.feed.serve)
     runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)

@@ -15,8 +15,9 @@ import requests
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
+from hack.common import free_port
 from tests.support import tiny_models
-from tests.support.activator import HOST, Switch, free_port_pair, running_activator
+from tests.support.activator import HOST, Switch, running_activator
 from tests.support.load import request_body
 from tests.support.server import serving, wait_for
 
@@ -239,7 +240,7 @@ def test_a_pod_that_has_gone_costs_no_request(activator, server, pool):
 def test_a_request_cannot_choose_where_it_goes(activator, server):
     port = activator.add()
     activator.wake(port, server.http)
-    with socket.create_server((HOST, free_port_pair())) as bystander:
+    with socket.create_server((HOST, free_port())) as bystander:
         elsewhere = f"{HOST}:{bystander.getsockname()[1]}"
         connection = http.client.HTTPConnection(HOST, port, timeout=60)
         connection.request("GET", f"http://{elsewhere}/v2/models/m", headers=KEY)

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from hack.common import free_port
 from tests.support import tiny_models
 from tests.support.load import request_body
 from tests.support.server import serving
@@ -29,8 +30,7 @@ def port(tmp_path_factory):
 
 def run_gate(port, folder, *checks):
     """Returns the termination message, or None once the gate says that the pod may serve."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        passed_port = spare.getsockname()[1]
+    passed_port = free_port()
     log = folder / "termination-log"
     log.touch()
     options = {

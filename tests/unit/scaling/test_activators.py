@@ -3,13 +3,14 @@ import contextlib
 
 from aiohttp import web
 
+from hack.common import free_port
 from npuserve.activator.feed import Feed
 from npuserve.activator.messages import REPORT_PATH, Report
 from npuserve.controller import activators as module
 from npuserve.controller.cache import Cache
 from npuserve.controller.routes import RouteTable
 from npuserve.settings import Settings
-from tests.support.activator import HOST, free_port_pair
+from tests.support.activator import HOST
 
 KEY = ("n", "m")
 
@@ -28,7 +29,7 @@ class ReadyPods:
 
 
 def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
-    port = free_port_pair()
+    port = free_port()
     monkeypatch.setattr(module, "_PORT", port)
 
     async def scenario():
@@ -62,7 +63,7 @@ def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
 
 
 async def test_a_leaving_activator_stays_in_use_until_its_successor_is_listed(monkeypatch):
-    port, successor = free_port_pair(), "127.0.0.2"
+    port, successor = free_port(), "127.0.0.2"
     monkeypatch.setattr(module, "_PORT", port)
     app = web.Application()
     app.router.add_get(REPORT_PATH, Feed(lambda: Report(is_leaving=True)).serve)
