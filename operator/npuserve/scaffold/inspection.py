@@ -20,7 +20,7 @@ from npuserve_runtime.models.repository import (
     model_files,
     served_versions,
 )
-from npuserve_runtime.models.selection import choose_backend, choose_file
+from npuserve_runtime.models.selection import choose_backend, choose_files
 
 # They need no card and no vendor's SDK, so the model can be loaded here.
 _LOADABLE_BACKENDS = ("onnx", "simulated")
@@ -116,7 +116,7 @@ def _backend(folder: ModelFolder, config: ServingConfig, draft: Draft) -> str:
     if not BACKENDS[backend].files:
         return backend
     try:
-        choose_file(location, backend, config, file_config)
+        choose_files(location, backend, config, file_config)
     except Failure:
         files = [file for file in model_files(location) if BACKENDS[backend].accepts(file)]
         if len(files) < 2 or folder.in_repository:

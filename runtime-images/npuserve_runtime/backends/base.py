@@ -40,6 +40,8 @@ class ModelTensor:
     optional: bool = False
     # True when a person wrote the shape down, so that results are held to it.
     declared: bool = False
+    # What the file calls each dimension, or "". Empty where the format has no such names.
+    dim_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ class Description:
     concurrency: int = 1
     # How many instances keep the pod's cards busy, unless the user gives a count.
     copies: int = 1
+    # The lengths that it was compiled for, and by input the axis that holds them.
+    lengths: tuple[int, ...] = ()
+    length_axes: Mapping[str, int] = field(default_factory=dict)
+    # What a person should know of how it runs, by topic. The log, /config and `init` show these.
+    notes: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,8 @@ class BackendOptions:
     declared: Description = field(default_factory=Description)
     # `runtime.handler`, for backends that run the user's Python.
     handler: str | None = None
+    # Where the artifact has one file for each shape, all of them. `path` is then the first.
+    shape_files: tuple[str, ...] = ()
 
     @property
     def file(self) -> Path:

@@ -2,38 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 from typing import Any
 
-import numpy as np
-
-from npuserve_runtime.backends import onnx_providers
-from npuserve_runtime.backends.base import (
-    Array,
-    Arrays,
-    Backend,
-    BackendOptions,
-    Description,
-    ModelTensor,
-)
-from npuserve_runtime.backends.cpus import cpu_allowance
-from npuserve_runtime.backends.datatypes import DTYPES
+from npuserve_runtime.backends import onnx_options, onnx_providers
+from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description
 from npuserve_runtime.backends.errors import import_sdk
-from npuserve_runtime.backends.parameters import switch, whole_number
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.handler import BadRequest
-
-_DATATYPES = {
-    "tensor(float16)": "FP16",
-    "tensor(bfloat16)": "BF16",
-    "tensor(float)": "FP32",
-    "tensor(double)": "FP64",
-    "tensor(string)": "BYTES",
-    **{f"tensor({name.lower()})": name for name in DTYPES if "INT" in name or name == "BOOL"},
-}
-_ONNX_BFLOAT16 = 16
-_LOG_FATAL_ONLY = 4
+from npuserve_runtime.backends.onnx_session import OnnxSession
 
 
 class OnnxBackend(Backend):
@@ -44,122 +19,14 @@ class OnnxBackend(Backend):
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         self._ort: Any = import_sdk("onnxruntime", "ONNX Runtime", "onnx")
         self._ort.disable_telemetry_events()
-        self._session = self._open(self._session_options())
-        self._inputs = tuple(map(_describe_input, self._session.get_inputs()))
-        self._outputs = self._wanted_outputs()
-        self._output_names = [tensor.name for tensor in self._outputs]
-        self._text_inputs = [tensor.name for tensor in self._inputs if tensor.datatype == "BYTES"]
-        self._uses_bfloat16 = any(t.datatype == "BF16" for t in self._inputs + self._outputs)
-        self._invalid_argument = self._ort.capi.onnxruntime_pybind11_state.InvalidArgument
-        # The exception carries the same text, and a caller's bad input is not worth a log line.
-        self._run_options = self._ort.RunOptions()
-        self._run_options.log_severity_level = _LOG_FATAL_ONLY
+        session = self._open(onnx_options.session_options(self._ort, options))
+        self._session = OnnxSession(self._ort, session, options)
 
     def describe(self) -> Description:
-        overridable = self._session.get_overridable_initializers()
-        declared = {tensor.name for tensor in self.options.declared.inputs}
-        # Old exporters list every weight as an input with a default. Show only those asked for.
-        defaults = [_describe_input(node, True) for node in overridable if node.name in declared]
-        return Description(self._inputs + tuple(defaults), self._outputs)
+        return self._session.describe()
 
     def run(self, inputs: Arrays) -> Any:
-        if self._text_inputs:
-            texts = {
-                name: _decode(name, inputs[name]) for name in self._text_inputs if name in inputs
-            }
-            inputs = {**inputs, **texts}
-        try:
-            if self._uses_bfloat16:
-                arrays = self._run_with_bfloat16(inputs)
-            else:
-                arrays = self._session.run(self._output_names, inputs, self._run_options)
-        except self._invalid_argument as error:
-            cause = " ".join(str(error).rpartition("Status Message:")[2].split())
-            raise BadRequest(f"the model refuses this input: {cause}") from None
-        return dict(zip(self._output_names, arrays))
+        return self._session.run(inputs)
 
     def _open(self, session_options: Any) -> Any:
         return onnx_providers.open_session(self._ort, session_options, self.options)
-
-    def _session_options(self) -> Any:
-        parameters = self.options.parameters
-        share = max(1, cpu_allowance() // self.options.instance_count)
-        options = self._ort.SessionOptions()
-        options.intra_op_num_threads = (
-            whole_number(parameters, "intra_op_thread_count", 0, least=0) or share
-        )
-        options.inter_op_num_threads = (
-            whole_number(parameters, "inter_op_thread_count", 0, least=0) or share
-        )
-        if switch(parameters, "execution_mode"):
-            options.execution_mode = self._ort.ExecutionMode.ORT_PARALLEL
-        # Threads that spin between batches burn the quota that the server needs.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.inter_op.allow_spinning", "0")
-        return options
-
-    def _wanted_outputs(self) -> tuple[ModelTensor, ...]:
-        nodes = self._session.get_outputs()
-        declared = {tensor.name for tensor in self.options.declared.outputs}
-        if declared and declared <= {node.name for node in nodes}:
-            nodes = [node for node in nodes if node.name in declared]
-        # ONNX Runtime shows a scalar and an unknown rank alike.
-        return tuple(
-            ModelTensor(node.name, _datatype(node), _shape(node) or None) for node in nodes
-        )
-
-    def _run_with_bfloat16(self, inputs: Arrays) -> list[Array]:
-        """`run` converts only NumPy's own types, so these tensors cross as raw memory."""
-        feed = dict(inputs)
-        for name, array in inputs.items():
-            if array.dtype == DTYPES["BF16"]:
-                bits = np.ascontiguousarray(array).view(np.uint16).reshape(array.shape)
-                feed[name] = self._ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
-                    bits, _ONNX_BFLOAT16
-                )
-            else:
-                feed[name] = self._ort.OrtValue.ortvalue_from_numpy(array)
-        values = self._session.run_with_ort_values(self._output_names, feed, self._run_options)
-        return [
-            _read_bfloat16(value) if tensor.datatype == "BF16" else value.numpy()
-            for tensor, value in zip(self._outputs, values)
-        ]
-
-
-def _datatype(node: Any) -> str:
-    tensor_type = node.type[len("optional(") : -1] if _is_optional(node) else node.type
-    if _DATATYPES.get(tensor_type) not in DTYPES:
-        raise Failure(
-            "ModelLoadFailed",
-            f"{node.name!r} has the type {node.type}, which the inference protocol cannot carry."
-            " Export the model with plain tensors, or list the other outputs in spec.outputs",
-        )
-    return _DATATYPES[tensor_type]
-
-
-def _is_optional(node: Any) -> bool:
-    return bool(node.type.startswith("optional("))
-
-
-def _shape(node: Any) -> tuple[int, ...]:
-    return tuple(size if isinstance(size, int) and size > 0 else -1 for size in node.shape)
-
-
-def _describe_input(node: Any, has_default: bool = False) -> ModelTensor:
-    optional = has_default or _is_optional(node)
-    return ModelTensor(node.name, _datatype(node), _shape(node) or None, optional)
-
-
-def _decode(name: str, array: Array) -> Array:
-    """Given `bytes`, ONNX Runtime would compute on their `repr`."""
-    try:
-        texts = [item.decode() for item in array.flat]
-    except UnicodeDecodeError:
-        raise BadRequest(f"input {name!r} must be UTF-8 text for an ONNX model") from None
-    return np.array(texts, dtype=object).reshape(array.shape)
-
-
-def _read_bfloat16(value: Any) -> Array:
-    shape = value.shape()
-    memory = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(shape)))
-    return np.frombuffer(memory, DTYPES["BF16"]).reshape(shape)

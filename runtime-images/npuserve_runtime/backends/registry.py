@@ -7,6 +7,7 @@ import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from npuserve_runtime.backends import onnx_options
 from npuserve_runtime.backends.base import Backend, BackendOptions
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.failure import Failure
@@ -29,7 +30,6 @@ class BackendKind:
 
 _LFS_POINTER = b"version https://git-lfs"
 _ONNX_FILES = ("model.onnx", "*.onnx", "*.ort")
-_ONNX_THREADS = ("intra_op_thread_count", "inter_op_thread_count", "execution_mode")
 
 # Where the files alone decide, the first that fits wins.
 BACKENDS = {
@@ -49,7 +49,7 @@ BACKENDS = {
     "onnx": BackendKind(
         "onnx:OnnxBackend",
         _ONNX_FILES,
-        (*_ONNX_THREADS, "provider", "provider.*", "device", "allow_cpu_nodes"),
+        (*onnx_options.PARAMETERS, "provider", "provider.*", "device", "allow_cpu_nodes"),
         ("onnxruntime_onnx", "onnxruntime"),
     ),
     "openvino": BackendKind(
@@ -59,7 +59,7 @@ BACKENDS = {
         ("openvino",),
     ),
     "simulated": BackendKind(
-        "simulated:SimulatedBackend", _ONNX_FILES, (*_ONNX_THREADS, "latency")
+        "simulated:SimulatedBackend", _ONNX_FILES, (*onnx_options.PARAMETERS, "latency")
     ),
     "python": BackendKind("python:PythonBackend", parameters=("*",)),
 }

@@ -1,5 +1,6 @@
 """The Triton configuration that describes what is really in force, for the configuration route."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig, ModelInstanceGroup
@@ -19,6 +20,7 @@ def effective_config(
     signature: Signature,
     policy: BatchingPolicy,
     instance_count: int,
+    notes: Mapping[str, str] | None = None,
 ) -> ModelConfig:
     config = ModelConfig()
     config.CopyFrom(file_config)
@@ -41,6 +43,8 @@ def effective_config(
         )
     if policy.merge_requests:
         _set_batching(config.dynamic_batching, policy)
+    for topic, note in (notes or {}).items():
+        config.parameters[f"npuserve.{topic}"].string_value = note
     return config
 
 

@@ -41,6 +41,8 @@ class LoadedModel:
     allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
     # A backend's own POST routes, by path.
     routes: Mapping[str, Route] = field(default_factory=dict)
+    # What a person should know of how it is served, by topic.
+    notes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def healthy(self) -> bool:

@@ -1,38 +1,25 @@
 """From an artifact and the resource's settings to models that are ready for a batcher."""
 
-import logging
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models import features
-from npuserve_runtime.models.declared import read_declared, says_unbatched
-from npuserve_runtime.models.effective_config import effective_config
-from npuserve_runtime.models.handlers import HandlerSource, find_handler, start_steps
-from npuserve_runtime.models.hosting import Hosting, known_parameters, unknown_parameters
-from npuserve_runtime.models.instance import Instance
+from npuserve_runtime.models.declared import says_unbatched
+from npuserve_runtime.models.handlers import find_handler
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.pbtxt import read_config, short_path
-from npuserve_runtime.models.processing import Processing
 from npuserve_runtime.models.repository import (
     ModelFolder,
     artifact_root,
     find_models,
     served_versions,
 )
-from npuserve_runtime.models.resolve_policy import resolve_policy
-from npuserve_runtime.models.resolve_signature import resolve_signature
-from npuserve_runtime.models.selection import choose_backend, choose_file
-from npuserve_runtime.models.warmup_samples import read_samples
-from npuserve_runtime.workers.arena import server_arena
-
-_log = logging.getLogger(__name__)
+from npuserve_runtime.models.version import load_version
 
 
 def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
@@ -109,79 +96,3 @@ def _load_folder(
             both = f"In the server, {handler.import_failure}\nUnder {config.python}, {failure}"
             raise Failure(failure.reason, both) from failure
         raise
-
-
-def load_version(
-    folder: ModelFolder,
-    version: int,
-    config: ServingConfig,
-    file_config: ModelConfig,
-    handler: HandlerSource | None,
-    cleanup: ExitStack,
-) -> LoadedModel:
-    """`cleanup` closes its backends."""
-    name, location = config.model_name or folder.name, folder.versions[version]
-    backend = choose_backend(location, config, file_config)
-    declared = read_declared(config, file_config, folder.directory)
-    parameters = _parameters(backend, config, file_config)
-    if handler and not handler.around_model:
-        path = handler.directory
-    else:
-        path = choose_file(location, backend, config, file_config)
-    options = BackendOptions(
-        path=str(path),
-        parameters=parameters,
-        device_count=config.hardware.count,
-        accelerator=config.hardware.type,
-        declared=declared.for_backend(),
-        handler=config.handler,
-    )
-    hosting = Hosting.from_parameters(
-        parameters, config.python, features.instance_count(file_config)
-    )
-    backends, description = hosting.open_copies(backend, options, cleanup)
-
-    signature = resolve_signature(declared, description)
-    # Triton merges only where the file says so, but fills that in for ONNX models.
-    merges_by_default = folder.config_path is None or path.suffix == ".onnx"
-    policy = resolve_policy(config.batching, file_config, signature, description, merges_by_default)
-    instances = tuple(
-        Instance(each, signature) for each in backends for _ in range(description.concurrency)
-    )
-    processing = None
-    if handler and (steps := start_steps(handler, backends[0], parameters)):
-        steps_in_worker = hosting.in_worker and not handler.around_model
-        patience = None if steps_in_worker else hosting.hang_timeout
-        processing = Processing(steps, signature, policy.max_batch_size, patience)
-    triton_config = effective_config(file_config, name, backend, signature, policy, len(instances))
-    _log.info("loaded %s version %d from %s with the %s backend", name, version, path, backend)
-    return LoadedModel(
-        name=name,
-        version=str(version),
-        platform=triton_config.platform or triton_config.backend,
-        signature=signature,
-        policy=policy,
-        instances=instances,
-        triton_config=triton_config,
-        processing=processing,
-        warmup_samples=read_samples(file_config, folder.directory, signature, policy),
-        hang_timeout=None if hosting.in_worker else hosting.hang_timeout,
-        allocate=server_arena().empty if hosting.in_worker else np.empty,
-    )
-
-
-def _parameters(backend: str, config: ServingConfig, file_config: ModelConfig) -> dict[str, str]:
-    """The file's parameters under the resource's. One that nothing would read is refused."""
-    in_file = {key: value.string_value for key, value in file_config.parameters.items()}
-    if config.handler is None:
-        if unknown := unknown_parameters(backend, config.parameters):
-            raise Failure(
-                "UnsupportedConfig",
-                f"the {backend} backend has no parameter {', '.join(unknown)}."
-                f" It has {', '.join(known_parameters(backend))}",
-            )
-        # The file's parameters were written for its own backend, which the resource may replace.
-        meant_for = features.backend_named(file_config.backend or file_config.platform)
-        if unknown := unknown_parameters(meant_for or backend, in_file):
-            raise features.needs_triton(f"config.pbtxt sets parameters {', '.join(unknown)}")
-    return in_file | dict(config.parameters)

@@ -1,6 +1,7 @@
 """Chooses the backend and its file from the resource, the class, config.pbtxt and the files."""
 
 import os
+import re
 from pathlib import Path
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
@@ -11,6 +12,8 @@ from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.features import backend_named, needs_triton
 from npuserve_runtime.models.repository import model_files
 
+# As in model.b4.onnx and model.b4.l128.rbln: the rows and the length that a file was compiled for.
+_SHAPE_TAG = re.compile(r"\.b[0-9]+(\.l[0-9]+)?(?=\.[^.]+$)")
 _CPU_BACKENDS = ("onnx", "openvino")
 _SIMULATED_RESOURCE = "npuserve.io/simulated-npu"
 # The device plugin sets this, whatever the class or the resource is called.
@@ -43,18 +46,20 @@ def choose_backend(location: Path, config: ServingConfig, file_config: ModelConf
     )
 
 
-def choose_file(
+def choose_files(
     location: Path, backend: str, config: ServingConfig, file_config: ModelConfig
-) -> Path:
+) -> list[Path]:
+    """The model's file, or its files where it was compiled into one for each shape."""
     if named := _named_file(location, config, file_config):
-        return named[0]
+        return named[:1]
     files = list(filter(BACKENDS[backend].accepts, model_files(location)))
     depth = min((len(file.parts) for file in files), default=0)
     patterns = BACKENDS[backend].files
     for pattern in patterns:
         nearest = [file for file in files if len(file.parts) == depth and file.match(pattern)]
-        if len(nearest) == 1:
-            return nearest[0]
+        if len({file.with_name(_SHAPE_TAG.sub("", file.name)) for file in nearest}) == 1:
+            # A file without a tag is the source that the others were compiled from.
+            return [file for file in nearest if _SHAPE_TAG.search(file.name)] or nearest
         if nearest:
             raise Failure(
                 "ModelLoadFailed",

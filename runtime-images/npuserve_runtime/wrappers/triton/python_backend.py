@@ -22,9 +22,9 @@ from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.conversion import reshape
 from npuserve_runtime.models.handlers import find_handler
 from npuserve_runtime.models.loaded import LoadedModel
-from npuserve_runtime.models.loading import load_version
 from npuserve_runtime.models.pbtxt import config_type
 from npuserve_runtime.models.repository import ModelFolder
+from npuserve_runtime.models.version import load_version
 from npuserve_runtime.pipelines.loading import find_pipeline
 from npuserve_runtime.wrappers.triton.backends import OUR_BACKEND
 

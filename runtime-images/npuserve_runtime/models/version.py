@@ -1,0 +1,96 @@
+"""Loads one version of one model: its backends, its signature and its batching policy."""
+
+import logging
+from contextlib import ExitStack
+
+import numpy as np
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from npuserve_runtime.backends.base import BackendOptions
+from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.models import features
+from npuserve_runtime.models.backend_parameters import backend_parameters
+from npuserve_runtime.models.declared import read_declared
+from npuserve_runtime.models.effective_config import effective_config
+from npuserve_runtime.models.handlers import HandlerSource, start_steps
+from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.models.instance import Instance
+from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.processing import Processing
+from npuserve_runtime.models.repository import (
+    ModelFolder,
+)
+from npuserve_runtime.models.resolve_policy import resolve_policy
+from npuserve_runtime.models.resolve_signature import resolve_signature
+from npuserve_runtime.models.selection import choose_backend, choose_files
+from npuserve_runtime.models.warmup_samples import read_samples
+from npuserve_runtime.workers.arena import server_arena
+
+_log = logging.getLogger(__name__)
+
+
+def load_version(
+    folder: ModelFolder,
+    version: int,
+    config: ServingConfig,
+    file_config: ModelConfig,
+    handler: HandlerSource | None,
+    cleanup: ExitStack,
+) -> LoadedModel:
+    """`cleanup` closes its backends."""
+    name, location = config.model_name or folder.name, folder.versions[version]
+    backend = choose_backend(location, config, file_config)
+    declared = read_declared(config, file_config, folder.directory)
+    parameters = backend_parameters(backend, config, file_config)
+    if handler and not handler.around_model:
+        files = [handler.directory]
+    else:
+        files = choose_files(location, backend, config, file_config)
+    path = files[0]
+    options = BackendOptions(
+        path=str(path),
+        parameters=parameters,
+        device_count=config.hardware.count,
+        accelerator=config.hardware.type,
+        declared=declared.for_backend(),
+        handler=config.handler,
+        shape_files=tuple(map(str, files)) if len(files) > 1 else (),
+    )
+    hosting = Hosting.from_parameters(
+        parameters, config.python, features.instance_count(file_config)
+    )
+    backends, description = hosting.open_copies(backend, options, cleanup)
+
+    signature = resolve_signature(declared, description)
+    # Triton merges only where the file says so, but fills that in for ONNX models.
+    merges_by_default = folder.config_path is None or path.suffix == ".onnx"
+    policy = resolve_policy(config.batching, file_config, signature, description, merges_by_default)
+    instances = tuple(
+        Instance(each, signature) for each in backends for _ in range(description.concurrency)
+    )
+    processing = None
+    if handler and (steps := start_steps(handler, backends[0], parameters)):
+        steps_in_worker = hosting.in_worker and not handler.around_model
+        patience = None if steps_in_worker else hosting.hang_timeout
+        processing = Processing(steps, signature, policy.max_batch_size, patience)
+    notes = description.notes
+    triton_config = effective_config(
+        file_config, name, backend, signature, policy, len(instances), notes
+    )
+    _log.info("loaded %s version %d from %s with the %s backend", name, version, path, backend)
+    for note in notes.values():
+        _log.warning("%s: %s", name, note)
+    return LoadedModel(
+        name=name,
+        version=str(version),
+        platform=triton_config.platform or triton_config.backend,
+        signature=signature,
+        policy=policy,
+        instances=instances,
+        triton_config=triton_config,
+        processing=processing,
+        warmup_samples=read_samples(file_config, folder.directory, signature, policy),
+        hang_timeout=None if hosting.in_worker else hosting.hang_timeout,
+        allocate=server_arena().empty if hosting.in_worker else np.empty,
+        notes=notes,
+    )
