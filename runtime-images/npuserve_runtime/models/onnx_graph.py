@@ -31,3 +31,16 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
         for node in pending.pop():
             yield node
             pending += [graph.node for graph in subgraphs(node)]
+
+
+def compiled_for(path: Path) -> str | None:
+    """The execution provider whose binary the file wraps. None for a file that is not compiled.
+
+    It is empty where the file does not name its provider.
+    """
+    model = read_model(path)
+    for node in all_nodes(model) if model else ():
+        if node.op_type == "EPContext":
+            sources = (each.s for each in node.attribute if each.name == "source")
+            return next(sources, b"").decode(errors="replace")
+    return None
