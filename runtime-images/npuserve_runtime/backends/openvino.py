@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
@@ -11,6 +12,7 @@ from npuserve_runtime.backends.cpus import cpu_allowance
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.backends.parameters import with_prefix
+from npuserve_runtime.backends.per_shape import compile_each
 from npuserve_runtime.failure import Failure
 
 _DATATYPES = {
@@ -38,31 +40,37 @@ class OpenVinoBackend(Backend):
         device = options.parameters.get("device", "NPU" if options.device_count else "CPU")
         _check_device(device, core.available_devices, options)
         properties = self._properties(device)
-        # By row count. None takes any shape that the model allows.
-        compiled: dict[int | None, Any] = {}
-        if options.file.suffix == ".blob":
-            blob = io.BytesIO(options.file.read_bytes())
-            model = compiled[None] = core.import_model(blob, device, properties)
+        is_compiled = options.file.suffix == ".blob"
+        if is_compiled:
+            model = core.import_model(io.BytesIO(options.file.read_bytes()), device, properties)
         else:
             model = core.read_model(options.path)
-        self._inputs = _describe(model.inputs, options.declared.inputs, "input")
-        self._outputs = _describe(model.outputs, options.declared.outputs, "output")
-        if not compiled:
-            for rows, shaped in self._shaped_models(model).items():
-                compiled[rows] = core.compile_model(shaped, device, properties)
-        self._requests = {rows: each.create_infer_request() for rows, each in compiled.items()}
+        source = Description(
+            _describe(model.inputs, options.declared.inputs, "input"),
+            _describe(model.outputs, options.declared.outputs, "output"),
+        )
+
+        def compile_for(shapes: Mapping[str, tuple[int, ...]]) -> _Request:
+            if is_compiled:
+                return _Request(model, source)
+            shaped = model
+            if shapes:
+                shaped = model.clone()
+                places = {tensor.name: index for index, tensor in enumerate(source.inputs)}
+                shaped.reshape({places[name]: list(shape) for name, shape in shapes.items()})
+            return _Request(core.compile_model(shaped, device, properties), source)
+
+        # An NPU needs static shapes.
+        self._programs = compile_each(options, source, compile_for)
 
     def describe(self) -> Description:
-        return Description(self._inputs, self._outputs)
+        return self._programs.describe()
 
     def run(self, inputs: Arrays) -> Any:
-        arrays = [plain_buffer(inputs[tensor.name]) for tensor in self._inputs]
-        request = self._requests[None if None in self._requests else len(arrays[0])]
-        results = request.infer(arrays, share_inputs=True).to_tuple()
-        return {tensor.name: array for tensor, array in zip(self._outputs, results)}
+        return self._programs.run(inputs)
 
     def close(self) -> None:
-        self._requests.clear()
+        self._programs.close()
 
     def _properties(self, device: str) -> dict[str, str]:
         properties = with_prefix(self.options.parameters, "property.")
@@ -73,19 +81,18 @@ class OpenVinoBackend(Backend):
             properties.setdefault("INFERENCE_PRECISION_HINT", "f32")
         return properties
 
-    def _shaped_models(self, model: Any) -> dict[int | None, Any]:
-        """An NPU needs static shapes, so a variable batch is compiled once for each bucket."""
-        buckets = self.options.declared.buckets
-        if not buckets or not all(t.shape and t.shape[0] == -1 for t in self._inputs):
-            return {None: model}
-        shapes = {t.name: t.shape or () for t in self._inputs + self.options.declared.inputs}
-        shaped: dict[int | None, Any] = {}
-        for rows in buckets:
-            shaped[rows] = model.clone()
-            shaped[rows].reshape(
-                {index: [rows, *shapes[t.name][1:]] for index, t in enumerate(self._inputs)}
-            )
-        return shaped
+
+class _Request:
+    """One compiled model, ready to run."""
+
+    def __init__(self, compiled: Any, model: Description) -> None:
+        self._request = compiled.create_infer_request()
+        self._model = model
+
+    def run(self, inputs: Arrays) -> Any:
+        arrays = [plain_buffer(inputs[tensor.name]) for tensor in self._model.inputs]
+        results = self._request.infer(arrays, share_inputs=True).to_tuple()
+        return {tensor.name: array for tensor, array in zip(self._model.outputs, results)}
 
 
 def refuse_composite_device(device: str) -> None:

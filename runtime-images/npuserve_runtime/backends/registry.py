@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.backends import onnx_options
+from npuserve_runtime.backends import onnx_options, shape_files
 from npuserve_runtime.backends.base import Backend, BackendOptions
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.failure import Failure
@@ -30,6 +31,7 @@ class BackendKind:
 
 _LFS_POINTER = b"version https://git-lfs"
 _ONNX_FILES = ("model.onnx", "*.onnx", "*.ort")
+_PROVIDER_PARAMETERS = ("provider", "provider.*", "device", "allow_cpu_nodes", "emulate")
 
 # Where the files alone decide, the first that fits wins.
 BACKENDS = {
@@ -49,7 +51,7 @@ BACKENDS = {
     "onnx": BackendKind(
         "onnx:OnnxBackend",
         _ONNX_FILES,
-        (*onnx_options.PARAMETERS, "provider", "provider.*", "device", "allow_cpu_nodes"),
+        (*onnx_options.PARAMETERS, *_PROVIDER_PARAMETERS),
         ("onnxruntime_onnx", "onnxruntime"),
     ),
     "openvino": BackendKind(
@@ -67,6 +69,12 @@ BACKENDS = {
 
 def create_backend(name: str, options: BackendOptions) -> Backend:
     """Loads the model in this process."""
+    if shape_files.files_of(options):
+        return shape_files.ShapeFilesBackend(options, functools.partial(_open_file, name))
+    return _open_file(name, options)
+
+
+def _open_file(name: str, options: BackendOptions) -> Backend:
     if _is_lfs_pointer(options.file):
         raise Failure(
             "ModelLoadFailed",

@@ -1,19 +1,17 @@
 """Chooses the backend and its file from the resource, the class, config.pbtxt and the files."""
 
 import os
-import re
 from pathlib import Path
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.registry import BACKENDS
+from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.features import backend_named, needs_triton
 from npuserve_runtime.models.repository import model_files
 
-# As in model.b4.onnx and model.b4.l128.rbln: the rows and the length that a file was compiled for.
-_SHAPE_TAG = re.compile(r"\.b[0-9]+(\.l[0-9]+)?(?=\.[^.]+$)")
 _CPU_BACKENDS = ("onnx", "openvino")
 _SIMULATED_RESOURCE = "npuserve.io/simulated-npu"
 # The device plugin sets this, whatever the class or the resource is called.
@@ -56,10 +54,12 @@ def choose_files(
     depth = min((len(file.parts) for file in files), default=0)
     patterns = BACKENDS[backend].files
     for pattern in patterns:
-        nearest = [file for file in files if len(file.parts) == depth and file.match(pattern)]
-        if len({file.with_name(_SHAPE_TAG.sub("", file.name)) for file in nearest}) == 1:
+        nearest = [
+            file for file in files if len(file.parts) == depth and untagged(file).match(pattern)
+        ]
+        if len(set(map(untagged, nearest))) == 1:
             # A file without a tag is the source that the others were compiled from.
-            return [file for file in nearest if _SHAPE_TAG.search(file.name)] or nearest
+            return [file for file in nearest if SHAPE_TAG.search(file.name)] or nearest
         if nearest:
             raise Failure(
                 "ModelLoadFailed",
