@@ -33,11 +33,15 @@ def seconds(parameters: Mapping[str, str], key: str, default: float) -> float:
         raise bad_parameter(key, value, "a number with a unit, such as 10ms") from None
 
 
+def is_on(value: str) -> bool:
+    return _SWITCHES.get(value.lower(), False)
+
+
 def switch(parameters: Mapping[str, str], key: str) -> bool:
     value = parameters.get(key, "false")
     if value.lower() not in _SWITCHES:
         raise bad_parameter(key, value, "true or false")
-    return _SWITCHES[value.lower()]
+    return is_on(value)
 
 
 def with_prefix(parameters: Mapping[str, str], prefix: str) -> dict[str, str]:

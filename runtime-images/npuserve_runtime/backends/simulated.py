@@ -18,6 +18,7 @@ _CARDS: dict[int, threading.Lock] = {}
 
 class SimulatedBackend(OnnxBackend):
     def __init__(self, options: BackendOptions) -> None:
+        options = replace(options, parameters={**options.parameters, "provider": CPU})
         self._latency = seconds(options.parameters, "latency", 0.0)
         self._card_count = max(1, options.device_count)
         self._card = _CARDS.setdefault(options.instance % self._card_count, threading.Lock())
@@ -38,6 +39,3 @@ class SimulatedBackend(OnnxBackend):
             if (remaining := done_at - time.monotonic()) > 0:
                 time.sleep(remaining)
         return outputs
-
-    def _open(self, session_options: Any) -> Any:
-        return self._ort.InferenceSession(self.options.path, session_options, [CPU])
