@@ -81,6 +81,13 @@ def _notices(wanted: Wanted, rollout: Rollout | None) -> Iterator[Fact]:
     if wanted.is_outdated:
         message = "A newer runtime or class setting is available. `npuserve restart` takes it up."
         yield Fact("RuntimeUpdateAvailable", True, "NewerRuntime", message)
+    groups = rollout.target + rollout.old if rollout else []
+    if any(group.replicas and group.workload.may_emulate for group in groups):
+        message = (
+            "The parameter emulate is set, so a replica that finds no NPU runs on an emulator."
+            " That checks the model's answers, and says nothing of a card's speed."
+        )
+        yield Fact("Emulated", True, "EmulatorAllowed", message)
     if problem := wanted.poll_problem:
         message = f"Cannot look for new bytes: {problem.message}"
         yield Fact("ArtifactPolled", False, problem.reason, message)

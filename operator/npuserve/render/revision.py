@@ -4,6 +4,7 @@ Pods are made from the stored form, so a new operator or default image restarts 
 rollback needs no old spec. Every later release must read what this one stores.
 """
 
+import re
 from typing import Literal
 
 from pydantic import ConfigDict
@@ -21,7 +22,12 @@ from npuserve.render.runtimes import render_server
 from npuserve.render.runtimes.base import Metrics, Server
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
+from npuserve_runtime.backends.parameters import is_on
+from npuserve_runtime.config import CONFIG_VARIABLE
 from npuserve_runtime.failure import Failure
+
+# Searched for, since pod.env may give the variable a value that is no JSON.
+_EMULATE = re.compile(r'[".]emulate":"(\w+)"')
 
 
 class Workload(Block):
@@ -52,6 +58,17 @@ class Workload(Block):
     @property
     def resolved(self) -> ResolvedArtifact:
         return ResolvedArtifact(self.digest, self.pin)
+
+    @property
+    def may_emulate(self) -> bool:
+        """Whether its pods have the parameter `emulate`, for the model or a pipeline's stage."""
+        configs = (
+            variable.get("value", "")
+            for container in self.template["spec"]["containers"]
+            for variable in container.get("env", [])
+            if variable["name"] == CONFIG_VARIABLE
+        )
+        return any(is_on(value) for config in configs for value in _EMULATE.findall(config))
 
 
 class Revision(Block):

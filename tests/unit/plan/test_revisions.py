@@ -155,6 +155,15 @@ def test_a_new_default_image_waits_for_a_restart(world, model):
     assert not model.holds("RuntimeUpdateAvailable")
 
 
+@pytest.mark.parametrize("key", ["emulate", "encoder.emulate"])
+def test_the_status_shows_while_an_emulator_is_allowed(world, model, key):
+    assert not model.holds("Emulated")
+    for value, shown in ("True", True), ("false", False):
+        world.apply(runtime={"parameters": {key: value}})
+        world.settle()
+        assert model.holds("Emulated") == shown
+
+
 def test_an_unknown_class_leaves_what_serves_and_recovers_when_it_exists(world, model):
     world.apply(accelerator={"type": "simulated-gpu"}, replicas=2)
     world.settle()
