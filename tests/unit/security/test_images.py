@@ -13,7 +13,7 @@ RECIPES = {
     for path in (ROOT / folder).rglob("*Dockerfile")
 }
 # No pod runs one of these: a runtime's image is built on top.
-UNLOCKED_LAYERS = {"aiges", "interpreter", "openvino", "poprt", "qaic", "rbln"}
+UNLOCKED_LAYERS = {"aiges", "interpreter", "openvino", "poprt", "qaic", "qnn", "rbln"}
 IMAGES = sorted(RECIPES.keys() - UNLOCKED_LAYERS)
 
 
