@@ -42,6 +42,8 @@ class ModelTensor:
     declared: bool = False
     # What the file calls each dimension, or "". Empty where the format has no such names.
     dim_names: tuple[str, ...] = ()
+    # For an output of scores, where the file names its classes: item i names column i.
+    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class OnnxSession:
         self._session = session
         self._options = options
         self._inputs = tuple(map(_describe_input, self._session.get_inputs()))
+        self._notes: dict[str, str] = {}
         self._outputs = self._wanted_outputs()
         self._output_names = [tensor.name for tensor in self._outputs]
         self._text_inputs = [tensor.name for tensor in self._inputs if tensor.datatype == "BYTES"]
@@ -51,7 +52,7 @@ class OnnxSession:
         declared = {tensor.name for tensor in self._options.declared.inputs}
         # Old exporters list every weight as an input with a default. Show only those asked for.
         defaults = [_describe_input(node, True) for node in overridable if node.name in declared]
-        return Description(self._inputs + tuple(defaults), self._outputs)
+        return Description(self._inputs + tuple(defaults), self._outputs, notes=self._notes)
 
     def run(self, inputs: Arrays) -> Any:
         if self._text_inputs:
@@ -74,6 +75,12 @@ class OnnxSession:
         declared = {tensor.name for tensor in self._options.declared.outputs}
         if declared and declared <= {node.name for node in nodes}:
             nodes = [node for node in nodes if node.name in declared]
+        elif any(map(_is_carried, nodes)) and not all(map(_is_carried, nodes)):
+            others = ", ".join(f"{n.name} ({n.type})" for n in nodes if not _is_carried(n))
+            self._notes["outputs"] = (
+                f"outputs are left out, as the inference protocol cannot carry their type: {others}"
+            )
+            nodes = list(filter(_is_carried, nodes))
         # ONNX Runtime shows a scalar and an unknown rank alike.
         return tuple(map(_describe, nodes))
 
@@ -95,15 +102,22 @@ class OnnxSession:
         ]
 
 
+def _tensor_type(node: Any) -> str:
+    return str(node.type[len("optional(") : -1] if _is_optional(node) else node.type)
+
+
+def _is_carried(node: Any) -> bool:
+    return _DATATYPES.get(_tensor_type(node)) in DTYPES
+
+
 def _datatype(node: Any) -> str:
-    tensor_type = node.type[len("optional(") : -1] if _is_optional(node) else node.type
-    if _DATATYPES.get(tensor_type) not in DTYPES:
+    if not _is_carried(node):
         raise Failure(
             "ModelLoadFailed",
             f"{node.name!r} has the type {node.type}, which the inference protocol cannot carry."
-            " Export the model with plain tensors, or list the other outputs in spec.outputs",
+            " Export the model with plain tensors",
         )
-    return _DATATYPES[tensor_type]
+    return _DATATYPES[_tensor_type(node)]
 
 
 def _is_optional(node: Any) -> bool:

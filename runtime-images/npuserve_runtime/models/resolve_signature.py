@@ -50,6 +50,7 @@ def _from_model(tensor: ModelTensor, batched: bool, is_input: bool) -> TensorSpe
         tensor.datatype,
         dims,
         optional=tensor.optional,
+        labels=tensor.labels,
         dims_enforced=is_input or tensor.declared,
     )
 
