@@ -10,6 +10,8 @@ import site
 import sys
 from pathlib import Path
 
+from npuserve_runtime.top_folder import folder_with
+
 # Reserved in every artifact. The layout below it is version 1; another would get another name.
 FOLDER = ".npuserve"
 PACKAGES = "packages"
@@ -30,9 +32,11 @@ def activate(root: str | Path | None = None) -> None:
     no argument, to swap these packages for those of its own version.
     """
     root = root or os.environ.get(_ROOT_VARIABLE)
-    if not root or not Path(root, FOLDER).is_dir():
+    if not root:
         return
-    root = Path(root).resolve()
+    root = folder_with(Path(root).resolve(), FOLDER)
+    if not (root / FOLDER).is_dir():
+        return
     os.environ[_ROOT_VARIABLE] = str(root)
     if (root / FOLDER / HUB_CACHE).is_dir():
         os.environ.update(HF_HUB_CACHE=str(root / FOLDER / HUB_CACHE), HF_HUB_OFFLINE="1")
@@ -53,6 +57,9 @@ def activate(root: str | Path | None = None) -> None:
 
 def mismatch(root: str | Path) -> str | None:
     """Says so if the artifact bundles packages, but none that this interpreter can use."""
+    active = Path(os.environ.get(_ROOT_VARIABLE, root))
+    # The code may lie under a top folder, and the bundle beside that.
+    root = active if active in Path(root).parents else folder_with(Path(root), FOLDER)
     versions = sorted(path.name for path in Path(root, FOLDER, PACKAGES).glob("python*"))
     if not versions or packages_folder(root, _THIS_PYTHON).is_dir():
         return None

@@ -1,20 +1,38 @@
 """Loads an artifact, whichever of the three kinds it is."""
 
+import logging
 from pathlib import Path
 
-from npuserve_runtime.athenaserving.loading import find_wrapper, load_wrapper
+from npuserve_runtime.athenaserving.loading import WRAPPER_PLACES, find_wrapper, load_wrapper
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
-from npuserve_runtime.models.repository import artifact_root
+from npuserve_runtime.models.repository import CONFIG_NAME, artifact_root, model_files
 from npuserve_runtime.pipelines.loading import find_pipeline, load_pipeline
+from npuserve_runtime.top_folder import code_folder, folder_with
+
+_log = logging.getLogger(__name__)
 
 
 def load_artifact(path: Path, config: ServingConfig) -> list[LoadedModel]:
     """An athenaServing wrapper, a pipeline, or else model files. Blocks, and raises `Failure`."""
-    directory = artifact_root(path)
-    if wrapper := find_wrapper(path, config):
-        return [load_wrapper(wrapper, config.model_name or directory.name, config)]
+    root = artifact_root(path)
+    if wrapper := find_wrapper(_wrappers_place(path, config), config):
+        _warn_of_config(wrapper.root, "an athenaServing wrapper")
+        return [load_wrapper(wrapper, config.model_name or root.name, config)]
+    directory = code_folder(root, config.handler)
     if pipeline := find_pipeline(directory, config):
+        _warn_of_config(directory, "a pipeline")
         return [load_pipeline(pipeline, directory, config)]
     return load_models(path, config)
+
+
+def _wrappers_place(path: Path, config: ServingConfig) -> Path:
+    """Under a top folder, a model file wins over a wrapper, unless runtime.backend asks."""
+    place = folder_with(path, *WRAPPER_PLACES)
+    return path if place != path and not config.backend and model_files(place) else place
+
+
+def _warn_of_config(directory: Path, what: str) -> None:
+    if (directory / CONFIG_NAME).is_file():
+        _log.warning("%s is left out: %s takes its settings from the resource", CONFIG_NAME, what)

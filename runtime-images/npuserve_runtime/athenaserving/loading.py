@@ -25,7 +25,7 @@ from npuserve_runtime.models.resolve_signature import resolve_signature
 _log = logging.getLogger(__name__)
 
 _BACKEND = "aiges"
-_PLACES = ("wrapper.py", "wrapper/wrapper.py")
+WRAPPER_PLACES = ("wrapper.py", "wrapper/wrapper.py")
 _IMPORTS_AIGES = re.compile(rb"^\s*(from|import)\s+aiges", re.MULTILINE)
 
 
@@ -46,14 +46,16 @@ def find_wrapper(path: Path, config: ServingConfig) -> WrapperSource | None:
     if config.backend != _BACKEND and (config.backend or config.handler):
         return None
     root = artifact_root(path)
-    places = _PLACES if path.is_dir() else _PLACES[:1] if path.name == "wrapper.py" else ()
+    places = (
+        WRAPPER_PLACES if path.is_dir() else WRAPPER_PLACES[:1] if path.name == "wrapper.py" else ()
+    )
     for file in (root / place for place in places):
         if file.is_file() and (config.backend or _IMPORTS_AIGES.search(file.read_bytes())):
             return WrapperSource(root, file.parent)
     if config.backend:
         raise Failure(
             "ModelLoadFailed",
-            f"the aiges backend runs {' or '.join(_PLACES)}, and the artifact has neither",
+            f"the aiges backend runs {' or '.join(WRAPPER_PLACES)}, and the artifact has neither",
         )
     return None
 

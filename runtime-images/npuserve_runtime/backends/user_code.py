@@ -39,7 +39,8 @@ def import_object(reference: str, directory: Path) -> Any:
         except ModuleNotFoundError as error:
             if not f"{module_name}.".startswith(f"{error.name}."):
                 raise
-            present = ", ".join(sorted(file.name for file in directory.glob("*.py"))) or "none"
+            files = [*sorted(directory.glob("*.py")), *sorted(directory.glob("[!._]*/*.py"))]
+            present = ", ".join(str(file.relative_to(directory)) for file in files[:20]) or "none"
             raise Failure(
                 "HandlerFailed",
                 f"runtime.handler is {reference}, but the artifact has no"

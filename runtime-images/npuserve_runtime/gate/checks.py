@@ -14,6 +14,7 @@ import urllib3
 from npuserve_runtime.config import API_KEY_VARIABLE, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.gate.comparison import first_difference
+from npuserve_runtime.top_folder import folder_with
 
 _DEFAULT_TOLERANCE = 1e-3
 _TIMEOUT_SECONDS = 120
@@ -45,7 +46,7 @@ def _load(name: str, fields: Mapping[str, Any], model_name: str | None, model_di
             raise Failure("ChecksFailed", f"Check {name}: set {inline} or {inline}File, not both.")
 
     def read(field: str) -> bytes:
-        path = Path(model_dir, fields[field]).resolve()
+        path = Path(folder_with(model_dir, fields[field]), fields[field]).resolve()
         if not (path.is_relative_to(model_dir.resolve()) and path.is_file()):
             raise Failure(
                 "ChecksFailed", f"Check {name}: {field} {fields[field]} is not in the artifact."

@@ -14,6 +14,7 @@ from npuserve_runtime.failure import Failure
 from npuserve_runtime.handler import Handler, Request
 from npuserve_runtime.models.processing import Steps
 from npuserve_runtime.pipelines.api import Pipeline
+from npuserve_runtime.top_folder import code_folder, module_files
 from npuserve_runtime.workers.backend import WorkerBackend
 
 
@@ -30,8 +31,7 @@ def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | 
     """The module is looked for in each of `folders` in turn."""
     if config.handler is None:
         return None
-    holding = (folder for folder in folders if holds_module(folder, config.handler))
-    directory = next(holding, folders[0])
+    directory = _handlers_folder(config.handler, folders)
     if config.backend in BACKENDS and not BACKENDS[config.backend].files:
         return HandlerSource(directory, None)
     try:
@@ -60,6 +60,14 @@ def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | 
             f"{config.handler} has no preprocess or predict method, so it would never run",
         )
     return HandlerSource(directory, cls)
+
+
+def _handlers_folder(reference: str, folders: list[Path]) -> Path:
+    for folder in (code_folder(each, reference) for each in folders):
+        if any((folder / name).is_file() for name in module_files(reference)):
+            return folder
+    # A package may make its modules in other ways, as compiled ones.
+    return next((folder for folder in folders if holds_module(folder, reference)), folders[0])
 
 
 def start_steps(

@@ -12,6 +12,7 @@ from bentoml._internal.utils.args import set_arguments
 import bentoml
 from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.top_folder import code_folder, top_folders
 from npuserve_runtime.wrappers.faults import check_bundle, running_user_code
 
 _PLAIN_ARTIFACT_SERVICE = "npuserve_runtime.wrappers.bentoml.artifact:Artifact"
@@ -31,7 +32,10 @@ class Target:
 
 
 def load_target(model_dir: Path, config: ServingConfig) -> Target:
-    identifier = config.application or _built_bento(model_dir)
+    folder = code_folder(model_dir, config.application)
+    if not config.application:
+        folder = next(filter(_holds_bento, top_folders(model_dir)), model_dir)
+    identifier = config.application or _built_bento(folder)
     if identifier is None:
         os.environ[MODEL_DIR_VARIABLE] = str(model_dir)
         # Not the artifact, whose modules BentoML would put ahead of the installed ones.
@@ -39,15 +43,19 @@ def load_target(model_dir: Path, config: ServingConfig) -> Target:
     check_bundle(model_dir)
     with running_user_code(f"Cannot import {config.application or 'the Bento'}"):
         set_arguments(_own_parameters(config))
-        service = load(identifier, str(model_dir))
+        service = load(identifier, str(folder))
     _check(service, config)
     prefix = (getattr(service, "path_prefix", None) or "").strip("/")
-    return Target(identifier, model_dir, f"/{prefix}" if prefix else "")
+    return Target(identifier, folder, f"/{prefix}" if prefix else "")
 
 
 def _own_parameters(config: ServingConfig) -> dict[str, str]:
     """The class's defaults are for its backend, which a service does not use."""
     return {k: v for k, v in config.parameters.items() if k not in config.class_parameters}
+
+
+def _holds_bento(folder: Path) -> bool:
+    return (folder / "bento.yaml").is_file() or any(folder.glob("*.bento"))
 
 
 def _built_bento(model_dir: Path) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, generate_latest
 
 from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.top_folder import code_folder
 from npuserve_runtime.wrappers.faults import (
     WorkerFailures,
     application_failure,
@@ -101,8 +102,9 @@ def _import_application(config: ServingConfig, options: Options) -> Any:
     from ray.serve._private.api import call_user_app_builder_with_args_if_necessary
 
     # Ray's workers inherit both.
-    os.chdir(options.model_dir)
-    sys.path.insert(0, str(options.model_dir))
+    folder = code_folder(options.model_dir, config.application)
+    os.chdir(folder)
+    sys.path.insert(0, str(folder))
     module, _, name = str(config.application).partition(":")
     target = functools.reduce(getattr, name.split("."), importlib.import_module(module))
     return call_user_app_builder_with_args_if_necessary(target, dict(config.parameters))
