@@ -110,7 +110,7 @@ def _inspect_models(path: Path, folders: list[ModelFolder], draft: Draft) -> Non
 def _backend(folder: ModelFolder, config: ServingConfig, draft: Draft) -> str:
     file_config = read_config(folder.config_path) if folder.config_path else ModelConfig()
     if folder.config_path:
-        features.check_features(file_config, "config.pbtxt", config.hardware.count, False)
+        features.check_features(file_config, folder, [folder], config.hardware.count, False)
     location = folder.versions[served_versions(folder, file_config)[-1]]
     backend = choose_backend(location, config, file_config)
     if not BACKENDS[backend].files:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from npuserve_runtime.backends import openvino_options
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
-from npuserve_runtime.backends.cpus import cpu_allowance
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
-from npuserve_runtime.backends.parameters import with_prefix
 from npuserve_runtime.backends.per_shape import compile_each
 from npuserve_runtime.failure import Failure
 
@@ -37,14 +37,14 @@ class OpenVinoBackend(Backend):
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
         core = import_openvino().Core()
-        device = options.parameters.get("device", "NPU" if options.device_count else "CPU")
+        device = openvino_options.device(options)
         _check_device(device, core.available_devices, options)
-        properties = self._properties(device)
+        properties, self._notes = openvino_options.properties(core, options)
         is_compiled = options.file.suffix == ".blob"
         if is_compiled:
             model = core.import_model(io.BytesIO(options.file.read_bytes()), device, properties)
         else:
-            model = core.read_model(options.path)
+            model = openvino_options.read_model(core, options)
         source = Description(
             _describe(model.inputs, options.declared.inputs, "input"),
             _describe(model.outputs, options.declared.outputs, "output"),
@@ -64,22 +64,14 @@ class OpenVinoBackend(Backend):
         self._programs = compile_each(options, source, compile_for)
 
     def describe(self) -> Description:
-        return self._programs.describe()
+        description = self._programs.describe()
+        return replace(description, notes={**description.notes, **self._notes})
 
     def run(self, inputs: Arrays) -> Any:
         return self._programs.run(inputs)
 
     def close(self) -> None:
         self._programs.close()
-
-    def _properties(self, device: str) -> dict[str, str]:
-        properties = with_prefix(self.options.parameters, "property.")
-        if device == "CPU":
-            threads = max(1, cpu_allowance() // self.options.instance_count)
-            properties.setdefault("INFERENCE_NUM_THREADS", str(threads))
-            # By default some CPUs compute in 16 bits, and the answers would depend on the node.
-            properties.setdefault("INFERENCE_PRECISION_HINT", "f32")
-        return properties
 
 
 class _Request:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 from npuserve_runtime.durations import parse_duration
 from npuserve_runtime.failure import Failure
 
+T = TypeVar("T")
 _SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -42,6 +44,14 @@ def switch(parameters: Mapping[str, str], key: str) -> bool:
     if value.lower() not in _SWITCHES:
         raise bad_parameter(key, value, "true or false")
     return is_on(value)
+
+
+def one_of(parameters: Mapping[str, str], key: str, choices: Mapping[str, T]) -> T:
+    """What the value stands for, in whatever case it is written."""
+    for word, meaning in choices.items():
+        if word.lower() == parameters[key].lower():
+            return meaning
+    raise bad_parameter(key, parameters[key], f"one of {', '.join(choices)}")
 
 
 def with_prefix(parameters: Mapping[str, str], prefix: str) -> dict[str, str]:

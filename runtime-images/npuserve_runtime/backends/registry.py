@@ -8,7 +8,7 @@ import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.backends import onnx_options, shape_files
+from npuserve_runtime.backends import onnx_options, openvino_options, shape_files
 from npuserve_runtime.backends.base import Backend, BackendOptions
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.failure import Failure
@@ -57,7 +57,7 @@ BACKENDS = {
     "openvino": BackendKind(
         "openvino:OpenVinoBackend",
         ("model.xml", "*.blob", "*.xml", "model.onnx", "*.onnx"),
-        ("device", "property.*"),
+        openvino_options.PARAMETERS,
         ("openvino",),
     ),
     "simulated": BackendKind(

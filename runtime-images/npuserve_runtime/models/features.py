@@ -10,11 +10,16 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.pbtxt import short_path
+from npuserve_runtime.models.repository import CONFIG_NAME, ModelFolder
+from npuserve_runtime.models.triton_advice import NeedsTriton, lacking_backends, lacking_features
 
 # Honoured with all that lies under them.
 _HONOURED = {
     "name", "platform", "backend", "max_batch_size", "default_model_filename",
-    "version_policy", "parameters", "model_warmup",
+    "version_policy", "parameters", "model_warmup", "model_operations",
+    "optimization.graph", "optimization.execution_accelerators",
+    "optimization.input_pinned_memory", "optimization.output_pinned_memory",
     "input.name", "input.data_type", "input.dims", "input.reshape", "input.format",
     "input.optional",
     "output.name", "output.data_type", "output.dims", "output.reshape", "output.label_filename",
@@ -28,32 +33,38 @@ _HONOURED = {
 _CONTAINERS = {
     "input", "output", "instance_group", "dynamic_batching",
     "dynamic_batching.default_queue_policy", "model_transaction_policy", "response_cache",
-    "optimization", "optimization.input_pinned_memory", "optimization.output_pinned_memory",
+    "optimization",
 }  # fmt: skip
 
 
-def check_features(config: ModelConfig, where: str, card_count: int, own_backend: bool) -> None:
+def check_features(
+    config: ModelConfig,
+    folder: ModelFolder,
+    folders: list[ModelFolder],
+    card_count: int,
+    own_backend: bool,
+) -> None:
     """`own_backend` says that the resource names what runs the model, in the file's stead."""
+    where = short_path(folder.directory / CONFIG_NAME)
     features = list(dict.fromkeys(_unsupported_fields(config, "")))
     if instance_count(config) in (None, 1) and "dynamic_batching.preserve_ordering" in features:
         features.remove("dynamic_batching.preserve_ordering")  # One instance keeps the order.
+    backends = [
+        f'{field} "{name}"'
+        for field in ("backend", "platform")
+        if (name := getattr(config, field)) and backend_named(name) is None and not own_backend
+    ]
+    if features or backends:
+        others = [each for each in folders if each != folder or not own_backend]
+        lacking = lacking_backends(others) + lacking_features(config, features, folder)
+        raise NeedsTriton(f"{where} uses {', '.join(features + backends)}", lacking)
     on_gpu = any(group.kind == ModelInstanceGroup.KIND_GPU for group in config.instance_group)
     if on_gpu and not card_count:
-        features.append("instance_group.kind KIND_GPU with no accelerator")
-    if not own_backend:
-        for field in ("backend", "platform"):
-            if (name := getattr(config, field)) and backend_named(name) is None:
-                features.append(f'{field} "{name}"')
-    if features:
-        raise needs_triton(f"{where} uses {', '.join(features)}")
-
-
-def needs_triton(what: str) -> Failure:
-    return Failure(
-        "UnsupportedConfig",
-        f"{what}, which the built-in runtime does not support. Serve this model with"
-        " `runtime.name: triton`",
-    )
+        raise Failure(
+            "UnsupportedConfig",
+            f"{where} has an instance_group of KIND_GPU, but the model has no accelerator. Set"
+            " accelerator.type, or change the kind to KIND_CPU",
+        )
 
 
 def backend_named(triton_name: str) -> str | None:

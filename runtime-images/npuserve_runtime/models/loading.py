@@ -1,7 +1,8 @@
 """From an artifact and the resource's settings to models that are ready for a batcher."""
 
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
@@ -10,7 +11,8 @@ from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models import features
 from npuserve_runtime.models.declared import says_unbatched
-from npuserve_runtime.models.handlers import find_handler
+from npuserve_runtime.models.handlers import HandlerSource, find_handler
+from npuserve_runtime.models.left_out import log_left_out, served_files
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.pbtxt import read_config, short_path
 from npuserve_runtime.models.repository import (
@@ -22,25 +24,47 @@ from npuserve_runtime.models.repository import (
 from npuserve_runtime.models.version import load_version
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """How one model's folder is to be loaded."""
+
+    folder: ModelFolder
+    config: ServingConfig
+    file_config: ModelConfig
+    handler: HandlerSource | None
+
+
 def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
     """One entry for each version served, ascending within a model. Raises `Failure`."""
     folders = find_models(path)
-    root = artifact_root(path)
+    plans = []
+    served: dict[Path, list[Path] | None] = {}
+    for folder in folders:
+        with _naming(folder, folders):
+            file_config = read_config(folder.config_path) if folder.config_path else ModelConfig()
+            settings = _settings_for(folder, folders, config, file_config)
+            plans.append(_plan(folder, folders, artifact_root(path), settings, file_config))
+            served |= served_files(folder, plans[-1].config, file_config)
+    log_left_out(path, folders, served, config)
+
     models: list[LoadedModel] = []
     with ExitStack() as cleanup:
-        for folder in folders:
-            try:
-                file_config = (
-                    read_config(folder.config_path) if folder.config_path else ModelConfig()
-                )
-                settings = _settings_for(folder, folders, config, file_config)
-                models += _load_folder(folder, root, settings, file_config, cleanup)
-            except Failure as failure:
-                if len(folders) == 1:
-                    raise
-                raise Failure(failure.reason, f"{folder.name}: {failure.message}") from failure
+        for plan in plans:
+            with _naming(plan.folder, folders):
+                models += _load_folder(plan, cleanup)
         cleanup.pop_all()
     return models
+
+
+@contextmanager
+def _naming(folder: ModelFolder, folders: list[ModelFolder]) -> Iterator[None]:
+    """Among several models, a failure says whose it is."""
+    try:
+        yield
+    except Failure as failure:
+        if len(folders) == 1:
+            raise
+        raise Failure(failure.reason, f"{folder.name}: {failure.message}") from failure
 
 
 def _settings_for(
@@ -67,29 +91,36 @@ def _settings_for(
     )
 
 
-def _load_folder(
+def _plan(
     folder: ModelFolder,
+    folders: list[ModelFolder],
     root: Path,
     config: ServingConfig,
     file_config: ModelConfig,
-    cleanup: ExitStack,
-) -> list[LoadedModel]:
+) -> _Plan:
     handler = find_handler(config, [root, folder.directory])
     if handler and not handler.around_model:
         config = replace(config, backend=config.backend or "python")
     if folder.config_path:
-        where = short_path(folder.config_path)
-        features.check_features(file_config, where, config.hardware.count, bool(config.backend))
-        if folder.in_repository and file_config.name not in ("", folder.name):
+        card_count = config.hardware.count
+        features.check_features(file_config, folder, folders, card_count, bool(config.backend))
+        # A sole model's folder may be only the one that it was packed in.
+        if len(folders) > 1 and file_config.name not in ("", folder.name):
             raise Failure(
                 "InvalidConfig",
-                f"{where} has the name {file_config.name!r}, which must be that of its folder",
+                f"{short_path(folder.config_path)} has the name {file_config.name!r}, which must"
+                " be that of its folder",
             )
     config = replace(config, model_name=config.model_name or file_config.name or folder.name)
+    return _Plan(folder, config, file_config, handler)
+
+
+def _load_folder(plan: _Plan, cleanup: ExitStack) -> list[LoadedModel]:
+    folder, config, handler = plan.folder, plan.config, plan.handler
     try:
         return [
-            load_version(folder, version, config, file_config, handler, cleanup)
-            for version in served_versions(folder, file_config)
+            load_version(folder, version, config, plan.file_config, handler, cleanup)
+            for version in served_versions(folder, plan.file_config)
         ]
     except Failure as failure:
         if handler and handler.import_failure and failure.reason == "HandlerFailed":

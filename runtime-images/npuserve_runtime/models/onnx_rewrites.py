@@ -53,7 +53,8 @@ class Rewrite:
 def rewrite(path: Path, cleanup: ExitStack) -> Rewrite | None:
     """`cleanup` removes the copy. None for a file that is served as it is."""
     model = read_model(path) if _mentions_operators(path) else None
-    if model is None:
+    # A compiled file finds its binaries beside itself.
+    if model is None or any(node.op_type == "EPContext" for node in model.graph.node):
         return None
     result = Rewrite(path)
     _replace_map_inputs(model.graph, result)

@@ -1,5 +1,6 @@
 """Finds the models in an artifact: one file, a folder of files, or Triton's layout."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,13 +10,19 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.top_folder import is_noise
 
 CONFIG_NAME = "config.pbtxt"
 _VERSION = re.compile(r"0|[1-9][0-9]*")
-# The last is at the top of a volume, where only root may read it.
-_HIDDEN = (".", "__", "lost+found")
-# Files that only Triton's own backends run.
-_TRITON_FILES = ("*.plan", "*.pt", "*.graphdef", "saved_model.pb", "model.py", "model.dali")
+# Files that only Triton's own backends run, and those backends.
+TRITON_FILES = {
+    "*.plan": "tensorrt",
+    "model.py": "python",
+    "*.pt": "pytorch",
+    "*.graphdef": "tensorflow",
+    "saved_model.pb": "tensorflow",
+    "model.dali": "dali",
+}
 
 
 @dataclass(frozen=True)
@@ -68,13 +75,13 @@ def served_versions(folder: ModelFolder, config: ModelConfig) -> list[int]:
 
 def model_files(path: Path) -> list[Path]:
     """Every file under `path` that some backend, ours or Triton's, might run."""
-    return [path] if path.is_file() else list(filter(_is_model_file, _walk(path)))
+    return [path] if path.is_file() else list(filter(is_model_file, walk(path)))
 
 
 def _repository_folders(root: Path) -> list[Path]:
     """The models of the nearest repository, which is often uploaded with folders around it."""
     folders = list(filter(_has_triton_layout, _subfolders(root)))
-    if any(map(_is_model_file, _visible(root))):
+    if any(map(is_model_file, _visible(root))):
         # A model file here is the model, unless it lies beside a complete one of Triton's.
         complete = any((each / CONFIG_NAME).is_file() and model_files(each) for each in folders)
         return folders if complete else []
@@ -105,11 +112,11 @@ def _version_folders(directory: Path) -> dict[int, Path]:
     return dict(sorted((int(folder.name), folder) for folder in numbered))
 
 
-def _is_model_file(file: Path) -> bool:
+def is_model_file(file: Path) -> bool:
     if file.suffix == ".xml" and not file.with_suffix(".bin").exists():
         return False  # OpenVINO's graph has its weights beside it; other XML is just data.
     runnable = any(kind.accepts(file) for kind in BACKENDS.values())
-    return (runnable or any(map(file.match, _TRITON_FILES))) and file.is_file()
+    return (runnable or any(map(file.match, TRITON_FILES))) and file.is_file()
 
 
 def _visible(directory: Path) -> list[Path]:
@@ -117,7 +124,7 @@ def _visible(directory: Path) -> list[Path]:
         entries = sorted(directory.iterdir())
     except OSError as error:
         raise Failure("ModelLoadFailed", f"{directory} cannot be read: {error.strerror}") from None
-    return [entry for entry in entries if not entry.name.startswith(_HIDDEN)]
+    return [entry for entry in entries if not is_noise(entry)]
 
 
 def _subfolders(directory: Path) -> list[Path]:
@@ -127,7 +134,9 @@ def _subfolders(directory: Path) -> list[Path]:
     return [folder for folder in folders if not here.is_relative_to(folder.resolve())]
 
 
-def _walk(directory: Path) -> Iterator[Path]:
-    yield from _visible(directory)
-    for folder in _subfolders(directory):
-        yield from _walk(folder)
+def walk(directory: Path, strict: bool = True) -> Iterator[Path]:
+    """Without `strict`, a folder that cannot be read counts as empty."""
+    if strict or os.access(directory, os.R_OK | os.X_OK):
+        yield from _visible(directory)
+        for folder in _subfolders(directory):
+            yield from walk(folder, strict)

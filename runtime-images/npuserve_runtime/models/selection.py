@@ -9,8 +9,10 @@ from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
-from npuserve_runtime.models.features import backend_named, needs_triton
-from npuserve_runtime.models.repository import model_files
+from npuserve_runtime.models.features import backend_named
+from npuserve_runtime.models.repository import ModelFolder, model_files
+from npuserve_runtime.models.triton_advice import NeedsTriton, lacking_backends
+from npuserve_runtime.top_folder import folder_with
 
 _CPU_BACKENDS = ("onnx", "openvino")
 _SIMULATED_RESOURCE = "npuserve.io/simulated-npu"
@@ -35,7 +37,8 @@ def choose_backend(location: Path, config: ServingConfig, file_config: ModelConf
     if fitting:
         return fitting[0]
     if files:
-        raise needs_triton(f"the artifact holds only {_listed(files, location)}")
+        lacking = lacking_backends([ModelFolder("", location, None, {1: location}, False)])
+        raise NeedsTriton(f"the artifact holds only {listed(files, location)}", lacking)
     patterns = dict.fromkeys(kind.files[-1] for kind in BACKENDS.values() if kind.files)
     raise Failure(
         "ModelLoadFailed",
@@ -63,7 +66,7 @@ def choose_files(
         if nearest:
             raise Failure(
                 "ModelLoadFailed",
-                f"the artifact holds several models: {_listed(nearest, location)}."
+                f"the artifact holds several models: {listed(nearest, location)}."
                 " Name one in runtime.parameters.file",
             )
     wanted = " or ".join(pattern for pattern in patterns if "*" in pattern) or patterns[0]
@@ -89,7 +92,8 @@ def _known(name: str, field: str) -> str:
         raise Failure(
             "UnsupportedConfig",
             f"{field} is {name!r}, but the built-in runtime has {', '.join(names)}."
-            " For one of Triton's backends, set `runtime.name: triton`",
+            " One of Triton's own backends needs `runtime.name: triton` and a `runtime.image` that"
+            " has it",
         )
     return name
 
@@ -100,7 +104,7 @@ def _named_file(location: Path, config: ServingConfig, file_config: ModelConfig)
     name = config.parameters.get("file") or file_config.default_model_filename
     if not name:
         return []
-    file = file_inside(location, name, "the model file")
+    file = file_inside(folder_with(location, name), name, "the model file")
     # Triton lets a model with external weights be a folder.
     return model_files(file) if file.is_dir() else [file]
 
@@ -115,9 +119,9 @@ def file_inside(directory: Path, name: str, what: str) -> Path:
 
 def _contents(location: Path) -> str:
     entries = sorted(location.iterdir()) if location.is_dir() else []
-    return f"{location} holds {_listed(entries, location) or 'nothing'}"
+    return f"{location} holds {listed(entries, location) or 'nothing'}"
 
 
-def _listed(files: list[Path], location: Path) -> str:
+def listed(files: list[Path], location: Path) -> str:
     names = [file.name if file == location else str(file.relative_to(location)) for file in files]
     return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")

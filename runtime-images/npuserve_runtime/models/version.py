@@ -41,7 +41,7 @@ def load_version(
     name, location = config.model_name or folder.name, folder.versions[version]
     backend = choose_backend(location, config, file_config)
     declared = read_declared(config, file_config, folder.directory)
-    parameters = backend_parameters(backend, config, file_config)
+    parameters, parameter_notes = backend_parameters(backend, config, file_config)
     if handler and not handler.around_model:
         files = [handler.directory]
     else:
@@ -73,7 +73,7 @@ def load_version(
         steps_in_worker = hosting.in_worker and not handler.around_model
         patience = None if steps_in_worker else hosting.hang_timeout
         processing = Processing(steps, signature, policy.max_batch_size, patience)
-    notes = description.notes
+    notes = {**parameter_notes, **description.notes}
     triton_config = effective_config(
         file_config, name, backend, signature, policy, len(instances), notes
     )

@@ -115,11 +115,9 @@ def test_any_editors_files_read_the_same(load, folder, encoding, line_end):
         ("dynamic_batching { default_queue_policy { timeout_action: DELAY } }", "timeout_action"),
         ("dynamic_batching { preserve_ordering: true } instance_group { count: 2 }", "ordering"),
         ('input { name: "x" allow_ragged_batch: true }', "input.allow_ragged_batch"),
-        ("optimization { execution_accelerators {} }", "optimization.execution_accelerators"),
-        ("instance_group { kind: KIND_GPU }", "KIND_GPU"),
+        ("optimization { cuda { graphs: true } }", "optimization.cuda"),
         ('backend: "tensorrt"', 'backend "tensorrt"'),
         ('backend: "python"', 'backend "python"'),
-        ('parameters { key: "enable_mem_arena" value { string_value: "0" } }', "enable_mem_arena"),
     ],
 )
 def test_what_is_not_carried_out_is_refused_by_name(load, folder, text, feature):
@@ -128,6 +126,32 @@ def test_what_is_not_carried_out_is_refused_by_name(load, folder, text, feature)
     assert failure.startswith("UnsupportedConfig")
     assert feature in failure
     assert "runtime.name: triton" in failure
+
+
+@pytest.mark.parametrize(
+    ("text", "neighbour", "lacking"),
+    [
+        ("sequence_batching {}", "model.onnx", None),
+        ("dynamic_batching { priority_levels: 2 }", "model.py", None),
+        ('backend: "python" model_transaction_policy { decoupled: true }', "model.onnx", None),
+        ("model_transaction_policy { decoupled: true }", "model.onnx", "model_transaction_policy"),
+        ('sequence_batching { control_input { name: "s" } }', "model.onnx", "a native backend"),
+        ('backend: "openvino" sequence_batching {}', "model.onnx", "the openvino backend"),
+        ('platform: "tensorrt_plan"', "model.onnx", "the tensorrt_plan backend"),
+        ('platform: "ensemble" ensemble_scheduling {}', "model.pt", "the pytorch backend"),
+    ],
+)
+def test_our_triton_is_advised_only_where_it_would_serve(load, folder, text, neighbour, lacking):
+    write(folder / "config.pbtxt", text)
+    write(folder.parent / "other/1" / neighbour, "")
+    failure = load.failure(folder.parent)
+    assert ("Serve this model with `runtime.name: triton`" in failure) == (lacking is None)
+    assert lacking is None or f"it lacks {lacking}" in failure
+
+
+def test_a_gpu_instance_with_no_card_is_not_sent_to_triton(load, folder):
+    write(folder / "config.pbtxt", "instance_group { kind: KIND_GPU }")
+    assert load.failure(folder).endswith("Set accelerator.type, or change the kind to KIND_CPU")
 
 
 def test_a_feature_that_is_switched_off_is_no_obstacle(load, folder):

@@ -97,9 +97,10 @@ def test_a_broken_model_among_several_is_named(load, tmp_path):
 def test_a_name_must_be_that_of_its_folder(load, tmp_path):
     tiny_models.affine(tmp_path / "a/1/model.onnx")
     write(tmp_path / "a/config.pbtxt", 'name: "b"')
+    # A sole model's folder is only where it was mounted or packed.
+    assert load(tmp_path / "a").name == load(tmp_path).name == "b"
+    tiny_models.affine(tmp_path / "c/1/model.onnx")
     assert "a/config.pbtxt has the name 'b'" in load.failure(tmp_path)
-    # As the whole artifact, the folder's name is only where it was mounted.
-    assert load(tmp_path / "a").name == "b"
 
 
 def test_one_of_several_files_must_be_chosen(load, tmp_path):

@@ -26,6 +26,7 @@ from npuserve_runtime.models.pbtxt import config_type
 from npuserve_runtime.models.repository import ModelFolder
 from npuserve_runtime.models.version import load_version
 from npuserve_runtime.pipelines.loading import find_pipeline
+from npuserve_runtime.top_folder import code_folder
 from npuserve_runtime.wrappers.triton.backends import OUR_BACKEND
 
 Array = np.ndarray[Any, Any]
@@ -125,13 +126,18 @@ def _load(triton_config: Mapping[str, Any], version: Path, cleanup: ExitStack) -
         model_name=given.name,
         backend=settings.backend if is_named and settings.backend != OUR_BACKEND else None,
         handler=settings.handler if is_named else None,
-        parameters={name: value.string_value for name, value in given.parameters.items()},
+        # The others are the file's own, which may be only metadata.
+        parameters={
+            name: value.string_value
+            for name, value in given.parameters.items()
+            if name in (*settings.parameters, "file")
+        },
         inputs=(),
         outputs=(),
         batching=DeclaredBatching(buckets=settings.batching.buckets if is_ours else None),
     )
     folders = [version.resolve(), version.parent, Path(layout.MODEL_DIR)]
-    if any(find_pipeline(folder, settings) for folder in folders):
+    if any(find_pipeline(code_folder(folder, settings.handler), settings) for folder in folders):
         raise Failure(
             "UnsupportedField",
             "runtime.handler names a pipeline, which needs builtin, ray-serve or bentoml",
@@ -145,7 +151,15 @@ def _load(triton_config: Mapping[str, Any], version: Path, cleanup: ExitStack) -
 
 def _backends_part(given: ModelConfig, version: Path) -> ModelConfig:
     """Leaves out what Triton does itself: scheduling, instances and labels."""
-    config = ModelConfig(max_batch_size=given.max_batch_size)
+    config = ModelConfig(
+        max_batch_size=given.max_batch_size,
+        parameters=given.parameters,
+        optimization=given.optimization,
+        model_operations=given.model_operations,
+    )
+    # Triton turns these on in every config.
+    config.optimization.ClearField("input_pinned_memory")
+    config.optimization.ClearField("output_pinned_memory")
     if given.backend != OUR_BACKEND:
         config.backend = given.backend
     if (version / given.default_model_filename).exists():

@@ -1,5 +1,6 @@
 """Makes a Triton model repository of links into the artifact, with configs of its own."""
 
+import contextlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,11 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.left_out import log_left_out
 from npuserve_runtime.models.pbtxt import read_config
 from npuserve_runtime.models.repository import CONFIG_NAME, ModelFolder, find_models
+from npuserve_runtime.top_folder import top_folders
+from npuserve_runtime.wrappers.triton import backends
 from npuserve_runtime.wrappers.triton.model_config import complete_config
 from npuserve_runtime.wrappers.triton.policy import apply_policy, batching_fields
 
@@ -18,7 +22,11 @@ _POPEF = "executable.popef"
 
 
 def prepare_repository(artifact: Path, repository: Path, settings: ServingConfig) -> None:
-    folders = {folder.name: folder for folder in find_models(artifact)}
+    found = [_without_top_folder(folder, settings) for folder in find_models(artifact)]
+    # Triton chooses among the versions, and its backends among the files.
+    versions = dict.fromkeys(path for folder in found for path in folder.versions.values())
+    log_left_out(artifact, found, versions, settings)
+    folders = {folder.name: folder for folder in found}
     if len(folders) == 1 and settings.model_name:
         folders = {settings.model_name: folders.popitem()[1]}
     _check_named_model(list(folders), settings)
@@ -47,6 +55,26 @@ def prepare_repository(artifact: Path, repository: Path, settings: ServingConfig
         (repository / config.name / CONFIG_NAME).write_text(text, encoding="utf-8")
 
 
+def _without_top_folder(folder: ModelFolder, settings: ServingConfig) -> ModelFolder:
+    """Triton's own backends look for their file only at the top of a version."""
+    backend = settings.backend and backends.triton_name(settings.backend)
+    if (
+        folder.versioned
+        or folder.config_path
+        or settings.handler
+        or backend == backends.OUR_BACKEND
+    ):
+        return folder
+    # A parameter that names a top folder was written for the artifact as it is.
+    named = {part for value in settings.parameters.values() for part in Path(value).parts}
+    for place in top_folders(folder.directory):
+        if place != folder.directory and place.name in named:
+            break
+        if backends.find_model_file(place, backend, only=None):
+            return replace(folder, directory=place, versions={1: place})
+    return folder
+
+
 def _check_named_model(names: list[str], settings: ServingConfig) -> None:
     about_one_model = settings.backend or settings.handler or settings.inputs or settings.outputs
     if about_one_model and len(names) > 1 and settings.model_name not in names:
@@ -73,7 +101,14 @@ def _stands_as_it_is(name: str, folder: ModelFolder, settings: ServingConfig) ->
         batching_fields(settings.batching),
     )
     complete = folder.in_repository and folder.versioned and folder.config_path is not None
-    return complete and name == folder.name and not any(changes)
+    return complete and name == folder.name and not any(changes) and not _is_misnamed(folder)
+
+
+def _is_misnamed(folder: ModelFolder) -> bool:
+    """As when a model's folder was renamed or packed, which Triton would refuse."""
+    with contextlib.suppress(Failure):
+        return read_config(folder.directory / CONFIG_NAME).name not in ("", folder.name)
+    return False
 
 
 def _link_files(folder: ModelFolder, target: Path) -> None:
