@@ -417,6 +417,9 @@ spec:
               batching:
                 description: How requests share batches. Batch sizes count rows.
                 properties:
+                  enabled:
+                    type: boolean
+                    description: False never merges, splits or pads requests. True declares the rows independent.
                   maxBatchSize:
                     maximum: 1000000
                     minimum: 1
@@ -436,6 +439,65 @@ spec:
                     minItems: 1
                     type: array
                     description: The compiled batch sizes. A batch is padded up to one and its outputs are trimmed.
+                  lengths:
+                    description: The compiled lengths. Each length fills batches of its own.
+                    properties:
+                      buckets:
+                        description: A request is padded up to the next of these, and a longer request is refused.
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 32
+                        minItems: 1
+                        type: array
+                      inputs:
+                        items:
+                          description: An input that is padded at its end.
+                          properties:
+                            name:
+                              description: The tensor's name in the model.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            axis:
+                              maximum: 16
+                              minimum: 1
+                              type: integer
+                              description: Axis 0 holds the rows. Default 1.
+                            padValue:
+                              type: number
+                              description: The value of the added elements. Default 0.
+                          required:
+                          - name
+                          type: object
+                        maxItems: 128
+                        minItems: 1
+                        type: array
+                        description: 'The inputs to pad. Default: every input whose axis 1 varies.'
+                      outputs:
+                        items:
+                          description: The axis of one tensor that holds a length.
+                          properties:
+                            name:
+                              description: The tensor's name in the model.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            axis:
+                              maximum: 16
+                              minimum: 1
+                              type: integer
+                              description: Axis 0 holds the rows. Default 1.
+                          required:
+                          - name
+                          type: object
+                        maxItems: 128
+                        type: array
+                        description: 'The outputs to trim to the caller''s length. Default: none.'
+                    required:
+                    - buckets
+                    type: object
                   preferredBatchSizes:
                     items:
                       maximum: 1000000
@@ -457,6 +519,10 @@ spec:
                     description: How long a request may wait in the queue, such as 30s.
                 type: object
                 x-kubernetes-validations:
+                - fieldPath: .enabled
+                  message: 'with enabled: false, leave out maxBatchSize, maxDelay, buckets, preferredBatchSizes, lengths'
+                  rule: '!has(self.enabled) || self.enabled || !(has(self.maxBatchSize) || has(self.maxDelay) || has(self.buckets)
+                    || has(self.preferredBatchSizes) || has(self.lengths))'
                 - fieldPath: .buckets
                   message: no bucket may be above maxBatchSize
                   rule: '!has(self.buckets) || !has(self.maxBatchSize) || self.buckets.max() <= self.maxBatchSize'
@@ -790,6 +856,9 @@ spec:
                     batching:
                       description: What differs from spec.batching, such as its buckets.
                       properties:
+                        enabled:
+                          type: boolean
+                          description: False never merges, splits or pads requests. True declares the rows independent.
                         maxBatchSize:
                           maximum: 1000000
                           minimum: 1
@@ -809,6 +878,65 @@ spec:
                           minItems: 1
                           type: array
                           description: The compiled batch sizes. A batch is padded up to one and its outputs are trimmed.
+                        lengths:
+                          description: The compiled lengths. Each length fills batches of its own.
+                          properties:
+                            buckets:
+                              description: A request is padded up to the next of these, and a longer request is refused.
+                              items:
+                                maximum: 1000000
+                                minimum: 1
+                                type: integer
+                              maxItems: 32
+                              minItems: 1
+                              type: array
+                            inputs:
+                              items:
+                                description: An input that is padded at its end.
+                                properties:
+                                  name:
+                                    description: The tensor's name in the model.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  axis:
+                                    maximum: 16
+                                    minimum: 1
+                                    type: integer
+                                    description: Axis 0 holds the rows. Default 1.
+                                  padValue:
+                                    type: number
+                                    description: The value of the added elements. Default 0.
+                                required:
+                                - name
+                                type: object
+                              maxItems: 128
+                              minItems: 1
+                              type: array
+                              description: 'The inputs to pad. Default: every input whose axis 1 varies.'
+                            outputs:
+                              items:
+                                description: The axis of one tensor that holds a length.
+                                properties:
+                                  name:
+                                    description: The tensor's name in the model.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  axis:
+                                    maximum: 16
+                                    minimum: 1
+                                    type: integer
+                                    description: Axis 0 holds the rows. Default 1.
+                                required:
+                                - name
+                                type: object
+                              maxItems: 128
+                              type: array
+                              description: 'The outputs to trim to the caller''s length. Default: none.'
+                          required:
+                          - buckets
+                          type: object
                         preferredBatchSizes:
                           items:
                             maximum: 1000000
@@ -830,6 +958,10 @@ spec:
                           description: How long a request may wait in the queue, such as 30s.
                       type: object
                       x-kubernetes-validations:
+                      - fieldPath: .enabled
+                        message: 'with enabled: false, leave out maxBatchSize, maxDelay, buckets, preferredBatchSizes, lengths'
+                        rule: '!has(self.enabled) || self.enabled || !(has(self.maxBatchSize) || has(self.maxDelay) || has(self.buckets)
+                          || has(self.preferredBatchSizes) || has(self.lengths))'
                       - fieldPath: .buckets
                         message: no bucket may be above maxBatchSize
                         rule: '!has(self.buckets) || !has(self.maxBatchSize) || self.buckets.max() <= self.maxBatchSize'

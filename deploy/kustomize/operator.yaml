@@ -728,6 +728,74 @@ spec:
                     maxItems: 32
                     minItems: 1
                     type: array
+                  enabled:
+                    description: False never merges, splits or pads requests. True
+                      declares the rows independent.
+                    type: boolean
+                  lengths:
+                    description: The compiled lengths. Each length fills batches of
+                      its own.
+                    properties:
+                      buckets:
+                        description: A request is padded up to the next of these,
+                          and a longer request is refused.
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 32
+                        minItems: 1
+                        type: array
+                      inputs:
+                        description: 'The inputs to pad. Default: every input whose
+                          axis 1 varies.'
+                        items:
+                          description: An input that is padded at its end.
+                          properties:
+                            axis:
+                              description: Axis 0 holds the rows. Default 1.
+                              maximum: 16
+                              minimum: 1
+                              type: integer
+                            name:
+                              description: The tensor's name in the model.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            padValue:
+                              description: The value of the added elements. Default
+                                0.
+                              type: number
+                          required:
+                          - name
+                          type: object
+                        maxItems: 128
+                        minItems: 1
+                        type: array
+                      outputs:
+                        description: 'The outputs to trim to the caller''s length.
+                          Default: none.'
+                        items:
+                          description: The axis of one tensor that holds a length.
+                          properties:
+                            axis:
+                              description: Axis 0 holds the rows. Default 1.
+                              maximum: 16
+                              minimum: 1
+                              type: integer
+                            name:
+                              description: The tensor's name in the model.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 128
+                        type: array
+                    required:
+                    - buckets
+                    type: object
                   maxBatchSize:
                     description: 'The most rows in a batch. Default, and at most:
                       the largest bucket.'
@@ -763,6 +831,12 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-validations:
+                - fieldPath: .enabled
+                  message: 'with enabled: false, leave out maxBatchSize, maxDelay,
+                    buckets, preferredBatchSizes, lengths'
+                  rule: '!has(self.enabled) || self.enabled || !(has(self.maxBatchSize)
+                    || has(self.maxDelay) || has(self.buckets) || has(self.preferredBatchSizes)
+                    || has(self.lengths))'
                 - fieldPath: .buckets
                   message: no bucket may be above maxBatchSize
                   rule: '!has(self.buckets) || !has(self.maxBatchSize) || self.buckets.max()
@@ -1113,6 +1187,74 @@ spec:
                           maxItems: 32
                           minItems: 1
                           type: array
+                        enabled:
+                          description: False never merges, splits or pads requests.
+                            True declares the rows independent.
+                          type: boolean
+                        lengths:
+                          description: The compiled lengths. Each length fills batches
+                            of its own.
+                          properties:
+                            buckets:
+                              description: A request is padded up to the next of these,
+                                and a longer request is refused.
+                              items:
+                                maximum: 1000000
+                                minimum: 1
+                                type: integer
+                              maxItems: 32
+                              minItems: 1
+                              type: array
+                            inputs:
+                              description: 'The inputs to pad. Default: every input
+                                whose axis 1 varies.'
+                              items:
+                                description: An input that is padded at its end.
+                                properties:
+                                  axis:
+                                    description: Axis 0 holds the rows. Default 1.
+                                    maximum: 16
+                                    minimum: 1
+                                    type: integer
+                                  name:
+                                    description: The tensor's name in the model.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  padValue:
+                                    description: The value of the added elements.
+                                      Default 0.
+                                    type: number
+                                required:
+                                - name
+                                type: object
+                              maxItems: 128
+                              minItems: 1
+                              type: array
+                            outputs:
+                              description: 'The outputs to trim to the caller''s length.
+                                Default: none.'
+                              items:
+                                description: The axis of one tensor that holds a length.
+                                properties:
+                                  axis:
+                                    description: Axis 0 holds the rows. Default 1.
+                                    maximum: 16
+                                    minimum: 1
+                                    type: integer
+                                  name:
+                                    description: The tensor's name in the model.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              maxItems: 128
+                              type: array
+                          required:
+                          - buckets
+                          type: object
                         maxBatchSize:
                           description: 'The most rows in a batch. Default, and at
                             most: the largest bucket.'
@@ -1149,6 +1291,12 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
+                      - fieldPath: .enabled
+                        message: 'with enabled: false, leave out maxBatchSize, maxDelay,
+                          buckets, preferredBatchSizes, lengths'
+                        rule: '!has(self.enabled) || self.enabled || !(has(self.maxBatchSize)
+                          || has(self.maxDelay) || has(self.buckets) || has(self.preferredBatchSizes)
+                          || has(self.lengths))'
                       - fieldPath: .buckets
                         message: no bucket may be above maxBatchSize
                         rule: '!has(self.buckets) || !has(self.maxBatchSize) || self.buckets.max()

@@ -33,6 +33,49 @@ class DeclaredTensor:
 
 
 @dataclass(frozen=True)
+class LengthAxis:
+    """An input that is padded, or an output that is trimmed. Axis 0 holds the rows."""
+
+    name: str
+    axis: int = 1
+    pad_value: float = 0
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(fields["name"], fields.get("axis", 1), fields.get("padValue", 0))
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """`spec.batching.lengths`. As declared, no `inputs` stands for those whose axis 1 varies."""
+
+    # Ascending.
+    buckets: tuple[int, ...]
+    inputs: tuple[LengthAxis, ...] = ()
+    outputs: tuple[LengthAxis, ...] = ()
+    # Set where several models share the field, and each takes the part that fits its tensors.
+    shared: bool = False
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(
+            buckets=tuple(sorted(set(fields["buckets"]))),
+            inputs=tuple(map(LengthAxis.from_dict, fields.get("inputs", ()))),
+            outputs=tuple(map(LengthAxis.from_dict, fields.get("outputs", ()))),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "buckets": list(self.buckets),
+            "inputs": [
+                {"name": each.name, "axis": each.axis, "padValue": each.pad_value}
+                for each in self.inputs
+            ],
+            "outputs": [{"name": each.name, "axis": each.axis} for each in self.outputs],
+        }
+
+
+@dataclass(frozen=True)
 class DeclaredBatching:
     """`spec.batching`, with times in seconds. None means that the user left a field out."""
 
@@ -42,6 +85,8 @@ class DeclaredBatching:
     preferred_batch_sizes: tuple[int, ...] | None = None
     max_queue_size: int | None = None
     timeout: float | None = None
+    enabled: bool | None = None
+    lengths: Lengths | None = None
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
@@ -52,6 +97,8 @@ class DeclaredBatching:
             preferred_batch_sizes=_optional_tuple(fields.get("preferredBatchSizes")),
             max_queue_size=fields.get("maxQueueSize"),
             timeout=_optional_seconds(fields.get("timeout")),
+            enabled=fields.get("enabled"),
+            lengths=Lengths.from_dict(fields["lengths"]) if "lengths" in fields else None,
         )
 
 
@@ -94,6 +141,8 @@ class ServingConfig:
     batching: DeclaredBatching = DeclaredBatching()
     # `spec.rollout.checks`, as written.
     checks: tuple[Mapping[str, Any], ...] = ()
+    # Only `npuserve verify` sets this, to measure a model that would be refused for mixing rows.
+    verifying: bool = False
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:

@@ -73,3 +73,20 @@ def lookup(path, batch=None):
     nodes = [helper.make_node("Gather", ["table", "index"], ["value"])]
     inputs, outputs = [tensor("index", "INT64", [batch, 1])], [tensor("value", "FP32", [batch, 1])]
     return save(path, nodes, inputs, outputs, {"table": np.arange(0, 100, 10, dtype=np.float32)})
+
+
+def tokens(path, length=None, masked=True):
+    """ids, mask INT64 [batch, length] -> each = 2 * ids, and total [batch, 1] = their masked sum.
+
+    Without `masked`, every position counts 1 more, so that padding changes the total.
+    """
+    nodes = [
+        helper.make_node("Add", ["ids", "ids"], ["each"]),
+        helper.make_node("Mul", ["ids", "mask"], ["kept"]),
+        helper.make_node("Add", ["kept", "extra"], ["counted"]),
+        helper.make_node("ReduceSum", ["counted", "axis"], ["total"]),
+    ]
+    inputs = [tensor(name, "INT64", [None, length]) for name in ("ids", "mask")]
+    outputs = [tensor("each", "INT64", [None, length]), tensor("total", "INT64", [None, 1])]
+    constants = {"axis": np.array([1]), "extra": np.array(int(not masked))}
+    return save(path, nodes, inputs, outputs, constants)

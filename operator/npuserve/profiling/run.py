@@ -90,6 +90,9 @@ def _as_yaml(trial: sweep.Trial) -> Iterator[str]:
     yield f"  maxDelay: {_duration(batching.max_delay or 0)}"
     if batching.buckets:
         yield f"  buckets: {list(batching.buckets)}"
+    if batching.lengths:
+        written = {key: value for key, value in batching.lengths.to_dict().items() if value}
+        yield f"  lengths: {json.dumps(written)}"
     if batching.max_queue_size:
         yield f"  maxQueueSize: {batching.max_queue_size}"
     if batching.timeout:

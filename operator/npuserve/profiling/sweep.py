@@ -50,7 +50,9 @@ async def _candidates(
     path: Path, config: ServingConfig, traffic: Traffic
 ) -> list[DeclaredBatching]:
     declared = config.batching
-    widest = DeclaredBatching(buckets=declared.buckets)
+    widest = DeclaredBatching(
+        enabled=declared.enabled, buckets=declared.buckets, lengths=declared.lengths
+    )
     if (declared.max_batch_size or 0) > 1 and not declared.buckets:
         # Any delay tells the loader that the model has rows, as the size did.
         widest = replace(widest, max_delay=1e-6)

@@ -13,6 +13,7 @@ from npuserve.verification.local import LocalModel, explaining_refusals
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.handler import Request
+from npuserve_runtime.models.batch_mates import mixed
 from npuserve_runtime.pipelines.passage import Span
 from npuserve_runtime.pipelines.scheduler import PipelineJob
 
@@ -100,10 +101,13 @@ async def _in_thread(name: str, spans: list[Span], step: Callable[..., _T], *arg
 
 
 def _requests(model: LocalModel, traffic: Traffic) -> Iterator[Arrays]:
-    rows = samples.read_inputs(traffic.inputs, model.facts.signature)
+    rows = samples.read_inputs(traffic.inputs, model.facts.signature, model.facts.policy.lengths)
     if traffic.rows == 1:
         return iter(rows)
     if not model.facts.signature.batched:
         raise Failure("InvalidInput", "the model has no batch dimension, so --rows must be 1")
-    endless = itertools.cycle(rows)
-    return (samples.join(list(itertools.islice(endless, traffic.rows))) for _ in rows)
+    return (
+        mixed(rows, tuple(itertools.islice(itertools.cycle(group), at, at + traffic.rows)))
+        for group in samples.by_shape(rows)
+        for at in range(len(group))
+    )

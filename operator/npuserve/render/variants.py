@@ -6,7 +6,7 @@ from npuserve.accelerators import Classes, find_class
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.artifact import Artifact
 from npuserve.api.base import Json
-from npuserve.api.batching import Batching
+from npuserve.api.batching import BATCHED_ONLY, Batching
 from npuserve.api.model import Accelerator, Fallback, InferenceModel, ModelSpec
 from npuserve.api.pod import Placement, Pod
 from npuserve.api.runtime import Runtime, RuntimeName
@@ -97,6 +97,10 @@ def _fallback_batching(preferred: Batching, own: Batching) -> Batching:
     # The three sizes must agree with each other, so they are inherited together or not at all.
     if own.to_json().keys() & _BATCH_SIZES:
         inherited = _without(inherited, *_BATCH_SIZES)
+    if own.enabled is False:
+        inherited = _without(inherited, *BATCHED_ONLY)
+    elif preferred.enabled is False and own.to_json().keys() & BATCHED_ONLY:
+        inherited = _without(inherited, "enabled")
     return Batching.from_json(inherited | own.to_json())
 
 

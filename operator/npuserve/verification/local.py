@@ -30,7 +30,7 @@ class LocalModel:
         else:
             self.models = [loaded]
             place = f"{config.hardware.type} ({loaded.triton_config.backend})"
-        self.facts = Facts(loaded.name, place, loaded.signature, loaded.policy)
+        self.facts = Facts(loaded.name, place, loaded.signature, loaded.policy, loaded.notes)
 
     async def infer(self, inputs: Arrays) -> Arrays:
         with explaining_refusals(self.facts.name):

@@ -11,8 +11,9 @@ import aiohttp
 
 from npuserve.verification.target import Facts
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.config import API_KEY_VARIABLE
+from npuserve_runtime.config import API_KEY_VARIABLE, Lengths
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.effective_config import LENGTHS_PARAMETER
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature, TensorSpec
 from npuserve_runtime.protocol.errors import ProtocolError
@@ -113,7 +114,12 @@ async def _ask_facts(server: _Server, name: str) -> Facts:
 
     inputs, outputs = (tuple(map(spec, metadata[role])) for role in ("inputs", "outputs"))
     queue = config.get("dynamic_batching", {}).get("default_queue_policy", {})
-    policy = BatchingPolicy(limit, max_queue_size=queue.get("max_queue_size") or None)
+    written = config.get("parameters", {}).get(LENGTHS_PARAMETER)
+    policy = BatchingPolicy(
+        limit,
+        max_queue_size=queue.get("max_queue_size") or None,
+        lengths=written and Lengths.from_dict(json.loads(written["string_value"])),
+    )
     return Facts(name, server.url, Signature(inputs, outputs, bool(limit)), policy)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from npuserve.verification.checks import Finding, Verdict
-from npuserve.verification.difference import Tolerances
+from npuserve_runtime.models.difference import Tolerances
 
 
 def describe(verdict: Verdict, tolerances: Tolerances) -> Iterator[str]:
@@ -14,6 +14,8 @@ def describe(verdict: Verdict, tolerances: Tolerances) -> Iterator[str]:
     for check, reason in verdict.not_checked.items():
         yield f"Not checked: {check}, since {reason}."
     failed = dict.fromkeys(each.check for each in verdict.findings if not each.difference.passed)
+    if verdict.refused and not failed:
+        failed = {"batch-mates": None}
     yield f"FAILED: {', '.join(failed)}" if failed else "PASSED"
 
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
 
 from npuserve.verification import samples
 from npuserve.verification.checks import run_checks
-from npuserve.verification.difference import Tolerances
 from npuserve.verification.reference import reference_answers
 from npuserve.verification.report import describe
 from npuserve.verification.target import Target
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.difference import Tolerances
+from npuserve_runtime.models.resolve_batching import REFUSAL
 
 
 async def verify(
@@ -30,7 +32,7 @@ async def verify(
         outputs = [spec.name for spec in facts.signature.outputs]
         if unknown := sorted(set(tolerances.by_output) - set(outputs)):
             raise Failure("InvalidInput", f"--tolerance names {unknown}; the outputs are {outputs}")
-        inputs = samples.read_inputs(inputs_file, facts.signature)
+        inputs = samples.read_inputs(inputs_file, facts.signature, facts.policy.lengths)
         expected, origin = await reference_answers(reference, config, facts.signature, inputs)
         say(f"Model:      {facts.name}, {facts.place}")
         say(f"Reference:  {origin}")
@@ -39,8 +41,12 @@ async def verify(
             say(
                 "Both run on the CPU with ONNX Runtime. To check a card, give its manifest with -f."
             )
+        for note in facts.notes.values():
+            say(f"Note:       {note}")
         say("")
         verdict = await run_checks(target, inputs, expected, tolerances)
+    if REFUSAL in facts.notes:
+        verdict = replace(verdict, refused=True)
     for line in describe(verdict, tolerances):
         say(line)
     return verdict.passed

@@ -1,8 +1,8 @@
 """Inputs and saved outputs. A sample is one row, or one request of a model without batches."""
 
 import json
-import math
 import zipfile
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
+from npuserve_runtime.config import Lengths
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
@@ -18,10 +19,12 @@ SUFFIXES = (".npz", ".npy", ".json")
 _MADE_UP_SAMPLES = 8
 
 
-def read_inputs(file: Path | None, signature: Signature) -> list[Arrays]:
+def read_inputs(
+    file: Path | None, signature: Signature, lengths: Lengths | None = None
+) -> list[Arrays]:
     """Each sample is a request as it stands. Without a file they are random, and seeded."""
     if file is None:
-        return _make_up(signature)
+        return _make_up(signature, lengths)
     values = read_tensors(file, signature.inputs)
     if missing := [t.name for t in signature.inputs if t.name not in values and not t.optional]:
         raise _invalid(f"{file} lacks the input {', '.join(missing)}")
@@ -49,8 +52,12 @@ def read_tensors(file: Path, specs: Sequence[TensorSpec]) -> Mapping[str, Any]:
     return content
 
 
-def join(samples: Sequence[Arrays]) -> Arrays:
-    return {name: np.concatenate([each[name] for each in samples]) for name in samples[0]}
+def by_shape(samples: Sequence[Arrays]) -> list[list[int]]:
+    """The indices of the samples that can share a request."""
+    groups = defaultdict(list)
+    for index, sample in enumerate(samples):
+        groups[tuple(array.shape for array in sample.values())].append(index)
+    return list(groups.values())
 
 
 def convert(value: Any, spec: TensorSpec, origin: object) -> Array:
@@ -97,18 +104,29 @@ def _stack(value: Any, spec: TensorSpec, file: Path) -> Array:
     )
 
 
-def _make_up(signature: Signature) -> list[Arrays]:
+def _make_up(signature: Signature, lengths: Lengths | None) -> list[Arrays]:
+    """With lengths, each of them gets samples that fall just short of it."""
     random = np.random.default_rng(0)
-    stacks = {}
-    for spec in [each for each in signature.inputs if not each.optional] or signature.inputs:
-        if spec.datatype == "BYTES" or -1 in spec.dims:
-            raise _invalid(f"values for the input {spec.name!r} cannot be made up; give --inputs")
-        # Whole numbers are 0 or 1, which suits masks, indices and token ids alike.
-        ceiling = 2 if spec.dtype.kind in "biu" else 1
-        values = random.random(_MADE_UP_SAMPLES * math.prod(spec.dims)) * ceiling
-        values = np.floor(values) if ceiling > 1 else values
-        stacks[spec.name] = values.astype(spec.dtype).reshape(_MADE_UP_SAMPLES, *spec.dims)
-    return _unstack(stacks, signature)
+    axes = {each.name: each.axis for each in lengths.inputs} if lengths else {}
+    sizes = [max(1, size - 1) for size in lengths.buckets] if lengths else [0]
+    count = max(2, _MADE_UP_SAMPLES // len(sizes))
+    samples = []
+    for size in sizes:
+        stacks = {}
+        for spec in [each for each in signature.inputs if not each.optional] or signature.inputs:
+            shape = [count, *spec.dims]
+            if spec.name in axes:
+                shape[axes[spec.name]] = size
+            if spec.datatype == "BYTES" or -1 in shape:
+                raise _invalid(
+                    f"values for the input {spec.name!r} cannot be made up; give --inputs"
+                )
+            # Whole numbers are 0 or 1, which suits masks, indices and token ids alike.
+            values = random.random(shape)
+            values = np.floor(values * 2) if spec.dtype.kind in "biu" else values
+            stacks[spec.name] = values.astype(spec.dtype)
+        samples += _unstack(stacks, signature)
+    return samples
 
 
 def _unstack(stacks: Arrays, signature: Signature) -> list[Arrays]:

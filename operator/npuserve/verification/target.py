@@ -1,6 +1,7 @@
 """A model that can be asked, here or over the network."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from npuserve_runtime.backends.base import Arrays
@@ -15,6 +16,7 @@ class Facts:
     place: str
     signature: Signature
     policy: BatchingPolicy
+    notes: Mapping[str, str] = field(default_factory=dict)
 
 
 class Target(Protocol):

@@ -36,11 +36,6 @@ class WrapperSource:
     folder: Path
 
 
-class _LoadedWrapper(LoadedModel):
-    def warm_up(self) -> None:
-        """A wrapper may do anything in a call, so it gets none that no caller made."""
-
-
 def find_wrapper(path: Path, config: ServingConfig) -> WrapperSource | None:
     """Where `runtime.backend` is left out, a wrapper.py counts if it imports aiges."""
     if config.backend != _BACKEND and (config.backend or config.handler):
@@ -85,7 +80,8 @@ def load_wrapper(source: WrapperSource, name: str, config: ServingConfig) -> Loa
     _log.info(
         "loaded %s from %s; its athenaServing route is %s", name, source.folder, service.route
     )
-    return _LoadedWrapper(
+    # It has no probes: a wrapper may do anything in a call, so it gets none that no caller made.
+    return LoadedModel(
         name=name,
         version="1",
         platform=_BACKEND,
@@ -104,6 +100,7 @@ def _refuse_what_cannot_apply(config: ServingConfig) -> None:
         "inputs": config.inputs,
         "outputs": config.outputs,
         "batching.buckets": batching.buckets,
+        "batching.lengths": batching.lengths,
         "batching.maxDelay": batching.max_delay,
         "batching.preferredBatchSizes": batching.preferred_batch_sizes,
     }

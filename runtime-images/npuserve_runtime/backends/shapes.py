@@ -12,8 +12,14 @@ def length_axes(inputs: Sequence[ModelTensor], declared: Description) -> dict[st
     """By input, the axis that is padded to a length: as declared, or axis 1 wherever it varies."""
     if not declared.lengths:
         return {}
-    varying = {tensor.name: 1 for tensor in inputs if (tensor.shape or ())[1:2] == (-1,)}
-    return dict(declared.length_axes) or varying
+    if named := declared.length_axes:
+        return {tensor.name: named[tensor.name] for tensor in inputs if tensor.name in named}
+
+    def whose_axis_1_is(size: int) -> dict[str, int]:
+        return {tensor.name: 1 for tensor in inputs if (tensor.shape or ())[1:2] == (size,)}
+
+    # In a model that was compiled for a single length, nothing varies any more.
+    return whose_axis_1_is(-1) or whose_axis_1_is(declared.lengths[0])
 
 
 def fixed_shapes(

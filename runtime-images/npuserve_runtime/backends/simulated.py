@@ -11,6 +11,7 @@ from npuserve_runtime.backends.base import Arrays, BackendOptions, Description, 
 from npuserve_runtime.backends.onnx import OnnxBackend
 from npuserve_runtime.backends.onnx_providers import CPU
 from npuserve_runtime.backends.parameters import seconds
+from npuserve_runtime.backends.shapes import length_axes
 
 # Every model and instance in this process that sits on a card takes turns on it.
 _CARDS: dict[int, threading.Lock] = {}
@@ -23,6 +24,7 @@ class SimulatedBackend(OnnxBackend):
         self._card_count = max(1, options.device_count)
         self._card = _CARDS.setdefault(options.instance % self._card_count, threading.Lock())
         super().__init__(options)
+        self._length_axes = length_axes(super().describe().inputs, options.declared)
 
     def describe(self) -> Description:
         return replace(super().describe(), copies=self._card_count)
@@ -33,6 +35,13 @@ class SimulatedBackend(OnnxBackend):
             raise InferenceError(
                 f"the simulated NPU was given {rows} rows, but its buckets are {list(buckets)}"
             )
+        lengths = self.options.declared.lengths
+        for name, axis in self._length_axes.items():
+            if name in inputs and (length := inputs[name].shape[axis]) not in lengths:
+                raise InferenceError(
+                    f"the simulated NPU was given {name!r} with the length {length},"
+                    f" but its lengths are {list(lengths)}"
+                )
         with self._card:
             done_at = time.monotonic() + self._latency
             outputs = super().run(inputs)

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.batching.batch import Allocate, Batch, assemble, split
+from npuserve_runtime.batching.batch import Allocate, Batch, assemble, measure, split
 from npuserve_runtime.batching.device import Computed, DeviceThread, Run
 from npuserve_runtime.batching.job import (
     JOB_OVERHEAD_BYTES,
@@ -20,8 +20,10 @@ from npuserve_runtime.batching.job import (
     Job,
     QueueFull,
     QueueTimeout,
+    size_in_bytes,
 )
 from npuserve_runtime.batching.outbox import Outbox
+from npuserve_runtime.batching.parts import Parts, SplitJob
 from npuserve_runtime.batching.queue import JobQueue
 from npuserve_runtime.batching.statistics import Statistics
 from npuserve_runtime.handler import BadRequest
@@ -54,6 +56,8 @@ class Batcher:
         # Jobs reach the queue once per turn of the loop, so a thread is woken once for many.
         self._arrivals: list[Job] = []
         self._arrived_bytes = 0
+        self._split_jobs: set[SplitJob] = set()
+        self._split_bytes = 0
         self._prepared: Batch | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._next_deadline = math.inf
@@ -69,17 +73,8 @@ class Batcher:
         `waited` is how much of that the request has already spent in another queue.
         """
         policy = self.policy
-        size = JOB_OVERHEAD_BYTES
-        layout = {}
-        rows = 1
-        for name, array in inputs.items():
-            size += array.nbytes
-            if array.dtype.hasobject:
-                size += sum(map(len, array.flat))
-            if policy.max_batch_size:
-                rows, layout[name] = len(array), array.shape[1:]
-        if policy.max_batch_size and not 0 < rows <= policy.max_batch_size:
-            raise BadRequest(f"a request must have 1 to {policy.max_batch_size} rows, not {rows}")
+        rows, layout, length = measure(inputs, policy)
+        size = JOB_OVERHEAD_BYTES + size_in_bytes(inputs)
         if self._arrivals or self._queue or self._closed:
             self.require_room(size)
 
@@ -87,16 +82,11 @@ class Batcher:
         patience = policy.timeout or math.inf
         if timeout and policy.allow_timeout_override:
             patience = min(patience, timeout)
-        loop = self._outbox.loop
-        job = Job(inputs, rows, layout, size, now, now + patience - waited, loop.create_future())
-        if job.deadline < self._next_deadline:
-            self._expire_at(job.deadline)
-        self._arrivals.append(job)
-        self._arrived_bytes += size
-        if not policy.merge_requests:
-            self._enqueue_arrivals()
-        elif len(self._arrivals) == 1:
-            loop.call_soon(self._enqueue_arrivals)
+        deadline, outputs = now + patience - waited, self._outbox.loop.create_future()
+        if rows > policy.max_batch_size > 0:
+            return self._split(SplitJob(inputs, rows, layout, length, size, now, deadline, outputs))
+        job = Job(inputs, rows, layout, length, size, now, deadline, outputs)
+        self._accept(job)
         return job
 
     def require_room(self, size_in_bytes: int = 0, ahead: int = 0) -> None:
@@ -131,6 +121,9 @@ class Batcher:
     async def close(self) -> None:
         """Refuses new requests, and returns when the accepted ones are done."""
         self._closed = True
+        self.stop_delaying()
+        if self._split_jobs:
+            await asyncio.wait([job.outputs for job in self._split_jobs])
         self._enqueue_arrivals()
         self._queue.close()
         # Polled, because a thread that waited on a hung device would hold up the exit.
@@ -143,7 +136,7 @@ class Batcher:
 
     def assemble(self, jobs: list[Job]) -> Batch:
         prepared, self._prepared = self._prepared, None
-        if prepared and prepared.jobs == jobs:
+        if prepared and prepared.requests == jobs:
             return prepared
         return assemble(jobs, self.policy, self._allocate)
 
@@ -162,10 +155,43 @@ class Batcher:
 
     def _has_room(self, size_in_bytes: int, ahead: int) -> bool:
         waiting = len(self._queue) + len(self._arrivals) + ahead
-        held = self._queue.size_in_bytes + self._arrived_bytes
+        held = self._queue.size_in_bytes + self._arrived_bytes + self._split_bytes
         return not waiting or (
             waiting < self._max_queue_size and held + size_in_bytes <= self._max_queue_bytes
         )
+
+    def _accept(self, job: Job) -> None:
+        if job.deadline < self._next_deadline:
+            self._expire_at(job.deadline)
+        self._arrivals.append(job)
+        self._arrived_bytes += job.size_in_bytes
+        if not self.policy.merge_requests:
+            self._enqueue_arrivals()
+        elif len(self._arrivals) == 1:
+            self._outbox.loop.call_soon(self._enqueue_arrivals)
+
+    def _split(self, job: SplitJob) -> SplitJob:
+        if job.size_in_bytes > self._max_queue_bytes:
+            raise BadRequest(
+                f"the request's {job.rows} rows take more than {self._max_queue_bytes} bytes."
+                " Send fewer rows at a time, or raise runtime.maxRequestBytes"
+            )
+        self._split_jobs.add(job)
+        self._split_bytes += job.size_in_bytes
+        job.outputs.add_done_callback(partial(self._finish_split, job))
+        parts = Parts(job, self.policy.max_batch_size, self._accept, self._max_queue_bytes)
+        # For each device one part runs, one is being delivered, and one is ready to follow.
+        for _ in range(3 * len(self._devices)):
+            parts.queue_next()
+        return job
+
+    def _finish_split(self, job: SplitJob, outputs: asyncio.Future[Arrays]) -> None:
+        self._split_jobs.remove(job)
+        self._split_bytes -= job.size_in_bytes
+        if job.execution:
+            self.statistics.record_requests([job], job.execution)
+        elif not outputs.cancelled():
+            self.statistics.record_failure(job)
 
     def _enqueue_arrivals(self) -> None:
         if self._arrivals:
@@ -187,9 +213,11 @@ class Batcher:
             with contextlib.suppress(Exception):
                 self._prepared = assemble(candidate.jobs, self.policy, self._allocate)
 
-    def _deliver(self, batch: Batch, execution: Execution, outputs: Arrays) -> None:
-        self.statistics.record_success(batch.jobs, execution)
-        for job, own_rows in zip(batch.jobs, split(batch, outputs), strict=True):
+    def _deliver(
+        self, jobs: list[Job], batch: Batch, execution: Execution, outputs: Arrays
+    ) -> None:
+        self.statistics.record_success(jobs, execution)
+        for job, own_rows in zip(jobs, split(batch, outputs, self.policy), strict=True):
             if not job.outputs.done():
                 job.execution = execution
                 job.outputs.set_result(own_rows)

@@ -19,6 +19,7 @@ Run = Callable[[Arrays], Arrays]
 
 
 class Computed(NamedTuple):
+    jobs: list[Job]
     batch: Batch
     execution: Execution
     outputs: Arrays
@@ -88,7 +89,7 @@ class DeviceThread(threading.Thread):
             failure = InferenceError(f"the model failed with {type(error).__name__}")
         else:
             execution = Execution(batch.rows, batch.padding, taken, started, finished)
-            self._unreported = Computed(batch, execution, outputs)
+            self._unreported = Computed(jobs, batch, execution, outputs)
             return
         failure.__context__ = None
         self._isolate(jobs, failure)

@@ -1,40 +1,127 @@
-"""Which of the waiting requests run next. The rule is that of Triton's dynamic batcher."""
+"""Which of the waiting requests run next.
 
-from collections.abc import Iterable
-from typing import NamedTuple
+Requests of one layout form a lane. Within a lane the rule is that of Triton's dynamic batcher.
+"""
 
-from npuserve_runtime.batching.job import Job
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
 from npuserve_runtime.models.policy import BatchingPolicy
 
+# How many batches of other lanes may go ahead of the oldest request once it is due. Full batches
+# keep the device useful, and the limit keeps a rare layout from starving.
+_MOST_OVERTAKES = 2
 
-class Candidate(NamedTuple):
-    jobs: list[Job]
+
+class Waiting(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def layout(self) -> Hashable: ...
+
+    @property
+    def arrived(self) -> float: ...
+
+
+_W = TypeVar("_W", bound=Waiting)
+
+
+class Candidate(NamedTuple, Generic[_W]):
+    jobs: list[_W]
     # Whether waiting longer would bring no better batch.
     complete: bool
+    # How much longer it may wait for more jobs.
+    remaining_delay: float = 0.0
+
+    @property
+    def due(self) -> bool:
+        return bool(self.jobs) and (self.complete or self.remaining_delay <= 0)
 
 
-def next_batch(waiting: Iterable[Job], policy: BatchingPolicy, overdue: bool) -> Candidate:
-    """The longest run of jobs that fits a batch, cut back to a preferred size unless overdue.
+class Lanes(Generic[_W]):
+    """The waiting requests. It has no lock, clock or thread of its own."""
 
-    Jobs are never split or overtaken.
-    """
+    def __init__(self, policy: BatchingPolicy) -> None:
+        self._policy = policy
+        self.max_delay = policy.max_delay
+        # A dict keeps the order of arrival, and removes from anywhere at once.
+        self.waiting: dict[_W, None] = {}
+        self._lanes: dict[Hashable, dict[_W, None]] = {}
+        self._rows: dict[Hashable, int] = {}
+        self._overtakes = 0
+
+    def add(self, job: _W) -> None:
+        layout = job.layout
+        self.waiting[job] = self._lanes.setdefault(layout, {})[job] = None
+        self._rows[layout] = self._rows.get(layout, 0) + job.rows
+
+    def remove(self, jobs: Iterable[_W]) -> None:
+        for job in jobs:
+            layout = job.layout
+            del self.waiting[job], self._lanes[layout][job]
+            self._rows[layout] -= job.rows
+            if not self._lanes[layout]:
+                del self._lanes[layout], self._rows[layout]
+
+    def take(self, jobs: list[_W]) -> None:
+        """Removes a batch that is about to run."""
+        overtakes = jobs[0].layout != next(iter(self.waiting)).layout
+        self._overtakes = self._overtakes + 1 if overtakes else 0
+        self.remove(jobs)
+
+    def next_batch(
+        self, now: float, wanted: Callable[[Iterable[_W]], Iterator[_W]] = iter
+    ) -> Candidate[_W]:
+        """That of the oldest request, unless only another lane's is complete.
+
+        `wanted` leaves out the jobs that should no longer run.
+        """
+        oldest = next(wanted(self.waiting), None)
+        if oldest is None:
+            return Candidate([], complete=False)
+        own = self._in_lane(oldest, now, wanted)
+        if own.complete or (own.due and self._overtakes >= _MOST_OVERTAKES):
+            return own
+        fewest = (self._policy.preferred_batch_sizes or (self._policy.max_batch_size,))[0]
+        heads = [
+            head
+            for layout, rows in self._rows.items()
+            if rows >= fewest and (head := next(wanted(self._lanes[layout]), oldest)) is not oldest
+        ]
+        for head in sorted(heads, key=lambda job: job.arrived):
+            if (other := self._in_lane(head, now, wanted)).complete:
+                return other
+        return own
+
+    def _in_lane(
+        self, head: _W, now: float, wanted: Callable[[Iterable[_W]], Iterator[_W]]
+    ) -> Candidate[_W]:
+        remaining_delay = head.arrived + self.max_delay - now if self.max_delay else 0.0
+        return _longest_run(wanted(self._lanes[head.layout]), self._policy, remaining_delay)
+
+
+def _longest_run(
+    lane: Iterable[_W], policy: BatchingPolicy, remaining_delay: float
+) -> Candidate[_W]:
+    """As many jobs as fit a batch, in order, cut back to a preferred size unless overdue."""
     preferred = policy.preferred_batch_sizes or (policy.max_batch_size,)
     largest_preferred, limit = preferred[-1], policy.max_batch_size
-    jobs: list[Job] = []
+    jobs: list[_W] = []
     rows = preferred_count = 0
     closed = not policy.merge_requests
-    for job in waiting:
+    for job in lane:
         rows_with_job = rows + job.rows
         if jobs:
             if rows_with_job > largest_preferred and not preferred_count:
                 preferred_count = len(jobs)
-            if closed or rows_with_job > limit or job.layout != jobs[0].layout:
+            if closed or rows_with_job > limit:
                 closed = True
                 break
         jobs.append(job)
         rows = rows_with_job
         if rows in preferred:
             preferred_count = len(jobs)
-    if preferred_count and not overdue:
-        return Candidate(jobs[:preferred_count], complete=True)
-    return Candidate(jobs, complete=closed or rows >= largest_preferred)
+    if preferred_count and remaining_delay >= 0:
+        return Candidate(jobs[:preferred_count], True, remaining_delay)
+    return Candidate(jobs, closed or rows >= largest_preferred, remaining_delay)

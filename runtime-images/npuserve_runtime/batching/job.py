@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.batching.batch import Rows
 
 # In Triton's words, which its clients may match on.
 QUEUE_FULL = "Exceeds maximum queue size"
@@ -33,11 +34,7 @@ class Execution:
 
 
 @dataclass(slots=True, eq=False)
-class Job:
-    inputs: Arrays
-    rows: int
-    # The shape of one row of each input. Jobs may share a batch when these are equal.
-    layout: dict[str, tuple[int, ...]]
+class Job(Rows):
     size_in_bytes: int
     arrived: float
     deadline: float
@@ -45,3 +42,14 @@ class Job:
     outputs: asyncio.Future[Arrays]
     # Set by the time that `outputs` has a result.
     execution: Execution | None = None
+    # True for some of the rows of a larger request, which is counted as a whole.
+    is_part: bool = False
+
+
+def size_in_bytes(arrays: Arrays) -> int:
+    size = 0
+    for array in arrays.values():
+        size += array.nbytes
+        if array.dtype.hasobject:
+            size += sum(map(len, array.flat))
+    return size

@@ -2,23 +2,22 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from npuserve_runtime.batching.dispatch import Candidate, next_batch
+from npuserve_runtime.batching.dispatch import Candidate, Lanes
 from npuserve_runtime.batching.doorbell import Doorbell
 from npuserve_runtime.batching.job import Job
 from npuserve_runtime.models.policy import BatchingPolicy
 
-_NOTHING = Candidate([], complete=False)
+_NOTHING: Candidate[Job] = Candidate([], complete=False)
 
 
 class JobQueue:
     def __init__(self, policy: BatchingPolicy) -> None:
         self._policy = policy
-        self._max_delay = policy.max_delay
         self._lock = threading.Lock()
-        # A dict keeps the order of arrival, and removes from anywhere at once.
-        self._jobs: dict[Job, None] = {}
+        self._lanes: Lanes[Job] = Lanes(policy)
+        self._jobs = self._lanes.waiting
         # The idle devices, each with how long it sleeps unless it is woken.
         self._sleepers: dict[Doorbell, float | None] = {}
         # A full batch that `peek` found, which the next device need not look for while it idles.
@@ -32,12 +31,13 @@ class JobQueue:
     def put(self, jobs: list[Job], size_in_bytes: int) -> bool:
         """Returns whether a device is idle."""
         with self._lock:
-            self._jobs.update(dict.fromkeys(jobs))
+            for job in jobs:
+                self._lanes.add(job)
             self.size_in_bytes += size_in_bytes
             if not self._sleepers:
                 return False
             # A device that is waiting out the delay wakes by itself.
-            if any(self._sleepers.values()) and not self._candidate()[0].complete:
+            if any(self._sleepers.values()) and not self._candidate().complete:
                 return True
             sleeper, _ = self._sleepers.popitem()
         sleeper.ring()
@@ -49,21 +49,23 @@ class JobQueue:
             with self._lock:
                 if doorbell:
                     self._sleepers.pop(doorbell, None)
-                (jobs, complete), remaining_delay = self._candidate()
-                if jobs and (complete or remaining_delay <= 0):
-                    self._remove(jobs)
+                candidate = self._candidate()
+                jobs = candidate.jobs
+                if candidate.due:
+                    self._lanes.take(jobs)
+                    self._forget(jobs)
                     if self._jobs and self._sleepers:
                         self._sleepers.popitem()[0].ring()
                     return jobs
                 if self._closed or not doorbell:
                     return []
-                timeout = self._sleepers[doorbell] = remaining_delay if jobs else None
+                timeout = self._sleepers[doorbell] = candidate.remaining_delay if jobs else None
             doorbell.wait(timeout)
 
-    def peek(self) -> Candidate:
+    def peek(self) -> Candidate[Job]:
         """The batch that the next device to finish will take. Empty if a device is idle."""
         with self._lock:
-            candidate = _NOTHING if self._sleepers else self._candidate()[0]
+            candidate = _NOTHING if self._sleepers else self._candidate()
             if sum([job.rows for job in candidate.jobs]) == self._policy.max_batch_size:
                 self._foreseen = candidate.jobs
             return candidate
@@ -78,7 +80,7 @@ class JobQueue:
 
     def stop_delaying(self) -> None:
         with self._lock:
-            self._max_delay = 0.0
+            self._lanes.max_delay = 0.0
             while self._sleepers:
                 self._sleepers.popitem()[0].ring()
 
@@ -86,39 +88,43 @@ class JobQueue:
         self._closed = True
         self.stop_delaying()
 
-    def _candidate(self) -> tuple[Candidate, float]:
-        """The next batch as it stands, and how much longer it may wait for more jobs."""
+    def _candidate(self) -> Candidate[Job]:
         if not self._jobs:
-            return _NOTHING, 0.0
+            return _NOTHING
         now = time.monotonic()
         if self._foreseen:
             for job in self._foreseen:
                 if job.deadline <= now or job.outputs.done():
                     break
             else:
-                return Candidate(self._foreseen, complete=True), 0.0
+                return Candidate(self._foreseen, complete=True)
         if not self._policy.merge_requests:
             first = next(iter(self._jobs))
             if first.deadline > now and not first.outputs.done():
-                return Candidate([first], complete=True), 0.0
-        abandoned: list[Job] = []
-        oldest = next(self._wanted(now, []), None) if self._max_delay else None
-        remaining_delay = oldest.arrived + self._max_delay - now if oldest else 0.0
-        candidate = next_batch(self._wanted(now, abandoned), self._policy, remaining_delay < 0)
+                return Candidate([first], complete=True)
+        abandoned: set[Job] = set()
+
+        def wanted(jobs: Iterable[Job]) -> Iterator[Job]:
+            for job in jobs:
+                # A caller may leave at any moment, so a job that was just seen may be gone.
+                if job.outputs.done():
+                    abandoned.add(job)
+                # An expired job stays until the event loop sweeps it out and tells its caller.
+                elif job.deadline > now:
+                    yield job
+
+        candidate = self._lanes.next_batch(now, wanted)
         if abandoned:
             self._remove(abandoned)
-        return candidate, remaining_delay
+            if not candidate.jobs or not abandoned.isdisjoint(candidate.jobs):
+                return self._candidate()
+        return candidate
 
-    def _wanted(self, now: float, abandoned: list[Job]) -> Iterator[Job]:
-        for job in self._jobs:
-            if job.outputs.done():
-                abandoned.append(job)
-            # An expired job stays until the event loop sweeps it out and tells its caller.
-            elif job.deadline > now:
-                yield job
+    def _remove(self, jobs: list[Job] | set[Job]) -> None:
+        self._lanes.remove(jobs)
+        self._forget(jobs)
 
-    def _remove(self, jobs: list[Job]) -> None:
+    def _forget(self, jobs: Iterable[Job]) -> None:
         self._foreseen = []
         for job in jobs:
-            del self._jobs[job]
             self.size_in_bytes -= job.size_in_bytes

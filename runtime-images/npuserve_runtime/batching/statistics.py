@@ -17,6 +17,12 @@ class Timings:
     computing: float = 0.0
     delivering: float = 0.0
 
+    def add(self, execution: Execution, times: int) -> None:
+        self.count += times
+        self.assembling += times * (execution.started - execution.taken)
+        self.computing += times * (execution.finished - execution.started)
+        self.delivering += times * (time.monotonic() - execution.finished)
+
 
 @dataclass(slots=True)
 class Statistics:
@@ -34,20 +40,18 @@ class Statistics:
     last_execution: float = 0.0
 
     def record_success(self, jobs: Sequence[Job], execution: Execution) -> None:
-        assembling = execution.started - execution.taken
-        computing = execution.finished - execution.started
-        delivering = time.monotonic() - execution.finished
-        for timings, times in (self.batches[execution.rows], 1), (self.requests, len(jobs)):
-            timings.count += times
-            timings.assembling += times * assembling
-            timings.computing += times * computing
-            timings.delivering += times * delivering
-        for job in jobs:
-            self.queue_seconds += execution.taken - job.arrived
+        self.batches[execution.rows].add(execution, 1)
         self.rows += execution.rows
         self.padded_rows += execution.padding
         self.last_execution = time.time()
+        self.record_requests([job for job in jobs if not job.is_part], execution)
+
+    def record_requests(self, jobs: Sequence[Job], execution: Execution) -> None:
+        self.requests.add(execution, len(jobs))
+        for job in jobs:
+            self.queue_seconds += execution.taken - job.arrived
 
     def record_failure(self, job: Job) -> None:
-        self.failures += 1
-        self.failure_seconds += time.monotonic() - job.arrived
+        if not job.is_part:
+            self.failures += 1
+            self.failure_seconds += time.monotonic() - job.arrived

@@ -11,9 +11,9 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 
 from npuserve_runtime.backends.base import Description, ModelTensor
 from npuserve_runtime.backends.datatypes import DTYPES
-from npuserve_runtime.config import DeclaredBatching, DeclaredTensor, ServingConfig
+from npuserve_runtime.config import DeclaredBatching, DeclaredTensor, Lengths, ServingConfig
 from npuserve_runtime.failure import Failure
-from npuserve_runtime.models.pbtxt import read_labels, wire_datatype
+from npuserve_runtime.models.pbtxt import read_labels, wire_datatype, writes_zero_batch_size
 from npuserve_runtime.models.selection import file_inside
 from npuserve_runtime.models.signature import TensorSpec
 
@@ -26,67 +26,98 @@ class Declared:
     outputs: tuple[TensorSpec, ...]
     batched: bool | None
     buckets: tuple[int, ...]
+    lengths: Lengths | None = None
 
     def for_backend(self) -> Description:
         def as_the_model_has_it(tensor: TensorSpec) -> ModelTensor:
             shape = (-1, *tensor.model_dims) if self.batched else tensor.model_dims
             return ModelTensor(tensor.name, tensor.datatype, shape, tensor.optional)
 
+        lengths = self.lengths or Lengths(())
         return Description(
             tuple(map(as_the_model_has_it, self.inputs)),
             tuple(map(as_the_model_has_it, self.outputs)),
             self.buckets,
+            lengths=lengths.buckets,
+            length_axes={each.name: each.axis for each in lengths.inputs},
         )
 
 
-def read_declared(config: ServingConfig, file_config: ModelConfig, directory: Path) -> Declared:
+def read_declared(
+    config: ServingConfig,
+    file_config: ModelConfig,
+    directory: Path,
+    config_path: Path | None = None,
+) -> Declared:
     if file_config.max_batch_size < 0:
         raise Failure("InvalidConfig", "max_batch_size in config.pbtxt must not be negative")
     inputs = tuple(_from_file(tensor, directory) for tensor in file_config.input)
     outputs = tuple(_from_file(tensor, directory) for tensor in file_config.output)
     labels = {tensor.name: tensor.labels for tensor in outputs}
     batching = config.batching
-    gives_rows = (
-        config.inputs or config.outputs or batching.buckets or (batching.max_batch_size or 1) > 1
-    )
-    if says_unbatched(file_config) and asks_for_rows(batching) and not gives_rows:
-        raise Failure(
-            "InvalidConfig",
-            "config.pbtxt has max_batch_size 0, so no request waits for another. Remove"
-            " batching.maxDelay and preferredBatchSizes, or set batching.maxBatchSize if the first"
-            " dimension of every tensor does count rows",
-        )
-    batched: bool | None = None
-    if config.inputs or config.outputs or asks_for_rows(config.batching):
-        batched = True
-        if not file_config.max_batch_size:
-            inputs = () if config.inputs else tuple(map(_without_rows, inputs))
-            outputs = () if config.outputs else tuple(map(_without_rows, outputs))
-    elif file_config.max_batch_size or inputs or outputs:
-        batched = file_config.max_batch_size > 0
+    batched = _is_batched(config, file_config, config_path)
+    if batched and not file_config.max_batch_size:
+        inputs = () if config.inputs else tuple(map(_without_rows, inputs))
+        outputs = () if config.outputs else tuple(map(_without_rows, outputs))
+    elif file_config.max_batch_size and not batched:
+        inputs, outputs = tuple(map(_with_rows, inputs)), tuple(map(_with_rows, outputs))
+
+    def from_resource(tensor: DeclaredTensor, labels: tuple[str, ...]) -> TensorSpec:
+        spec = _from_resource(tensor, labels)
+        return spec if batched else _with_rows(spec)
+
     declared = Declared(
-        inputs=tuple(_from_resource(tensor, ()) for tensor in config.inputs) or inputs,
-        outputs=tuple(_from_resource(t, labels.get(t.name, ())) for t in config.outputs) or outputs,
+        inputs=tuple(from_resource(tensor, ()) for tensor in config.inputs) or inputs,
+        outputs=tuple(from_resource(t, labels.get(t.name, ())) for t in config.outputs) or outputs,
         batched=batched,
-        buckets=tuple(sorted(set(config.batching.buckets or ()))),
+        buckets=tuple(sorted(set(batching.buckets or ()))),
+        lengths=batching.lengths,
     )
     _check(declared.inputs, "input")
     _check(declared.outputs, "output")
     return declared
 
 
-def says_unbatched(file_config: ModelConfig) -> bool:
-    """Without tensors, a `max_batch_size` of 0 is one that was left out."""
-    return not file_config.max_batch_size and bool(file_config.input or file_config.output)
+def _is_batched(
+    config: ServingConfig, file_config: ModelConfig, config_path: Path | None
+) -> bool | None:
+    batching = config.batching
+    if batching.enabled is not None:
+        return batching.enabled
+    gives_sizes = batching.buckets or (batching.max_batch_size or 1) > 1
+    if config.inputs or config.outputs or gives_sizes or file_config.max_batch_size:
+        return True
+    if not says_unbatched(file_config, config_path):
+        return True if asks_for_rows(batching) else None
+    has_tensors = file_config.input or file_config.output
+    if asks_for_rows(batching) and (has_tensors or batching.lengths):
+        raise Failure(
+            "InvalidConfig",
+            "config.pbtxt has max_batch_size 0, so no request is padded or waits for another."
+            " Remove batching.maxDelay, preferredBatchSizes and lengths, or set"
+            " batching.maxBatchSize if the first dimension of every tensor does count rows",
+        )
+    return False
+
+
+def says_unbatched(file_config: ModelConfig, config_path: Path | None) -> bool:
+    """A config that lists tensors says so by leaving `max_batch_size` out, too."""
+    if file_config.max_batch_size:
+        return False
+    if file_config.input or file_config.output:
+        return True
+    return config_path is not None and writes_zero_batch_size(config_path)
 
 
 def asks_for_rows(batching: DeclaredBatching) -> bool:
     """Whether `spec.batching` makes sense only for a model with a batch dimension."""
     return bool(
-        (batching.max_batch_size or 1) > 1
+        batching.enabled
+        or (batching.max_batch_size or 1) > 1
         or batching.buckets
         or batching.preferred_batch_sizes
         or batching.max_delay
+        or (batching.lengths and not batching.lengths.shared)
     )
 
 
@@ -111,6 +142,12 @@ def _from_file(tensor: Any, directory: Path) -> TensorSpec:
         if label_file
         else (),
     )
+
+
+def _with_rows(tensor: TensorSpec) -> TensorSpec:
+    """The whole shape, so that clients send the same requests when batching is turned off."""
+    reshape = None if tensor.reshape is None else (-1, *tensor.reshape)
+    return replace(tensor, dims=(-1, *tensor.dims), reshape=reshape)
 
 
 def _without_rows(tensor: TensorSpec) -> TensorSpec:

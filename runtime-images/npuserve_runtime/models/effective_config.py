@@ -1,5 +1,6 @@
 """The Triton configuration that describes what is really in force, for the configuration route."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from npuserve_runtime.models.pbtxt import config_type
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature, TensorSpec
 
+# Triton's configuration has no field for `batching.lengths`.
+LENGTHS_PARAMETER = "npuserve.lengths"
 _MICROSECONDS = 1_000_000
 
 
@@ -43,6 +46,8 @@ def effective_config(
         )
     if policy.merge_requests:
         _set_batching(config.dynamic_batching, policy)
+    if policy.lengths:
+        config.parameters[LENGTHS_PARAMETER].string_value = json.dumps(policy.lengths.to_dict())
     for topic, note in (notes or {}).items():
         config.parameters[f"npuserve.{topic}"].string_value = note
     return config

@@ -4,14 +4,27 @@ from typing import Any
 
 from npuserve_runtime.backends.base import Array, Arrays, Backend, InferenceError
 from npuserve_runtime.backends.errors import for_caller
+from npuserve_runtime.config import Lengths
 from npuserve_runtime.models.conversion import by_name, reshape, to_array
+from npuserve_runtime.models.lengths import length_of
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 
 _SOURCE = "the model"
 
 
+class WrongOutput(InferenceError):
+    """The model ran, and its answer is not what the signature says."""
+
+
+class WrongRows(WrongOutput):
+    """The first dimension of an output does not count the batch's rows."""
+
+
 class Instance:
-    def __init__(self, backend: Backend, signature: Signature) -> None:
+    def __init__(
+        self, backend: Backend, signature: Signature, lengths: Lengths | None = None
+    ) -> None:
+        self._lengths = lengths
         self.backend = backend
         self._signature = signature
         self._reshaped = [tensor for tensor in signature.inputs if tensor.reshape is not None]
@@ -21,17 +34,24 @@ class Instance:
         try:
             rows = len(next(iter(inputs.values()))) if self._signature.batched and inputs else None
             result = self.backend.run(self._in_model_shapes(inputs) if self._reshaped else inputs)
-            outputs = by_name(result, self._signature.outputs, _SOURCE)
-            arrays = {
-                tensor.name: _checked(outputs.get(tensor.name), tensor, rows)
-                for tensor in self._signature.outputs
-            }
+            arrays = self._checked_outputs(result, rows)
+            if self._lengths:
+                _check_lengths(arrays, self._lengths, length_of(inputs, self._lengths))
         except Exception as error:
             raise for_caller(error, _SOURCE) from None
         if self.backend.fresh_outputs:
             return arrays
         # Replies are encoded while the next batch runs.
         return {name: array.copy() for name, array in arrays.items()}
+
+    def _checked_outputs(self, result: Any, rows: int | None) -> Arrays:
+        tensors = self._signature.outputs
+        try:
+            outputs = by_name(result, tensors, _SOURCE)
+            values = {tensor.name: _array(outputs.get(tensor.name), tensor) for tensor in tensors}
+        except InferenceError as error:
+            raise WrongOutput(*error.args) from None
+        return {tensor.name: _checked(values[tensor.name], tensor, rows) for tensor in tensors}
 
     def _in_model_shapes(self, inputs: Arrays) -> Arrays:
         reshaped = {
@@ -42,14 +62,17 @@ class Instance:
         return inputs | reshaped
 
 
-def _checked(value: Any, tensor: TensorSpec, rows: int | None) -> Array:
+def _array(value: Any, tensor: TensorSpec) -> Array:
     if value is None:
         raise InferenceError(f"the model returned no output {tensor.name!r}")
-    array = to_array(value, tensor, _SOURCE)
+    return to_array(value, tensor, _SOURCE)
+
+
+def _checked(array: Array, tensor: TensorSpec, rows: int | None) -> Array:
     dims = array.shape
     if rows is not None:
         if not dims or dims[0] != rows:
-            raise InferenceError(
+            raise WrongRows(
                 f"the model returned {dims[0] if dims else 0} rows of {tensor.name!r}"
                 f" for a batch of {rows} rows"
             )
@@ -58,9 +81,19 @@ def _checked(value: Any, tensor: TensorSpec, rows: int | None) -> Array:
         return array
     if shape_fits(dims, tensor.model_dims):
         return array if tensor.reshape is None else reshape(array, tensor.reshape, tensor.dims)
-    if not dims and tensor.dims == (1,):
+    if tensor.dims in ((1,), (-1, 1)) and len(dims) == len(tensor.dims) - 1:
         return array[..., None]  # One number or text a row, which Triton declares as [1].
-    raise InferenceError(
+    raise WrongOutput(
         f"the model returned {tensor.name!r} with the dims {list(dims)},"
         f" but {list(tensor.model_dims)} are declared"
     )
+
+
+def _check_lengths(outputs: Arrays, lengths: Lengths, length: int) -> None:
+    """An output with a length of its own, such as one frame for 320 samples, cannot be trimmed."""
+    for each in lengths.outputs if length else ():
+        if (shape := outputs[each.name].shape)[each.axis : each.axis + 1] != (length,):
+            raise WrongOutput(
+                f"the model returned {each.name!r} with the shape {list(shape)}, whose axis"
+                f" {each.axis} is not the length {length}. Check batching.lengths.outputs"
+            )

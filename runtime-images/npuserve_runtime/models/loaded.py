@@ -11,6 +11,7 @@ from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.handler import Request, Response
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.policy import BatchingPolicy
+from npuserve_runtime.models.probes import Probes
 from npuserve_runtime.models.processing import Processing
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.models.warmup import warm_up
@@ -34,6 +35,8 @@ class LoadedModel:
     triton_config: ModelConfig
     # For `POST /`. None without a handler that has `preprocess`.
     processing: Processing | None = None
+    # None for a model that is never run on made-up input.
+    probes: Probes | None = None
     warmup_samples: tuple[WarmupSample, ...] = ()
     # A batch that takes longer has hung. None where a worker process recovers by itself.
     hang_timeout: float | None = None
@@ -53,14 +56,9 @@ class LoadedModel:
 
     def warm_up(self) -> None:
         """Runs the declared samples and every bucket on every instance, or raises `Failure`."""
-        warm_up(
-            self.name,
-            self.instances,
-            self.signature,
-            self.policy,
-            self.warmup_samples,
-            self.hang_timeout,
-        )
+        if self.probes:
+            samples, limit = self.warmup_samples, self.hang_timeout
+            warm_up(self.name, self.instances, self.probes, self.policy, samples, limit)
 
     def close(self) -> None:
         for backend in dict.fromkeys(instance.backend for instance in self.instances):

@@ -74,14 +74,15 @@ def _settings_for(
     if len(folders) == 1 or folder.name == config.model_name:
         return config
     names = [each.name for each in folders]
-    if (config.handler or config.inputs or config.outputs) and config.model_name not in names:
+    about_tensors = config.inputs or config.outputs or config.batching.lengths
+    if (config.handler or about_tensors) and config.model_name not in names:
         raise Failure(
             "InvalidConfig",
             f"the repository holds {', '.join(names)}. Set modelName to the one that the handler"
             " and the declared tensors belong to",
         )
-    batching = config.batching
-    if says_unbatched(file_config):
+    batching = replace(config.batching, lengths=None)
+    if says_unbatched(file_config, folder.config_path):
         # Joining its requests along their first dimension would mix callers' values.
         batching = DeclaredBatching(
             max_queue_size=batching.max_queue_size, timeout=batching.timeout

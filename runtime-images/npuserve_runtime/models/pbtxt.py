@@ -20,6 +20,11 @@ def read_config(path: Path) -> ModelConfig:
     return config
 
 
+def writes_zero_batch_size(path: Path) -> bool:
+    """Whether a config that parses has `max_batch_size: 0`. Protobuf reads none as 0, too."""
+    return not text_format.Merge(read_text(path), ModelConfig(max_batch_size=1)).max_batch_size
+
+
 def wire_datatype(data_type: int) -> str:
     """A config and the protocol name the datatypes alike, but for STRING and BYTES."""
     name = str(DataType.Name(data_type)).removeprefix("TYPE_")

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
+from npuserve_runtime.config import Lengths
+
 # For a model that takes any number of rows, when nothing sets a limit.
 DEFAULT_MAX_BATCH_SIZE = 32
+# The limit on bytes does not bound rows that are tiny or empty.
+MAX_REQUEST_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -25,3 +29,14 @@ class BatchingPolicy:
     timeout: float | None = None
     # Whether a request's own `timeout` parameter may shorten that.
     allow_timeout_override: bool = True
+    # When set, every request is padded to the smallest of its buckets that holds it.
+    lengths: Lengths | None = None
+    # Up to here, a request that is larger than a batch runs as several.
+    max_request_rows: int = MAX_REQUEST_ROWS
+
+
+def row_count_refusal(rows: int, limit: int) -> str:
+    advice = (
+        ". Send fewer, or raise batching.maxBatchSize" if limit < rows <= MAX_REQUEST_ROWS else ""
+    )
+    return f"a request must have from 1 to {limit} rows{advice}"

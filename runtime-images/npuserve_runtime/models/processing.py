@@ -31,13 +31,10 @@ class Steps(Protocol):
 class Processing:
     """Both methods block, and raise only `BadRequest` and `InferenceError`."""
 
-    def __init__(
-        self, steps: Steps, signature: Signature, max_rows: int, hang_timeout: float | None
-    ) -> None:
+    def __init__(self, steps: Steps, signature: Signature, hang_timeout: float | None) -> None:
         """`hang_timeout` is None for steps in a worker process, which recovers by itself."""
         self._steps = steps
         self._signature = signature
-        self._max_rows = max_rows
         self._hang_timeout = hang_timeout
         # By thread: the step that it is in, and since when.
         self._running: dict[int, tuple[str, float]] = {}
@@ -64,7 +61,9 @@ class Processing:
         except (Exception, SystemExit) as error:
             raise for_caller(error, _PREPROCESS) from None
         if self._signature.batched:
-            self._check_rows({name: len(array) for name, array in inputs.items()})
+            counts = {name: len(array) for name, array in inputs.items()}
+            if len(set(counts.values())) != 1:
+                raise InferenceError(f"{_PREPROCESS} returned different row counts: {counts}")
         return inputs
 
     def postprocess(self, outputs: Arrays, request: Request) -> Response:
@@ -91,19 +90,14 @@ class Processing:
         shape = self._signature.shape(tensor)
         if shape_fits(array.shape, shape):
             return array
-        if self._signature.batched and array.shape == (0,):
+        # Also where the model is served unbatched, so that the handler need not know.
+        takes_rows = shape[:1] in ((-1,), (1,))
+        if takes_rows and array.shape == (0,):
             raise BadRequest("the request holds no rows")
-        if self._signature.batched and shape_fits(array.shape, tensor.dims):
+        if takes_rows and shape_fits(array.shape, shape[1:]):
             return array[None]  # One row, on its own.
         error = BadRequest if is_too_long(array.shape, shape) else InferenceError
         raise error(
             f"{_PREPROCESS} returned {tensor.name!r} with the shape {list(array.shape)},"
             f" but the model takes {list(shape)}"
         )
-
-    def _check_rows(self, counts: dict[str, int]) -> None:
-        if len(set(counts.values())) != 1:
-            raise InferenceError(f"{_PREPROCESS} returned different row counts: {counts}")
-        rows = next(iter(counts.values()))
-        if not 1 <= rows <= self._max_rows:
-            raise BadRequest(f"the request holds {rows} rows; it must hold 1 to {self._max_rows}")

@@ -2,27 +2,38 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.failure import Failure
 from npuserve_runtime.models import features
 from npuserve_runtime.models.backend_parameters import backend_parameters
-from npuserve_runtime.models.declared import read_declared
+from npuserve_runtime.models.declared import asks_for_rows, read_declared
 from npuserve_runtime.models.effective_config import effective_config
 from npuserve_runtime.models.handlers import HandlerSource, start_steps
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.models.instance import Instance
+from npuserve_runtime.models.lengths import resolve_lengths, with_any_length
 from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.probes import Probes
 from npuserve_runtime.models.processing import Processing
-from npuserve_runtime.models.repository import (
-    ModelFolder,
+from npuserve_runtime.models.repository import ModelFolder
+from npuserve_runtime.models.resolve_batching import (
+    REFUSAL,
+    Serving,
+    has_rows_to_prove,
+    resolve_batching,
 )
 from npuserve_runtime.models.resolve_policy import resolve_policy
 from npuserve_runtime.models.resolve_signature import resolve_signature
+from npuserve_runtime.models.row_hints import read_hints
 from npuserve_runtime.models.selection import choose_backend, choose_files
+from npuserve_runtime.models.warmup import run_first_batch
 from npuserve_runtime.models.warmup_samples import read_samples
 from npuserve_runtime.workers.arena import server_arena
 
@@ -40,7 +51,7 @@ def load_version(
     """`cleanup` closes its backends."""
     name, location = config.model_name or folder.name, folder.versions[version]
     backend = choose_backend(location, config, file_config)
-    declared = read_declared(config, file_config, folder.directory)
+    declared = read_declared(config, file_config, folder.directory, folder.config_path)
     parameters, parameter_notes = backend_parameters(backend, config, file_config)
     if handler and not handler.around_model:
         files = [handler.directory]
@@ -61,19 +72,46 @@ def load_version(
     )
     backends, description = hosting.open_copies(backend, options, cleanup)
 
-    signature = resolve_signature(declared, description)
-    # Triton merges only where the file says so, but fills that in for ONNX models.
-    merges_by_default = folder.config_path is None or path.suffix == ".onnx"
-    policy = resolve_policy(config.batching, file_config, signature, description, merges_by_default)
+    hang_timeout = None if hosting.in_worker else hosting.hang_timeout
+
+    def serve_as(batched: bool | None) -> Serving:
+        signature = resolve_signature(replace(declared, batched=batched), description)
+        if lengths := resolve_lengths(declared.lengths, signature, description):
+            signature = with_any_length(signature, lengths)
+        # Triton merges only where the file says so, but fills that in for ONNX models.
+        merges = folder.config_path is None or path.suffix == ".onnx"
+        policy = resolve_policy(config.batching, file_config, signature, description, merges)
+        policy = replace(policy, lengths=lengths)
+        probes = Probes(signature, description, lengths, runs_user_code=backend == "python")
+        samples = read_samples(file_config, folder.directory, signature, policy)
+        return Serving(signature, policy, probes, samples)
+
+    serving = serve_as(declared.batched)
+    if has_rows_to_prove(serving):
+        instance = Instance(backends[0], serving.signature, serving.policy.lengths)
+        on_cpu = backend == "simulated" or (backend == "onnx" and not config.hardware.count)
+        serving = resolve_batching(
+            serving,
+            None if declared.batched else partial(serve_as, False),
+            partial(run_first_batch, name, instance, hang_timeout),
+            read_hints(path, description, on_cpu and "provider" not in parameters),
+        )
+        if REFUSAL in serving.notes and not config.verifying:
+            raise Failure("InvalidConfig", serving.notes[REFUSAL])
+    elif declared.batched is False and asks_for_rows(config.batching):
+        serving = serving.noting("served unbatched, since config.pbtxt has max_batch_size 0")
+    signature, policy = serving.signature, serving.policy
     instances = tuple(
-        Instance(each, signature) for each in backends for _ in range(description.concurrency)
+        Instance(each, signature, policy.lengths)
+        for each in backends
+        for _ in range(description.concurrency)
     )
     processing = None
     if handler and (steps := start_steps(handler, backends[0], parameters)):
         steps_in_worker = hosting.in_worker and not handler.around_model
         patience = None if steps_in_worker else hosting.hang_timeout
-        processing = Processing(steps, signature, policy.max_batch_size, patience)
-    notes = {**parameter_notes, **description.notes}
+        processing = Processing(steps, signature, patience)
+    notes = {**parameter_notes, **description.notes, **serving.notes}
     triton_config = effective_config(
         file_config, name, backend, signature, policy, len(instances), notes
     )
@@ -89,8 +127,9 @@ def load_version(
         instances=instances,
         triton_config=triton_config,
         processing=processing,
-        warmup_samples=read_samples(file_config, folder.directory, signature, policy),
-        hang_timeout=None if hosting.in_worker else hosting.hang_timeout,
+        probes=serving.probes,
+        warmup_samples=serving.samples,
+        hang_timeout=hang_timeout,
         allocate=server_arena().empty if hosting.in_worker else np.empty,
         notes=notes,
     )

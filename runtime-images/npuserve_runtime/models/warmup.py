@@ -1,6 +1,8 @@
 """Runs a model before it is ready, so that no caller pays for a first batch or finds it broken."""
 
+import itertools
 import logging
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,74 +10,116 @@ import numpy as np
 from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.handler import BadRequest
-from npuserve_runtime.models.instance import Instance
+from npuserve_runtime.models.instance import Instance, WrongOutput
+from npuserve_runtime.models.lengths import at_compiled_length
 from npuserve_runtime.models.policy import BatchingPolicy
-from npuserve_runtime.models.signature import Signature
-from npuserve_runtime.models.warmup_samples import WarmupSample, smallest_row
+from npuserve_runtime.models.probes import Probes
+from npuserve_runtime.models.warmup_samples import WarmupSample
 from npuserve_runtime.threads import in_daemon_thread
 
 _log = logging.getLogger(__name__)
 
 # A first batch may compile or page the model in, so it gets longer than any other.
 _FIRST_BATCH_FACTOR, _SHORTEST_FIRST_BATCH_TIMEOUT = 10, 30.0
+# No input causes these. They may come from a worker process, where only their text is left.
+_BROKEN_CODE = re.compile(r"failed: (NameError|ImportError|ModuleNotFoundError)\b")
 
 
 def warm_up(
     name: str,
     instances: Sequence[Instance],
-    signature: Signature,
+    probes: Probes,
     policy: BatchingPolicy,
     samples: Sequence[WarmupSample],
     hang_timeout: float | None,
 ) -> None:
-    required = [tensor for tensor in signature.inputs if not tensor.optional] or signature.inputs
-    row = samples[0].row if samples else smallest_row(required)
-    # A compiled model takes any values of its shapes. Other models may fairly refuse made-up ones.
-    fixed = all(-1 not in tensor.dims and tensor.datatype != "BYTES" for tensor in required)
-    must_pass = bool(samples) or (fixed and bool(policy.buckets))
+    def error_of(instance: Instance, row: Arrays, rows: int, length: int) -> Exception | None:
+        try:
+            run_first_batch(name, instance, hang_timeout, _batch(row, rows, length, policy))
+        except WorkerLost as error:
+            raise _failure(name, _in_words(rows, length), error) from None
+        except (InferenceError, BadRequest) as error:
+            return error
+        return None
 
+    row = samples[0].row if samples else probes.smallest()
+    answered = bool(samples)
     for instance in {instance.backend: instance for instance in instances}.values():
-        for what, batch in _batches(samples, row, signature, policy):
-            try:
-                _run(instance, batch, hang_timeout, f"warming up {name} with {what}")
-            except (InferenceError, BadRequest) as error:
-                refused = isinstance(error, BadRequest) and not samples
-                if isinstance(error, WorkerLost) or (must_pass and not refused):
-                    raise Failure(
-                        "ModelLoadFailed",
-                        f"warming up {name} with {what} failed: {error}. Check batching.buckets and"
-                        " the declared tensors, or give real values in config.pbtxt's model_warmup",
-                    ) from None
-                _log.warning("%s is not warm: %s of zeros failed: %s", name, what, error)
+        for sample in (each for each in samples for _ in range(each.count)):
+            if error := error_of(instance, sample.row, sample.rows, 0):
+                raise _failure(name, f"the sample {sample.name!r}", error)
+        for rows, length in _shapes(policy, bool(samples)):
+            # A model may fairly refuse zeros, or a size of 1.
+            errors = []
+            others = () if answered else (r for dims in probes.shapes() for r in probes.rows(dims))
+            for candidate in itertools.chain([row], others):
+                if not (error := error_of(instance, candidate, rows, length)):
+                    row, answered = candidate, True
+                    break
+                errors.append(error)
+            else:
+                if samples or _every_request_fails(errors, probes, policy):
+                    raise _failure(name, _in_words(rows, length), errors[0])
+                what = _in_words(rows, length)
+                _log.warning("%s is not warm: %s of made-up rows failed: %s", name, what, errors[0])
 
 
-def _run(instance: Instance, batch: Arrays, hang_timeout: float | None, what: str) -> None:
+def run_first_batch(
+    name: str, instance: Instance, hang_timeout: float | None, batch: Arrays
+) -> Arrays:
+    """Like `instance.run`, before there is a watchdog."""
     if hang_timeout is None:
-        instance.run(batch)
-        return
+        return instance.run(batch)
     outcome = in_daemon_thread("warm-up", lambda: instance.run(batch))
     limit = max(_FIRST_BATCH_FACTOR * hang_timeout, _SHORTEST_FIRST_BATCH_TIMEOUT)
     try:
-        outcome.result(limit)
+        return outcome.result(limit)
     except TimeoutError:
         raise Failure(
             "DeviceHung",
-            f"{what} did not finish within {limit:g} s. Check the card, or raise"
+            f"warming up {name} did not finish within {limit:g} s. Check the card, or raise"
             " runtime.parameters.hang_timeout if a first batch does take that long",
         ) from None
 
 
-def _batches(
-    samples: Sequence[WarmupSample], row: Arrays, signature: Signature, policy: BatchingPolicy
-) -> Iterator[tuple[str, Arrays]]:
-    def batch(row: Arrays, rows: int) -> Arrays:
-        if not signature.batched:
-            return {name: array.copy() for name, array in row.items()}
-        padded = min((size for size in policy.buckets if size >= rows), default=rows)
-        return {name: np.repeat(array[None], padded, axis=0) for name, array in row.items()}
+def _every_request_fails(errors: list[Exception], probes: Probes, policy: BatchingPolicy) -> bool:
+    """`errors` are those of all the rows that were tried in one batch size."""
+    refusals = [isinstance(error, BadRequest) for error in errors]
+    # A compiled model takes any values of its shapes.
+    if policy.buckets and probes.shapes_are_known and not (probes.has_text or any(refusals)):
+        return True
+    if len(errors) < 2 or (probes.runs_user_code and any(refusals)):
+        return False
+    if all(isinstance(e, WrongOutput) or _BROKEN_CODE.search(str(e)) for e in errors):
+        return True
+    # Text may have to be a photograph or a number, and a handler may want one size of many.
+    if probes.has_text or (probes.runs_user_code and not probes.shapes_are_known):
+        return False
+    return len(set(map(str, errors))) == 1
 
-    for sample in samples:
-        for _ in range(sample.count):
-            yield f"the sample {sample.name!r}", batch(sample.row, sample.rows)
-    for rows in policy.buckets or (() if samples else (1,)):
-        yield f"a batch of {rows}", batch(row, rows)
+
+def _shapes(policy: BatchingPolicy, has_samples: bool) -> Iterator[tuple[int, int]]:
+    """The rows and the length of each batch. A length of 0 is the row's own."""
+    for rows in policy.buckets or (() if has_samples and not policy.lengths else (1,)):
+        for length in policy.lengths.buckets if policy.lengths else (0,):
+            yield rows, length
+
+
+def _batch(row: Arrays, rows: int, length: int, policy: BatchingPolicy) -> Arrays:
+    if not policy.max_batch_size:
+        return {name: array.copy() for name, array in row.items()}
+    padded = min((size for size in policy.buckets if size >= rows), default=rows)
+    row = at_compiled_length(row, policy.lengths, length)
+    return {name: np.repeat(array[None], padded, axis=0) for name, array in row.items()}
+
+
+def _in_words(rows: int, length: int) -> str:
+    return f"a batch of {rows}" + (f" at the length {length}" if length else "")
+
+
+def _failure(name: str, what: str, error: Exception) -> Failure:
+    return Failure(
+        "ModelLoadFailed",
+        f"warming up {name} with {what} failed: {error}. Check batching.buckets and the declared"
+        " tensors. If only made-up values fail, give real ones in config.pbtxt's model_warmup",
+    )

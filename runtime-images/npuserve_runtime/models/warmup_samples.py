@@ -1,8 +1,7 @@
-"""What a model is warmed with: the samples in config.pbtxt's `model_warmup`, or zeros."""
+"""Reads the samples in config.pbtxt's `model_warmup`."""
 
 import math
 import struct
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,10 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.lengths import as_batch, length_of
 from npuserve_runtime.models.pbtxt import wire_datatype
 from npuserve_runtime.models.policy import BatchingPolicy
+from npuserve_runtime.models.probes import zeros
 from npuserve_runtime.models.selection import file_inside
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 
@@ -26,11 +27,6 @@ class WarmupSample:
     row: Arrays
     rows: int = 1
     count: int = 1
-
-
-def smallest_row(tensors: Sequence[TensorSpec]) -> Arrays:
-    """Zeros, with a size of 1 wherever one varies."""
-    return {tensor.name: _zeros(tensor, tuple(map(abs, tensor.dims))) for tensor in tensors}
 
 
 def read_samples(
@@ -50,6 +46,8 @@ def _read_sample(
         row = {
             name: _read_input(entry.inputs[name], tensors[name], directory) for name in entry.inputs
         }
+        if (lengths := policy.lengths) and length_of(as_batch(row), lengths) > lengths.buckets[-1]:
+            raise ValueError("it is longer than the largest of batching.lengths.buckets")
     except (ValueError, struct.error) as error:
         raise Failure("InvalidConfig", f"model_warmup {entry.name!r} is wrong: {error}") from None
     # The resource may have lowered the limit that the sample was written for.
@@ -59,6 +57,8 @@ def _read_sample(
 
 def _read_input(given: Any, tensor: TensorSpec, directory: Path) -> Array:
     dims = tuple(given.dims)
+    if len(dims) == len(tensor.dims) - 1 and tensor.dims[0] == -1:
+        dims = (1, *dims)  # Written for batches, which are now turned off.
     datatype = wire_datatype(given.data_type)
     if datatype != tensor.datatype or -1 in dims or not shape_fits(dims, tensor.dims):
         raise ValueError(
@@ -73,7 +73,7 @@ def _read_input(given: Any, tensor: TensorSpec, directory: Path) -> Array:
         return (np.random.default_rng(0).random(dims) * 2).astype(tensor.dtype)
     if given.WhichOneof("input_data_type") is None:
         raise ValueError(f"{tensor.name!r} needs zero_data, random_data or input_data_file")
-    return _zeros(tensor, dims)
+    return zeros(tensor, dims)
 
 
 def _decode(data: bytes, tensor: TensorSpec, dims: tuple[int, ...]) -> Array:
@@ -90,7 +90,3 @@ def _decode(data: bytes, tensor: TensorSpec, dims: tuple[int, ...]) -> Array:
     if end != len(data):
         raise ValueError(f"the file for {tensor.name!r} does not hold {count} strings")
     return items.reshape(dims)
-
-
-def _zeros(tensor: TensorSpec, dims: tuple[int, ...]) -> Array:
-    return np.full(dims, b"" if tensor.datatype == "BYTES" else 0, dtype=tensor.dtype)

@@ -82,6 +82,7 @@ class CompiledStage(_Stage):
         buckets: Sequence[int] = (),
         max_batch_size: int | None = None,
         max_delay: str | None = None,
+        batching: bool = True,
         backend: str | None = None,
         parameters: Mapping[str, str] | None = None,
         inputs: Sequence[Tensor] = (),
@@ -91,6 +92,7 @@ class CompiledStage(_Stage):
         self.buckets = buckets
         self.max_batch_size = max_batch_size
         self.max_delay = max_delay
+        self.batching = batching
         self.backend = backend
         self.parameters = parameters or {}
         self.inputs = inputs

@@ -11,6 +11,7 @@ import numpy as np
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.batching.batcher import Batcher
 from npuserve_runtime.batching.job import Job
+from npuserve_runtime.batching.parts import SplitJob
 from npuserve_runtime.handler import BadRequest
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.loaded import LoadedModel
@@ -30,17 +31,18 @@ class RunningCompiledStage:
         self._calls = 0
 
     def call(self, passage: Passage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        parts = self._split(self._bind(args, kwargs))
+        inputs = self._bind(args, kwargs)
+        self._check_rows(inputs)
         queued = time.monotonic()
-        work = asyncio.run_coroutine_threadsafe(self._run(parts, passage.time_limit), self._loop)
+        work = asyncio.run_coroutine_threadsafe(self._run(inputs, passage.time_limit), self._loop)
         passage.watch(work)
         try:
-            done = work.result()
+            job, arrays = work.result()
         except concurrent.futures.CancelledError:
             raise Abandoned from None
         except InferenceError as error:
             raise InferenceError(f"in the stage {self.name}, {error}") from None
-        runs = [job.execution for job, _ in done if job.execution]
+        runs = job.executions if isinstance(job, SplitJob) else [*filter(None, [job.execution])]
         passage.waited(runs[0].started - queued)
         passage.spans += [
             Span(
@@ -48,8 +50,9 @@ class RunningCompiledStage:
             )
             for run in runs
         ]
+        # Always arrays that the next stage may change in place.
         outputs = tuple(
-            _join([arrays[tensor.name] for _, arrays in done])
+            np.require(arrays[tensor.name], requirements="W")
             for tensor in self.model.signature.outputs
         )
         return outputs[0] if len(outputs) == 1 else outputs
@@ -66,15 +69,13 @@ class RunningCompiledStage:
     def healthy(self) -> bool:
         return self.model.healthy
 
-    async def _run(self, parts: list[Arrays], timeout: float | None) -> list[tuple[Job, Arrays]]:
-        jobs = [self.batcher.submit(part, timeout) for part in parts]
+    async def _run(self, inputs: Arrays, timeout: float | None) -> tuple[Job, Arrays]:
+        job = self.batcher.submit(inputs, timeout)
         self._calls += 1
         try:
-            return [(job, await job.outputs) for job in jobs]
+            return job, await job.outputs
         finally:
             self._calls -= 1
-            for job in jobs:
-                job.outputs.cancel()
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arrays:
         tensors = self.model.signature.inputs
@@ -102,24 +103,12 @@ class RunningCompiledStage:
             )
         return array
 
-    def _split(self, inputs: Arrays) -> list[Arrays]:
-        """Into parts that each fit one batch."""
-        limit = self.model.policy.max_batch_size
-        if not limit:
-            return [inputs]
+    def _check_rows(self, inputs: Arrays) -> None:
+        if not self.model.signature.batched:
+            return
         counts = {name: len(array) for name, array in inputs.items()}
-        rows = max(counts.values())
-        if not rows or min(counts.values()) != rows:
+        if not 0 < min(counts.values()) == max(counts.values()):
             raise ValueError(
                 f"the stage {self.name} needs the same number of rows, at least one, in each"
                 f" input, but was given {counts}"
             )
-        return [
-            {name: array[start : start + limit] for name, array in inputs.items()}
-            for start in range(0, rows, limit)
-        ]
-
-
-def _join(parts: list[Array]) -> Array:
-    """Always one that the next stage may change in place."""
-    return parts[0] if len(parts) == 1 and parts[0].flags.writeable else np.concatenate(parts)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.user_code import defines, holds_module, import_object
-from npuserve_runtime.config import DeclaredBatching, ServingConfig
+from npuserve_runtime.config import DeclaredBatching, Lengths, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.declared import read_declared
 from npuserve_runtime.models.effective_config import effective_config
@@ -24,6 +24,9 @@ from npuserve_runtime.pipelines.api import Pipeline
 from npuserve_runtime.pipelines.backend import PipelineBackend
 
 _log = logging.getLogger(__name__)
+
+# `forward` gets a request whole, and its Python stages hold every row at once.
+_MAX_REQUEST_ROWS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +64,9 @@ def load_pipeline(cls: type[Pipeline], directory: Path, config: ServingConfig) -
         backend = PipelineBackend(cls, directory, config)
         cleanup.callback(backend.close)
         declared = read_declared(config, ModelConfig(), directory)
-        signature = resolve_signature(replace(declared, batched=True), backend.describe())
+        batched = config.batching.enabled is not False
+        signature = resolve_signature(replace(declared, batched=batched), backend.describe())
+        _check_lengths(config.batching.lengths, backend)
         _check_forward(backend.pipeline, signature)
         cleanup.pop_all()
 
@@ -71,10 +76,14 @@ def load_pipeline(cls: type[Pipeline], directory: Path, config: ServingConfig) -
     patience = Hosting.from_parameters(config.parameters, None).hang_timeout
     processing = None
     if defines(cls, "preprocess"):
-        processing = Processing(backend.pipeline, signature, policy.max_batch_size, patience)
+        processing = Processing(backend.pipeline, signature, patience)
     hang_timeouts = [stage.hang_timeout for stage in backend.stages if stage.hang_timeout]
     for stage in backend.stages:
         _log.info("the stage %s of %s runs on %s", stage.name, name, stage.placement)
+    notes: dict[str, str] = {}
+    for each in backend.compiled_stages:
+        for topic, note in each.model.notes.items():
+            notes[topic] = f"{notes.get(topic, '')} In the stage {each.name}: {note}.".strip()
     return LoadedPipeline(
         name=name,
         version="1",
@@ -82,9 +91,12 @@ def load_pipeline(cls: type[Pipeline], directory: Path, config: ServingConfig) -
         signature=signature,
         policy=policy,
         instances=(Instance(backend, signature),) * count,
-        triton_config=effective_config(ModelConfig(), name, "python", signature, policy, count),
+        triton_config=effective_config(
+            ModelConfig(), name, "python", signature, policy, count, notes
+        ),
         processing=processing,
         hang_timeout=max([patience, *hang_timeouts]),
+        notes=notes,
         backend=backend,
     )
 
@@ -101,11 +113,25 @@ def _check_forward(pipeline: Pipeline, signature: Signature) -> None:
         ) from None
 
 
+def _check_lengths(declared: Lengths | None, backend: PipelineBackend) -> None:
+    """Each stage takes the part that fits its tensors, so a wrong name would go unnoticed."""
+    if declared is None:
+        return
+    taken = [lengths for s in backend.compiled_stages if (lengths := s.model.policy.lengths)]
+    used = {each for lengths in taken for each in lengths.inputs + lengths.outputs}
+    unused = [each.name for each in declared.inputs + declared.outputs if each not in used]
+    if unused or not taken:
+        wanted = ", ".join(map(repr, unused)) or "an input whose axis 1 varies"
+        raise Failure("InvalidConfig", f"batching.lengths: no batched stage has {wanted}")
+
+
 def _policy(batching: DeclaredBatching, backend: PipelineBackend) -> BatchingPolicy:
     """What a whole request is held to. Requests meet only in the compiled stages."""
     stage_limits = [stage.model.policy.max_batch_size for stage in backend.compiled_stages]
+    limit = batching.max_batch_size or max([DEFAULT_MAX_BATCH_SIZE, *stage_limits])
     return BatchingPolicy(
-        max_batch_size=batching.max_batch_size or max([DEFAULT_MAX_BATCH_SIZE, *stage_limits]),
+        max_batch_size=0 if batching.enabled is False else limit,
+        max_request_rows=max(limit, _MAX_REQUEST_ROWS),
         max_queue_size=batching.max_queue_size,
         timeout=batching.timeout or None,
     )

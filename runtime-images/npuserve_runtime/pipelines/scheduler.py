@@ -9,9 +9,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.batching.job import JOB_OVERHEAD_BYTES, QUEUE_FULL, Execution, Job, QueueFull
+from npuserve_runtime.batching.batch import measure
+from npuserve_runtime.batching.job import (
+    JOB_OVERHEAD_BYTES,
+    QUEUE_FULL,
+    Execution,
+    Job,
+    QueueFull,
+    size_in_bytes,
+)
 from npuserve_runtime.batching.statistics import Statistics
-from npuserve_runtime.handler import BadRequest
 from npuserve_runtime.pipelines.backend import TimedOut
 from npuserve_runtime.pipelines.loading import LoadedPipeline
 from npuserve_runtime.pipelines.passage import CURRENT, Abandoned, Passage
@@ -47,10 +54,8 @@ class PipelineScheduler:
         self, inputs: Arrays, timeout: float | None = None, waited: float = 0.0
     ) -> PipelineJob:
         """Starts on checked inputs: `await job.outputs`. `timeout` may shorten the policy's."""
-        rows, limit = len(next(iter(inputs.values()))), self.policy.max_batch_size
-        if not 0 < rows <= limit:
-            raise BadRequest(f"a request must have 1 to {limit} rows, not {rows}")
-        size = _size_in_bytes(inputs)
+        rows, layout, length = measure(inputs, self.policy)
+        size = JOB_OVERHEAD_BYTES + size_in_bytes(inputs)
         self.require_room(size)
 
         now = time.monotonic()
@@ -58,7 +63,9 @@ class PipelineScheduler:
         outputs = asyncio.get_running_loop().run_in_executor(
             self._threads, contextvars.Context().run, self._forward, inputs, passage, now
         )
-        job = PipelineJob(inputs, rows, {}, size, now, math.inf, outputs, passage=passage)
+        job = PipelineJob(
+            inputs, rows, layout, length, size, now, math.inf, outputs, passage=passage
+        )
         self._jobs.add(job)
         self._held_bytes += size
         outputs.add_done_callback(partial(self._finish, job))
@@ -152,8 +159,3 @@ def _thread_count(loaded: LoadedPipeline) -> int:
     on_devices = sum(len(each.instances) * (each.policy.max_batch_size or 1) for each in models)
     in_python = sum(stage.instance_count for stage in loaded.backend.python_stages)
     return min(max(_BATCHES_UNDER_WAY * on_devices + 2 * in_python, _FEWEST_THREADS), _MOST_THREADS)
-
-
-def _size_in_bytes(inputs: Arrays) -> int:
-    texts = (item for array in inputs.values() if array.dtype.hasobject for item in array.flat)
-    return JOB_OVERHEAD_BYTES + sum(a.nbytes for a in inputs.values()) + sum(map(len, texts))

@@ -13,7 +13,7 @@ from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.hosting import unknown_parameters
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
-from npuserve_runtime.models.policy import BatchingPolicy
+from npuserve_runtime.models.policy import MAX_REQUEST_ROWS, BatchingPolicy
 from npuserve_runtime.models.selection import choose_backend, file_inside
 from npuserve_runtime.pipelines.api import CompiledStage
 
@@ -66,6 +66,10 @@ def _declared_batching(stage: CompiledStage, resource: DeclaredBatching) -> Decl
     sizes = [*stage.buckets, *filter(lambda size: size is not None, [stage.max_batch_size])]
     if not all(type(size) is int and size > 0 for size in sizes):
         raise Failure("InvalidConfig", "buckets and max_batch_size must be whole numbers above 0")
+    if not stage.batching or resource.enabled is False:
+        if sizes and not stage.batching:
+            raise Failure("InvalidConfig", "batching=False leaves no use for batch sizes")
+        return DeclaredBatching(enabled=False)
     max_delay = resource.max_delay
     if max_delay is None and stage.max_delay is not None:
         try:
@@ -76,6 +80,8 @@ def _declared_batching(stage: CompiledStage, resource: DeclaredBatching) -> Decl
         max_batch_size=stage.max_batch_size,
         max_delay=max_delay,
         buckets=tuple(stage.buckets) or resource.buckets,
+        enabled=resource.enabled,
+        lengths=resource.lengths and replace(resource.lengths, shared=True),
     )
 
 
@@ -96,6 +102,7 @@ def _capped(
         max_queue_size=None,
         timeout=None,
         allow_timeout_override=True,
+        max_request_rows=MAX_REQUEST_ROWS,
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.models.policy import row_count_refusal
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 from npuserve_runtime.protocol.errors import InvalidRequest, quote
 
@@ -76,10 +77,8 @@ class Schema:
                 f"{list(self.signature.shape(spec))}, got {list(shape[:_MAX_SHOWN_RANK])}"
             )
         if batched and not 0 < shape[0] <= self._max_rows:
-            raise InvalidRequest(
-                f"input '{name}' has {shape[0]} rows, but the batch size for model "
-                f"'{self.name}' must be from 1 to {self._max_rows}"
-            )
+            refusal = row_count_refusal(shape[0], self._max_rows)
+            raise InvalidRequest(f"input '{name}' has {shape[0]} rows, but {refusal}")
         return spec
 
     def _check_agreement(self, name: str, shape: tuple[int, ...], earlier: Arrays) -> None:

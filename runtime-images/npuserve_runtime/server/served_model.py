@@ -23,8 +23,8 @@ _PREPROCESSORS = min(32, (os.cpu_count() or 1) + 4)
 class ServedModel:
     def __init__(self, loaded: LoadedModel, max_queue_bytes: int = DEFAULT_MAX_QUEUE_BYTES) -> None:
         self.loaded = loaded
-        policy = loaded.policy
-        self.schema = Schema(loaded.name, loaded.version, loaded.signature, policy.max_batch_size)
+        max_rows = loaded.policy.max_request_rows
+        self.schema = Schema(loaded.name, loaded.version, loaded.signature, max_rows)
         self.batcher = _batcher(loaded, max_queue_bytes)
         self.requests = RequestMetrics()
         # Two pools, so that a finished answer never waits behind a backlog of new requests.

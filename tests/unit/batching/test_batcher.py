@@ -87,7 +87,7 @@ def scenarios(draw):
         max_delay=draw(st.sampled_from([0, 0.001])),
     )
     request = st.tuples(
-        st.integers(1, limit),
+        st.integers(1, limit) | st.integers(1, 5 * limit),
         st.sampled_from([2, 2, 3]),
         # A request that is never merged may start before its caller can leave.
         st.sampled_from(["good", "good", "good", "bad", *["gone"] * chosen.merge_requests]),
@@ -123,11 +123,14 @@ def test_each_caller_gets_exactly_its_own_rows(scenario):
             np.testing.assert_array_equal(result["y"], job.inputs["x"] * 2)
         elif kind == "bad":
             assert isinstance(result, InferenceError)
-        else:
+        elif job.rows <= chosen.max_batch_size:
             assert job.inputs["x"][0, 0] not in computed
     allowed = chosen.buckets or range(1, chosen.max_batch_size + 1)
     assert all(len(batch) in allowed for batch in device.batches)
-    assert batcher.statistics.rows == sum(job.rows for job, _, kind in answered if kind == "good")
+    good = [job.rows for job, _, kind in answered if kind == "good"]
+    assert batcher.statistics.requests.count == len(good)
+    if all(job.rows <= chosen.max_batch_size for job, _, kind in answered if kind == "gone"):
+        assert batcher.statistics.rows == sum(good)
     assert batcher.queue_depth == 0
 
 
@@ -291,9 +294,91 @@ async def test_a_model_without_a_batch_dimension_gets_each_request_as_it_is(star
     assert results[1]["y"].shape == (3, 2)
 
 
-async def test_too_many_rows_are_refused(start):
-    with pytest.raises(BadRequest, match="1 to 2 rows, not 3"):
-        start(Device(), max_batch_size=2).submit(rows(1, 2, 3))
+async def test_a_request_that_must_stay_whole_is_refused_past_its_limit(start):
+    with pytest.raises(BadRequest, match=r"3 rows.*1 to 2 rows.*batching.maxBatchSize"):
+        start(Device(), max_batch_size=2, max_request_rows=2).submit(rows(1, 2, 3))
+
+
+async def test_a_large_request_runs_in_parts_and_counts_once(start):
+    batcher = start(device := Device(), max_batch_size=4, buckets=(2, 4))
+    outputs = await batcher.submit(rows(*range(21))).outputs
+    assert outputs["y"][:, 0].tolist() == list(range(0, 42, 2))
+    assert sorted(map(len, device.batches)) == [2, 4, 4, 4, 4, 4]
+    counts = batcher.statistics
+    assert (counts.requests.count, counts.rows, counts.padded_rows) == (1, 21, 1)
+
+
+async def test_other_callers_get_their_turn_between_the_parts(start):
+    batcher = start(device := Device(), max_batch_size=2)
+    await occupy(batcher, device)
+    large, small = batcher.submit(rows(*range(1, 101))), batcher.submit(rows(777))
+    device.gate.set()
+    await outcomes([large, small])
+    assert next(at for at, batch in enumerate(device.values) if 777 in batch) == 4
+
+
+@pytest.mark.parametrize("ending", ["fails", "leaves", "times out"])
+async def test_the_rest_of_a_large_request_that_is_over_is_not_computed(start, ending):
+    batcher = start(device := Device(), max_batch_size=2)
+    await occupy(batcher, device)
+    first = -1 if ending == "fails" else 1
+    job = batcher.submit(rows(first, *range(2, 101)), 0.01 if ending == "times out" else None)
+    if ending == "leaves":
+        job.outputs.cancel()
+    if ending == "fails":
+        device.gate.set()
+    (outcome,) = await outcomes([job])
+    device.gate.set()
+    await batcher.submit(rows(777)).outputs
+    expected = {"fails": InferenceError, "leaves": asyncio.CancelledError}
+    assert isinstance(outcome, expected.get(ending, QueueTimeout))
+    assert len(device.batches) <= 6
+    assert batcher.statistics.failures == (ending != "leaves")
+
+
+async def test_a_large_request_that_has_begun_outlasts_the_timeout_and_a_shutdown(start):
+    batcher = start(device := Device(), max_batch_size=2, timeout=0.2)
+    device.gate.clear()
+    job = batcher.submit(rows(*range(40)))
+    await until(lambda: device.batches)
+    assert isinstance((await outcomes([batcher.submit(rows(1))]))[0], QueueTimeout)
+    device.gate.set()
+    await batcher.close()
+    assert len(job.outputs.result()["y"]) == 40
+
+
+async def test_a_large_request_and_its_answer_are_bounded_in_bytes():
+    calls = []
+
+    def widen(inputs):
+        calls.append(1)
+        return {"y": np.repeat(inputs["x"], 1000, axis=1)}
+
+    batcher = Batcher([widen], policy(), max_queue_bytes=1 << 20)
+    with pytest.raises(BadRequest, match="rows take more than 1048576 bytes"):
+        batcher.submit(rows(*range(70_000)))
+    with pytest.raises(BadRequest, match=r"answer to 1000 rows.*maxRequestBytes"):
+        await batcher.submit(rows(*range(1000))).outputs
+    await batcher.close()
+    assert len(calls) <= 3
+
+
+async def test_parts_whose_answers_differ_in_shape_are_not_joined():
+    batcher = Batcher([lambda inputs: {"y": inputs["x"][:, : len(inputs["x"])]}], policy())
+    with pytest.raises(BadRequest, match="'y' cannot be joined"):
+        await batcher.submit(rows(*range(9))).outputs
+    await batcher.close()
+
+
+async def test_requests_of_another_shape_do_not_close_a_batch(start):
+    batcher = start(device := Device())
+    await occupy(batcher, device)
+    jobs = [batcher.submit(rows(value, width=2 + value % 2)) for value in range(1, 7)]
+    await until(lambda: batcher.queue_depth == 6)
+    await asyncio.sleep(0)
+    device.gate.set()
+    await outcomes(jobs)
+    assert device.values[1:] == [[1, 3, 5], [2, 4, 6]]
 
 
 async def test_closing_answers_what_was_accepted_and_refuses_the_rest(start):

@@ -135,7 +135,6 @@ def test_every_form_of_reply(around, expression, body, content_type):
         ("request.text()", b"\xff", "not UTF-8"),
         ("request.image()", b"hello", "not an image"),
         ("request.image()", picture((64, 64), "red")[:-40], "cannot be decoded"),
-        ("np.zeros((3, 4))", b"", "3 rows; it must hold 1 to 2"),
         ("[]", b"", "no rows"),
         ("[list(request.body)]", b"too long", r"shape \[1, 8\], but the model takes"),
     ],
@@ -191,8 +190,6 @@ def test_one_text_a_row_fills_an_output_of_dims_1(predict):
 @pytest.mark.parametrize(
     ("expression", "expected"),
     [
-        ("x[:2], x[:, 0]", "2 rows of 'a' for a batch of 3 rows"),
-        ("[{'a': x[0], 'b': 0}]", "1 rows of 'a' for a batch of 3 rows"),
         ("x", "1 tensors, but 2 are declared: a, b"),
         ("{'a': x}", "no output 'b'"),
         ("x[:, :3], x[:, 0]", r"'a' with the dims \[3\], but \[4\] are declared"),
@@ -201,9 +198,23 @@ def test_one_text_a_row_fills_an_output_of_dims_1(predict):
         ("x.astype(float) + 1e300, x[:, 0]", "no FP32 tensor"),
     ],
 )
-def test_wrong_outputs_are_named(predict, expression, expected):
+@pytest.mark.parametrize(("when", "error"), [("True", Failure), ("x.max() > 5", InferenceError)])
+def test_wrong_outputs_are_named(predict, expression, expected, when, error):
+    """In warm-up if every request would meet them, and otherwise to the request that does."""
+    with pytest.raises(error, match=expected):
+        predict(f"({expression}) if {when} else (x, [0] * len(x))")
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("x[:2], x[:, 0]", "2 rows of 'a' for a batch of 3 rows"),
+        ("[{'a': x[0], 'b': 0}]", "1 rows of 'a' for a batch of 3 rows"),
+    ],
+)
+def test_a_wrong_number_of_rows_reaches_no_caller(predict, expression, expected):
     with pytest.raises(InferenceError, match=expected):
-        predict(expression)
+        predict(f"({expression}) if x.max() > 5 else (x, [0] * len(x))")
 
 
 @pytest.mark.parametrize(
@@ -272,7 +283,11 @@ class H(Handler):
 @pytest.fixture
 def stuck(load, tmp_path):
     write_handler(tmp_path, STUCK)
-    (model,) = load.cold(tmp_path, runtime=RUNTIME | {"parameters": {"hang_timeout": "10ms"}})
+    (model,) = load.cold(
+        tmp_path,
+        runtime=RUNTIME | {"parameters": {"hang_timeout": "10ms"}},
+        batching={"enabled": False},
+    )
     yield model
     model.instances[0].backend.handler.release.set()
 
@@ -287,6 +302,6 @@ def test_a_preprocess_that_hangs_makes_the_model_unhealthy(stuck):
 
 def test_a_warm_up_that_hangs_is_given_up(stuck, monkeypatch):
     monkeypatch.setattr(warmup, "_SHORTEST_FIRST_BATCH_TIMEOUT", 0)
-    with pytest.raises(Failure, match=r"a batch of 1 did not finish within 0\.1 s") as raised:
+    with pytest.raises(Failure, match=r"did not finish within 0\.1 s") as raised:
         stuck.warm_up()
     assert raised.value.reason == "DeviceHung"

@@ -74,7 +74,7 @@ def test_rbln_proves_each_declared_bucket_before_it_is_ready(load, doubles, tmp_
     events = doubles()
     path = vendor_models.affine(tmp_path / "net.rbln", buckets=(1, 2, 4))
     load(path, batching={"buckets": [1, 2, 4]})
-    assert [event["rows"] for event in events("run")] == [1, 2, 4]
+    assert [event["rows"] for event in events("run")][-3:] == [1, 2, 4]
     assert "with a batch of 3 failed" in load.failure(path, batching={"buckets": [1, 3]})
 
 

@@ -102,7 +102,8 @@ async def test_more_rows_than_a_stage_holds_are_split(tmp_path):
     async with served(tmp_path, TWO_MODELS) as model:
         job = model.batcher.submit(rows(*range(7)))
         assert (await job.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(7)]
-        assert [size for _, size, _ in batches(job)] == [5, 2, 2, 2, 2, 1]
+        sizes = [(stage, size) for stage, size, _ in batches(job)]
+        assert sorted(sizes) == [("first", 2), ("first", 5), ("second", 1), *[("second", 2)] * 3]
 
 
 async def test_requests_share_a_batch_and_get_their_own_rows(tmp_path):
@@ -357,8 +358,11 @@ async def test_a_stage_may_stay_on_the_cpu_and_the_resource_caps_every_stage(tmp
         places = [span.placement for span in job.passage.spans]
         assert places == ["simulated-npu (simulated)", "cpu (onnx)"]
         assert batches(job) == [("first", 3, 2), ("second", 3, 0)]
-        with pytest.raises(BadRequest, match="1 to 3 rows"):
-            model.batcher.submit(rows(1, 2, 3, 4))
+        job = model.batcher.submit(rows(*range(100)))
+        assert (await job.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(100)]
+        assert max(size for _, size, _ in batches(job)) == 3
+        with pytest.raises(BadRequest, match=r"1 to 1024 rows.*batching.maxBatchSize"):
+            model.batcher.submit(rows(*range(1025)))
 
 
 def test_a_loaded_pipeline_runs_without_a_server(tmp_path):

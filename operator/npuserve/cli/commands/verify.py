@@ -1,6 +1,7 @@
 """`npuserve verify`: compare a model's answers with a reference's."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -89,10 +90,10 @@ def command(
         with local_runtime(path or source):
             import asyncio
 
-            from npuserve.verification.difference import DEFAULT_TOLERANCE, Tolerances
             from npuserve.verification.local import local_model, read_config
             from npuserve.verification.remote import remote_model
             from npuserve.verification.run import verify
+            from npuserve_runtime.models.difference import DEFAULT_TOLERANCE, Tolerances
 
         config = read_config(manifest)
         by_output = dict(limits)
@@ -107,6 +108,7 @@ def command(
                 config = ServingConfig.from_dict(get_model(connection, deployed)["spec"])
             endpoint = cleanup.enter_context(model_endpoint(connection, deployed))
             url, model = endpoint.url, model or endpoint.served_name
+        config = dataclasses.replace(config, verifying=True)
         target: Any = remote_model(url, model) if url else local_model(path or source, config)
         passed = asyncio.run(verify(target, source, config, inputs, tolerances, click.echo))
     raise SystemExit(0 if passed else 1)

@@ -11,6 +11,7 @@ def render(variant: Variant, settings: Settings) -> Server:
         refuse_fields(
             variant,
             "batching.buckets",
+            "batching.lengths",
             advice="Only your own service knows how to pad what its methods take. Pad there, "
             "and set batching.preferredBatchSizes instead.",
         )

@@ -1,5 +1,7 @@
 """Any server. It gets the artifact and the cards, and the batching policy as variables."""
 
+import json
+
 from npuserve.api.batching import Batching
 from npuserve.api.runtime import Ports
 from npuserve.render.containers import literal, literal_env
@@ -41,11 +43,13 @@ def render(variant: Variant, settings: Settings) -> Server:
 
 def _batching_variables(batching: Batching) -> dict[str, str | None]:
     return {
+        "NPUSERVE_BATCHING": None if batching.enabled is None else json.dumps(batching.enabled),
         "NPUSERVE_MAX_BATCH_SIZE": _number(
             batching.max_batch_size or max(batching.buckets or [], default=None)
         ),
         "NPUSERVE_MAX_DELAY_SECONDS": _seconds(batching.max_delay),
         "NPUSERVE_BUCKETS": _sizes(batching.buckets),
+        "NPUSERVE_LENGTHS": json.dumps(batching.lengths.to_json()) if batching.lengths else None,
         "NPUSERVE_PREFERRED_BATCH_SIZES": _sizes(batching.preferred_batch_sizes),
         "NPUSERVE_MAX_QUEUE_SIZE": _number(batching.max_queue_size),
         "NPUSERVE_TIMEOUT_SECONDS": _seconds(batching.timeout),

@@ -13,9 +13,11 @@ def render(variant: Variant, settings: Settings) -> Server:
             raise unsupported(variant, "runtime.application", advice)
         refuse_fields(
             variant,
+            "batching.enabled",
             "batching.maxBatchSize",
             "batching.maxDelay",
             "batching.buckets",
+            "batching.lengths",
             "batching.preferredBatchSizes",
             "batching.maxQueueSize",
             advice="Your own application batches and queues in its code, with @serve.batch and "

@@ -11,6 +11,8 @@ _REPOSITORY = "/models"
 # Status shows the last lines of the log. With the information lines on, those are a table of
 # Triton's options and not the error.
 _FLAGS = [f"--model-repository={_REPOSITORY}", "--log-info=false"]
+# Triton's own backends otherwise batch any model whose config leaves its tensors out.
+_NO_DEFAULT_BATCHING = "--backend-config=default-max-batch-size=0"
 _REPOSITORY_FLAGS = ("--model-repository", "--model-store")
 
 _METRICS = Metrics(
@@ -42,6 +44,11 @@ def render(variant: Variant, settings: Settings) -> Server:
         arguments = []
     else:
         arguments = _FLAGS
+    if variant.batching.enabled is False:
+        if not arguments and not any(_NO_DEFAULT_BATCHING in word for word in command):
+            advice = f"Add {_NO_DEFAULT_BATCHING} to runtime.command."
+            raise unsupported(variant, "batching.enabled", advice)
+        arguments = arguments and [*arguments, _NO_DEFAULT_BATCHING]
     return Server(
         command=command or None,
         args=list(arguments),

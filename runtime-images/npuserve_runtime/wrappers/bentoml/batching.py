@@ -5,15 +5,16 @@ That one has no delay to set, and sends each request alone until it has learned 
 
 import asyncio
 import contextlib
-from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from bentoml.exceptions import BadInput, InternalServerError, ServiceUnavailable
 
+from npuserve_runtime.batching.dispatch import Lanes
 from npuserve_runtime.batching.job import QUEUE_FULL, QUEUE_TIMEOUT
 from npuserve_runtime.config import DeclaredBatching
+from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.wrappers.bentoml.rows import count_rows, join_rows, row_form, split_rows
 
 RunBatch = Callable[[Any, int], Awaitable[Any]]
@@ -23,7 +24,7 @@ RunBatch = Callable[[Any, int], Awaitable[Any]]
 class _Call:
     value: Any
     rows: int
-    form: Hashable
+    layout: Hashable
     arrived: float
     answer: asyncio.Future[Any]
 
@@ -34,14 +35,19 @@ class MethodBatcher:
         self._name = method.name
         self._input_axis, self._output_axis = method.batch_dim
         self._max_rows = declared.max_batch_size or method.max_batch_size
-        self._max_delay = declared.max_delay or 0.0
-        self._preferred = declared.preferred_batch_sizes or ()
+        self._enabled = declared.enabled is not False
         self._max_queue_size = declared.max_queue_size
         self._timeout = (
             method.max_latency_ms / 1000 if declared.timeout is None else declared.timeout
         )
         self._run = run
-        self._queue: deque[_Call] = deque()
+        policy = BatchingPolicy(
+            max_batch_size=self._max_rows,
+            merge_requests=self._enabled,
+            max_delay=declared.max_delay or 0.0,
+            preferred_batch_sizes=tuple(sorted(declared.preferred_batch_sizes or ())),
+        )
+        self._lanes: Lanes[_Call] = Lanes(policy)
         self._changed = asyncio.Event()
         self._dispatcher = asyncio.create_task(self._dispatch())
 
@@ -50,9 +56,9 @@ class MethodBatcher:
             rows = count_rows(value, self._input_axis)
         except ValueError as error:
             raise BadInput(f"Cannot batch the argument of {self._name}: {error}") from error
-        if self._max_queue_size and len(self._queue) >= self._max_queue_size:
+        if self._max_queue_size and len(self._lanes.waiting) >= self._max_queue_size:
             raise ServiceUnavailable(QUEUE_FULL)
-        if rows <= self._max_rows:
+        if rows <= self._max_rows or not self._enabled:
             return await self._wait_for_answer(value, rows)
         # As in BentoML, a call above the limit runs as several batches.
         counts = [min(self._max_rows, rows - start) for start in range(0, rows, self._max_rows)]
@@ -64,7 +70,7 @@ class MethodBatcher:
         loop = asyncio.get_running_loop()
         form = row_form(value, self._input_axis)
         call = _Call(value, rows, form, loop.time(), loop.create_future())
-        self._queue.append(call)
+        self._lanes.add(call)
         self._changed.set()
         expiry = loop.call_later(self._timeout, self._expire, call) if self._timeout else None
         try:
@@ -82,40 +88,23 @@ class MethodBatcher:
 
     def _withdraw(self, call: _Call) -> bool:
         """False if its batch has already started."""
-        if call not in self._queue:
+        if call not in self._lanes.waiting:
             return False
-        self._queue.remove(call)
+        self._lanes.remove([call])
         self._changed.set()
         return True
 
     async def _dispatch(self) -> None:
         while True:
-            if ready := self._ready_calls():
-                await self._answer([self._queue.popleft() for _ in range(ready)])
+            candidate = self._lanes.next_batch(asyncio.get_running_loop().time())
+            if candidate.due:
+                self._lanes.take(candidate.jobs)
+                await self._answer(candidate.jobs)
                 continue
             self._changed.clear()
-            due = self._queue[0].arrived + self._max_delay if self._queue else None
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(due):
+                async with asyncio.timeout(candidate.remaining_delay if candidate.jobs else None):
                     await self._changed.wait()
-
-    def _ready_calls(self) -> int:
-        """How many calls from the head of the queue should run now."""
-        if not self._queue:
-            return 0
-        head = self._queue[0]
-        taken = rows = at_preferred_size = 0
-        for call in self._queue:
-            if rows + call.rows > self._max_rows or call.form != head.form:
-                break
-            taken, rows = taken + 1, rows + call.rows
-            if rows in self._preferred:
-                at_preferred_size = taken
-        overdue = asyncio.get_running_loop().time() >= head.arrived + self._max_delay
-        if at_preferred_size and not (self._max_delay and overdue):
-            return at_preferred_size
-        full = rows >= max(self._preferred, default=self._max_rows) or taken < len(self._queue)
-        return taken if full or overdue else 0
 
     async def _answer(self, calls: list[_Call]) -> None:
         counts = [call.rows for call in calls]
@@ -126,7 +115,7 @@ class MethodBatcher:
             await asyncio.wait([running])
             if running.cancelled():
                 raise InternalServerError(f"{self._name} was cancelled")
-            answers = self._split(running.result(), counts)
+            answers = self._split(running.result(), counts) if self._enabled else [running.result()]
         except Exception as error:
             for call in calls:
                 if not call.answer.done():

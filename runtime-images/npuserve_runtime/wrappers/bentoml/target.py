@@ -93,6 +93,7 @@ def _check(service: Any, config: ServingConfig) -> None:
         "inputs": config.inputs,
         "outputs": config.outputs,
         "batching.buckets": config.batching.buckets,
+        "batching.lengths": config.batching.lengths,
     }
     if refused := [f"spec.{field}" for field, value in fields.items() if value]:
         raise Failure(
@@ -100,7 +101,8 @@ def _check(service: Any, config: ServingConfig) -> None:
             f"A Bento's own code cannot honour {', '.join(refused)}. Remove that.",
         )
     methods = [method for each in service.all_services().values() for method in each.apis.values()]
-    if config.batching != DeclaredBatching() and not any(m.batchable for m in methods):
+    asks_nothing = config.batching in (DeclaredBatching(), DeclaredBatching(enabled=False))
+    if not asks_nothing and not any(m.batchable for m in methods):
         declared = [name for name, value in vars(config.batching).items() if value is not None]
         raise Failure(
             "UnsupportedField",

@@ -15,7 +15,9 @@ def apply_policy(configs: Sequence[ModelConfig], batching: DeclaredBatching) -> 
 
     What the manifest sets wins, and the rest stays as the file has it.
     """
-    fields = batching_fields(batching)
+    for config in configs if batching.enabled is False else ():
+        _turn_batching_off(config)
+    fields = _batching_fields(batching)
     for field in fields:
         obstacles = [_obstacle(config, field) for config in configs]
         if all(obstacles):
@@ -28,9 +30,11 @@ def apply_policy(configs: Sequence[ModelConfig], batching: DeclaredBatching) -> 
             _configure_batcher(config, batching)
 
 
-def batching_fields(batching: DeclaredBatching) -> list[str]:
+def _batching_fields(batching: DeclaredBatching) -> list[str]:
     values = {
+        "enabled": batching.enabled or None,
         "buckets": batching.buckets,
+        "lengths": batching.lengths,
         "maxBatchSize": batching.max_batch_size,
         "maxDelay": batching.max_delay,
         "preferredBatchSizes": batching.preferred_batch_sizes,
@@ -55,7 +59,30 @@ def _obstacle(config: ModelConfig, field: str) -> str | None:
             "is not known to. Use batching.preferredBatchSizes for a model that takes any size, "
             f"or set runtime.backend to {OUR_BACKEND}, which our Triton image has"
         )
+    if field == "lengths" and config.backend != OUR_BACKEND:
+        return (
+            f"Triton does not pad requests. Set runtime.backend to {OUR_BACKEND}, "
+            "which our Triton image has"
+        )
     return None
+
+
+def _turn_batching_off(config: ModelConfig) -> None:
+    """The tensors get their whole shapes, so that clients send the same requests as before."""
+    if config.HasField("sequence_batching"):
+        raise _refusal(config, "enabled", "it uses sequence_batching. Remove the field")
+    config.ClearField("dynamic_batching")
+    if not config.max_batch_size:
+        return
+    config.max_batch_size = 0
+    for tensor in *config.input, *config.output:
+        tensor.dims.insert(0, -1)
+        if tensor.HasField("reshape"):
+            tensor.reshape.shape.insert(0, -1)
+    for sample in config.model_warmup:
+        sample.batch_size = 1
+        for given in sample.inputs.values():
+            given.dims.insert(0, 1)
 
 
 def _configure_batcher(config: ModelConfig, batching: DeclaredBatching) -> None:

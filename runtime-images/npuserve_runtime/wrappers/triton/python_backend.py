@@ -16,21 +16,20 @@ from google.protobuf import json_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime import BadRequest, layout
-from npuserve_runtime.backends.base import InferenceError, WorkerLost
+from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
+from npuserve_runtime.batching.batch import Layout, Rows, assemble, measure, split
 from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.conversion import reshape
+from npuserve_runtime.models.declared import says_unbatched
 from npuserve_runtime.models.handlers import find_handler
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.pbtxt import config_type
-from npuserve_runtime.models.repository import ModelFolder
+from npuserve_runtime.models.repository import CONFIG_NAME, ModelFolder
 from npuserve_runtime.models.version import load_version
 from npuserve_runtime.pipelines.loading import find_pipeline
 from npuserve_runtime.top_folder import code_folder
 from npuserve_runtime.wrappers.triton.backends import OUR_BACKEND
-
-Array = np.ndarray[Any, Any]
-Arrays = Mapping[str, Array]
 
 
 class TritonPythonModel:
@@ -62,15 +61,17 @@ class TritonPythonModel:
         self._model.warm_up()
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        inputs = [self._inputs_of(request) for request in requests]
-        if self._model.signature.batched and len(inputs) > 1:
+        responses: dict[int, Any] = {}
+        lanes: dict[Layout, dict[int, Rows]] = {}
+        for index, inputs in enumerate(map(self._inputs_of, requests)):
             try:
-                return [self._response(outputs) for outputs in self._run_together(inputs)]
-            except WorkerLost as error:
-                return [_error_response(error) for _ in inputs]
-            except (BadRequest, InferenceError):
-                pass  # Run one by one, so that a bad request fails alone.
-        return [self._answer_alone(each) for each in inputs]
+                rows = Rows(inputs, *measure(inputs, self._model.policy))
+                lanes.setdefault(rows.layout, {})[index] = rows
+            except BadRequest as error:
+                responses[index] = _error_response(error)
+        for lane in lanes.values():
+            responses |= zip(lane, self._answer(list(lane.values())), strict=True)
+        return [responses[index] for index in range(len(requests))]
 
     def finalize(self) -> None:
         self._cleanup.close()
@@ -92,28 +93,19 @@ class TritonPythonModel:
             tensors.append(triton.Tensor(tensor.name, np.ascontiguousarray(array)))
         return triton.InferenceResponse(tensors)
 
-    def _answer_alone(self, inputs: Arrays) -> Any:
-        try:
-            if self._model.signature.batched:
-                return self._response(self._run_together([inputs])[0])
-            return self._response(self._model.instances[0].run(dict(inputs)))
-        except (BadRequest, InferenceError) as error:
-            return _error_response(error)
-
-    def _run_together(self, inputs: list[Any]) -> list[Arrays]:
-        """Triton has made sure that they share names and shapes, and fit the row limit."""
-        ends = np.cumsum([len(next(iter(each.values()))) for each in inputs])
-        rows = int(ends[-1])
-        padding = next((size for size in self._model.policy.buckets if size >= rows), rows) - rows
-        batch = {}
-        for name in inputs[0]:
-            parts = [each[name] for each in inputs]
-            batch[name] = np.concatenate([*parts, np.repeat(parts[-1][-1:], padding, axis=0)])
-        outputs = self._model.instances[0].run(batch)
-        return [
-            {name: array[start:end] for name, array in outputs.items()}
-            for start, end in zip([0, *ends], ends, strict=False)
-        ]
+    def _answer(self, requests: list[Rows]) -> list[Any]:
+        """Triton has made sure that together they fit the row limit."""
+        policy = self._model.policy
+        if policy.max_batch_size or len(requests) == 1:
+            try:
+                batch = assemble(requests, policy, np.empty)
+                outputs = self._model.instances[0].run(batch.inputs)
+                return list(map(self._response, split(batch, outputs, policy)))
+            except (BadRequest, InferenceError) as error:
+                if len(requests) == 1 or isinstance(error, WorkerLost):
+                    return [_error_response(error) for _ in requests]
+        # One by one, so that a bad request fails alone.
+        return [self._answer([request])[0] for request in requests]
 
 
 def _load(triton_config: Mapping[str, Any], version: Path, cleanup: ExitStack) -> LoadedModel:
@@ -121,6 +113,8 @@ def _load(triton_config: Mapping[str, Any], version: Path, cleanup: ExitStack) -
     settings = ServingConfig.from_environment()
     is_ours = given.backend == OUR_BACKEND
     is_named = is_ours and settings.model_name in (None, given.name)
+    config_path = version.parent / CONFIG_NAME if (version.parent / CONFIG_NAME).exists() else None
+    batching = settings.batching
     settings = replace(
         settings,
         model_name=given.name,
@@ -134,7 +128,11 @@ def _load(triton_config: Mapping[str, Any], version: Path, cleanup: ExitStack) -
         },
         inputs=(),
         outputs=(),
-        batching=DeclaredBatching(buckets=settings.batching.buckets if is_ours else None),
+        batching=DeclaredBatching(
+            enabled=False if says_unbatched(given, config_path) else batching.enabled,
+            buckets=batching.buckets if is_ours else None,
+            lengths=batching.lengths if is_named else None,
+        ),
     )
     folders = [version.resolve(), version.parent, Path(layout.MODEL_DIR)]
     if any(find_pipeline(code_folder(folder, settings.handler), settings) for folder in folders):
@@ -145,7 +143,9 @@ def _load(triton_config: Mapping[str, Any], version: Path, cleanup: ExitStack) -
     handler = find_handler(settings, folders)
     if handler and not handler.around_model:
         settings = replace(settings, backend=settings.backend or "python")
-    folder = ModelFolder(given.name, version.parent, None, {1: version.resolve()}, versioned=True)
+    folder = ModelFolder(
+        given.name, version.parent, config_path, {1: version.resolve()}, versioned=True
+    )
     return load_version(folder, 1, settings, _backends_part(given, version), handler, cleanup)
 
 
@@ -160,6 +160,8 @@ def _backends_part(given: ModelConfig, version: Path) -> ModelConfig:
     # Triton turns these on in every config.
     config.optimization.ClearField("input_pinned_memory")
     config.optimization.ClearField("output_pinned_memory")
+    if given.WhichOneof("scheduling_choice"):
+        config.dynamic_batching.SetInParent()  # Says only that requests may meet.
     if given.backend != OUR_BACKEND:
         config.backend = given.backend
     if (version / given.default_model_filename).exists():

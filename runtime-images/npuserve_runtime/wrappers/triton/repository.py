@@ -8,15 +8,16 @@ from pathlib import Path
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.declared import says_unbatched
 from npuserve_runtime.models.left_out import log_left_out
 from npuserve_runtime.models.pbtxt import read_config
 from npuserve_runtime.models.repository import CONFIG_NAME, ModelFolder, find_models
 from npuserve_runtime.top_folder import top_folders
 from npuserve_runtime.wrappers.triton import backends
 from npuserve_runtime.wrappers.triton.model_config import complete_config
-from npuserve_runtime.wrappers.triton.policy import apply_policy, batching_fields
+from npuserve_runtime.wrappers.triton.policy import apply_policy
 
 _POPEF = "executable.popef"
 
@@ -52,6 +53,9 @@ def prepare_repository(artifact: Path, repository: Path, settings: ServingConfig
     for config in configs:
         _name_poplar_executable(config, folders[config.name], repository / config.name)
         text = text_format.MessageToString(config, as_utf8=True, use_short_repeated_primitives=True)
+        said_so = says_unbatched(config, folders[config.name].config_path)
+        if not config.max_batch_size and (said_so or settings.batching.enabled is False):
+            text += "max_batch_size: 0\n"  # Protobuf writes no zero, and our backend looks for it.
         (repository / config.name / CONFIG_NAME).write_text(text, encoding="utf-8")
 
 
@@ -76,7 +80,8 @@ def _without_top_folder(folder: ModelFolder, settings: ServingConfig) -> ModelFo
 
 
 def _check_named_model(names: list[str], settings: ServingConfig) -> None:
-    about_one_model = settings.backend or settings.handler or settings.inputs or settings.outputs
+    tensors = settings.inputs or settings.outputs or settings.batching.lengths
+    about_one_model = settings.backend or settings.handler or tensors
     if about_one_model and len(names) > 1 and settings.model_name not in names:
         raise Failure(
             "InvalidConfig",
@@ -98,7 +103,7 @@ def _stands_as_it_is(name: str, folder: ModelFolder, settings: ServingConfig) ->
         settings.parameters,
         settings.inputs,
         settings.outputs,
-        batching_fields(settings.batching),
+        settings.batching != DeclaredBatching(),
     )
     complete = folder.in_repository and folder.versioned and folder.config_path is not None
     return complete and name == folder.name and not any(changes) and not _is_misnamed(folder)

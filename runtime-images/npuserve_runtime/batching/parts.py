@@ -1,0 +1,106 @@
+"""Runs a request that is larger than a batch in parts, and puts their answers together."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.batching.job import Execution, Job, size_in_bytes
+from npuserve_runtime.handler import BadRequest
+
+
+@dataclass(slots=True, eq=False)
+class SplitJob(Job):
+    """It never waits in the queue itself."""
+
+    # Those of the parts that are done.
+    executions: list[Execution] = field(default_factory=list)
+
+
+class Parts:
+    """Only a few parts wait at a time, so that other callers get their turns in between."""
+
+    def __init__(
+        self, whole: SplitJob, size: int, queue: Callable[[Job], None], max_reply_bytes: int
+    ) -> None:
+        self._whole = whole
+        self._size = size
+        self._queue = queue
+        self._max_reply_bytes = max_reply_bytes
+        self._starts = iter(range(0, whole.rows, size))
+        self._under_way: set[Job] = set()
+        self._outputs: Arrays = {}
+        self._reply_bytes = 0
+        whole.outputs.add_done_callback(self._withdraw)
+
+    def queue_next(self) -> None:
+        start = next(self._starts, None)
+        if start is None:
+            return
+        whole = self._whole
+        part = Job(
+            inputs={name: rows[start : start + self._size] for name, rows in whole.inputs.items()},
+            rows=min(self._size, whole.rows - start),
+            layout=whole.layout,
+            length=whole.length,
+            size_in_bytes=0,
+            arrived=time.monotonic(),
+            # A request that has begun to run is never cut short.
+            deadline=float("inf") if start else whole.deadline,
+            outputs=whole.outputs.get_loop().create_future(),
+            is_part=True,
+        )
+        self._under_way.add(part)
+        part.outputs.add_done_callback(partial(self._collect, part, start))
+        self._queue(part)
+
+    def _collect(self, part: Job, start: int, answer: asyncio.Future[Arrays]) -> None:
+        self._under_way.remove(part)
+        whole = self._whole
+        error = None if answer.cancelled() else answer.exception()
+        if whole.outputs.done():
+            return
+        try:
+            if error:
+                raise error
+            self._store(answer.result(), start, part.rows)
+        except Exception as failure:
+            whole.outputs.set_exception(failure)
+            return
+        whole.executions += [part.execution] if part.execution else []
+        self.queue_next()
+        if not self._under_way:
+            first, last = whole.executions[0], whole.executions[-1]
+            whole.execution = Execution(whole.rows, 0, first.taken, first.started, last.finished)
+            whole.outputs.set_result(self._outputs)
+
+    def _store(self, outputs: Arrays, start: int, rows: int) -> None:
+        total = self._whole.rows
+        size = size_in_bytes(outputs)
+        self._reply_bytes += size
+        # Judged by the first part, so that the device does not work for a refusal.
+        expected = self._reply_bytes if self._outputs else size * total // rows
+        if expected > self._max_reply_bytes:
+            raise BadRequest(
+                f"the answer to {total} rows would take more than {self._max_reply_bytes} bytes."
+                " Send fewer rows at a time, or raise runtime.maxRequestBytes"
+            )
+        for name, array in outputs.items():
+            if name not in self._outputs:
+                self._outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)
+            joined = self._outputs[name]
+            if joined.shape[1:] != array.shape[1:]:
+                raise BadRequest(
+                    f"the {total} rows run as several batches, whose {name!r} cannot be joined:"
+                    f" rows of {list(joined.shape[1:])} and {list(array.shape[1:])}. Send at most"
+                    f" {self._size} rows, or raise batching.maxBatchSize"
+                )
+            joined[start : start + rows] = array
+
+    def _withdraw(self, _: object) -> None:
+        for part in self._under_way:
+            part.outputs.cancel()

@@ -1,0 +1,3 @@
+from tests.unit.models.conftest import load
+
+__all__ = ["load"]
