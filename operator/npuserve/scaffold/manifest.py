@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import tempfile
 from pathlib import Path
 
@@ -10,29 +9,40 @@ from npuserve.api import API_VERSION
 from npuserve.api.base import Json
 from npuserve.manifests.dialect import to_yaml
 from npuserve.manifests.loading import read_text
-from npuserve.scaffold.inspection import Draft, inspect_artifact
+from npuserve.scaffold.draft import Choices, Draft
+from npuserve.scaffold.inspection import inspect_artifact
+from npuserve.scaffold.upload import Upload
 from npuserve_runtime.artifacts.archive import is_archive, unpack
 from npuserve_runtime.artifacts.request import DEFAULT_MAX_UNPACKED_BYTES
 from npuserve_runtime.artifacts.uri import parse_uri
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.repository import CONFIG_NAME
+from npuserve_runtime.models.selection import listed
 
 _DEFAULT_SECRET = "s3-credentials"
 # Names that say nothing of the model, where the folder above them may.
-_BLAND_NAMES = {"", "model", "models", "artifact", "executable", "programqpc", "repository"}
+_BLAND_NAMES = {
+    *("", "model", "models", "artifact", "executable", "programqpc"),
+    *("repository", "model-repository", "model-repo"),
+}
+_MODEL_NAME = re.compile(r"[A-Za-z0-9_][-A-Za-z0-9_.]*")
 
 
-def draft_manifest(
-    path: Path, name: str | None, uri: str | None, accelerator: str | None, secret: str | None
-) -> str:
-    draft = _inspect(path, accelerator)
-    name = name or _name_for(path.resolve())
-    # An archive is unpacked only if the URI names it, and not the folder that holds it.
-    file = path.name if path.is_file() and is_archive(path.name) else ""
-    location = parse_uri(uri or f"s3://models/{name}/")
-    artifact: Json = {"uri": location.url + (file if location.url.endswith("/") else "")}
-    steps = []
+def draft_manifest(path: Path, choices: Choices) -> str:
+    upload = Upload.of(path)
+    draft = _inspect(upload, choices)
+    name, model_name = _names(path, choices.name, draft)
+    location = parse_uri(choices.uri or f"s3://models/{name}/")
+    artifact: Json = {"uri": upload.uri(location)}
+    if upload.needed:
+        needed = listed(list(upload.needed), path.parent)
+        whole = ", so its whole folder is the artifact" if upload.file else ""
+        draft.remarks.append(f"{path.name} needs {needed} beside it{whole}.")
+    if upload.path.is_file() and not is_archive(path.name):
+        _remark_on_neighbours(path, draft)
+    steps, secret = [], choices.secret
     if location.scheme == "s3":
-        steps.append(f"npuserve push {shlex.quote(str(path))} {shlex.quote(artifact['uri'])}")
+        steps += upload.commands(artifact["uri"], draft.requirements)
         secret = _DEFAULT_SECRET if secret is None else secret
         if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
             artifact["s3"] = {"endpoint": endpoint}
@@ -40,15 +50,21 @@ def draft_manifest(
             keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
             literals = " ".join(f'--from-literal={key}="${key}"' for key in keys)
             steps.append(f"kubectl create secret generic {secret} {literals}")
+    elif draft.requirements:
+        draft.remarks.append("The handler's requirements.txt must be installed in runtime.image.")
     if secret:
         artifact["secretRef"] = {"name": secret}
+    if choices.image:
+        draft.runtime["image"] = choices.image
+    elif draft.needed_image:
+        steps.append(f"Set runtime.image, or run init again with --image: {draft.needed_image}.")
 
     spec = {
         "artifact": artifact,
         "accelerator": {"type": draft.accelerator},
         "runtime": draft.runtime,
         "batching": draft.batching,
-        "modelName": draft.model_name,
+        "modelName": model_name,
     }
     manifest = {
         "apiVersion": API_VERSION,
@@ -64,21 +80,58 @@ def draft_manifest(
     return text
 
 
-def _inspect(path: Path, accelerator: str | None) -> Draft:
+def _inspect(upload: Upload, choices: Choices) -> Draft:
+    path = upload.path
     if not (path.is_file() and is_archive(path.name)):
-        return inspect_artifact(path, accelerator)
+        return inspect_artifact(path, choices, upload.file)
     with tempfile.TemporaryDirectory() as folder:
         unpack(path, Path(folder), DEFAULT_MAX_UNPACKED_BYTES)
-        return inspect_artifact(Path(folder), accelerator)
+        draft = inspect_artifact(Path(folder), choices)
+    if draft.requirements:
+        draft.requirements = None
+        draft.remarks.append(
+            "To bundle its requirements.txt, unpack the archive and run init on the folder."
+        )
+    return draft
 
 
-def _name_for(path: Path) -> str:
+def _remark_on_neighbours(file: Path, draft: Draft) -> None:
+    folder = file.absolute().parent
+    for home in [folder, folder.parent] if folder.name.isdigit() else [folder]:
+        if names := [name for name in (CONFIG_NAME, "handler.py") if (home / name).is_file()]:
+            draft.remarks.append(
+                f"Left out, as only {file.name} was named: {', '.join(names)}."
+                f" To serve the whole folder, run init on {home}."
+            )
+
+
+def _names(path: Path, given: str | None, draft: Draft) -> tuple[str, str | None]:
+    """The resource's name, and the name in request paths where that is another."""
+    typed = given or _typed_name(path, draft)
+    is_usable = bool(_MODEL_NAME.fullmatch(typed))
+    # The manifest's own check explains what is wrong with any other name that was given.
+    name = _as_label(typed) if is_usable or not given else given
+    if given and re.fullmatch(r"[a-z0-9][-a-z0-9.]*[a-z0-9]", given):
+        name = given
+    if len(draft.model_names) > 1:
+        if given and given not in draft.model_names:
+            draft.remarks.append(f"{given} names the resource. Requests name one of those models.")
+        named = draft.handlers_model or (typed if typed in draft.model_names else None)
+        return name, named or draft.model_names[0]
+    return name, typed if is_usable and typed != name else None
+
+
+def _typed_name(path: Path, draft: Draft) -> str:
+    # Not resolved, as a link's target is often named by its hash.
+    path = Path(os.path.abspath(path))  # noqa: PTH100
     own = re.sub(r"(\.tar)?\.\w+$", "", path.name) if path.is_file() else path.name
-    for candidate in (own, path.parent.name):
-        name = re.sub("[^a-z0-9]+", "-", candidate.lower())[:63].strip("-")
-        if name not in _BLAND_NAMES:
-            return name
-    return "model"
+    above = path.parent.parent if path.is_file() and path.parent.name.isdigit() else path.parent
+    sole = draft.model_names if len(draft.model_names) == 1 else []
+    return next((n for n in (own, *sole, above.name) if _as_label(n) not in _BLAND_NAMES), "model")
+
+
+def _as_label(name: str) -> str:
+    return re.sub("[^a-z0-9]+", "-", name.lower())[:63].strip("-")
 
 
 def _one_line(comment: str) -> str:

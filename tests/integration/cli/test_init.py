@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import yaml
+from onnx import helper
 
 from hack.common import ROOT
 from tests.support import tiny_models
@@ -11,6 +12,7 @@ from tests.support.server import serving
 
 NO_STORE = {"AWS_ENDPOINT_URL": None, "AWS_ENDPOINT_URL_S3": None}
 PIPELINE = (ROOT / "examples/question-answering/pipeline.py").read_text()
+LABELLED = 'output { name: "y" data_type: TYPE_FP32 dims: 4 label_filename: "gone.txt" }'
 PREDICTOR = """
 import a_package_that_only_the_image_has
 from npuserve_runtime import Handler
@@ -118,6 +120,8 @@ def test_an_archive_is_looked_into_and_named_in_the_uri(tmp_path):
         ({"model.pt": ""}, [], "in Triton's layout"),
         ({"handler.py": "def"}, [], "handler.py is not valid Python"),
         ({"config.pbtxt": "max_batch_size: many"}, [], "cannot be parsed at line 1"),
+        ({"config.pbtxt": "instance_group { kind: KIND_GPU }"}, [], "Set accelerator.type"),
+        ({"a.rbln": "", "config.pbtxt": LABELLED}, [], "the label file 'gone.txt' is missing"),
         ({"a.rbln": ""}, ["--name", "My Model"], "Did you mean my-model?"),
         ({"a.rbln": ""}, ["--accelerator", "rbln-atm"], "Did you mean rbln-atom?"),
         ({"a.rbln": ""}, ["--uri", "models/a"], "is not an artifact URI"),
@@ -127,3 +131,77 @@ def test_no_manifest_is_written_that_would_not_work(files, flags, message, tmp_p
     result = npuserve("init", folder_of(tmp_path, files), *flags, code=1)
     assert result.stdout == ""
     assert message in result.stderr
+
+
+def printed(path, *flags):
+    return npuserve("init", path, *flags, env=NO_STORE).stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "flags", "names"),
+    [
+        (["bert_base/model.onnx"], "bert_base", [], ("bert-base", "bert_base")),
+        (["bert/3/model.onnx"], "bert/3/model.onnx", [], ("bert", None)),
+        (["model_repository/a_b/1/model.onnx"], "model_repository", [], ("a-b", "a_b")),
+        (["m/a/1/model.onnx"], "m", ["--name", "b.v2"], ("b.v2", None)),
+        (["m/a/1/model.onnx", "m/b_c/1/model.onnx"], "m", ["--name", "b_c"], ("b-c", "b_c")),
+    ],
+)
+def test_requests_use_the_name_that_was_typed(files, path, flags, names, tmp_path):
+    for file in files:
+        tiny_models.affine(tmp_path / file)
+    manifest = init(tmp_path / path, *flags)
+    assert (manifest["metadata"]["name"], manifest["spec"].get("modelName")) == names
+
+
+def test_a_handler_belongs_to_the_model_whose_folder_holds_it(tmp_path):
+    for name in "ab":
+        tiny_models.affine(tmp_path / name / "1/model.onnx")
+    spec = init(folder_of(tmp_path, {"b/net.py": PREDICTOR}))["spec"]
+    assert (spec["modelName"], spec["runtime"]) == ("b", {"handler": "net:Net"})
+    assert "imports a_package_that_only_the_image_has, which" in printed(tmp_path)
+    assert "Add spec.inputs and spec.outputs: net:Net declares none" in printed(tmp_path)
+
+
+def test_what_is_left_out_and_the_models_notes_are_comments(tmp_path):
+    for version in ("1", "02"):
+        tiny_models.affine(tmp_path / version / "model.onnx")
+    folder_of(tmp_path, {"config.pbtxt": 'parameters { key: "owner" value {} }'})
+    result = npuserve("init", tmp_path)
+    assert "# 02 is left out: a version's folder is named by a whole number" in result.stdout
+    assert "only shown to clients: owner" in result.stdout
+    assert "Left out, as only model.onnx was named: config.pbtxt" in printed(
+        tmp_path / "1/model.onnx"
+    )
+
+
+def test_an_onnx_model_for_a_card_is_described_without_the_card(tmp_path):
+    spec = init(tiny_models.affine(tmp_path / "m.onnx", 2), "--accelerator", "nvidia-gpu")["spec"]
+    assert (spec["batching"], spec.get("runtime")) == ({"buckets": [2]}, None)
+
+
+def test_an_image_is_asked_for_where_ours_would_not_serve(tmp_path):
+    folder_of(tmp_path, {"m/config.pbtxt": 'backend: "pytorch"', "m/1/model.pt": ""})
+    assert "--image: npuserve's Triton image lacks the pytorch backend" in printed(tmp_path)
+    assert "--image" not in printed(tmp_path, "--image", "example.com/triton:1")
+    runtime = init(tmp_path, "--image", "example.com/triton:1")["spec"]["runtime"]
+    assert runtime == {"name": "triton", "image": "example.com/triton:1"}
+
+
+def compiled(path, source, binary):
+    """As a provider that is not installed writes it."""
+    attributes = {"source": source, "embed_mode": 0, "ep_cache_context": binary}
+    node = helper.make_node("EPContext", ["x"], ["y"], domain="com.microsoft", **attributes)
+    x, y = (tiny_models.tensor(name, "FP32", [1, 4]) for name in "xy")
+    return tiny_models.save(path, [node], [x], [y])
+
+
+def test_a_compiled_file_names_its_provider_and_needs_its_binary(tmp_path):
+    model = compiled(tmp_path / "net.onnx", "VitisAIExecutionProvider", "net.xmodel")
+    assert "needs net.xmodel, which is not beside it" in npuserve("init", model, code=1).stderr
+    folder_of(tmp_path, {"net.xmodel": "", "notes.txt": ""})
+    assert f"push {tmp_path}/net.xmodel s3://models/net/net.xmodel" in printed(model)
+    runtime = {"backend": "onnx", "parameters": {"provider": "VitisAIExecutionProvider"}}
+    assert init(model)["spec"]["runtime"] == runtime
+    refusal = npuserve("init", model, "--uri", "s3://models/net.onnx", code=1).stderr
+    assert "--uri must name a folder" in refusal

@@ -9,15 +9,17 @@ import click
 @click.option("--uri", help="Where the artifact will be.  [default: s3://models/NAME/]")
 @click.option("--accelerator", metavar="CLASS", help="The hardware.  [default: from the files]")
 @click.option("--secret", help="The store's Secret, or '' for none.  [default: s3-credentials]")
-def command(
-    path: Path, name: str | None, uri: str | None, accelerator: str | None, secret: str | None
-) -> None:
+@click.option(
+    "--image", help="The runtime's image, where npuserve's own lacks what the model needs."
+)
+def command(path: Path, **flags: str | None) -> None:
     """Inspect an artifact and print a manifest for it.
 
     PATH is a model file, a folder, a Triton model repository or an archive. Its Python is read
     and never run. AWS_ENDPOINT_URL, if set, becomes the store's endpoint.
     """
     try:
+        from npuserve.scaffold.draft import Choices
         from npuserve.scaffold.manifest import draft_manifest
     except ModuleNotFoundError as error:
         raise click.ClickException(
@@ -25,7 +27,7 @@ def command(
             " Install npuserve again with that."
         ) from error
     try:
-        manifest = draft_manifest(path, name, uri, accelerator, secret)
+        manifest = draft_manifest(path, Choices(**flags))
     except OSError as error:
         raise click.ClickException(f"cannot read {error.filename}: {error.strerror}") from error
     click.echo(manifest, nl=False)
