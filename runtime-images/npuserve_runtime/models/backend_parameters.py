@@ -23,6 +23,9 @@ def backend_parameters(
     """The file's settings under the resource's, and notes on those that have no effect."""
     in_file = {key: value.string_value for key, value in sorted(file_config.parameters.items())}
     translated, unapplied = onnx_settings(backend, config, file_config)
+    if backend == "onnx" and "emulate" in in_file:
+        where = "runtime.parameters, where the model's status can show it"
+        raise Failure("UnsupportedConfig", f"config.pbtxt sets emulate, which belongs in {where}")
     notes = {}
     if config.handler is None:
         if unknown := unknown_parameters(backend, config.parameters):

@@ -89,12 +89,13 @@ def load_version(
     serving = serve_as(declared.batched)
     if has_rows_to_prove(serving):
         instance = Instance(backends[0], serving.signature, serving.policy.lengths)
-        on_cpu = backend == "simulated" or (backend == "onnx" and not config.hardware.count)
+        # The onnx backend has this note whenever a provider other than the CPU's computes.
+        on_cpu = backend in ("simulated", "onnx") and "provider" not in description.notes
         serving = resolve_batching(
             serving,
             None if declared.batched else partial(serve_as, False),
             partial(run_first_batch, name, instance, hang_timeout),
-            read_hints(path, description, on_cpu and "provider" not in parameters),
+            read_hints(path, description, on_cpu),
         )
         if REFUSAL in serving.notes and not config.verifying:
             raise Failure("InvalidConfig", serving.notes[REFUSAL])

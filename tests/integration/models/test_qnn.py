@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import hexagon, tiny_models
 from tests.support.hexagon import QNN, emulated
-from tests.support.loading import rows
+from tests.support.loading import rows, write
 
 CARD = {"type": "qualcomm.com/htp", "count": 1}
 
@@ -49,6 +49,24 @@ def test_a_variable_shape_asks_for_buckets(load, tmp_path, allow_cpu_nodes):
     assert failure.startswith("InvalidConfig")
     assert "Set batching.buckets" in failure
     assert "allow_cpu_nodes" not in failure
+
+
+def test_a_variable_length_is_compiled_for_each_length(load, tmp_path):
+    batching = {"buckets": [2], "lengths": {"buckets": [4, 8]}}
+    path = tiny_models.affine(tmp_path / "m.onnx", width=None)
+    model = load(path, runtime=emulated(), batching=batching)
+    for length in 4, 8:
+        answer = model.instances[0].run({"x": rows(2, length)})["y"]
+        np.testing.assert_allclose(answer, 2 * rows(2, length) + 1, 1e-3)
+    assert "Set batching.buckets" in load.failure(
+        path, runtime=emulated(), batching={"buckets": [2]}
+    )
+
+
+def test_an_artifact_cannot_allow_the_emulator_behind_the_status(load, tmp_path):
+    tiny_models.affine(tmp_path / "m/1/model.onnx", batch=1)
+    write(tmp_path / "m/config.pbtxt", 'parameters {key: "emulate" value {string_value: "true"}}')
+    assert "belongs in runtime.parameters" in load.failure(tmp_path)
 
 
 def test_operators_that_stay_on_the_cpu_are_named_and_counted(load, tmp_path):

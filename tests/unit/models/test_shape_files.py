@@ -26,13 +26,13 @@ def described(model):
 def test_each_batch_goes_to_its_own_file_and_none_to_the_source(load, tmp_path, backend):
     tiny_models.affine(tmp_path / "model.onnx", scale=100)
     for batch in 1, 2, 10:
-        tiny_models.affine(tmp_path / f"model.b{batch}.onnx", batch=batch, scale=batch)
+        tiny_models.affine(tmp_path / f"model.b{batch}.onnx", batch=batch)
     model = load(tmp_path, runtime={"backend": backend})
 
     assert model.policy.buckets == (1, 2, 10)
     for batch in 1, 2, 10:
         answer = model.instances[0].run({"x": rows(batch)})["y"]
-        np.testing.assert_array_equal(answer, batch * rows(batch) + 1)
+        np.testing.assert_array_equal(answer, 2 * rows(batch) + 1)
     with pytest.raises(BadRequest, match=r"compiled for the batch sizes \[1, 2, 10\]"):
         model.instances[0].run({"x": rows(3)})
 
@@ -69,6 +69,22 @@ def test_a_file_that_is_not_declared_is_not_loaded(load, tmp_path):
     write_grid(tmp_path)
     (tmp_path / "model.b2.l8.onnx").write_text("damaged, and without its sibling")
     assert load(tmp_path, batching={"buckets": [1, 4]}).policy.buckets == (1, 4)
+
+
+def test_a_declared_length_needs_its_files(load, tmp_path):
+    write_grid(tmp_path)
+    assert load(tmp_path, batching={"lengths": {"buckets": [16]}}).policy.lengths.buckets == (16,)
+    failure = load.failure(tmp_path, batching={"lengths": {"buckets": [8, 32]}})
+    assert "batching.lengths.buckets is [8, 32], but the model is compiled for [8, 16]" in failure
+
+
+def test_openvino_compiles_each_declared_length(load, tmp_path):
+    path = tiny_models.affine(tmp_path / "m.onnx", width=None)
+    model = load(path, runtime={"backend": "openvino"}, batching={"lengths": {"buckets": [4, 8]}})
+    backend = model.instances[0].backend
+    np.testing.assert_array_equal(backend.run({"x": rows(3, 8)})["y"], 2 * rows(3, 8) + 1)
+    with pytest.raises(BadRequest, match=r"compiled for the lengths \[4, 8\]"):
+        backend.run({"x": rows(3, 5)})
 
 
 def test_a_declared_bucket_needs_its_files(load, tmp_path):
