@@ -9,8 +9,11 @@ import numpy as np
 from npuserve.verification import samples
 from npuserve.verification.local import local_model
 from npuserve_runtime.backends.base import Array, Arrays
+from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.onnx_graph import compiled_for
+from npuserve_runtime.models.repository import model_files
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 from npuserve_runtime.pipelines.loading import find_pipeline
 
@@ -22,7 +25,10 @@ async def reference_answers(
     if path.suffix in samples.SUFFIXES:
         return _saved(path, signature, len(inputs)), f"saved in {path}"
     try:
-        async with local_model(path, _on_cpu(path, config)) as source:
+        on_cpu = _on_cpu(path, config)
+        if not on_cpu.handler:
+            path = source_in(path)
+        async with local_model(path, on_cpu) as source:
             theirs = source.facts.signature
             given = [spec for spec in signature.inputs if spec.name in inputs[0]]
             input_specs = _pair(given, theirs.inputs, "inputs")
@@ -41,6 +47,24 @@ async def reference_answers(
         raise Failure(failure.reason, message) from failure
 
 
+def source_in(path: Path) -> Path:
+    """`path` itself, unless it holds compiled files: then the ONNX source that lies among them."""
+    files = [file for file in model_files(path) if file.suffix == ".onnx"]
+    compiled = [file for file in files if compiled_for(file) is not None]
+    made = [file for file in files if file in compiled or SHAPE_TAG.search(file.name)]
+    others = [file for file in files if file not in made]
+    sources = [file for file in others if file in map(untagged, made)]
+    sources = sources or (others if compiled else [])
+    if len(sources) == 1:
+        return sources[0]
+    if sources or compiled:
+        names = " or ".join(str(file.relative_to(path)) for file in sources)
+        raise Failure(
+            "ModelLoadFailed", f"it is compiled, and its source is {names or 'not there'}"
+        )
+    return path
+
+
 def _on_cpu(path: Path, config: ServingConfig) -> ServingConfig:
     plain = ServingConfig(model_name=config.model_name, backend="onnx")
     if path.is_dir() and find_pipeline(path.resolve(), config):
@@ -48,7 +72,7 @@ def _on_cpu(path: Path, config: ServingConfig) -> ServingConfig:
         parameters = {
             key: value
             for key, value in config.parameters.items()
-            if not {"file", "provider", "device"} & set(key.split("."))
+            if not {"file", "provider", "device", "emulate"} & set(key.split("."))
         }
         return replace(
             plain,
