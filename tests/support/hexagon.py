@@ -13,29 +13,25 @@ def emulated(**parameters):
     return {"backend": "onnx", "parameters": {"provider": QNN, "emulate": "true", **parameters}}
 
 
-def attention(path):
-    """ids, mask INT64 [batch, length] -> y [batch, length, 8], masked as transformers do it."""
+def embeddings(path):
+    """ids INT64 [batch, length] -> y [batch, length, 64]: the first layer of BERT, for 10 words."""
     random = np.random.default_rng(0)
     nodes = [
-        helper.make_node("Gather", ["table", "ids"], ["x"]),
-        helper.make_node("Transpose", ["x"], ["keys"], perm=[0, 2, 1]),
-        helper.make_node("MatMul", ["x", "keys"], ["scores"]),
-        helper.make_node("Cast", ["mask"], ["kept"], to=1),
-        helper.make_node("Unsqueeze", ["kept", "axis"], ["columns"]),
-        helper.make_node("Sub", ["one", "columns"], ["dropped"]),
-        helper.make_node("Mul", ["dropped", "lowest"], ["penalty"]),
-        helper.make_node("Add", ["scores", "penalty"], ["masked"]),
-        helper.make_node("Softmax", ["masked"], ["weights"]),
-        helper.make_node("MatMul", ["weights", "x"], ["y"]),
+        helper.make_node("Gather", ["words", "ids"], ["meanings"]),
+        helper.make_node("Shape", ["ids"], ["length"], start=1),
+        helper.make_node("Slice", ["places", "zero", "length", "one"], ["positions"]),
+        helper.make_node("Add", ["meanings", "positions"], ["sum"]),
+        helper.make_node("LayerNormalization", ["sum", "gain"], ["y"]),
     ]
     constants = {
-        "table": random.random((10, 8), np.float32),
-        "axis": np.array([1]),
-        "one": np.array(1, np.float32),
-        "lowest": np.array(np.finfo(np.float32).min),
+        "words": random.random((10, 64), np.float32),
+        "places": random.random((1, 32, 64), np.float32),
+        "gain": np.ones(64, np.float32),
+        "zero": np.array([0]),
+        "one": np.array([1]),
     }
-    inputs = [tensor(name, "INT64", [None, None]) for name in ("ids", "mask")]
-    return save(path, nodes, inputs, [tensor("y", "FP32", [None, None, 8])], constants)
+    inputs = [tensor("ids", "INT64", [None, None])]
+    return save(path, nodes, inputs, [tensor("y", "FP32", [None, None, 64])], constants)
 
 
 def partly_supported(path, batch=None):
@@ -59,13 +55,13 @@ def quantised_affine(path):
     nodes = [
         *rounded("x", "to1", "x_"),
         helper.make_node("DequantizeLinear", ["full", "to2", "zero"], ["two"]),
-        helper.make_node("DequantizeLinear", ["full", "to1", "zero"], ["one"]),
+        helper.make_node("DequantizeLinear", ["top", "to1", "zero"], ["one"]),
         helper.make_node("Mul", ["x_", "two"], ["scaled"]),
         *rounded("scaled", "to2", "scaled_"),
         helper.make_node("Add", ["scaled_", "one"], ["sum"]),
         *rounded("sum", "to3", "y"),
     ]
     constants = {f"to{top}": np.array(top / 255, np.float32) for top in (1, 2, 3)}
-    constants |= {"zero": np.array(0, np.uint8), "full": np.array(255, np.uint8)}
+    constants |= {"zero": np.uint8(0), "full": np.uint8(255), "top": np.uint8(255)}
     shape = [None, 4]
     return save(path, nodes, [tensor("x", "FP32", shape)], [tensor("y", "FP32", shape)], constants)

@@ -1,8 +1,10 @@
 """What the commands that load an artifact in their own process share."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -22,6 +24,24 @@ manifest_option = click.option(
 inputs_option = click.option(
     "--inputs", type=FILE, help="Samples, as .npz, .npy or .json. Default: random ones."
 )
+
+
+def _tolerance(text: str) -> tuple[str, float]:
+    output, _, number = str(text).rpartition("=")
+    if not 0 <= float(number) < math.inf:
+        raise ValueError(f"{number} is not a number from 0 up")
+    return output, float(number)
+
+
+def tolerance_option(default: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        "--tolerance",
+        "limits",
+        type=_tolerance,
+        multiple=True,
+        metavar="[OUTPUT=]NUMBER",
+        help=f"The largest absolute difference that passes. May be repeated. Default: {default}.",
+    )
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ class Choices:
     accelerator: str | None = None
     secret: str | None = None
     image: str | None = None
+    emulate: bool = False
 
 
 @dataclass

@@ -15,6 +15,7 @@ from npuserve.scaffold.upload import Upload
 from npuserve_runtime.artifacts.archive import is_archive, unpack
 from npuserve_runtime.artifacts.request import DEFAULT_MAX_UNPACKED_BYTES
 from npuserve_runtime.artifacts.uri import parse_uri
+from npuserve_runtime.backends.onnx_providers import QNN
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.repository import CONFIG_NAME
 from npuserve_runtime.models.selection import listed
@@ -54,6 +55,10 @@ def draft_manifest(path: Path, choices: Choices) -> str:
         draft.remarks.append("The handler's requirements.txt must be installed in runtime.image.")
     if secret:
         artifact["secretRef"] = {"name": secret}
+    if choices.emulate:
+        if draft.runtime.get("parameters", {}).get("provider") != QNN:
+            raise Failure("InvalidInput", f"--emulate is for files that are compiled for {QNN}")
+        draft.set_parameter("emulate", "true")
     if choices.image:
         draft.runtime["image"] = choices.image
     elif draft.needed_image:

@@ -9,7 +9,8 @@ from npuserve.reports import next_steps
 REASON = re.compile("([A-Z][a-z]+)+")
 # These run only in a user's shell, where an error is printed and becomes no condition.
 COMMAND_LINE = re.compile(
-    r"/npuserve/(cli|client|inference|manifests|reports|scaffold|profiling|verification)/"
+    r"/npuserve/(cli|client|compilation|inference|manifests)/"
+    r"|/npuserve/(reports|scaffold|profiling|verification)/"
     r"|/artifacts/(bundle|destination|push|push_target|selection)\.py"
 )
 # Where each one takes its reason.

@@ -12,7 +12,8 @@ import click
 @click.option(
     "--image", help="The runtime's image, where npuserve's own lacks what the model needs."
 )
-def command(path: Path, **flags: str | None) -> None:
+@click.option("--emulate", is_flag=True, help="Let compiled files run on their emulator.")
+def command(path: Path, emulate: bool, **flags: str | None) -> None:
     """Inspect an artifact and print a manifest for it.
 
     PATH is a model file, a folder, a Triton model repository or an archive. Its Python is read
@@ -27,7 +28,7 @@ def command(path: Path, **flags: str | None) -> None:
             " Install npuserve again with that."
         ) from error
     try:
-        manifest = draft_manifest(path, Choices(**flags))
+        manifest = draft_manifest(path, Choices(emulate=emulate, **flags))
     except OSError as error:
         raise click.ClickException(f"cannot read {error.filename}: {error.strerror}") from error
     click.echo(manifest, nl=False)

@@ -2,14 +2,19 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from npuserve.cli.local_runtime import PATH, inputs_option, local_runtime, manifest_option
+from npuserve.cli.local_runtime import (
+    PATH,
+    inputs_option,
+    local_runtime,
+    manifest_option,
+    tolerance_option,
+)
 from npuserve.cli.options import Cluster, cluster_options
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
@@ -17,13 +22,6 @@ from npuserve_runtime.failure import Failure
 
 class _NoVerdict(click.ClickException):
     exit_code = 2
-
-
-def _tolerance(text: str) -> tuple[str, float]:
-    output, _, number = str(text).rpartition("=")
-    if not 0 <= float(number) < math.inf:
-        raise ValueError(f"{number} is not a number from 0 up")
-    return output, float(number)
 
 
 @contextlib.contextmanager
@@ -46,14 +44,7 @@ def _exit_status_2_on_failure() -> Iterator[None]:
     help="An ONNX file, an artifact with ONNX sources, or saved outputs. Default: PATH.",
 )
 @inputs_option
-@click.option(
-    "--tolerance",
-    "limits",
-    type=_tolerance,
-    multiple=True,
-    metavar="[OUTPUT=]NUMBER",
-    help="The largest absolute difference that passes. May be repeated. Default: 0.001.",
-)
+@tolerance_option("0.001")
 @click.option(
     "--relative-tolerance",
     type=click.FloatRange(0, 1),
