@@ -81,10 +81,10 @@ soak: $(SYNCED) ## Random faults under load, in the local cluster: [SEED=1 MINUT
 	@$(TAKE_DOWN_AFTERWARDS); PROVIDER=local $(PYTHON) -m hack.cluster up || exit; \
 	SOAK_SEED='$(SEED)' SOAK_MINUTES='$(MINUTES)' .cluster/run $(PYTEST) -s tests/e2e/soak.py
 
-test-hardware: $(SYNCED) ## The backend contract on your own card: MODEL= [MANIFEST= REFERENCE=]
+test-hardware: $(SYNCED) ## The backend contract on your own card: MODEL= [MANIFEST= REFERENCE= INPUTS=]
 	$(if $(MODEL),,$(error Set MODEL to the path of a compiled model))
 	CONTRACT_MODEL='$(MODEL)' CONTRACT_MANIFEST='$(MANIFEST)' CONTRACT_REFERENCE='$(REFERENCE)' \
-		$(PYTEST) tests/integration/models/test_backend_contract.py
+		CONTRACT_INPUTS='$(INPUTS)' $(PYTEST) tests/integration/models/test_backend_contract.py
 
 format: $(SYNCED) ## Format the code
 	$(BIN)/ruff check --fix-only --quiet
