@@ -4,6 +4,7 @@ import argparse
 
 from benchmarks.server.comparison import compare
 from benchmarks.server.endurance import endure
+from benchmarks.server.lengths import mix_lengths
 from benchmarks.server.peers import PEERS
 from benchmarks.server.processes import isolate
 from benchmarks.server.saturation import saturate
@@ -11,7 +12,7 @@ from benchmarks.server.workloads import WORKLOADS
 from hack.common import reporting_errors
 from hack.tools import tool
 
-_TABLES = ("comparison", "saturation", "endurance")
+_TABLES = ("comparison", "saturation", "lengths", "endurance")
 
 
 def main() -> None:
@@ -30,10 +31,13 @@ def main() -> None:
     if "comparison" in options.tables:
         for peer in peers:
             peer.install()
+    if "lengths" in options.tables:
+        PEERS["triton"].install()
     isolate()
     tables = {
         "comparison": compare(peers, workloads, options.rounds, options.seconds),
         "saturation": saturate(options.seconds),
+        "lengths": mix_lengths(options.rounds, options.seconds),
         "endurance": endure(),
     }
     for name in options.tables:

@@ -1,6 +1,7 @@
 """Closed-loop load: wrk for HTTP and h2load for gRPC. A failed request fails the benchmark."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,17 +24,28 @@ def apply_load(
 ) -> Load:
     """h2load cannot reconnect when a busy connection is retired, so it starts anew each second."""
     if not call.is_grpc:
-        return _wrk(call, concurrency, seconds, folder)
+        return apply_http_load([call], concurrency, seconds, folder)
     turns = [seconds] if unbroken else [1] * seconds
     return Load(sum(_h2load(call, concurrency, turn, folder).requests for turn in turns), seconds)
 
 
-def _wrk(call: Call, concurrency: int, seconds: int, folder: Path) -> Load:
-    body, script = folder / "body", folder / "load.lua"
-    body.write_bytes(call.body)
+def apply_http_load(calls: Sequence[Call], concurrency: int, seconds: int, folder: Path) -> Load:
+    """Each request is one of `calls`, drawn at random. They differ only in their bodies."""
+    call, script = calls[0], folder / "load.lua"
+    for index, each in enumerate(calls):
+        (folder / f"body{index}").write_bytes(each.body)
     script.write_text(f"""
+        local function body(index) return io.open("{folder}/body" .. index, "rb"):read("*a") end
         wrk.method = "POST"
-        wrk.body = io.open("{body}", "rb"):read("*a")
+        wrk.body = body(0)
+        -- wrk is slower when it has to ask for each request.
+        if {len(calls)} > 1 then
+          local all = {{}}
+          function init()
+            for at = 1, {len(calls)} do all[at] = wrk.format(nil, nil, nil, body(at - 1)) end
+          end
+          function request() return all[math.random(#all)] end
+        end
         function done(summary)
           local errors = summary.errors
           local failed = errors.status + errors.connect + errors.read + errors.write

@@ -82,7 +82,12 @@ def _npuserve(prefix: Path, folder: Path, workload: Workload) -> Launch:
 
 def _triton(prefix: Path, folder: Path, workload: Workload) -> Launch:
     version = write_repository(folder, workload, "python")
-    shutil.copy(_APPS / "triton_app.py", version / "model.py")
+    return launch_triton(prefix, folder, version, "triton_app.py")
+
+
+def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Launch:
+    """`version` is a version's folder under `folder`/repository."""
+    shutil.copy(_APPS / app, version / "model.py")
     # This build's stub does not read PYTHONPATH.
     shutil.copytree(_APPS, version / _APPS.relative_to(ROOT))
     triton = prefix / f"lib/python{_PYTHON}/site-packages/pytriton/tritonserver"

@@ -38,6 +38,8 @@ def compare(actual: Array, expected: Array, absolute: float, relative: float) ->
         remark = f"the shape is {list(actual.shape)}, not {list(expected.shape)}"
         return Difference(False, math.inf, remark)
     actual, expected = actual.ravel(), expected.ravel()
+    if np.array_equal(actual, expected):
+        return Difference(True, 0.0)
     if actual.dtype.hasobject or expected.dtype.hasobject:
         for got, wanted in zip(actual.tolist(), expected.tolist(), strict=True):
             if got != wanted:

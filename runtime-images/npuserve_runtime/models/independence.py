@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ _ROUNDING, _SAME_SEAT = 2e-2, 1e-5
 _QUANTISING, _SCALING = 0.25, 0.4
 # A random model runs each batch this often, and must differ by this many times its own scatter.
 _REPEATS, _BEYOND_SCATTER = 8, 3
-# A batch of about this much input is cheap, in time and in memory.
+# A batch of about this much input and output is cheap, in time and in memory.
 _BATCH_BYTES = 1 << 20
 
 Run = Callable[[Arrays], Arrays]
@@ -46,12 +47,20 @@ class Verdict:
 
 
 def judge_rows(
-    run: Run, probes: Probes, given: Sequence[Arrays], policy: BatchingPolicy, hints: RowHints
+    run: Run,
+    probes: Probes,
+    given: Sequence[Arrays],
+    policy: BatchingPolicy,
+    hints: RowHints,
+    patience: float,
 ) -> Verdict:
-    """`run` takes a batch as it is. `given` are real rows, which are tried before made-up ones."""
+    """`run` takes a batch as it is. `given` are real rows, which are tried beside made-up ones.
+
+    After `patience` seconds, it makes do with the rows that it has.
+    """
     experiment = _Experiment(run, policy)
     try:
-        experiment.choose_samples(probes, given)
+        experiment.choose_samples(probes, given, time.monotonic() + patience)
         experiment.run_mixtures()
         if experiment.verdict(hints).rows > Rows.INDEPENDENT:
             experiment.measure_scatter()
@@ -71,7 +80,7 @@ class _Experiment:
         self._answers: dict[str, dict[_Seat, list[Array]]] = defaultdict(lambda: defaultdict(list))
         self._mixtures: list[Mixture] = []
 
-    def choose_samples(self, probes: Probes, given: Sequence[Arrays]) -> None:
+    def choose_samples(self, probes: Probes, given: Sequence[Arrays], deadline: float) -> None:
         """Keeps the rows that the model answers alone, in the first shape where two are."""
         shapes = [{name: array.shape for name, array in row.items()} for row in given[:1]]
         refusal: Exception = InferenceError("there are no two rows to compare")
@@ -85,7 +94,8 @@ class _Experiment:
             made_up = [] if only_given or len(dims) > len(probes.tensors) else probes.rows(dims)
             candidates = list(_distinct([*made_up[:2], *rows, *made_up[2:]]))
             for tried, row in enumerate(candidates if len(candidates) > 1 else ()):
-                if tried > 2 + len(rows) and not self._samples:
+                hopeless = tried > 2 + len(rows) and not self._samples
+                if hopeless or (len(self._samples) > 1 and time.monotonic() > deadline):
                     break
                 self._samples.append({name: array[None] for name, array in row.items()})
                 try:
@@ -100,7 +110,8 @@ class _Experiment:
         raise refusal
 
     def run_mixtures(self) -> None:
-        row_bytes = sum(array.nbytes for array in self._samples[0].values())
+        answer = [by_seat[self._alone(0), 0][0] for by_seat in self._answers.values()]
+        row_bytes = sum(array.nbytes for array in (*self._samples[0].values(), *answer))
         # With room for every sample, or for three where rows are large.
         wanted = max(3, min(_BATCH_BYTES // max(row_bytes, 1), self._policy.max_batch_size))
         buckets = self._policy.buckets
@@ -132,8 +143,10 @@ class _Experiment:
 
     def _ask(self, mixture: Mixture) -> None:
         for seen in observations(mixture, self._run(mixed(self._samples, mixture))):
-            for name, array in seen.outputs.items():
-                self._answers[name][mixture, seen.row].append(array)
+            # A large batch is mostly repeats, whose answers would only fill the memory.
+            if seen.row in (1, len(mixture) - 1, mixture.index(seen.sample)):
+                for name, array in seen.outputs.items():
+                    self._answers[name][mixture, seen.row].append(array.copy())
         if mixture not in self._mixtures:
             self._mixtures.append(mixture)
 

@@ -1,5 +1,6 @@
 """Decides whether a model is batched: only if its rows are declared or shown to be independent."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,8 @@ from npuserve_runtime.models.warmup_samples import WarmupSample
 _TOPIC = "batching"
 # The topic of a note that says why the model must not be served.
 REFUSAL = "refusal"
+# In seconds. A declared model needs no proof, so a slow one gets only the plainest test.
+_PATIENCE_WITH_DECLARED = 2.0
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,9 @@ def resolve_batching(
     if unbatched and hints.doubt:
         verdict = Verdict(Rows.UNPROVEN, hints.doubt)
     else:
+        patience = math.inf if unbatched else _PATIENCE_WITH_DECLARED
         given = [at_compiled_length(sample.row, policy.lengths) for sample in batched.samples]
-        verdict = judge_rows(run, probes, given, policy, hints)
+        verdict = judge_rows(run, probes, given, policy, hints, patience)
 
     if verdict.rows is Rows.INDEPENDENT:
         return batched.noting(verdict.reason) if verdict.reason else batched

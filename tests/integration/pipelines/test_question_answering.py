@@ -3,18 +3,15 @@
 samples/answers.json is what transformers' own question-answering pipeline says on PyTorch.
 """
 
-import hashlib
 import json
-import os
-import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
 import yaml
 
-from hack.common import CACHE, ROOT, host_network, locked, run
+from hack.common import ROOT
+from hack.examples import example_artifact
 from tests.support.pipelines import outputs_of, post_texts
 from tests.support.server import serving
 
@@ -27,14 +24,7 @@ pytestmark = pytest.mark.xdist_group("question-answering")
 
 @pytest.fixture(scope="module")
 def server():
-    version = hashlib.sha256((EXAMPLE / "export.py").read_bytes()).hexdigest()[:12]
-    folder = CACHE / "examples" / f"question-answering-{version}"
-    with locked("example-question-answering"), host_network():
-        if not (folder / "pipeline.py").exists():
-            hub = {"HF_HUB_CACHE": str(CACHE / "huggingface")}
-            run(sys.executable, EXAMPLE / "export.py", folder, env=os.environ | hub)
-        if (folder / "pipeline.py").read_bytes() != (EXAMPLE / "pipeline.py").read_bytes():
-            shutil.copy(EXAMPLE / "pipeline.py", folder)
+    folder = example_artifact("question-answering")
     spec = yaml.safe_load((EXAMPLE / "model.yaml").read_text())["spec"]
     with serving(folder, spec) as running:
         yield running

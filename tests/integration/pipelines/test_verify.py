@@ -158,3 +158,29 @@ def test_bad_input_gives_no_verdict(tmp_path, content, arguments, message):
     result = verify(f"source.onnx {arguments}")
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("outputs", [[], [{"name": "each"}]])
+@pytest.mark.parametrize(("masked", "outcome"), [(True, "ok"), (False, "FAILED")])
+def test_padding_to_a_length_must_leave_the_answer_alone(tmp_path, outputs, masked, outcome):
+    tiny_models.tokens(tmp_path / "text.onnx", masked=masked)
+    batching = {"buckets": [1, 4], "lengths": {"buckets": [4, 8], "outputs": outputs}}
+    write_manifest(tmp_path / "text.yaml", **CARD | {"batching": batching})
+    result = verify("text.onnx -f text.yaml")
+    assert [row[4] for row in table_rows(result.stdout, "lengths")] == ["ok", outcome]
+    assert result.exit_code == (not masked)
+    assert masked or "padded from 3 to 8" in result.stdout
+
+
+def test_a_running_server_tells_its_lengths(tmp_path):
+    tiny_models.tokens(tmp_path / "text.onnx", masked=False)
+    with serving(tmp_path / "text.onnx", {"batching": {"lengths": {"buckets": [4]}}}) as server:
+        result = verify(f"--url {server.url} --reference text.onnx")
+    assert [row[4] for row in table_rows(result.stdout, "lengths")] == ["ok", "FAILED"]
+
+
+def test_a_model_that_would_not_become_ready_fails_whatever_the_tolerance(tmp_path):
+    flawed(tmp_path / "leaky.onnx", ("Softmax", ["x"], "y", {"axis": 0}))
+    result = verify("leaky.onnx -f card.yaml --tolerance 10")
+    assert (result.exit_code, results(result)) == (1, ["ok"] * 3)
+    assert "declared batched, but a row of 'y' changes" in result.stdout

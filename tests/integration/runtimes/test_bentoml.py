@@ -64,12 +64,25 @@ def test_batchable_methods_join_and_split_what_they_take_and_return():
 
         assert at_once(negate, [[[1, 2]] * 2, [[3, 4]] * 2]) == [[[-1, -2]] * 2, [[-3, -4]] * 2]
 
+        widths = [[[1]] * 2, [[2, 3]] * 2, [[4]] * 2, [[5, 6]] * 2]
+        assert at_once(negate, widths) == [[[-n for n in row] for row in rows] for rows in widths]
+
         assert server.post("/lose_a_row", {"values": [1, 2, 3, 4]}).status == 500
         assert "lose_a_row returned 3 rows for a batch of 4" in server.log
         for _ in range(2):
             assert server.post("/cancelled", {"values": [1, 2, 3, 4]}).status == 500
         assert server.post("/arguments", {}).json() == {"colour": "red"}
         assert server.metric("bentoml_service_request_total") > 0
+
+
+def test_with_batching_off_each_call_runs_whole_and_alone():
+    with bentoml(APPLICATIONS, "methods:Methods", {"enabled": False}) as server:
+        server.wait_until_ready()
+
+        def batch_seen(count):
+            return server.post("/double", {"values": [1] * count}).json()["batch"][0]
+
+        assert at_once(batch_seen, [1, 2, 3, 500]) == [1, 2, 3, 500]
 
 
 def test_the_queue_is_bounded_in_time_and_size_and_sigterm_drains_it():

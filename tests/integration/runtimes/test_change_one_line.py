@@ -14,7 +14,8 @@ from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from tests.support import tiny_models
 from tests.support.concurrency import at_once
-from tests.support.frameworks import sandbox, wrapper
+from tests.support.frameworks import sandbox, triton, wrapper
+from tests.support.generated_graphs import COUNTING, Graph
 from tests.support.inference import answers, rows
 
 INFER = "/v2/models/affine/infer"
@@ -42,7 +43,7 @@ def start(runtime, artifact):
 
 
 @pytest.mark.parametrize("runtime", ["builtin", "ray-serve", "bentoml"])
-def test_the_route_answers_row_limit_delay_and_buckets_are_the_same(tmp_path, runtime):
+def test_the_route_answers_splitting_delay_and_buckets_are_the_same(tmp_path, runtime):
     tiny_models.affine(tmp_path / "model.onnx")
     shutil.copy(ROOT / "tests/support/applications/handler/numeric.py", tmp_path)
     with start(runtime, tmp_path) as server:
@@ -60,14 +61,12 @@ def test_the_route_answers_row_limit_delay_and_buckets_are_the_same(tmp_path, ru
         assert replies == [{"answer": 2 * n + 1} for n in range(4)]
         assert server.metric("npuserve_batch_size_count") == 2
 
-        above_the_limit = server.post(INFER, rows(1, 2, 3, 4, 5))
-        assert above_the_limit.status == 400
-        assert "4" in above_the_limit.json()["error"]
+        assert answers(server.post(INFER, rows(*range(8))).json()) == list(range(1, 17, 2))
         assert server.post("/", b"seven", "text/plain").json() == {"error": "send a number"}
         assert server.get("/v2/models/affine").json()["inputs"][0]["shape"] == [-1, 4]
 
-        assert server.metric("npuserve_requests_total", outcome="success") == 5
-        assert server.metric("npuserve_requests_total", outcome="client_error") == 2
+        assert server.metric("npuserve_requests_total", outcome="success") == 6
+        assert server.metric("npuserve_requests_total", outcome="client_error") == 1
         server.terminate()
         assert server.process.wait(timeout=120) == 0
 
@@ -80,3 +79,20 @@ def test_a_model_that_cannot_load_keeps_the_built_in_runtimes_reason(tmp_path, r
 
     assert failure["reason"] == "ModelLoadFailed"
     assert "model.onnx" in failure["message"]
+
+
+@pytest.mark.parametrize("runtime", ["triton", "ray-serve", "bentoml"])
+def test_no_caller_gets_anothers_boxes(tmp_path, runtime):
+    graph = Graph()
+    graph.save(tmp_path / "model.onnx", COUNTING["boxes"](graph, "x"), y_shape=["num_boxes", 4])
+    config = {"modelName": "affine"}
+    starting = (
+        triton(tmp_path, config) if runtime == "triton" else wrapper(runtime, tmp_path, config)
+    )
+    with starting as server:
+        server.wait_until_ready("/v2/models/affine/ready", 8000)
+        pictures = [(0, 0), (5, 7, 0)] * 16
+        replies = at_once(lambda each: answers(server.post(INFER, rows(*each)).json()), pictures)
+        assert replies == [[], [5, 7]] * 16
+        assert server.get("/v2/models/affine/config").json()["max_batch_size"] == 0
+        assert "served unbatched, since the first dimension of 'y' is 'num_boxes'" in server.log

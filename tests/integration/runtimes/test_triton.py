@@ -10,6 +10,7 @@ from hack.common import ROOT, wait_until
 from tests.support import tiny_models
 from tests.support.concurrency import at_once
 from tests.support.frameworks import triton
+from tests.support.generated_graphs import MIXING, Graph
 from tests.support.inference import answers, rows
 
 EXAMPLE = ROOT / "examples/triton/artifact"
@@ -70,6 +71,49 @@ def test_our_backend_pads_to_a_bucket_and_sigterm_drains(tmp_path):
 
         assert [answers(reply.result().json()) for reply in replies] == [[3] * 3, [5] * 3]
         assert server.process.wait(timeout=120) == 0
+
+
+def test_our_backend_pads_to_a_length_and_trims(tmp_path):
+    tiny_models.tokens(tmp_path / "model.onnx")
+    config = {
+        "modelName": "m",
+        "runtime": {"backend": "simulated"},
+        "batching": {"lengths": {"buckets": [4, 8], "outputs": [{"name": "each"}]}},
+    }
+    with triton(tmp_path, config) as server:
+        wait_until_ready(server)
+
+        def ask(length):
+            tensor = {"datatype": "INT64", "shape": [1, length], "data": [1] * length}
+            inputs = [tensor | {"name": name} for name in ("ids", "mask")]
+            return server.post("/v2/models/m/infer", {"inputs": inputs})
+
+        short, long, too_long = at_once(ask, [3, 5, 9])
+
+    for reply, length in (short, 3), (long, 5):
+        outputs = {each["name"]: each["data"] for each in reply.json()["outputs"]}
+        assert outputs == {"each": [2] * length, "total": [length]}
+    assert (too_long.status, "takes 1 to 8" in too_long.json()["error"]) == (400, True)
+
+
+@pytest.mark.parametrize(
+    ("file", "batching"), [("max_batch_size: 0", {}), ("max_batch_size: 8", {"enabled": False})]
+)
+def test_a_model_is_unbatched_when_told(tmp_path, file, batching):
+    tiny_models.affine(tmp_path / "1" / "model.onnx")
+    (tmp_path / "config.pbtxt").write_text(file)
+    with triton(tmp_path, {"modelName": "affine", "batching": batching}) as server:
+        wait_until_ready(server)
+        assert server.get("/v2/models/affine/config").json()["max_batch_size"] == 0
+        assert answers(server.post(INFER, rows(*range(40))).json()) == list(range(1, 80, 2))
+
+
+def test_a_declared_model_that_mixes_rows_does_not_start(tmp_path):
+    graph = Graph()
+    graph.save(tmp_path / "model.onnx", MIXING["mean"](graph, "x"))
+    with triton(tmp_path, {"modelName": "m", "batching": {"maxBatchSize": 4}}) as server:
+        assert server.process.wait(timeout=120) != 0
+        assert "a row of 'y' changes with the other rows of its batch" in server.log
 
 
 HANDLER = """

@@ -15,6 +15,7 @@ from npuserve_runtime.failure import Failure
 from npuserve_runtime.loader import load_artifact
 from npuserve_runtime.server.served_model import ServedModel
 from tests.support import tiny_models
+from tests.support.generated_graphs import MIXING, Graph
 from tests.support.pipelines import write_pipeline
 
 SIMULATED = {"type": "simulated-npu", "count": 1, "defaultBackend": "simulated"}
@@ -104,6 +105,40 @@ async def test_more_rows_than_a_stage_holds_are_split(tmp_path):
         assert (await job.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(7)]
         sizes = [(stage, size) for stage, size, _ in batches(job)]
         assert sorted(sizes) == [("first", 2), ("first", 5), ("second", 1), *[("second", 2)] * 3]
+
+
+ONE_STAGE = """
+    class P(Pipeline):
+        inputs, outputs = [Tensor("x", "FP32", [-1])], [Tensor("y", "FP32", [-1])]
+        model = CompiledStage("stage.onnx", ARGUMENTS)
+
+        def forward(self, x):
+            return self.model(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "batching"),
+    [("", {}), ("batching=False", {"maxDelay": "5ms"}), ("", {"enabled": False})],
+)
+async def test_a_stage_that_mixes_rows_gets_each_request_whole(tmp_path, arguments, batching):
+    graph = Graph()
+    graph.save(tmp_path / "stage.onnx", MIXING["running sum"](graph, "x"))
+    source = ONE_STAGE.replace("ARGUMENTS", arguments)
+    async with served(tmp_path, source, batching=batching) as model:
+        answers = await asyncio.gather(*(model.infer(rows(*[n] * 40)) for n in (1, 2)))
+        assert [answer["y"][-1, 0] for answer in answers] == [40, 80]
+
+
+async def test_a_stage_takes_the_resources_lengths(tmp_path):
+    tiny_models.identity(tmp_path / "stage.onnx")
+    lengths = {"buckets": [8], "outputs": [{"name": "y"}]}
+    source = ONE_STAGE.replace("ARGUMENTS", "")
+    async with served(tmp_path, source, batching={"lengths": lengths}) as model:
+        # The simulated card would refuse the length 4.
+        assert (await model.infer(rows(3)))["y"].tolist() == [[3] * 4]
+    with pytest.raises(Failure, match="no batched stage has 'z'"):
+        load(tmp_path, source, batching={"lengths": lengths | {"outputs": [{"name": "z"}]}})
 
 
 async def test_requests_share_a_batch_and_get_their_own_rows(tmp_path):

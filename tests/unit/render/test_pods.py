@@ -6,7 +6,7 @@ from npuserve.accelerators import shipped_classes
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.plan.nodes import fits
 from npuserve.plan.observed import Node
-from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
 from tests.support.manifests import inference_model, revision_of
 
@@ -148,6 +148,19 @@ def test_a_fallback_inherits_what_is_about_the_model_and_nothing_about_the_hardw
     )
     assert (spec["serviceAccountName"], "nodeSelector" in spec) == ("reader", False)
     assert spec["containers"][0]["image"] == "npuserve/builtin:latest"
+
+
+@pytest.mark.parametrize(
+    ("preferred", "own", "expected"),
+    [
+        ({"enabled": False}, {"timeout": "1s"}, DeclaredBatching(enabled=False, timeout=1)),
+        ({"enabled": False}, {"buckets": [4]}, DeclaredBatching(buckets=(4,))),
+        ({"buckets": [4], "maxDelay": "1s"}, {"enabled": False}, DeclaredBatching(enabled=False)),
+    ],
+)
+def test_a_fallback_may_turn_batching_off_or_on(preferred, own, expected):
+    model = inference_model(batching=preferred, fallbacks=[{"accelerator": {}, "batching": own}])
+    assert config_of(revision_of(model).workloads[1]).batching == expected
 
 
 def test_privileges_for_the_server_do_not_reach_our_containers():

@@ -7,6 +7,8 @@ from npuserve.settings import Settings
 from npuserve_runtime.failure import Failure
 
 POLICY = {
+    "enabled": True,
+    "lengths": {"buckets": [32, 64]},
     "maxBatchSize": 4,
     "maxDelay": "500us",
     "buckets": [4, 1],
@@ -30,7 +32,7 @@ def render(runtime, batching=None, **spec):
         ({"name": "ray-serve"}, set()),
         ({"name": "bentoml"}, set()),
         ({"name": "ray-serve", "application": "shop:app"}, POLICY.keys() - {"timeout"}),
-        ({"name": "bentoml", "application": "shop:Shop"}, {"buckets"}),
+        ({"name": "bentoml", "application": "shop:Shop"}, {"buckets", "lengths"}),
     ],
 )
 def test_a_batching_field_is_honoured_or_refused_by_name(runtime, refused, field):
@@ -75,12 +77,29 @@ def test_triton_is_pointed_at_the_repository_unless_the_command_does_that(comman
     assert (server.command, server.args) == (command, arguments)
 
 
+def test_triton_is_told_not_to_batch_by_default():
+    off, flag = {"enabled": False}, "--backend-config=default-max-batch-size=0"
+    assert render({"name": "triton"}, off).args[-1] == flag
+    command = ["tritonserver", "--model-store=/models"]
+    with pytest.raises(Failure, match=f"Add {flag}"):
+        render({"name": "triton", "command": command}, off)
+    assert render({"name": "triton", "command": [*command, flag]}, off).args == []
+
+
+@pytest.mark.parametrize("field", sorted(POLICY.keys() - {"enabled", "maxQueueSize", "timeout"}))
+def test_batching_that_is_off_takes_no_field_for_batches(field):
+    with pytest.raises(ValueError, match="with enabled: false, leave out"):
+        render({}, {"enabled": False, field: POLICY[field]})
+
+
 def test_a_custom_server_gets_the_policy_as_variables_and_only_what_was_set():
     def variables(batching):
         return {each["name"]: each["value"] for each in render({"name": "custom"}, batching).env}
 
     always = {"NPUSERVE_MODEL_DIR": "/mnt/model", "NPUSERVE_MODEL_NAME": "m"}
     assert variables(POLICY) == always | {
+        "NPUSERVE_BATCHING": "true",
+        "NPUSERVE_LENGTHS": '{"buckets": [32, 64]}',
         "NPUSERVE_MAX_BATCH_SIZE": "4",
         "NPUSERVE_MAX_DELAY_SECONDS": "0.0005",
         "NPUSERVE_BUCKETS": "1,4",

@@ -137,6 +137,13 @@ def test_the_manifest_wins_and_the_rest_of_the_file_stays(prepare):
     """)
 
 
+def test_with_batching_off_the_tensors_get_their_whole_shapes(prepare):
+    files = model("m", f"{BATCHED} dynamic_batching {{}}")
+    config = prepare(files, batching={"enabled": False})["m"]
+    assert (config.max_batch_size, config.HasField("dynamic_batching")) == (0, False)
+    assert [list(tensor.dims) for tensor in (*config.input, *config.output)] == [[-1, 4]] * 2
+
+
 def test_in_an_ensemble_each_model_takes_what_it_can_honour(prepare):
     files = (
         model("m", f'platform: "ensemble" max_batch_size: 2 {TENSORS} ensemble_scheduling {{}}')
@@ -171,6 +178,12 @@ BATCHED = f'backend: "python" max_batch_size: 4 {TENSORS}'
             "preferredBatchSizes.*max_batch_size is 4",
         ),
         (model("m", "max_batch_size: many"), {"batching": {"maxBatchSize": 2}}, "at line 1"),
+        ({"model.onnx": ""}, {"batching": {"lengths": {"buckets": [4]}}}, "lengths.*does not pad"),
+        (
+            model("m", f"{BATCHED} sequence_batching {{}}"),
+            {"batching": {"enabled": False}},
+            "batching.enabled.*sequence_batching",
+        ),
         ({"executable.popef": ""}, {}, "spec.inputs"),
         ({"a.onnx": "", "b.onnx": ""}, {}, r"several model files \(a.onnx, b.onnx\)"),
         ({"notes.txt": ""}, {}, "holds no model"),
