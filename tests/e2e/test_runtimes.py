@@ -34,6 +34,13 @@ def apply_example(namespace, example, name=None, artifact=None, **changes):
     return uri
 
 
+def packed(example):
+    """Its artifact under a top folder, as an archive of the folder would hold it."""
+    folder = ROOT / "examples" / example / "artifact"
+    files = (file for file in folder.iterdir() if file.is_file())
+    return {f"artifact/{file.name}": file.read_bytes() for file in files}
+
+
 def in_pod(namespace, name, script):
     (pod,) = namespace.pods(name)
     return namespace.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", script).strip()
@@ -94,7 +101,7 @@ def test_triton_runs_in_a_vendors_image(new_namespace, cards):
 
 
 def test_ray_serve_serves_the_example(namespace, cards):
-    apply_example(namespace, "ray-serve", accelerator=cards)
+    apply_example(namespace, "ray-serve", artifact=packed("ray-serve"), accelerator=cards)
 
     url = namespace.wait_ready("sentiment")
     assert requests.post(url, "good and fast", timeout=60).json() == {"score": 1.5}
@@ -122,7 +129,10 @@ def test_ray_serve_runs_a_rebellions_application_and_reports_a_missing_card(name
 
 
 def test_bentoml_batches_the_examples_four_images_and_reports_an_import_error(namespace, cards):
-    apply_example(namespace, "bentoml", accelerator=cards, batching={"maxDelay": "20s"})
+    patient = {"maxDelay": "20s"}
+    apply_example(
+        namespace, "bentoml", None, packed("bentoml"), accelerator=cards, batching=patient
+    )
     broken = {"service.py": b"import missing_sdk\n"}
     apply_example(namespace, "bentoml", "broken", broken, accelerator=cards)
 
