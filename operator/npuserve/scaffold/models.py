@@ -17,7 +17,7 @@ from npuserve_runtime.config import Hardware, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models import features
 from npuserve_runtime.models.backend_parameters import backend_parameters
-from npuserve_runtime.models.declared import read_declared
+from npuserve_runtime.models.declared import read_declared, says_unbatched
 from npuserve_runtime.models.left_out import left_out, served_files
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
@@ -190,7 +190,14 @@ def _describe(model: LoadedModel, folder: ModelFolder, draft: Draft) -> None:
         draft.remarks += [
             f"{role} {each.name}: {each.datatype} {list(signature.shape(each))}" for each in tensors
         ]
-    # What a config.pbtxt says stays there, so that it has one home.
-    if signature.batched and not folder.config_path:
+    if not signature.batched and "batching" not in model.notes:
+        reason = "its tensors have no first dimension in common that counts rows"
+        if says_unbatched(_file_config(folder), folder.config_path):
+            reason = "config.pbtxt has max_batch_size 0"
+        draft.remarks.append(f"Note on batching: served unbatched, since {reason}")
+    if folder.config_path:
+        return  # What a config.pbtxt says stays there, so that it has one home.
+    draft.batching = {"enabled": False}
+    if signature.batched:
         sizes = {"buckets": list(policy.buckets)}
         draft.batching = sizes if policy.buckets else {"maxBatchSize": policy.max_batch_size}

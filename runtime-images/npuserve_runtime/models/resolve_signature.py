@@ -1,5 +1,7 @@
 """Makes one signature of the tensors that were declared and those that the model has."""
 
+from dataclasses import replace
+
 from npuserve_runtime.backends.base import Description, ModelTensor
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.declared import Declared
@@ -8,9 +10,11 @@ from npuserve_runtime.models.signature import Signature, TensorSpec
 
 def resolve_signature(declared: Declared, model: Description) -> Signature:
     batched = _looks_batched(model) if declared.batched is None else declared.batched
+    labels = {tensor.name: tensor.labels for tensor in model.outputs}
+    outputs = tuple(replace(t, labels=t.labels or labels.get(t.name, ())) for t in declared.outputs)
     signature = Signature(
         inputs=declared.inputs or tuple(_from_model(t, batched, True) for t in model.inputs),
-        outputs=declared.outputs or tuple(_from_model(t, batched, False) for t in model.outputs),
+        outputs=outputs or tuple(_from_model(t, batched, False) for t in model.outputs),
         batched=batched,
     )
     if not signature.inputs or not signature.outputs:

@@ -175,6 +175,21 @@ def test_what_is_left_out_and_the_models_notes_are_comments(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("node", "shape", "reason"),
+    [
+        (helper.make_node("Softmax", ["x"], ["y"], axis=0), [None, 4], "'y'"),
+        (helper.make_node("ReduceSum", ["x"], ["y"], keepdims=0), [], "no first dimension"),
+    ],
+)
+def test_a_model_that_is_not_batched_says_so_and_why(node, shape, reason, tmp_path):
+    x, y = tiny_models.tensor("x", "FP32", [None, 4]), tiny_models.tensor("y", "FP32", shape)
+    model = tiny_models.save(tmp_path / "m.onnx", [node], [x], [y])
+    assert init(model)["spec"]["batching"] == {"enabled": False}
+    (note,) = [line for line in printed(model).splitlines() if "served unbatched, since" in line]
+    assert reason in note
+
+
 def test_an_onnx_model_for_a_card_is_described_without_the_card(tmp_path):
     spec = init(tiny_models.affine(tmp_path / "m.onnx", 2), "--accelerator", "nvidia-gpu")["spec"]
     assert (spec["batching"], spec.get("runtime")) == ({"buckets": [2]}, None)

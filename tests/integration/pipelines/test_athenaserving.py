@@ -262,6 +262,14 @@ def test_without_aiges_the_message_names_the_image_to_build(tmp_path):
     assert raised.value.reason == "SdkMissing"
 
 
+@pytest.mark.parametrize("backend", [None, "aiges"])
+def test_a_wrapper_is_found_under_a_top_folder(tmp_path, backend):
+    (tmp_path / "packed").mkdir()
+    write_wrapper(tmp_path / "packed")
+    with pytest.raises(Failure, match="VENDOR=aiges"):
+        load_artifact(tmp_path, ServingConfig(backend=backend, python=sys.executable))
+
+
 def test_what_a_wrapper_cannot_honour_is_refused_by_name(tmp_path):
     config = ServingConfig.from_dict(
         {"runtime": {"backend": "aiges"}, "batching": {"buckets": [4]}}

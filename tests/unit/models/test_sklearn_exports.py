@@ -145,6 +145,8 @@ def test_declared_outputs_still_choose_among_the_models(load, tmp_path):
     path = export(tmp_path / "model.onnx", LogisticRegression().fit(X, NUMBERS), X)
     model = load(path, outputs=[{"name": "output_label", "datatype": "INT64", "dims": []}])
     assert list(model.instances[0].run({"X": X[:1]})) == ["output_label"]
+    model = load(path, outputs=[{"name": "output_probability", "datatype": "FP32", "dims": [3]}])
+    assert model.signature.outputs[0].labels == ("-1", "7", "30")
 
 
 def test_an_output_that_cannot_be_carried_is_named(load, tmp_path):
