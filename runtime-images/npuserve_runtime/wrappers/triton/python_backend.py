@@ -40,14 +40,16 @@ class TritonPythonModel:
             return config
         with ExitStack() as cleanup:
             model = _load(given, Path(triton.get_model_dir()), cleanup)
-        for add, tensors, declared in (
-            (config.add_input, model.signature.inputs, given["input"]),
-            (config.add_output, model.signature.outputs, given["output"]),
+        for add, tensors, role in (
+            (config.add_input, model.signature.inputs, "input"),
+            (config.add_output, model.signature.outputs, "output"),
         ):
-            for tensor in () if declared else tensors:
+            for tensor in () if given[role] else tensors:
                 fields = {"name": tensor.name, "data_type": config_type(tensor.datatype)}
-                dims = list(tensor.dims)
-                add(fields | ({"dims": dims} if dims else {"dims": [1], "reshape": {"shape": []}}))
+                add(fields | {"dims": list(tensor.dims) or [1]})
+                if not tensor.dims and model.signature.batched:
+                    # Triton has no row of rank 0, and `add` refuses the field that spells one.
+                    config.as_dict()[role][-1]["reshape"] = {"shape": []}
         if model.signature.batched:
             config.set_max_batch_size(model.policy.max_batch_size)
             if "sequence_batching" not in given:
