@@ -147,7 +147,7 @@ def _add_provider(files: list[Path], draft: Draft) -> bool:
     if draft.accelerator == "cpu":
         draft.remarks.append("Set accelerator.type to the class or the resource of the NPU.")
     if provider == _QNN:
-        draft.remarks.append('With no NPU, the parameter emulate: "true" allows the emulator.')
+        draft.remarks.append('With no NPU, it needs the parameter emulate: "true", from --emulate.')
         draft.needed_image = "`make image VENDOR=qnn` builds one with the provider"
     else:
         draft.needed_image = f"npuserve's image lacks {provider}"

@@ -16,6 +16,7 @@ from npuserve_runtime.models.onnx_graph import compiled_for
 from npuserve_runtime.models.repository import model_files
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 from npuserve_runtime.pipelines.loading import find_pipeline
+from npuserve_runtime.top_folder import code_folder
 
 
 async def reference_answers(
@@ -67,7 +68,7 @@ def source_in(path: Path) -> Path:
 
 def _on_cpu(path: Path, config: ServingConfig) -> ServingConfig:
     plain = ServingConfig(model_name=config.model_name, backend="onnx")
-    if path.is_dir() and find_pipeline(path.resolve(), config):
+    if path.is_dir() and find_pipeline(code_folder(path.resolve(), config.handler), config):
         # The pipeline's own parameters stay. Those that pick a compiled file or a device go.
         parameters = {
             key: value

@@ -43,6 +43,7 @@ class ModelTensor:
     # What the file calls each dimension, or "". Empty where the format has no such names.
     dim_names: tuple[str, ...] = ()
     # For an output of scores, where the file names its classes: item i names column i.
+    # For an input of text, some of the words or categories that the model knows.
     labels: tuple[str, ...] = ()
 
 

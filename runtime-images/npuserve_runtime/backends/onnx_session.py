@@ -44,7 +44,7 @@ class OnnxSession:
         self._output_names = [tensor.name for tensor in self._outputs]
         self._text_inputs = [tensor.name for tensor in self._inputs if tensor.datatype == "BYTES"]
         self._uses_bfloat16 = any(t.datatype == "BF16" for t in self._inputs + self._outputs)
-        self._invalid_argument = self._ort.capi.onnxruntime_pybind11_state.InvalidArgument
+        self._errors = self._ort.capi.onnxruntime_pybind11_state
         self._run_options = run_options(ort, options)
 
     def describe(self) -> Description:
@@ -65,8 +65,13 @@ class OnnxSession:
                 arrays = self._run_with_bfloat16(inputs)
             else:
                 arrays = self._session.run(self._output_names, inputs, self._run_options)
-        except self._invalid_argument as error:
+        except (self._errors.InvalidArgument, self._errors.Fail) as error:
             cause = " ".join(str(error).rpartition("Status Message:")[2].split())
+            if isinstance(error, self._errors.Fail):
+                # A OneHotEncoder reports a value that it does not know as a failure of its own.
+                if not cause.startswith("Unknown Category"):
+                    raise
+                cause = "it holds a category that the model was not trained on"
             raise BadRequest(f"the model refuses this input: {cause}") from None
         return dict(zip(self._output_names, arrays))
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.registry import BACKENDS
-from npuserve_runtime.backends.shape_files import untagged
-from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
+from npuserve_runtime.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.repository import (
     CONFIG_NAME,
@@ -122,6 +122,15 @@ def _model_file(
         yield file, reason
     elif (files := served.get(version)) and file not in files:
         yield file, _why_not_chosen(file, files, root)
+    elif files and len(files) > 1 and not _has_declared_shape(file, config.batching):
+        yield file, "batching.buckets or batching.lengths does not list its shape"
+
+
+def _has_declared_shape(file: Path, batching: DeclaredBatching) -> bool:
+    rows, length = SHAPE_TAG.findall(file.name)[0]
+    if batching.buckets and int(rows) not in batching.buckets:
+        return False
+    return not length or not batching.lengths or int(length) in batching.lengths.buckets
 
 
 def _why_not_chosen(file: Path, files: list[Path], root: Path) -> str:

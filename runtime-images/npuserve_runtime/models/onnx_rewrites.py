@@ -19,7 +19,10 @@ from onnx import TensorProto, helper
 from npuserve_runtime.backends.base import Description, ModelTensor
 from npuserve_runtime.models.onnx_graph import all_nodes, read_model
 
-_OPERATORS = (b"ZipMap", b"SequenceConstruct", b"DictVectorizer", b"StringNormalizer")
+# By operator, part of the name of the attribute that lists the texts which it knows.
+_VOCABULARIES = {"TfIdfVectorizer": "pool_", "OneHotEncoder": "cats_", "LabelEncoder": "keys_"}
+_OPERATORS = ("ZipMap", "SequenceConstruct", "DictVectorizer", "StringNormalizer", *_VOCABULARIES)
+_TEXTS_KEPT = 16
 _DEFAULT_LOCALE = "en_US.UTF-8"
 # Debian, Ubuntu, Red Hat and Alpine have this one with no package of locales.
 _PORTABLE_LOCALE = "C.UTF-8"
@@ -36,6 +39,8 @@ class Rewrite:
     changes: list[str] = field(default_factory=list)
     # By tensor, the class or the key that each column stands for.
     columns: dict[str, Columns] = field(default_factory=dict)
+    # By input of text, words or categories that the model knows.
+    known_texts: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def explain(self, description: Description) -> Description:
         """Adds the labels, and notes on what was changed."""
@@ -43,25 +48,29 @@ class Rewrite:
         def labelled(tensor: ModelTensor) -> ModelTensor:
             return replace(tensor, labels=tuple(map(str, self.columns.get(tensor.name, ()))))
 
-        notes = {"rewritten": "; ".join(self.changes)}
+        notes = {"rewritten": "; ".join(self.changes)} if self.changes else {}
         if self.columns:
             notes["columns"] = json.dumps(self.columns, ensure_ascii=False)
         outputs = tuple(map(labelled, description.outputs))
-        return replace(description, outputs=outputs, notes={**description.notes, **notes})
+        inputs = tuple(
+            replace(each, labels=self.known_texts.get(each.name, ())) for each in description.inputs
+        )
+        notes = {**description.notes, **notes}
+        return replace(description, inputs=inputs, outputs=outputs, notes=notes)
 
 
 def rewrite(path: Path, cleanup: ExitStack) -> Rewrite | None:
-    """`cleanup` removes the copy. None for a file that is served as it is."""
+    """`cleanup` removes the copy. None for a file that has none of these operators."""
     model = read_model(path) if _mentions_operators(path) else None
     # A compiled file finds its binaries beside itself.
     if model is None or any(node.op_type == "EPContext" for node in model.graph.node):
         return None
-    result = Rewrite(path)
+    result = Rewrite(path, known_texts=_known_texts(model.graph))
     _replace_map_inputs(model.graph, result)
     _replace_container_outputs(model, result)
     _replace_missing_locales(model, result)
     if not result.changes:
-        return None
+        return result
     result.path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), path.name)
     external = any(t.data_location == TensorProto.EXTERNAL for t in model.graph.initializer)
     onnx.load_external_data_for_model(model, str(path.parent))
@@ -74,7 +83,21 @@ def _mentions_operators(path: Path) -> bool:
     if path.suffix != ".onnx" or not path.is_file() or not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return any(content.find(name) >= 0 for name in _OPERATORS)
+        return any(content.find(name.encode()) >= 0 for name in _OPERATORS)
+
+
+def _known_texts(graph: onnx.GraphProto) -> dict[str, tuple[str, ...]]:
+    """Made-up texts would all get one answer or an error, and so prove nothing about rows."""
+    known = {}
+    for value in graph.input:
+        reached = {value.name} if value.type.tensor_type.elem_type == TensorProto.STRING else set()
+        for node in (node for node in graph.node if not reached.isdisjoint(node.input)):
+            if node.op_type in _VOCABULARIES:
+                texts = _names_in(node, _VOCABULARIES[node.op_type])[:_TEXTS_KEPT]
+                known[value.name] = tuple(map(str, texts))
+                break
+            reached.update(node.output)
+    return known
 
 
 def _replace_map_inputs(graph: onnx.GraphProto, result: Rewrite) -> None:

@@ -139,6 +139,7 @@ def _values(
     tensor: TensorSpec, dims: tuple[int, ...], kind: _Kind, index: int, random: np.random.Generator
 ) -> Array:
     if tensor.datatype == "BYTES":
-        return np.full(dims, _TEXTS[index % len(_TEXTS)], dtype=object)
+        texts = tuple(label.encode() for label in tensor.labels) or _TEXTS
+        return np.full(dims, texts[index % len(texts)], dtype=object)
     values = (kind.integers if tensor.dtype.kind in "biu" else kind.floats)(random, dims)
     return np.asarray(values).astype(tensor.dtype)

@@ -1,5 +1,6 @@
 """Finds the models in an artifact: one file, a folder of files, or Triton's layout."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Iterator
@@ -23,6 +24,9 @@ TRITON_FILES = {
     "saved_model.pb": "tensorflow",
     "model.dali": "dali",
 }
+_PATTERNS = {*TRITON_FILES, *(pattern for kind in BACKENDS.values() for pattern in kind.files)}
+# One expression, since an artifact may hold many thousands of files.
+_MODEL_NAME = re.compile("|".join(map(fnmatch.translate, _PATTERNS)))
 
 
 @dataclass(frozen=True)
@@ -115,8 +119,7 @@ def _version_folders(directory: Path) -> dict[int, Path]:
 def is_model_file(file: Path) -> bool:
     if file.suffix == ".xml" and not file.with_suffix(".bin").exists():
         return False  # OpenVINO's graph has its weights beside it; other XML is just data.
-    runnable = any(kind.accepts(file) for kind in BACKENDS.values())
-    return (runnable or any(map(file.match, TRITON_FILES))) and file.is_file()
+    return bool(_MODEL_NAME.match(file.name)) and file.is_file()
 
 
 def _visible(directory: Path) -> list[Path]:

@@ -10,10 +10,10 @@ from npuserve_runtime.models.signature import Signature, TensorSpec
 
 def resolve_signature(declared: Declared, model: Description) -> Signature:
     batched = _looks_batched(model) if declared.batched is None else declared.batched
-    labels = {tensor.name: tensor.labels for tensor in model.outputs}
-    outputs = tuple(replace(t, labels=t.labels or labels.get(t.name, ())) for t in declared.outputs)
+    inputs = _labelled(declared.inputs, model.inputs)
+    outputs = _labelled(declared.outputs, model.outputs)
     signature = Signature(
-        inputs=declared.inputs or tuple(_from_model(t, batched, True) for t in model.inputs),
+        inputs=inputs or tuple(_from_model(t, batched, True) for t in model.inputs),
         outputs=outputs or tuple(_from_model(t, batched, False) for t in model.outputs),
         batched=batched,
     )
@@ -30,6 +30,13 @@ def resolve_signature(declared: Declared, model: Description) -> Signature:
         if tensor.name not in names and not tensor.optional:
             raise Failure("InvalidConfig", f"the model's input {tensor.name!r} is not declared")
     return signature
+
+
+def _labelled(
+    declared: tuple[TensorSpec, ...], actual: tuple[ModelTensor, ...]
+) -> tuple[TensorSpec, ...]:
+    labels = {tensor.name: tensor.labels for tensor in actual}
+    return tuple(replace(t, labels=t.labels or labels.get(t.name, ())) for t in declared)
 
 
 def _looks_batched(model: Description) -> bool:

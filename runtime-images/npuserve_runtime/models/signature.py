@@ -19,7 +19,7 @@ class TensorSpec:
     # The model's own `dims`, where they differ.
     reshape: tuple[int, ...] | None = None
     optional: bool = False
-    # For classification: item i names class i.
+    # For classification: item i names class i. For an input, texts that the model knows.
     labels: tuple[str, ...] = ()
     # False for an output whose `dims` only the model states: exporters often get those wrong.
     dims_enforced: bool = True

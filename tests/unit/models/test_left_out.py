@@ -55,6 +55,16 @@ def test_what_is_not_served_is_named(load, tmp_path, caplog, files, subject, rea
     assert reason in message
 
 
+def test_a_compiled_shape_that_batching_leaves_out_is_named(load, tmp_path, caplog):
+    for rows in (1, 2, 4):
+        tiny_models.affine(tmp_path / f"model.b{rows}.onnx", rows)
+    load(artifact(tmp_path, "model.onnx"), batching={"buckets": [1, 4]})
+    assert left_out(caplog) == [
+        "model.b2.onnx is left out: batching.buckets or batching.lengths does not list its shape",
+        "model.onnx is left out: the files that were compiled from it are served",
+    ]
+
+
 def test_a_config_inside_a_version_is_named(load, tmp_path, caplog):
     load(artifact(tmp_path, "m/1/model.onnx m/1/config.pbtxt"))
     assert left_out(caplog) == [

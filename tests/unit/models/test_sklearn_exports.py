@@ -8,13 +8,17 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 from skl2onnx.common.data_types import DictionaryType, FloatTensorType, StringTensorType
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from npuserve_runtime import BadRequest
 from tests.support import tiny_models
 from tests.support.sklearn_models import export, text_classifier
 
@@ -102,6 +106,27 @@ def test_a_text_pipeline_lowers_any_letter(load, tmp_path, parameters):
     outputs = model.instances[0].run({"X": np.array([t.encode() for t in texts], object)})
     assert_close(outputs["output_probability"], pipeline.predict_proba(texts))
     assert model.signature.batched
+
+
+def test_a_vocabulary_of_rare_words_is_still_batched(load, tmp_path):
+    texts = np.array(["aspirin", "ibuprofen", "warfarin"] * 10)
+    pipeline = make_pipeline(CountVectorizer(lowercase=False), LinearRegression())
+    model = load(export(tmp_path / "model.onnx", pipeline.fit(texts, NUMBERS), texts))
+    assert (model.signature.batched, model.notes) == (True, {})
+
+
+def test_columns_with_categories_are_batched_and_an_unknown_one_is_refused(load, tmp_path):
+    table = np.array(list(zip(WORDS.tolist(), X[:, 0].tolist(), strict=True)), object)
+    steps = make_column_transformer((OneHotEncoder(), [0]), (StandardScaler(), [1]))
+    pipeline = make_pipeline(steps, LogisticRegression()).fit(table, NUMBERS)
+    types = [("kind", StringTensorType([None, 1])), ("size", FloatTensorType([None, 1]))]
+    model = load(export(tmp_path / "model.onnx", pipeline, initial_types=types))
+    assert model.signature.batched
+    inputs = {"kind": np.array([[b"zebra"]], object), "size": X[:1, :1]}
+    outputs = model.instances[0].run(inputs)
+    assert_close(outputs["output_probability"], pipeline.predict_proba(table[:1]))
+    with pytest.raises(BadRequest, match="a category that the model was not trained on"):
+        model.instances[0].run(inputs | {"kind": np.array([[b"yak"]], object)})
 
 
 def lowering(path, **attributes):
