@@ -53,6 +53,8 @@ def resolve_batching(
         patience = math.inf if unbatched else _PATIENCE_WITH_DECLARED
         given = [at_compiled_length(sample.row, policy.lengths) for sample in batched.samples]
         verdict = judge_rows(run, probes, given, policy, hints, patience)
+    if verdict.rows is Rows.INDEPENDENT and (reason := hints.doubt or hints.suspicion):
+        verdict = Verdict(Rows.UNPROVEN, reason)
 
     if verdict.rows is Rows.INDEPENDENT:
         return batched.noting(verdict.reason) if verdict.reason else batched

@@ -31,7 +31,8 @@ from npuserve_runtime.models.resolve_batching import (
 )
 from npuserve_runtime.models.resolve_policy import resolve_policy
 from npuserve_runtime.models.resolve_signature import resolve_signature
-from npuserve_runtime.models.row_hints import read_hints
+from npuserve_runtime.models.row_flow import RowFlow, follow_rows
+from npuserve_runtime.models.row_hints import row_hints
 from npuserve_runtime.models.selection import choose_backend, choose_files
 from npuserve_runtime.models.warmup import run_first_batch
 from npuserve_runtime.models.warmup_samples import read_samples
@@ -70,6 +71,8 @@ def load_version(
     hosting = Hosting.from_parameters(
         parameters, config.python, features.instance_count(file_config)
     )
+    # Before the backend loads the model, so that the weights are not in memory twice.
+    flow = RowFlow() if declared.batched is False else follow_rows(path)
     backends, description = hosting.open_copies(backend, options, cleanup)
 
     hang_timeout = None if hosting.in_worker else hosting.hang_timeout
@@ -95,7 +98,7 @@ def load_version(
             serving,
             None if declared.batched else partial(serve_as, False),
             partial(run_first_batch, name, instance, hang_timeout),
-            read_hints(path, description, on_cpu),
+            row_hints(flow, description, on_cpu),
         )
         if REFUSAL in serving.notes and not config.verifying:
             raise Failure("InvalidConfig", serving.notes[REFUSAL])

@@ -1,5 +1,7 @@
 """Which models are batched, and what a person is told of those that are not."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -108,6 +110,16 @@ def test_the_names_of_dimensions_count(load, graph, x, y, reason):
 def test_a_size_that_depends_on_values_counts_though_no_probe_shows_it(load, graph):
     model = load(graph(COUNTING["nearly all"]))
     assert "the size of 'y' depends on the values (Compress)" in model.notes["batching"]
+
+
+@pytest.mark.parametrize("step", ["mean", "sum", "peak", "running sum", "sorted"])
+def test_a_reduction_across_rows_counts_though_no_probe_sets_it_off(load, graph, step):
+    def only_past_a_million(g, x):
+        return g.op("Add", x, MIXING[step](g, g.op("Relu", g.op("Sub", x, 1e6))))
+
+    path = graph(ROW_BY_ROW["dense"], only_past_a_million)
+    assert re.search("unbatched, since 'y' depends on a .* across", load(path).notes["batching"])
+    assert "without proof" in load(path, batching=DECLARED).notes["batching"]
 
 
 @pytest.mark.parametrize("step", [noisy, dropout, sampled, half])
