@@ -22,6 +22,8 @@ class Comparison:
     output: str
     difference: Difference
     tolerance: float
+    # The largest difference, that in the answers for padding included.
+    anywhere: float
 
 
 def compare_answers(
@@ -33,15 +35,23 @@ def compare_answers(
         with explaining_refusals("the source"):
             expected = source.model.instances[0].run(batch)
         with explaining_refusals("the binary"):
-            answers.append((binary.run(batch), expected))
+            answers.append((binary.run(batch), expected, source.padding_in(batch)))
     share = _SHARE if source.samples else _SHARE_ON_RANDOM
     comparisons = []
-    for name in answers[0][1]:
-        default = _default_tolerance([expected[name] for _, expected in answers], share)
+    for spec in source.model.signature.outputs:
+        name, shape = spec.name, source.model.signature.shape(spec)
+        default = _default_tolerance([expected[name] for _, expected, _ in answers], share)
         tolerance = tolerances.get(name, tolerances.get("", default))
-        differences = (compare(got[name], wanted[name], tolerance, 0) for got, wanted in answers)
+        differences, anywhere = [], 0.0
+        for actual, expected, padding in answers:
+            got, wanted = actual[name], expected[name]
+            anywhere = max(anywhere, compare(got, wanted, tolerance, 0).largest)
+            # What a model answers for padding means nothing, and rounding moves it the most.
+            if shape[1:2] == (-1,) and got.shape[:2] == wanted.shape[:2] == padding.shape:
+                got, wanted = got[~padding], wanted[~padding]
+            differences.append(compare(got, wanted, tolerance, 0))
         worst = max(differences, key=lambda each: each.largest)
-        comparisons.append(Comparison(name, worst, tolerance))
+        comparisons.append(Comparison(name, worst, tolerance, anywhere))
     return comparisons
 
 

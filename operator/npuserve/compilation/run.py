@@ -155,7 +155,11 @@ def _next_commands(job: Job, results: Mapping[str, list[Comparison]]) -> Iterato
     artifact, manifest = word(folder), word(folder.with_name(f"{folder.name}.yaml"))
     tolerances: dict[str, float] = {}
     for each in (each for comparisons in results.values() for each in comparisons):
-        tolerances[each.output] = max(each.tolerance, tolerances.get(each.output, 0))
+        # `verify` cannot know that a sample ends in padding, and compares all of it.
+        needed = each.tolerance
+        if job.inputs and needed < each.anywhere < math.inf:
+            needed = float(f"{1.5 * each.anywhere:.2g}")
+        tolerances[each.output] = max(needed, tolerances.get(each.output, 0))
     flags = [f"--reference {word(job.source)}"]
     flags += [f"--inputs {word(job.inputs)}"] if job.inputs else []
     flags += [f"--tolerance {shlex.quote(f'{name}={t:g}')}" for name, t in tolerances.items()]

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from npuserve.verification.samples import read_inputs
-from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.backends.per_shape import Size
 from npuserve_runtime.config import LengthAxis, Lengths
 from npuserve_runtime.failure import Failure
@@ -44,6 +46,19 @@ class Source:
             chosen = (samples[(first + row) % len(samples)] for row in range(rows))
             fitted = [self._at_length(sample, size.length) for sample in chosen]
             yield mixed(fitted, tuple(range(rows))) if rows > 1 else fitted[0]
+
+    def padding_in(self, batch: Arrays) -> Array:
+        """By row and position, whether every input with a length is 0 from there to the end."""
+        used = [
+            np.moveaxis(batch[name] != 0, axis, 1).any(axis=tuple(range(2, batch[name].ndim)))
+            for name, axis in self.length_axes.items()
+        ]
+        if not used:
+            return np.zeros(0, bool)
+        padding: Array = ~np.logical_or.accumulate(np.any(used, axis=0)[:, ::-1], axis=1)[:, ::-1]
+        # A sample of nothing but zeros is still a sample.
+        padding[padding[:, 0]] = False
+        return padding
 
     def _at_length(self, sample: Arrays, length: int) -> Arrays:
         """Cut, or padded with zeros. The source gets the same input, so either will do."""

@@ -37,7 +37,7 @@ async def verify(
         say(f"Model:      {facts.name}, {facts.place}")
         say(f"Reference:  {origin}")
         say(f"Samples:    {len(inputs)}, {f'from {inputs_file}' if inputs_file else 'random'}")
-        if origin.endswith(f", {facts.place}"):
+        if origin.endswith(f", {facts.place}") and "provider" not in facts.notes:
             say(
                 "Both run on the CPU with ONNX Runtime. To check a card, give its manifest with -f."
             )

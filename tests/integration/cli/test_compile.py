@@ -98,6 +98,19 @@ def test_samples_give_the_size_of_an_image_and_are_fitted_to_a_length(tmp_path):
     compile_(source, "--inputs=ids.npy", "--lengths=8,16", output="text")
 
 
+def test_the_answers_for_padding_are_not_held_to_the_tolerance(tmp_path):
+    """y = 1 / (x + 1e-3) is 1000 for padding, where FP16 has steps of 0.5."""
+    nodes = [helper.make_node("Add", ["x", "e"], ["d"]), helper.make_node("Div", ["n", "d"], ["y"])]
+    x, y = (tiny_models.tensor(name, "FP32", [None, None]) for name in "xy")
+    constants = {"e": np.float32(1.0003e-3), "n": np.float32(1)}
+    source = tiny_models.save(tmp_path / "m.onnx", nodes, [x], [y], constants)
+    flags = ("--lengths=4,8", "--inputs=x.npy", "--tolerance=0.01")
+    np.save("x.npy", np.array([[1, 0, 2]], np.float32))
+    assert "FAILED" in compile_(source, *flags, code=1)
+    np.save("x.npy", np.array([[1, 2, 0]], np.float32))
+    assert float(re.search(r"--tolerance y=(\S+)", compile_(source, *flags))[1]) > 0.01
+
+
 def test_each_chip_gets_its_own_binary(tmp_path):
     source = tiny_models.affine(tmp_path / "m.onnx", batch=2)
     for chip, settings in qnn.CHIPS.items():
