@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import importlib
 import logging
 import sys
@@ -20,6 +21,7 @@ _log = logging.getLogger(__name__)
 _PACKAGE = str(Path(__file__).parent.parent)
 _SHORT_MESSAGE_LENGTH = 300
 _FRAMES_SHOWN = 4
+_EXPECTED = contextvars.ContextVar("expected", default=False)
 
 
 def short_message(error: BaseException, length: int = _SHORT_MESSAGE_LENGTH) -> str:
@@ -46,8 +48,19 @@ def for_caller(error: BaseException, what: str) -> Exception:
     """What to raise in the place of an exception from running `what`."""
     if isinstance(error, (BadRequest, InferenceError)):
         return error
-    _log.error("%s failed", what, exc_info=error)
+    if not _EXPECTED.get():
+        _log.error("%s failed", what, exc_info=error)
     return InferenceError(f"{what} failed: {short_message(error)}")
+
+
+@contextlib.contextmanager
+def expecting_errors() -> Iterator[None]:
+    """For made-up input, whose tracebacks would bury those that matter."""
+    token = _EXPECTED.set(True)
+    try:
+        yield
+    finally:
+        _EXPECTED.reset(token)
 
 
 @contextlib.contextmanager

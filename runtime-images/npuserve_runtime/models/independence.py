@@ -68,7 +68,7 @@ def judge_rows(
     except WrongRows as error:
         return Verdict(Rows.MIXED, str(error))
     except (BadRequest, InferenceError) as error:
-        return Verdict(Rows.UNPROVEN, f"its rows could not be tried: {error}")
+        return Verdict(Rows.UNPROVEN, f"its rows could not be tried: {str(error).rstrip('. ')}")
 
 
 class _Experiment:

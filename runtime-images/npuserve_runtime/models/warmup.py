@@ -1,5 +1,6 @@
 """Runs a model before it is ready, so that no caller pays for a first batch or finds it broken."""
 
+import contextlib
 import itertools
 import logging
 import re
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
+from npuserve_runtime.backends.errors import expecting_errors
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.handler import BadRequest
 from npuserve_runtime.models.instance import Instance, WrongOutput
@@ -33,9 +35,11 @@ def warm_up(
     samples: Sequence[WarmupSample],
     hang_timeout: float | None,
 ) -> None:
-    def error_of(instance: Instance, row: Arrays, rows: int, length: int) -> Exception | None:
+    def error_of(
+        instance: Instance, row: Arrays, rows: int, length: int, quiet: bool = False
+    ) -> Exception | None:
         try:
-            run_first_batch(name, instance, hang_timeout, _batch(row, rows, length, policy))
+            run_first_batch(name, instance, hang_timeout, _batch(row, rows, length, policy), quiet)
         except WorkerLost as error:
             raise _failure(name, _in_words(rows, length), error) from None
         except (InferenceError, BadRequest) as error:
@@ -50,10 +54,10 @@ def warm_up(
                 raise _failure(name, f"the sample {sample.name!r}", error)
         for rows, length in _shapes(policy, bool(samples)):
             # A model may fairly refuse zeros, or a size of 1.
-            errors = []
+            errors: list[Exception] = []
             others = () if answered else (r for dims in probes.shapes() for r in probes.rows(dims))
             for candidate in itertools.chain([row], others):
-                if not (error := error_of(instance, candidate, rows, length)):
+                if not (error := error_of(instance, candidate, rows, length, bool(errors))):
                     row, answered = candidate, True
                     break
                 errors.append(error)
@@ -65,12 +69,17 @@ def warm_up(
 
 
 def run_first_batch(
-    name: str, instance: Instance, hang_timeout: float | None, batch: Arrays
+    name: str, instance: Instance, hang_timeout: float | None, batch: Arrays, quiet: bool = True
 ) -> Arrays:
     """Like `instance.run`, before there is a watchdog."""
+
+    def run() -> Arrays:
+        with expecting_errors() if quiet else contextlib.nullcontext():
+            return instance.run(batch)
+
     if hang_timeout is None:
-        return instance.run(batch)
-    outcome = in_daemon_thread("warm-up", lambda: instance.run(batch))
+        return run()
+    outcome = in_daemon_thread("warm-up", run)
     limit = max(_FIRST_BATCH_FACTOR * hang_timeout, _SHORTEST_FIRST_BATCH_TIMEOUT)
     try:
         return outcome.result(limit)

@@ -251,6 +251,11 @@ def test_a_handler_is_not_ready_only_if_every_request_would_fail(
         assert load(handler(body, tensor), runtime=HANDLER).policy.merge_requests
 
 
+def test_made_up_rows_that_fail_leave_one_traceback(load, handler, caplog):
+    load(handler("assert x.shape[1] == 80", '"FP32", [-1]'), runtime=HANDLER)
+    assert caplog.text.count("Traceback") == 1
+
+
 def test_ids_that_start_high_are_no_broken_model(load, tmp_path):
     nodes = [
         helper.make_node("Sub", ["id", "first"], ["index"]),
