@@ -141,7 +141,7 @@ class ServingConfig:
     batching: DeclaredBatching = DeclaredBatching()
     # `spec.rollout.checks`, as written.
     checks: tuple[Mapping[str, Any], ...] = ()
-    # Only `npuserve verify` sets this, to measure a model that would be refused for mixing rows.
+    # Set by `npuserve verify`, which measures even a model that is refused for mixing rows.
     verifying: bool = False
 
     @classmethod

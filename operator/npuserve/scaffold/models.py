@@ -197,7 +197,8 @@ def _describe(model: LoadedModel, folder: ModelFolder, draft: Draft) -> None:
         draft.remarks.append(f"Note on batching: served unbatched, since {reason}")
     if folder.config_path:
         return  # What a config.pbtxt says stays there, so that it has one home.
-    draft.batching = {"enabled": False}
-    if signature.batched:
+    if not signature.batched:
+        draft.batching = {"enabled": False}
+    elif policy.merge_requests:  # Otherwise its rows are unproven, and sizes would declare them.
         sizes = {"buckets": list(policy.buckets)}
         draft.batching = sizes if policy.buckets else {"maxBatchSize": policy.max_batch_size}

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from npuserve.verification import samples
 from npuserve.verification.local import local_model
+from npuserve.verification.target import Facts
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
-from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.config import Lengths, ServingConfig
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.lengths import length_of, pad, trim
 from npuserve_runtime.models.onnx_graph import compiled_for
 from npuserve_runtime.models.repository import model_files
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
@@ -20,9 +23,10 @@ from npuserve_runtime.top_folder import code_folder
 
 
 async def reference_answers(
-    path: Path, config: ServingConfig, signature: Signature, inputs: Sequence[Arrays]
+    path: Path, config: ServingConfig, facts: Facts, inputs: Sequence[Arrays]
 ) -> tuple[list[Arrays], str]:
-    """One for each sample, under the names in `signature`, and where they come from."""
+    """One for each sample, under the names that the model has, and where they come from."""
+    signature, lengths = facts.signature, facts.policy.lengths
     if path.suffix in samples.SUFFIXES:
         return _saved(path, signature, len(inputs)), f"saved in {path}"
     try:
@@ -35,11 +39,16 @@ async def reference_answers(
             input_specs = _pair(given, theirs.inputs, "inputs")
             output_specs = _pair(signature.outputs, theirs.outputs, "outputs")
             answers = []
-            for sample in inputs:
+            fixed = lengths and _fixed_length(lengths, input_specs, theirs)
+            for given_sample in inputs:
+                sample = pad(given_sample, lengths, fixed) if lengths and fixed else given_sample
                 outputs = await source.infer(
                     {s.name: _adapt(sample[name], s, theirs) for name, s in input_specs.items()}
                 )
-                answers.append({name: outputs[spec.name] for name, spec in output_specs.items()})
+                answer = {name: outputs[spec.name] for name, spec in output_specs.items()}
+                if lengths and fixed:
+                    answer = trim(answer, lengths, length_of(given_sample, lengths))
+                answers.append(answer)
             return answers, f"{path}, {source.facts.place}"
     except Failure as failure:
         message = f"the reference {path}: {failure.message}"
@@ -67,7 +76,7 @@ def source_in(path: Path) -> Path:
 
 
 def _on_cpu(path: Path, config: ServingConfig) -> ServingConfig:
-    plain = ServingConfig(model_name=config.model_name, backend="onnx")
+    plain = ServingConfig(model_name=config.model_name, backend="onnx", verifying=True)
     if path.is_dir() and find_pipeline(code_folder(path.resolve(), config.handler), config):
         # The pipeline's own parameters stay. Those that pick a compiled file or a device go.
         parameters = {
@@ -96,6 +105,16 @@ def _pair(
     if len(ours) == len(theirs) and not set(names) & set(by_name):
         return dict(zip(names, theirs, strict=True))
     raise Failure("InvalidConfig", f"its {role} are {list(by_name)}, but the model's are {names}")
+
+
+def _fixed_length(lengths: Lengths, specs: dict[str, TensorSpec], signature: Signature) -> int:
+    """The one length that a source takes, or 0 if it takes any."""
+    sizes = (
+        signature.shape(specs[each.name])[each.axis : each.axis + 1]
+        for each in lengths.inputs
+        if each.name in specs
+    )
+    return max((0, *chain.from_iterable(sizes)))
 
 
 def _adapt(array: Array, spec: TensorSpec, signature: Signature) -> Array:

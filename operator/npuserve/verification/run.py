@@ -33,7 +33,7 @@ async def verify(
         if unknown := sorted(set(tolerances.by_output) - set(outputs)):
             raise Failure("InvalidInput", f"--tolerance names {unknown}; the outputs are {outputs}")
         inputs = samples.read_inputs(inputs_file, facts.signature, facts.policy.lengths)
-        expected, origin = await reference_answers(reference, config, facts.signature, inputs)
+        expected, origin = await reference_answers(reference, config, facts, inputs)
         say(f"Model:      {facts.name}, {facts.place}")
         say(f"Reference:  {origin}")
         say(f"Samples:    {len(inputs)}, {f'from {inputs_file}' if inputs_file else 'random'}")

@@ -100,7 +100,8 @@ def _findings(
             if path not in configs:
                 yield path, _why_not_config(path, folder, root)
         elif path.name == "handler.py" and path.parent in homes and not config.handler:
-            yield path, "runtime.handler is not set"
+            if not config.verifying:  # That checks only tensors.
+                yield path, "runtime.handler is not set"
         elif is_model_file(path) or _why_no_backend(path, config):
             yield from _model_file(path, folder, served, config, root)
 

@@ -47,7 +47,7 @@ def resolve_batching(
 ) -> Serving:
     """`unbatched` is None where the user declared the model batched."""
     policy, probes = batched.policy, batched.probes
-    if unbatched and hints.doubt:
+    if unbatched and hints.doubt and not policy.buckets:
         verdict = Verdict(Rows.UNPROVEN, hints.doubt)
     else:
         patience = math.inf if unbatched else _PATIENCE_WITH_DECLARED
@@ -61,11 +61,16 @@ def resolve_batching(
     # A handler's tensors leave the rows out, which declares them unless they are seen to mix.
     if verdict.rows is Rows.UNPROVEN and (not unbatched or probes.runs_user_code):
         return batched.noting(f"batched as declared, without proof, since {verdict.reason}")
+    whole = replace(policy, max_request_rows=policy.max_batch_size)
+    if unbatched and verdict.rows is Rows.MIXED:
+        return unbatched().noting(f"served unbatched, since {verdict.reason}")
     if unbatched:
-        note = f"served unbatched, since {verdict.reason}"
-        if verdict.rows is Rows.UNPROVEN:
-            note += ". If its rows are independent, set batching.enabled: true"
-        return unbatched().noting(note)
+        why = f"since {verdict.reason}. If its rows are independent, set batching.enabled: true"
+        if not policy.buckets:
+            return unbatched().noting(f"served unbatched, {why}")
+        # Unbatched, it would refuse all but full requests. Padding holds only a caller's own rows.
+        alone = replace(batched, policy=replace(whole, merge_requests=False))
+        return alone.noting(f"each request is padded and runs alone, {why}")
     if policy.buckets or (policy.merge_requests and policy.max_batch_size > 1):
         refusal = (
             f"the model is declared batched, but {verdict.reason}, so a caller could get"
@@ -73,5 +78,4 @@ def resolve_batching(
         )
         return replace(batched, notes={REFUSAL: refusal})
     # Its requests never meet, so all is well as long as each stays whole.
-    whole = replace(policy, max_request_rows=policy.max_batch_size)
     return replace(batched, policy=whole).noting(f"no request is split, since {verdict.reason}")

@@ -190,6 +190,14 @@ def test_a_model_that_is_not_batched_says_so_and_why(node, shape, reason, tmp_pa
     assert reason in note
 
 
+def test_unproven_rows_of_a_fixed_size_are_not_declared(tmp_path):
+    x, y = (tiny_models.tensor(name, "FP32", [8, 4]) for name in "xy")
+    noise = helper.make_node("RandomNormalLike", ["x"], ["y"])
+    model = tiny_models.save(tmp_path / "m.onnx", [noise], [x], [y])
+    assert "batching" not in init(model)["spec"]
+    assert "each request is padded and runs alone" in printed(model)
+
+
 def test_an_onnx_model_for_a_card_is_described_without_the_card(tmp_path):
     spec = init(tiny_models.affine(tmp_path / "m.onnx", 2), "--accelerator", "nvidia-gpu")["spec"]
     assert (spec["batching"], spec.get("runtime")) == ({"buckets": [2]}, None)

@@ -184,3 +184,10 @@ def test_a_model_that_would_not_become_ready_fails_whatever_the_tolerance(tmp_pa
     result = verify("leaky.onnx -f card.yaml --tolerance 10")
     assert (result.exit_code, results(result)) == (1, ["ok"] * 3)
     assert "declared batched, but a row of 'y' changes" in result.stdout
+
+
+def test_a_source_of_one_length_is_given_padded_samples(tmp_path):
+    tiny_models.tokens(tmp_path / "text.onnx", length=8)
+    batching = {"lengths": {"buckets": [8], "outputs": [{"name": "each"}]}}
+    write_manifest(tmp_path / "text.yaml", batching=batching)
+    assert verify("text.onnx -f text.yaml").exit_code == 0

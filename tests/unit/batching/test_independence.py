@@ -139,6 +139,12 @@ def test_a_model_whose_answers_show_nothing_is_batched_only_when_declared(load, 
     assert "without proof" in load(path, batching={"enabled": True}).notes["batching"]
 
 
+def test_an_unproven_model_of_a_fixed_size_pads_each_request_by_itself(load, graph):
+    path = graph(lambda g, x: g.op("RandomNormalLike", x), x_shape=[8, 4], y_shape=[8, 4])
+    policy = load(path).policy
+    assert (policy.buckets, policy.merge_requests, policy.max_request_rows) == ((8,), False, 8)
+
+
 @pytest.mark.parametrize("mixing", [None, "mean", "running sum", "reversed"])
 def test_dynamic_quantisation_is_allowed_and_hides_no_mixing(load, graph, tmp_path, mixing):
     steps = [ROW_BY_ROW[name] for name in ("dense", "leaky", "dense")]
