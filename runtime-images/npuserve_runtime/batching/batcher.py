@@ -57,7 +57,7 @@ class Batcher:
         self._arrivals: list[Job] = []
         self._arrived_bytes = 0
         self._split_jobs: set[SplitJob] = set()
-        self._split_bytes = 0
+        self._split_bytes = self._answer_bytes = 0
         self._prepared: Batch | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._next_deadline = math.inf
@@ -75,7 +75,7 @@ class Batcher:
         policy = self.policy
         rows, layout, length = measure(inputs, policy)
         size = JOB_OVERHEAD_BYTES + size_in_bytes(inputs)
-        if self._arrivals or self._queue or self._closed:
+        if self._arrivals or self._queue or self._closed or self._split_jobs:
             self.require_room(size)
 
         now = time.monotonic()
@@ -102,7 +102,7 @@ class Batcher:
 
     @property
     def queue_depth(self) -> int:
-        return len(self._queue) + len(self._arrivals)
+        return self._queue.requests + len(self._arrivals)
 
     @property
     def busy_seconds(self) -> float:
@@ -154,9 +154,9 @@ class Batcher:
         return Outbox()
 
     def _has_room(self, size_in_bytes: int, ahead: int) -> bool:
-        waiting = len(self._queue) + len(self._arrivals) + ahead
+        waiting = self._queue.requests + len(self._arrivals) + ahead
         held = self._queue.size_in_bytes + self._arrived_bytes + self._split_bytes
-        return not waiting or (
+        return not (waiting or self._split_jobs) or (
             waiting < self._max_queue_size and held + size_in_bytes <= self._max_queue_bytes
         )
 
@@ -165,7 +165,7 @@ class Batcher:
             self._expire_at(job.deadline)
         self._arrivals.append(job)
         self._arrived_bytes += job.size_in_bytes
-        if not self.policy.merge_requests:
+        if job.is_part or not self.policy.merge_requests:
             self._enqueue_arrivals()
         elif len(self._arrivals) == 1:
             self._outbox.loop.call_soon(self._enqueue_arrivals)
@@ -179,15 +179,28 @@ class Batcher:
         self._split_jobs.add(job)
         self._split_bytes += job.size_in_bytes
         job.outputs.add_done_callback(partial(self._finish_split, job))
-        parts = Parts(job, self.policy.max_batch_size, self._accept, self._max_queue_bytes)
+        parts = Parts(job, self.policy.max_batch_size, self._accept, partial(self._make_room, job))
         # For each device one part runs, one is being delivered, and one is ready to follow.
         for _ in range(3 * len(self._devices)):
             parts.queue_next()
         return job
 
+    def _make_room(self, job: SplitJob, answer_bytes: int) -> None:
+        if answer_bytes > self._max_queue_bytes:
+            raise BadRequest(
+                f"the answer to {job.rows} rows would take more than {self._max_queue_bytes} bytes."
+                " Send fewer rows at a time, or raise runtime.maxRequestBytes"
+            )
+        more = max(0, answer_bytes - job.answer_bytes)
+        if self._answer_bytes + more > self._max_queue_bytes:
+            raise QueueFull(QUEUE_FULL)
+        job.answer_bytes += more
+        self._answer_bytes += more
+
     def _finish_split(self, job: SplitJob, outputs: asyncio.Future[Arrays]) -> None:
         self._split_jobs.remove(job)
         self._split_bytes -= job.size_in_bytes
+        self._answer_bytes -= job.answer_bytes
         if job.execution:
             self.statistics.record_requests([job], job.execution)
         elif not outputs.cancelled():

@@ -44,6 +44,8 @@ class Job(Rows):
     execution: Execution | None = None
     # True for some of the rows of a larger request, which is counted as a whole.
     is_part: bool = False
+    # True for all parts but the first. Their request has begun, and no longer waits.
+    is_sequel: bool = False
 
 
 def size_in_bytes(arrays: Arrays) -> int:

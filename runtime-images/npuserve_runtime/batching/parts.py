@@ -17,6 +17,8 @@ from npuserve_runtime.handler import BadRequest
 class SplitJob(Job):
     """It never waits in the queue itself."""
 
+    # Set aside for its answer.
+    answer_bytes: int = 0
     # Those of the parts that are done.
     executions: list[Execution] = field(default_factory=list)
 
@@ -25,16 +27,21 @@ class Parts:
     """Only a few parts wait at a time, so that other callers get their turns in between."""
 
     def __init__(
-        self, whole: SplitJob, size: int, queue: Callable[[Job], None], max_reply_bytes: int
+        self,
+        whole: SplitJob,
+        size: int,
+        queue: Callable[[Job], None],
+        make_room: Callable[[int], None],
     ) -> None:
+        """`make_room` is told how large the answer has grown, and may refuse that."""
         self._whole = whole
         self._size = size
         self._queue = queue
-        self._max_reply_bytes = max_reply_bytes
+        self._make_room = make_room
         self._starts = iter(range(0, whole.rows, size))
         self._under_way: set[Job] = set()
         self._outputs: Arrays = {}
-        self._reply_bytes = 0
+        self._answer_bytes = 0
         whole.outputs.add_done_callback(self._withdraw)
 
     def queue_next(self) -> None:
@@ -53,6 +60,7 @@ class Parts:
             deadline=float("inf") if start else whole.deadline,
             outputs=whole.outputs.get_loop().create_future(),
             is_part=True,
+            is_sequel=start > 0,
         )
         self._under_way.add(part)
         part.outputs.add_done_callback(partial(self._collect, part, start))
@@ -81,14 +89,9 @@ class Parts:
     def _store(self, outputs: Arrays, start: int, rows: int) -> None:
         total = self._whole.rows
         size = size_in_bytes(outputs)
-        self._reply_bytes += size
+        self._answer_bytes += size
         # Judged by the first part, so that the device does not work for a refusal.
-        expected = self._reply_bytes if self._outputs else size * total // rows
-        if expected > self._max_reply_bytes:
-            raise BadRequest(
-                f"the answer to {total} rows would take more than {self._max_reply_bytes} bytes."
-                " Send fewer rows at a time, or raise runtime.maxRequestBytes"
-            )
+        self._make_room(self._answer_bytes if self._outputs else size * total // rows)
         for name, array in outputs.items():
             if name not in self._outputs:
                 self._outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)

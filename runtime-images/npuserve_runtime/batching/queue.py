@@ -24,6 +24,7 @@ class JobQueue:
         self._foreseen: list[Job] = []
         self._closed = False
         self.size_in_bytes = 0
+        self.requests = 0
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -33,6 +34,7 @@ class JobQueue:
         with self._lock:
             for job in jobs:
                 self._lanes.add(job)
+                self.requests += not job.is_sequel
             self.size_in_bytes += size_in_bytes
             if not self._sleepers:
                 return False
@@ -128,3 +130,4 @@ class JobQueue:
         self._foreseen = []
         for job in jobs:
             self.size_in_bytes -= job.size_in_bytes
+            self.requests -= not job.is_sequel

@@ -1,5 +1,6 @@
 """Made-up inputs, for warming a model and for finding out how it treats its rows."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -42,18 +43,24 @@ def _up_to(peak: float) -> _Draw:
     return draw
 
 
-# The first two are alike but for their scale. 0 and 1 suit masks, indices and token ids alike.
-_ORDINARY = (
-    _Kind(_up_to(0.45), lambda r, dims: np.ones(dims)),
-    _Kind(_up_to(0.95), _bits),
-    _Kind(lambda r, dims: np.zeros(dims), lambda r, dims: np.zeros(dims)),
-)
-# These reach thresholds and branches that small, positive values do not.
-_EXTREME = (
+def _ones(random: np.random.Generator, dims: tuple[int, ...]) -> Array:
+    return np.ones(dims)
+
+
+# The first three are alike but for their scale. 0 and 1 suit masks, indices and token ids alike.
+_ALIKE = (_Kind(_up_to(0.45), _ones), _Kind(_up_to(0.95), _bits), _Kind(_up_to(1.9), _bits))
+_PIXELS = _Kind(_up_to(255), _ones)
+_ZEROS = _Kind(lambda r, dims: np.zeros(dims), lambda r, dims: np.zeros(dims))
+# The most telling come first, since a slow model gets only those.
+_FOR_MODELS = (
+    *_ALIKE,
     _Kind(lambda r, dims: r.normal(0, 100, dims), lambda r, dims: r.integers(2, 100, dims)),
-    _Kind(_up_to(255), lambda r, dims: r.integers(0, 2, dims) + 2),
+    _ZEROS,
+    _Kind(_up_to(255), lambda r, dims: r.integers(2, 4, dims)),
     _Kind(lambda r, dims: -1 - r.random(dims), lambda r, dims: r.integers(-2, 0, dims)),
 )
+# A handler may do anything with its input, so it gets nothing that a caller would not send.
+_FOR_HANDLERS = (*_ALIKE, _PIXELS, _ZEROS)
 
 
 class Probes:
@@ -67,20 +74,32 @@ class Probes:
         runs_user_code: bool,
     ) -> None:
         required = [tensor for tensor in signature.inputs if not tensor.optional]
-        self.tensors = required or list(signature.inputs)
-        # A handler may do anything with its input, so it gets only ordinary values.
+        self._inputs = list(signature.inputs)
+        self.tensors = required or self._inputs
         self.runs_user_code = runs_user_code
         self._known = {
-            tensor.name: _known_dims(tensor, signature, model, lengths) for tensor in self.tensors
+            tensor.name: _known_dims(tensor, signature, model, lengths) for tensor in self._inputs
         }
+
+    def with_optional_inputs(self) -> "Probes | None":
+        """None where these hold every input already."""
+        if self.tensors == self._inputs:
+            return None
+        others = copy.copy(self)
+        others.tensors = self._inputs
+        return others
 
     @property
     def shapes_are_known(self) -> bool:
-        return all(-1 not in dims for dims in self._known.values())
+        return all(-1 not in self._known[tensor.name] for tensor in self.tensors)
 
     @property
     def has_text(self) -> bool:
         return any(tensor.datatype == "BYTES" for tensor in self.tensors)
+
+    @property
+    def has_integers(self) -> bool:
+        return any(tensor.dtype.kind in "biu" for tensor in self.tensors)
 
     def smallest(self) -> Arrays:
         """Zeros, with a size of 1 wherever one varies."""
@@ -98,7 +117,7 @@ class Probes:
     def rows(self, dims: Dims) -> list[Arrays]:
         """Rows that differ from each other, and are the same in every run."""
         random = np.random.default_rng(0)
-        kinds = _ORDINARY if self.runs_user_code else _ORDINARY + _EXTREME
+        kinds = _FOR_HANDLERS if self.runs_user_code else _FOR_MODELS
         return [
             {t.name: _values(t, dims[t.name], kind, index, random) for t in self.tensors}
             for index, kind in enumerate(kinds)
@@ -106,8 +125,8 @@ class Probes:
 
     def _dims(self, size: int) -> Dims:
         return {
-            name: tuple(size if each == -1 else each for each in dims)
-            for name, dims in self._known.items()
+            tensor.name: tuple(size if each == -1 else each for each in self._known[tensor.name])
+            for tensor in self.tensors
         }
 
 
@@ -141,5 +160,6 @@ def _values(
     if tensor.datatype == "BYTES":
         texts = tuple(label.encode() for label in tensor.labels) or _TEXTS
         return np.full(dims, texts[index % len(texts)], dtype=object)
-    values = (kind.integers if tensor.dtype.kind in "biu" else kind.floats)(random, dims)
+    is_whole = tensor.dtype.kind in "biu" and not (tensor.datatype == "UINT8" and kind is _PIXELS)
+    values = (kind.integers if is_whole else kind.floats)(random, dims)
     return np.asarray(values).astype(tensor.dtype)

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.models.independence import Rows, Verdict, judge_rows
 from npuserve_runtime.models.lengths import at_compiled_length
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.probes import Probes
+from npuserve_runtime.models.row_experiment import Experiment, Run
 from npuserve_runtime.models.row_hints import RowHints
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.models.warmup_samples import WarmupSample
@@ -42,40 +42,52 @@ def has_rows_to_prove(serving: Serving) -> bool:
 def resolve_batching(
     batched: Serving,
     unbatched: Callable[[], Serving] | None,
-    run: Callable[[Arrays], Arrays],
+    run: Run,
     hints: RowHints,
 ) -> Serving:
     """`unbatched` is None where the user declared the model batched."""
-    policy, probes = batched.policy, batched.probes
-    if unbatched and hints.doubt and not policy.buckets:
-        verdict = Verdict(Rows.UNPROVEN, hints.doubt)
-    else:
-        patience = math.inf if unbatched else _PATIENCE_WITH_DECLARED
-        given = [at_compiled_length(sample.row, policy.lengths) for sample in batched.samples]
-        verdict = judge_rows(run, probes, given, policy, hints, patience)
-    if verdict.rows is Rows.INDEPENDENT and (reason := hints.doubt or hints.suspicion):
-        verdict = Verdict(Rows.UNPROVEN, reason)
-
+    policy = batched.policy
+    # A handler's tensors leave the rows out, which declares them unless they are seen to change.
+    is_guessed = unbatched is not None and not batched.probes.runs_user_code
+    verdict = _verdict(batched, run, hints, is_guessed)
     if verdict.rows is Rows.INDEPENDENT:
         return batched.noting(verdict.reason) if verdict.reason else batched
-    # A handler's tensors leave the rows out, which declares them unless they are seen to mix.
-    if verdict.rows is Rows.UNPROVEN and (not unbatched or probes.runs_user_code):
-        return batched.noting(f"batched as declared, without proof, since {verdict.reason}")
-    whole = replace(policy, max_request_rows=policy.max_batch_size)
+
+    since = f"since {verdict.reason}"
+    whole = replace(batched, policy=replace(policy, max_request_rows=policy.max_batch_size))
     if unbatched and verdict.rows is Rows.MIXED:
-        return unbatched().noting(f"served unbatched, since {verdict.reason}")
-    if unbatched:
-        why = f"since {verdict.reason}. If its rows are independent, set batching.enabled: true"
+        return unbatched().noting(f"served unbatched, {since}")
+    if unbatched and (is_guessed or verdict.rows is Rows.SUSPECT):
+        since += ". If its rows are independent, set batching.enabled: true"
         if not policy.buckets:
-            return unbatched().noting(f"served unbatched, {why}")
+            return unbatched().noting(f"served unbatched, {since}")
         # Unbatched, it would refuse all but full requests. Padding holds only a caller's own rows.
-        alone = replace(batched, policy=replace(whole, merge_requests=False))
-        return alone.noting(f"each request is padded and runs alone, {why}")
-    if policy.buckets or (policy.merge_requests and policy.max_batch_size > 1):
-        refusal = (
-            f"the model is declared batched, but {verdict.reason}, so a caller could get"
-            " another's answer. Set batching.enabled: false, and remove the batch sizes"
-        )
-        return replace(batched, notes={REFUSAL: refusal})
-    # Its requests never meet, so all is well as long as each stays whole.
-    return replace(batched, policy=whole).noting(f"no request is split, since {verdict.reason}")
+        alone = replace(whole, policy=replace(whole.policy, merge_requests=False))
+        return alone.noting(f"each request is padded and runs alone, {since}")
+    requests_meet = policy.buckets or (policy.merge_requests and policy.max_batch_size > 1)
+    if not requests_meet and (verdict.rows is Rows.MIXED or hints.doubt or hints.suspicion):
+        # All is well as long as each request stays whole.
+        return whole.noting(f"requests must not share a batch, {since}")
+    if verdict.rows is not Rows.MIXED:
+        return batched.noting(f"batched as declared, without proof, {since}")
+    refusal = (
+        f"the model is declared batched, but {verdict.reason}, so a caller could get"
+        " another's answer. Set batching.enabled: false, and remove the batch sizes"
+    )
+    return replace(batched, notes={REFUSAL: refusal})
+
+
+def _verdict(batched: Serving, run: Run, hints: RowHints, is_guessed: bool) -> Verdict:
+    policy = batched.policy
+    if is_guessed and hints.doubt and not policy.buckets:
+        return Verdict(Rows.UNPROVEN, hints.doubt)
+    patience = math.inf if is_guessed else _PATIENCE_WITH_DECLARED
+    given = [at_compiled_length(sample.row, policy.lengths) for sample in batched.samples]
+    verdict = max(
+        judge_rows(Experiment(run, probes, policy, patience), given, hints)
+        for probes in (batched.probes, batched.probes.with_optional_inputs())
+        if probes
+    )
+    if verdict.rows is Rows.INDEPENDENT and (reason := hints.doubt or hints.suspicion):
+        return Verdict(Rows.UNPROVEN, reason)
+    return verdict

@@ -1,7 +1,7 @@
 """Follows the rows through an ONNX graph, for what made-up input may never set off."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,11 +24,8 @@ _ALONG_AN_AXIS = {
     "ArgMax": 0,
     "ArgMin": 0,
 }
-# With these, a model may take its scale from the range of the whole batch.
-_QUANTISERS = {
-    *("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"),
-    *("QuantizeLinear", "Round"),
-}
+# These take their scale from the range of the whole batch.
+_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _RANGE = {"ReduceMax", "ReduceMin"}
 # Larger constants are weights, and hold no shape or axis.
 _MOST_ELEMENTS = 64
@@ -48,32 +45,87 @@ class RowFlow:
 
 def follow_rows(path: Path) -> RowFlow:
     model = read_model(path)
-    operators = {node.op_type for node in all_nodes(model)} if model else set()
-    if model is None or "EPContext" in operators:
+    try:
+        return _follow(model) if model else RowFlow()
+    except Exception:
+        # A damaged file can hold anything, and its backend explains that best.
         return RowFlow()
-    flow = RowFlow(True, quantises=not operators.isdisjoint(_QUANTISERS))
-    weights = {each.name for each in model.graph.initializer}
-    from_values = {each.name for each in model.graph.input} - weights
-    crossing = set(_crossing_nodes(model, flow.quantises))
-    for index, node in enumerate(model.graph.node):
-        inner = [each for branch in subgraphs(node) for each in branch.node]
-        sources = [*node.input, *(name for each in inner for name in each.input)]
-        reads_values = node.op_type not in _READ_SHAPES and not from_values.isdisjoint(sources)
-        sizing = sources[:1] if node.op_type in _SCATTERS else sources
-        sizers = [flow.sized_by[name] for name in sizing if name in flow.sized_by]
-        crossers = []
-        if reads_values:
-            from_values.update(node.output)
-            sizers += [each.op_type for each in (node, *inner) if each.op_type in _SIZED_BY_VALUES]
-            crossers = [flow.crossed_by[name] for name in sources if name in flow.crossed_by]
-            crossers += [node.op_type] if index in crossing else []
-        for causes, by_tensor in (sizers, flow.sized_by), (crossers, flow.crossed_by):
-            if causes:
-                by_tensor.update(dict.fromkeys(node.output, causes[0]))
-    return flow
 
 
-def _crossing_nodes(model: onnx.ModelProto, quantises: bool) -> Iterator[int]:
+def _follow(model: onnx.ModelProto) -> RowFlow:
+    operators = {node.op_type for node in all_nodes(model)}
+    if "EPContext" in operators:
+        return RowFlow()
+    nodes = list(model.graph.node)
+    inputs = {each.name for each in model.graph.input} - {e.name for e in model.graph.initializer}
+    from_inputs = _downstream(nodes, {}, _values_read, dict.fromkeys(inputs, ""))
+    reading = {at for at, node in enumerate(nodes) if from_inputs.keys() & _values_read(node)}
+    sizing = {
+        at: each.op_type
+        for at in reading
+        for each in (nodes[at], *_inner(nodes[at]))
+        if each.op_type in _SIZED_BY_VALUES
+    }
+    crossing = {at: nodes[at].op_type for at in _crossing_nodes(model) if at in reading}
+    ranges = {at: operator for at, operator in crossing.items() if operator in _RANGE}
+    if quantises_by_hand := _rounds_and_scales_back(nodes, ranges):
+        crossing = {at: operator for at, operator in crossing.items() if at not in ranges}
+    return RowFlow(
+        is_visible=True,
+        quantises=quantises_by_hand or not operators.isdisjoint(_QUANTISERS),
+        sized_by=_downstream(nodes, sizing, _sizes_read),
+        crossed_by=_downstream(nodes, crossing, _values_read),
+    )
+
+
+def _downstream(
+    nodes: list[onnx.NodeProto],
+    origins: dict[int, str],
+    sources: Callable[[onnx.NodeProto], list[str]],
+    known: dict[str, str] | None = None,
+) -> dict[str, str]:
+    """By tensor, the cause that reaches it. `origins` has the causes by the index of their node."""
+    causes = dict(known or {})
+    for at, node in enumerate(nodes):
+        cause = next((causes[name] for name in sources(node) if name in causes), origins.get(at))
+        if cause is not None:
+            causes |= dict.fromkeys(filter(None, node.output), cause)
+    return causes
+
+
+def _inner(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    return [each for branch in subgraphs(node) for each in branch.node]
+
+
+def _sources(node: onnx.NodeProto) -> list[str]:
+    return [name for each in (node, *_inner(node)) for name in each.input]
+
+
+def _values_read(node: onnx.NodeProto) -> list[str]:
+    return [] if node.op_type in _READ_SHAPES else _sources(node)
+
+
+def _sizes_read(node: onnx.NodeProto) -> list[str]:
+    return _sources(node)[: 1 if node.op_type in _SCATTERS else None]
+
+
+def _rounds_and_scales_back(nodes: list[onnx.NodeProto], ranges: dict[int, str]) -> bool:
+    """Dynamic quantisation, written out: the batch's range sets a scale, which is undone again."""
+    ranged = _downstream(nodes, ranges, _values_read).keys()
+    rounding = {
+        at: node.op_type
+        for at, node in enumerate(nodes)
+        if node.op_type in ("Round", "QuantizeLinear") and ranged & node.input
+    }
+    rounded = _downstream(nodes, rounding, _values_read).keys()
+    return any(
+        rounded & node.input and (ranged & node.input) - rounded
+        for node in nodes
+        if node.op_type in ("Mul", "Div", "DequantizeLinear")
+    )
+
+
+def _crossing_nodes(model: onnx.ModelProto) -> Iterator[int]:
     """The indices of those that reduce along the rows, as far as shape inference can follow."""
     graph = _with_shapes(model)
     shapes = {each.name: each.type.tensor_type.shape.dim for each in (*graph.input, *graph.output)}
@@ -87,27 +139,29 @@ def _crossing_nodes(model: onnx.ModelProto, quantises: bool) -> Iterator[int]:
         if attribute.name == "value" and not attribute.t.external_data
     }
     for index, node in enumerate(graph.node):
-        dims = shapes.get(node.input[0], ()) if node.input else ()
-        rows = {axis for axis, dim in enumerate(dims) if dim.dim_param == _ROWS}
-        if not rows or (quantises and node.op_type in _RANGE):
-            continue
-        if any(axis % len(dims) in rows for axis in _axes(node, len(dims), constants)):
+        axes = _axes(node, constants)
+        dims = shapes.get(node.input[0], ()) if axes else ()
+        along = {axis % len(dims) for axis in axes or ()} if dims else set()
+        # Along every axis is along the rows, wherever a reshape has put them.
+        is_total = axes is None or 0 < len(along) == len(dims)
+        if is_total or any(dims[axis].dim_param == _ROWS for axis in along):
             yield index
 
 
-def _axes(node: onnx.NodeProto, rank: int, constants: dict[str, onnx.TensorProto]) -> list[int]:
-    """Those along which the node combines elements."""
-    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    if node.op_type in _ALONG_AN_AXIS:
-        return [attributes.get("axis", _ALONG_AN_AXIS[node.op_type])]
-    if not (node.op_type.startswith("Reduce") or node.op_type == "CumSum"):
+def _axes(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> list[int] | None:
+    """Those along which the node combines elements. None stands for all."""
+    reduces = node.op_type.startswith("Reduce") or node.op_type == "CumSum"
+    if not reduces and node.op_type not in _ALONG_AN_AXIS:
         return []
+    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    if not reduces:
+        return [attributes.get("axis", _ALONG_AN_AXIS[node.op_type])]
     axes = attributes.get("axes", [])
     if given := "".join(node.input[1:2]):
         if given not in constants:
             return []
         axes = numpy_helper.to_array(constants[given]).ravel().tolist()
-    return list(axes or range(0 if attributes.get("noop_with_empty_axes") else rank))
+    return list(axes) if axes or attributes.get("noop_with_empty_axes") else None
 
 
 def _with_shapes(model: onnx.ModelProto) -> onnx.GraphProto:

@@ -25,6 +25,12 @@ _log = logging.getLogger(__name__)
 _FIRST_BATCH_FACTOR, _SHORTEST_FIRST_BATCH_TIMEOUT = 10, 30.0
 # No input causes these. They may come from a worker process, where only their text is left.
 _BROKEN_CODE = re.compile(r"failed: (NameError|ImportError|ModuleNotFoundError)\b")
+# Unlike a ValueError, these are not how code refuses a number.
+_BUG = re.compile(
+    r"failed: ((Attribute|FileNotFound|NotImplemented|Runtime|Type)Error|KeyError: ')"
+)
+# The model may want a size that was not tried.
+_ABOUT_SHAPES = re.compile("shape|dimension|size|rank|broadcast|length|channel", re.IGNORECASE)
 
 
 def warm_up(
@@ -101,10 +107,13 @@ def _every_request_fails(errors: list[Exception], probes: Probes, policy: Batchi
         return False
     if all(isinstance(e, WrongOutput) or _BROKEN_CODE.search(str(e)) for e in errors):
         return True
-    # Text may have to be a photograph or a number, and a handler may want one size of many.
-    if probes.has_text or (probes.runs_user_code and not probes.shapes_are_known):
+    # Text may have to be a photograph or a number.
+    if probes.has_text or len(set(map(str, errors))) > 1:
         return False
-    return len(set(map(str, errors))) == 1
+    if not probes.runs_user_code:
+        return probes.shapes_are_known or not _ABOUT_SHAPES.search(str(errors[0]))
+    # A handler may want one size of many, and ids that exist.
+    return probes.shapes_are_known and bool(not probes.has_integers or _BUG.search(str(errors[0])))
 
 
 def _shapes(policy: BatchingPolicy, has_samples: bool) -> Iterator[tuple[int, int]]:

@@ -363,6 +363,24 @@ async def test_a_large_request_and_its_answer_are_bounded_in_bytes():
     assert len(calls) <= 3
 
 
+async def test_the_answers_of_large_requests_share_one_bound():
+    widen = Batcher([lambda x: {"y": np.repeat(x["x"], 50, axis=1)}], policy(), 1 << 20)
+    first, second = await outcomes([widen.submit(rows(*range(1000))) for _ in range(2)])
+    assert (len(first["y"]), type(second)) == (1000, QueueFull)
+    assert len((await widen.submit(rows(*range(1000))).outputs)["y"]) == 1000
+    await widen.close()
+
+
+async def test_a_large_request_takes_one_place_in_the_queue(start):
+    batcher = start(device := Device(), max_batch_size=2, max_queue_size=2)
+    await occupy(batcher, device)
+    batcher.submit(rows(*range(100)))
+    batcher.submit(rows(1))
+    assert batcher.queue_depth == 2
+    with pytest.raises(QueueFull):
+        batcher.submit(rows(2))
+
+
 async def test_parts_whose_answers_differ_in_shape_are_not_joined():
     batcher = Batcher([lambda inputs: {"y": inputs["x"][:, : len(inputs["x"])]}], policy())
     with pytest.raises(BadRequest, match="'y' cannot be joined"):

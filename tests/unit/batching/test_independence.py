@@ -154,6 +154,55 @@ def test_dynamic_quantisation_is_allowed_and_hides_no_mixing(load, graph, tmp_pa
     assert ("changes with" if mixing else "quantises") in model.notes["batching"]
 
 
+def by_the_peak(g, x, scale_back):
+    scale = g.op("Div", g.op("Max", g.op("ReduceMax", g.op("Abs", x)), 1.0), 127.0)
+    steps = g.op("Round", g.op("Div", x, scale))
+    return g.op("Mul", steps, scale) if scale_back else steps
+
+
+def test_rounding_excuses_the_batchs_range_only_where_its_scale_is_undone(load, graph):
+    assert load(graph(lambda g, x: by_the_peak(g, x, True))).policy.merge_requests
+    path = graph(lambda g, x: by_the_peak(g, x, False))
+    assert not load(path).signature.batched
+    assert "'y'" in load.failure(path, batching=DECLARED)
+
+
+def test_a_reduction_is_followed_through_a_reshape(load, graph):
+    def by_the_flat_peak(g, x):
+        peak = g.op("ReduceMax", g.op("Reshape", x, [-1]), axes=[0])
+        return g.op("Div", x, g.op("Max", peak, 1e6))
+
+    assert "ReduceMax across the rows" in load(graph(by_the_flat_peak)).notes["batching"]
+
+
+def test_a_damaged_graph_is_left_to_its_backend(load, graph):
+    path = graph(lambda g, x: g.op("ReduceMax", x, axes="rows"))
+    assert load.failure(path).startswith("ModelLoadFailed: the onnx backend cannot load")
+
+
+def test_a_size_that_was_not_tried_is_no_broken_model(load, graph):
+    path = graph(lambda g, x: g.op("MatMul", x, np.ones((10, 4))), x_shape=["batch", "features"])
+    assert load(path).instances[0].run({"x": rows(2, 10)})["y"].shape == (2, 4)
+
+
+def test_an_optional_input_is_tried_too(load, handler, tmp_path):
+    path = handler('return x * (inputs["t"][0] if "t" in inputs else 1)')
+    optional = 'input { name: "t" data_type: TYPE_FP32 dims: 1 optional: true }'
+    tensors = TENSORS.partition("model_warmup")[0]
+    write(path / "config.pbtxt", f"max_batch_size: 8 dynamic_batching {{}} {tensors} {optional}")
+    source = (path / "handler.py").read_text()
+    write(path / "handler.py", re.sub(r".*inputs, outputs = .*", "", source))
+    assert "a row of 'y' changes" in load.failure(path, runtime=HANDLER)
+
+
+@pytest.mark.parametrize("limit", [1, 2, 32])
+def test_a_handler_gets_few_rows_and_never_more_than_its_limit(load, handler, limit):
+    path = handler("self.sizes = [*getattr(self, 'sizes', []), len(x)]; return x")
+    model = load(path, runtime=HANDLER, batching={"maxBatchSize": limit})
+    sizes = model.instances[0].backend.handler.sizes
+    assert (max(sizes), len(sizes) < 16) == (min(limit, 3), True)
+
+
 def test_a_model_that_fails_on_two_rows_is_unbatched(load, graph):
     model = load(graph(lambda g, x: g.op("Reshape", x, g.op("Abs", [1, 4]))))
     assert not model.signature.batched
@@ -175,7 +224,14 @@ def test_a_model_whose_requests_never_meet_is_served_and_never_split(load, graph
 
 
 @pytest.mark.parametrize(
-    "body", ["return x - x.mean(0)", "return x / (x.max() or 1)", "return x[:1]"]
+    "body",
+    [
+        "return x - x.mean(0)",
+        "return x / (x.max() or 1)",
+        "return x[:1]",
+        "return (x / (x.max() or 1) * 255).astype(np.uint8)",
+        "return x / 255 if x.max() > 1 else x",
+    ],
 )
 def test_a_handler_that_mixes_rows(load, handler, body):
     model = load(handler(body), runtime=HANDLER)
@@ -243,6 +299,8 @@ def test_a_graph_that_fails_on_any_input_is_not_ready(load, graph, shape):
         ("import nothing_of_this_name", '"BYTES", [1]', "ModuleNotFoundError"),
         ("return {'z': x}", '"FP32", [-1]', "no output 'y'"),
         ("return 1 // int(x.all()) * x", '"FP32", [4]', None),
+        ("raise RuntimeError('no card')", '"INT64", [1]', "no card"),
+        ("raise ValueError('unknown user')", '"INT64", [1]', None),
         ("raise BadRequest('no such customer')", '"INT64", [1]', None),
         ("return [__import__('json').loads(b'[' + row) for row in x]", '"BYTES", []', None),
         ("assert x.shape[1] == 80", '"FP32", [-1]', None),

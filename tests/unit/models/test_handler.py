@@ -198,7 +198,7 @@ def test_one_text_a_row_fills_an_output_of_dims_1(predict):
         ("x.astype(float) + 1e300, x[:, 0]", "no FP32 tensor"),
     ],
 )
-@pytest.mark.parametrize(("when", "error"), [("True", Failure), ("x.max() > 5", InferenceError)])
+@pytest.mark.parametrize(("when", "error"), [("True", Failure), ("x.max() == 11", InferenceError)])
 def test_wrong_outputs_are_named(predict, expression, expected, when, error):
     """In warm-up if every request would meet them, and otherwise to the request that does."""
     with pytest.raises(error, match=expected):
@@ -214,7 +214,7 @@ def test_wrong_outputs_are_named(predict, expression, expected, when, error):
 )
 def test_a_wrong_number_of_rows_reaches_no_caller(predict, expression, expected):
     with pytest.raises(InferenceError, match=expected):
-        predict(f"({expression}) if x.max() > 5 else (x, [0] * len(x))")
+        predict(f"({expression}) if x.max() == 11 else (x, [0] * len(x))")
 
 
 @pytest.mark.parametrize(
