@@ -45,6 +45,8 @@ class ModelTensor:
     # For an output of scores, where the file names its classes: item i names column i.
     # For an input of text, some of the words or categories that the model knows.
     labels: tuple[str, ...] = ()
+    # For an input, each column that takes only certain values, with some of them.
+    categories: tuple[tuple[int, tuple[int | bytes, ...]], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from npuserve_runtime.backends.base import Description, ModelTensor
+from npuserve_runtime.models.onnx_categories import Categories, known_categories
 from npuserve_runtime.models.onnx_graph import all_nodes, read_model
 
 # By operator, part of the name of the attribute that lists the texts which it knows.
@@ -41,6 +42,7 @@ class Rewrite:
     columns: dict[str, Columns] = field(default_factory=dict)
     # By input of text, words or categories that the model knows.
     known_texts: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    categories: dict[str, Categories] = field(default_factory=dict)
 
     def explain(self, description: Description) -> Description:
         """Adds the labels, and notes on what was changed."""
@@ -53,7 +55,12 @@ class Rewrite:
             notes["columns"] = json.dumps(self.columns, ensure_ascii=False)
         outputs = tuple(map(labelled, description.outputs))
         inputs = tuple(
-            replace(each, labels=self.known_texts.get(each.name, ())) for each in description.inputs
+            replace(
+                each,
+                labels=self.known_texts.get(each.name, ()),
+                categories=self.categories.get(each.name, ()),
+            )
+            for each in description.inputs
         )
         notes = {**description.notes, **notes}
         return replace(description, inputs=inputs, outputs=outputs, notes=notes)
@@ -65,7 +72,9 @@ def rewrite(path: Path, cleanup: ExitStack) -> Rewrite | None:
     # A compiled file finds its binaries beside itself.
     if model is None or any(node.op_type == "EPContext" for node in model.graph.node):
         return None
-    result = Rewrite(path, known_texts=_known_texts(model.graph))
+    result = Rewrite(
+        path, known_texts=_known_texts(model.graph), categories=known_categories(model.graph)
+    )
     _replace_map_inputs(model.graph, result)
     _replace_container_outputs(model, result)
     _replace_missing_locales(model, result)

@@ -80,6 +80,7 @@ class Probes:
         self._known = {
             tensor.name: _known_dims(tensor, signature, model, lengths) for tensor in self._inputs
         }
+        self._categories = {each.name: each.categories for each in model.inputs}
 
     def with_optional_inputs(self) -> "Probes | None":
         """None where these hold every input already."""
@@ -118,10 +119,18 @@ class Probes:
         """Rows that differ from each other, and are the same in every run."""
         random = np.random.default_rng(0)
         kinds = _FOR_HANDLERS if self.runs_user_code else _FOR_MODELS
-        return [
+        rows = [
             {t.name: _values(t, dims[t.name], kind, index, random) for t in self.tensors}
             for index, kind in enumerate(kinds)
         ]
+        for index, row in enumerate(rows):
+            for name, array in row.items():
+                table = np.atleast_1d(array)  # A view.
+                for column, values in self._categories.get(name, ()):
+                    # A text that is cast to a number, or the reverse, stays as it was made up.
+                    if isinstance(values[0], bytes) == array.dtype.hasobject:
+                        table[..., column : column + 1] = values[index % len(values)]
+        return rows
 
     def _dims(self, size: int) -> Dims:
         return {

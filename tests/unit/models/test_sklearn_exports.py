@@ -12,6 +12,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
@@ -127,6 +128,33 @@ def test_columns_with_categories_are_batched_and_an_unknown_one_is_refused(load,
     assert_close(outputs["output_probability"], pipeline.predict_proba(table[:1]))
     with pytest.raises(BadRequest, match="a category that the model was not trained on"):
         model.instances[0].run(inputs | {"kind": np.array([[b"yak"]], object)})
+
+
+YEARS = np.array([1990, 2000, 2010] * 10)
+
+
+@pytest.mark.parametrize(
+    ("steps", "table"),
+    [
+        (OneHotEncoder(), YEARS[:, None]),
+        (OneHotEncoder(), np.c_[WORDS, ["left", "right"] * 15]),
+        (
+            make_column_transformer(
+                (StandardScaler(), [1]), (make_pipeline(SimpleImputer(), OneHotEncoder()), [2, 0])
+            ),
+            np.c_[YEARS, X[:, 0], 7 + np.arange(30) % 2].astype(np.float32),
+        ),
+    ],
+)
+def test_categories_in_the_columns_of_one_input_are_ready_and_batched(load, tmp_path, steps, table):
+    pipeline = make_pipeline(steps, LogisticRegression()).fit(table, NUMBERS)
+    model = load(export(tmp_path / "model.onnx", pipeline, table))
+    model.warm_up()
+    assert model.signature.batched
+    assert "batching" not in model.notes
+    sent = np.char.encode(table).astype(object) if table.dtype.kind == "U" else table
+    outputs = model.instances[0].run({"X": sent[:4]})
+    assert_close(outputs["output_probability"], pipeline.predict_proba(table[:4]))
 
 
 def lowering(path, **attributes):
