@@ -7,6 +7,9 @@ from pathlib import Path
 
 from npuserve_runtime.backends.shape_files import untagged
 from npuserve_runtime.failure import Failure
+from npuserve_runtime.models.declared import says_unbatched
+from npuserve_runtime.models.pbtxt import read_config
+from npuserve_runtime.models.repository import CONFIG_NAME
 
 
 @contextlib.contextmanager
@@ -33,3 +36,15 @@ def staging(output: Path, source: Path, suffix: str) -> Iterator[tuple[Path, Pat
         else:
             output.parent.mkdir(parents=True, exist_ok=True)
             binaries.rename(output)
+
+
+def mark_unbatched(binaries: Path, output: Path) -> None:
+    """A binary for one row looks batched, so a server would split a request into its rows."""
+    existing = output / CONFIG_NAME
+    if not existing.exists():
+        text = "# The model takes each request whole.\nmax_batch_size: 0\n"
+        (binaries / CONFIG_NAME).write_text(text)
+    elif not says_unbatched(read_config(existing), existing):
+        raise Failure(
+            "InvalidInput", f"the source cannot be batched, so {existing} needs max_batch_size: 0"
+        )

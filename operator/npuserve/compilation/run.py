@@ -1,6 +1,7 @@
 """One compilation, from the source's file to the commands that come next."""
 
 import contextlib
+import itertools
 import math
 import shlex
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 import onnx
 
 from npuserve.compilation.comparison import Comparison, compare_answers
-from npuserve.compilation.output import staging
+from npuserve.compilation.output import mark_unbatched, staging
 from npuserve.compilation.source import Shapes, Source, plan_shapes
 from npuserve.compilation.targets import Target, load_target
 from npuserve.verification.report import columns
@@ -55,6 +56,8 @@ def compile_artifact(job: Job, say: Say) -> None:
         contextlib.closing(_load_source(job)) as model,
     ):
         source = plan_shapes(model, job.buckets, job.lengths, job.inputs)
+        if not model.signature.batched:
+            mark_unbatched(binaries, job.output)
         say(f"Compiling {job.source} with {job.target} for the chip {chip}")
         graph = onnx.load(job.source)
         target.prepare(graph)
@@ -77,6 +80,11 @@ def compile_artifact(job: Job, say: Say) -> None:
         say(f"  {command}")
     say("\nOn a machine with the NPU, leave out --emulate.")
     say("The manifest's comments say how to push the artifact and deploy it.")
+    if job.lengths and model.signature.batched:
+        say(
+            "Requests are padded with zeros to the next length, and verify checks that this is safe."
+        )
+        say("An output keeps the padded length unless batching.lengths.outputs names it.")
 
 
 def _load_source(job: Job) -> LoadedModel:
@@ -152,7 +160,10 @@ def _next_commands(job: Job, results: Mapping[str, list[Comparison]]) -> Iterato
 
     folder = job.output if job.output.name not in ("", "..") else job.output.resolve()
     # Beside the artifact, or it would be pushed with it.
-    artifact, manifest = word(folder), word(folder.with_name(f"{folder.name}.yaml"))
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (folder.with_name(f"{folder.name}{ending}.yaml") for ending in endings)
+    # The shell would overwrite a manifest that the user has written.
+    artifact, manifest = word(folder), word(next(name for name in names if not name.exists()))
     tolerances: dict[str, float] = {}
     for each in (each for comparisons in results.values() for each in comparisons):
         # `verify` cannot know that a sample ends in padding, and compares all of it.

@@ -80,11 +80,18 @@ def plan_shapes(
     for name, shape in shapes.items():
         for axis in range(1, len(shape)):
             if shape[axis] == -1 and axes.get(name) != axis:
-                shape[axis] = _size_in_samples(name, axis, samples)
+                is_length = shape[1:].count(-1) == 1
+                shape[axis] = _size_in_samples(name, axis, samples, is_length)
     # The batcher cuts and joins rows, but a model without them takes a sample as it is.
     for name, shape in shapes.items():
         if not signature.batched and shape[:1] == [-1]:
             shape[0] = _size_in_samples(name, 0, samples) if samples else 1
+        if lengths and not signature.batched and shape[:1] != [1]:
+            raise _invalid(
+                "the source cannot be batched, so --lengths needs a first dimension of 1, but"
+                f" {name!r} has the shape {shape}. Leave out --lengths, and give --inputs with"
+                " samples of the one shape that you will send"
+            )
 
     def fixed(name: str, size: Size) -> tuple[int, ...]:
         shape = list(shapes[name])
@@ -130,12 +137,15 @@ def _length_axes(shapes: Mapping[str, list[int]]) -> dict[str, int]:
     return axes
 
 
-def _size_in_samples(name: str, axis: int, samples: Sequence[Arrays]) -> int:
+def _size_in_samples(
+    name: str, axis: int, samples: Sequence[Arrays], is_length: bool = False
+) -> int:
     sizes = {sample[name].shape[axis] for sample in samples}
     if len(sizes) != 1:
+        lengths = " --lengths, or" if is_length else ""
         raise _invalid(
             f"an NPU needs fixed shapes, but axis {axis} of the input {name!r} varies. Give"
-            " --lengths, or --inputs with samples of the one shape that you will send"
+            f"{lengths} --inputs with samples of the one shape that you will send"
         )
     return int(sizes.pop())
 

@@ -17,6 +17,7 @@ from npuserve_runtime.models.onnx_graph import compiled_for
 from tests.support import hexagon, tiny_models
 from tests.support.cli import NPUSERVE, npuserve
 from tests.support.diagnosis import write_manifest
+from tests.support.loading import write
 from tests.support.server import serving
 
 
@@ -35,8 +36,8 @@ def names(folder):
     return sorted(file.name for file in folder.iterdir())
 
 
-def softmax_over_rows(path):
-    x, y = (tiny_models.tensor(name, "FP32", [None, 4]) for name in "xy")
+def softmax_over_rows(path, width=4, rows=None):
+    x, y = (tiny_models.tensor(name, "FP32", [rows, width]) for name in "xy")
     return tiny_models.save(path, [helper.make_node("Softmax", ["x"], ["y"], axis=0)], [x], [y])
 
 
@@ -120,7 +121,7 @@ def test_each_chip_gets_its_own_binary(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("write", "flags", "expected"),
+    ("make", "flags", "expected"),
     [
         (hexagon.partly_supported, [], "does not take these operators: Sinh."),
         (lambda path: tiny_models.identity(path, "BYTES", [1]), [], "does not take these"),
@@ -129,12 +130,14 @@ def test_each_chip_gets_its_own_binary(tmp_path):
         (tiny_models.affine, ["--lengths=8"], "no input has a length that varies"),
         (tiny_models.affine, ["--chip=z80"], "choose from sc8380xp"),
         (lambda path: tiny_models.affine(path, batch=1), ["--buckets=1,4"], "is fixed at 1"),
+        (lambda path: softmax_over_rows(path, None, 3), ["--lengths=4,8"], "dimension of 1"),
+        (lambda path: tiny_models.identity(path, dims=(-1, -1)), [], "varies. Give --inputs"),
         (softmax_over_rows, ["--buckets=1,4"], "cannot be batched"),
         (lambda path: path.write_text("no model"), [], "cannot load m.onnx"),
     ],
 )
-def test_a_refusal_names_its_cause_and_leaves_nothing(tmp_path, write, flags, expected):
-    write(tmp_path / "m.onnx")
+def test_a_refusal_names_its_cause_and_leaves_nothing(tmp_path, make, flags, expected):
+    make(tmp_path / "m.onnx")
     assert expected in compile_("m.onnx", *flags, output="a/b", code=1)
     assert names(tmp_path) == ["m.onnx"]
 
@@ -145,9 +148,33 @@ def test_sizes_are_whole_numbers(tmp_path, sizes):
     assert "such as 1,4" in output
 
 
-def test_a_model_that_mixes_rows_compiles_for_one(tmp_path):
-    compile_(softmax_over_rows(tmp_path / "m.onnx"))
-    assert names(tmp_path / "out") == ["m.b1.onnx"]
+@pytest.mark.parametrize(("width", "flags"), [(4, []), (None, ["--lengths=4,8"])])
+def test_a_model_that_mixes_rows_compiles_for_one_and_no_request_is_split(tmp_path, width, flags):
+    compile_(softmax_over_rows(tmp_path / "m.onnx", width), *flags)
+    with serving(tmp_path / "out", {"runtime": hexagon.emulated(), "modelName": "m"}) as server:
+
+        def ask(rows):
+            x = {"name": "x", "datatype": "FP32", "shape": [rows, 4], "data": [1, 2, 3, 4] * rows}
+            return requests.post(f"{server.url}/v2/models/m/infer", json={"inputs": [x]})
+
+        np.testing.assert_allclose(ask(1).json()["outputs"][0]["data"], [1] * 4, 1e-2)
+        assert ask(2).status_code == 400
+
+
+def test_a_config_that_would_batch_such_a_model_is_kept_and_named(tmp_path):
+    write(tmp_path / "out/config.pbtxt", "max_batch_size: 1")
+    source = softmax_over_rows(tmp_path / "m.onnx")
+    assert "out/config.pbtxt needs max_batch_size: 0" in compile_(source, code=1)
+    write(tmp_path / "out/config.pbtxt", "max_batch_size: 0 # Mine")
+    compile_(source)
+    assert (tmp_path / "out/config.pbtxt").read_text().strip().endswith("# Mine")
+
+
+def test_the_next_commands_overwrite_no_manifest(tmp_path):
+    write(tmp_path / "out.yaml", "")
+    output = compile_(tiny_models.affine(tmp_path / "m.onnx"))
+    assert "--emulate > out-2.yaml" in output
+    assert "out.yaml" not in output
 
 
 def test_the_source_may_lie_beside_the_binaries_and_is_then_the_reference(tmp_path):
