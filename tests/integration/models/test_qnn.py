@@ -63,6 +63,17 @@ def test_a_variable_length_is_compiled_for_each_length(load, tmp_path):
     )
 
 
+def test_a_token_model_compiles_as_it_loads_and_is_not_ready_if_its_rows_go_wrong(load, tmp_path):
+    path = hexagon.embeddings(tmp_path / "m.onnx")
+    lengths = {"lengths": {"buckets": [16]}}
+    model = load(path, runtime=emulated(), batching={"buckets": [1], **lengths})
+    inputs = {"ids": np.arange(16)[None] % 10}
+    expected = load(path).instances[0].run(inputs)["y"]
+    np.testing.assert_allclose(model.instances[0].run(inputs)["y"], expected, atol=0.02)
+    failure = load.failure(path, runtime=emulated(), batching={"buckets": [1, 4], **lengths})
+    assert "a row of 'y' changes with the size of its batch, or its place there" in failure
+
+
 def test_an_artifact_cannot_allow_the_emulator_behind_the_status(load, tmp_path):
     tiny_models.affine(tmp_path / "m/1/model.onnx", batch=1)
     write(tmp_path / "m/config.pbtxt", 'parameters {key: "emulate" value {string_value: "true"}}')

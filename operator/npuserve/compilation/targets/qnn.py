@@ -8,13 +8,13 @@ import onnxruntime as ort
 from onnx.helper import make_node
 
 from npuserve_runtime.backends.base import BackendOptions
-from npuserve_runtime.backends.onnx_providers import QNN, open_session
+from npuserve_runtime.backends.onnx_providers import EMULATED_CHIP, QNN, open_session
 from npuserve_runtime.failure import Failure
 
 BACKEND, SUFFIX = "onnx", ".onnx"
 PARAMETERS = {"provider": QNN, "emulate": "true"}
 CHIPS = {
-    "sc8380xp": {"soc_model": "60", "htp_arch": "73"},
+    "sc8380xp": EMULATED_CHIP,
     "sm8450": {"soc_model": "36", "htp_arch": "69"},
     "sm8550": {"soc_model": "43", "htp_arch": "73"},
     "sm8650": {"soc_model": "57", "htp_arch": "75"},
