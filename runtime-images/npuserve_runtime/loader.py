@@ -30,7 +30,14 @@ def load_artifact(path: Path, config: ServingConfig) -> list[LoadedModel]:
 def _wrappers_place(path: Path, config: ServingConfig) -> Path:
     """Under a top folder, a model file wins over a wrapper, unless runtime.backend asks."""
     place = folder_with(path, *WRAPPER_PLACES)
-    return path if place != path and not config.backend and model_files(place) else place
+    if place == path or config.backend or not model_files(place):
+        return place
+    if wrapper := find_wrapper(place, config):
+        _log.warning(
+            "%s is left out: the model's file is served; runtime.backend: aiges serves the wrapper",
+            wrapper.folder.relative_to(artifact_root(path)) / "wrapper.py",
+        )
+    return path
 
 
 def _warn_of_config(directory: Path, what: str) -> None:

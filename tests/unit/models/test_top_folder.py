@@ -57,6 +57,14 @@ def test_a_pipeline_is_found_with_its_stages(load, tmp_path, top):
     assert y.tolist() == [[3, 7, 11, 15]]
 
 
+def test_a_wrapper_that_loses_to_the_models_file_is_named(tmp_path, top, caplog):
+    write(top / "wrapper.py", "import aiges")
+    (model,) = load_artifact(tmp_path, ServingConfig())
+    model.close()
+    assert f"{top.relative_to(tmp_path)}/wrapper.py is left out" in caplog.text
+    assert "runtime.backend: aiges" in caplog.text
+
+
 def test_a_handler_that_is_named_with_its_folder_keeps_the_artifacts_root(load, tmp_path):
     tiny_models.affine(tmp_path / "packed/model.onnx")
     write_handler(tmp_path / "packed", ROWS.replace("greeting.txt", "packed/greeting.txt"))
