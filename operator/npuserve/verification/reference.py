@@ -11,6 +11,8 @@ from npuserve.verification import samples
 from npuserve.verification.local import local_model
 from npuserve.verification.target import Facts
 from npuserve_runtime.backends.base import Array, Arrays
+from npuserve_runtime.backends.errors import starting_user_code
+from npuserve_runtime.backends.onnx_providers import CPU
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.config import Lengths, ServingConfig
 from npuserve_runtime.failure import Failure
@@ -18,7 +20,9 @@ from npuserve_runtime.models.lengths import length_of, pad, trim
 from npuserve_runtime.models.onnx_graph import compiled_for
 from npuserve_runtime.models.repository import model_files
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
+from npuserve_runtime.pipelines.api import CompiledStage, Pipeline
 from npuserve_runtime.pipelines.loading import find_pipeline
+from npuserve_runtime.pipelines.structure import take_members
 from npuserve_runtime.top_folder import code_folder
 
 
@@ -77,7 +81,8 @@ def source_in(path: Path) -> Path:
 
 def _on_cpu(path: Path, config: ServingConfig) -> ServingConfig:
     plain = ServingConfig(model_name=config.model_name, backend="onnx", verifying=True)
-    if path.is_dir() and find_pipeline(code_folder(path.resolve(), config.handler), config):
+    folder = code_folder(path.resolve(), config.handler)
+    if path.is_dir() and (pipeline := find_pipeline(folder, config)):
         # The pipeline's own parameters stay. Those that pick a compiled file or a device go.
         parameters = {
             key: value
@@ -87,11 +92,25 @@ def _on_cpu(path: Path, config: ServingConfig) -> ServingConfig:
         return replace(
             plain,
             handler=config.handler,
-            parameters=parameters,
+            parameters=parameters | _stage_sources(pipeline, folder),
             inputs=config.inputs,
             outputs=config.outputs,
         )
     return plain
+
+
+def _stage_sources(pipeline: type[Pipeline], folder: Path) -> dict[str, str]:
+    """The parameters that run each compiled stage's source on the CPU, whatever its code names."""
+    with starting_user_code(f"creating the pipeline {pipeline.__name__}"):
+        members = list(take_members(pipeline()))
+    parameters = {}
+    for member in members:
+        if isinstance(stage := member.part, CompiledStage):
+            parameters[f"{member.name}.provider"] = CPU
+            location = folder / stage.path
+            if location.is_dir() and (source := source_in(location)) != location:
+                parameters[f"{member.name}.file"] = str(source.relative_to(location))
+    return parameters
 
 
 def _pair(

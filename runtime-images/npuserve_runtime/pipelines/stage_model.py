@@ -110,6 +110,9 @@ def _parameters(
     backend: str, stage: CompiledStage, config: ServingConfig, overrides: Mapping[str, str]
 ) -> dict[str, str]:
     """Leaves out those of other backends, so that the same settings serve on any hardware."""
+    if "emulate" in stage.parameters:
+        where = "runtime.parameters, where the model's status can show it"
+        raise Failure("UnsupportedConfig", f"its code sets emulate, which belongs in {where}")
     for_stage = {**stage.parameters, **overrides}
     known_to_none = set.intersection(
         *(set(unknown_parameters(each, for_stage)) for each in _MODEL_BACKENDS)

@@ -18,6 +18,7 @@ from tests.support import hexagon, tiny_models
 from tests.support.cli import NPUSERVE, npuserve
 from tests.support.diagnosis import write_manifest
 from tests.support.loading import write
+from tests.support.pipelines import write_pipeline
 from tests.support.server import serving
 
 
@@ -202,3 +203,37 @@ def test_verify_finds_the_source_of_a_file_that_another_tool_compiled(tmp_path):
     shutil.copy(source, "out")
     assert "Reference:  out/source.onnx" in npuserve(*verify).output
     assert f"is compiled for {hexagon.QNN}" in npuserve("verify", "out", code=2).output
+
+
+def pipeline_manifest(folder, in_code, in_resource):
+    handler = write_pipeline(
+        folder / "chain",
+        f"""
+        class P(Pipeline):
+            inputs = [Tensor("x", "FP32", [4])]
+            outputs = [Tensor("y", "FP32", [4])]
+            net = CompiledStage("net", parameters={in_code})
+
+            def forward(self, x):
+                return self.net(x)
+        """,
+    )
+    runtime = {"handler": handler, "parameters": in_resource}
+    return write_manifest(folder / "m.yaml", runtime=runtime)
+
+
+def test_verify_compares_a_pipelines_binaries_with_their_source(tmp_path):
+    source = tiny_models.affine(tmp_path / "chain/net/model.onnx")
+    compile_(source, output="chain/net")
+    manifest = pipeline_manifest(tmp_path, {"provider": hexagon.QNN}, {"emulate": "true"})
+    verify = ("verify", "chain", "-f", manifest, "--tolerance=0.01")
+    assert "PASSED" in npuserve(*verify).output
+    tiny_models.affine(source, scale=3)
+    assert "FAILED: reference" in npuserve(*verify, code=1).output
+
+
+def test_a_pipeline_cannot_allow_the_emulator_behind_the_status(tmp_path):
+    tiny_models.affine(tmp_path / "chain/net/model.onnx", batch=1)
+    manifest = pipeline_manifest(tmp_path, {"emulate": "true"}, {})
+    output = npuserve("verify", "chain", "-f", manifest, code=2).output
+    assert "the stage net: its code sets emulate, which belongs in runtime.parameters" in output
