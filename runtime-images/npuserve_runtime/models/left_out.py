@@ -88,6 +88,7 @@ def _findings(
 ) -> Iterator[tuple[Path, str]]:
     configs = {folder.config_path for folder in folders}
     homes = {*top_folders(root), *(folder.directory for folder in folders)}
+    homes |= {file.parent for files in served.values() for file in files or ()}
     for path in walk(root, strict=False):
         folder = next((each for each in folders if path.is_relative_to(each.directory)), None)
         if path.is_dir():

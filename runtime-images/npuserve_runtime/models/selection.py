@@ -10,6 +10,7 @@ from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.features import backend_named
+from npuserve_runtime.models.onnx_graph import compiled_for
 from npuserve_runtime.models.repository import ModelFolder, model_files
 from npuserve_runtime.models.triton_advice import NeedsTriton, lacking_backends
 from npuserve_runtime.top_folder import folder_with
@@ -61,8 +62,11 @@ def choose_files(
             file for file in files if len(file.parts) == depth and untagged(file).match(pattern)
         ]
         if len(set(map(untagged, nearest))) == 1:
-            # A file without a tag is the source that the others were compiled from.
-            return [file for file in nearest if SHAPE_TAG.search(file.name)] or nearest
+            tagged = [file for file in nearest if SHAPE_TAG.search(file.name)]
+            plain = [file for file in nearest if file not in tagged]
+            # A file without a tag is the model, unless it is the source of a provider's binaries.
+            is_source = plain and tagged and compiled_for(tagged[0]) is not None
+            return tagged if is_source else plain or tagged
         if nearest:
             raise Failure(
                 "ModelLoadFailed",

@@ -183,6 +183,7 @@ def test_the_source_may_lie_beside_the_binaries_and_is_then_the_reference(tmp_pa
     (tmp_path / "out/labels.txt").write_text("kept")
     compile_(source, "--buckets=1,2")
     assert names(tmp_path / "out") == ["labels.txt", "model.b1.onnx", "model.b2.onnx", "model.onnx"]
+    assert "model.onnx is left out: the files that were compiled" in npuserve("init", "out").output
     assert "holds model.b1.onnx already" in compile_(source, code=1)
     assert "is compiled already" in compile_("out/model.b1.onnx", output="again", code=1)
 

@@ -42,6 +42,7 @@ def left_out(caplog):
         ("model.onnx graph.xml", "graph.xml is", "its .bin file"),
         ("model.onnx v2.tar.gz", "v2.tar.gz is", "artifact.uri"),
         ("model.onnx handler.py", "handler.py is", "runtime.handler is not set"),
+        ("README.md net/model.onnx net/handler.py", "net/handler.py is", "handler is not set"),
         ("m/1/model.onnx m/config.pbtxt.txt", "m/config.pbtxt.txt is", "only from m/config.pbtxt"),
         ("1/model.onnx Config.pbtxt", "Config.pbtxt is", "only from config.pbtxt"),
         ("1/model.onnx resnet.pbtxt config.txt", "config.txt, resnet.pbtxt are", "only from"),
@@ -58,10 +59,9 @@ def test_what_is_not_served_is_named(load, tmp_path, caplog, files, subject, rea
 def test_a_compiled_shape_that_batching_leaves_out_is_named(load, tmp_path, caplog):
     for rows in (1, 2, 4):
         tiny_models.affine(tmp_path / f"model.b{rows}.onnx", rows)
-    load(artifact(tmp_path, "model.onnx"), batching={"buckets": [1, 4]})
+    load(tmp_path, batching={"buckets": [1, 4]})
     assert left_out(caplog) == [
         "model.b2.onnx is left out: batching.buckets or batching.lengths does not list its shape",
-        "model.onnx is left out: the files that were compiled from it are served",
     ]
 
 

@@ -23,8 +23,7 @@ def described(model):
 
 
 @pytest.mark.parametrize("backend", ["onnx", "openvino", "simulated"])
-def test_each_batch_goes_to_its_own_file_and_none_to_the_source(load, tmp_path, backend):
-    tiny_models.affine(tmp_path / "model.onnx", scale=100)
+def test_each_batch_goes_to_its_own_file(load, tmp_path, backend):
     for batch in 1, 2, 10:
         tiny_models.affine(tmp_path / f"model.b{batch}.onnx", batch=batch)
     model = load(tmp_path, runtime={"backend": backend})
@@ -35,6 +34,14 @@ def test_each_batch_goes_to_its_own_file_and_none_to_the_source(load, tmp_path, 
         np.testing.assert_array_equal(answer, 2 * rows(batch) + 1)
     with pytest.raises(BadRequest, match=r"compiled for the batch sizes \[1, 2, 10\]"):
         model.instances[0].run({"x": rows(3)})
+
+
+def test_a_file_without_a_size_is_served_in_place_of_plain_exports(load, tmp_path, caplog):
+    tiny_models.affine(tmp_path / "model.onnx", scale=100)
+    tiny_models.affine(tmp_path / "model.b1.onnx", batch=1)
+    answer = load(tmp_path).instances[0].run({"x": rows(3)})["y"]
+    np.testing.assert_array_equal(answer, 100 * rows(3) + 1)
+    assert "model.b1.onnx is left out: model.onnx is served" in caplog.text
 
 
 def test_a_vendors_files_are_composed_too(load, tmp_path):
