@@ -3,8 +3,11 @@
 import logging
 from pathlib import Path
 
+from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.athenaserving.loading import WRAPPER_PLACES, find_wrapper, load_wrapper
+from npuserve_runtime.backends.user_code import holds_module
 from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.repository import CONFIG_NAME, artifact_root, model_files
@@ -17,6 +20,12 @@ _log = logging.getLogger(__name__)
 def load_artifact(path: Path, config: ServingConfig) -> list[LoadedModel]:
     """An athenaServing wrapper, a pipeline, or else model files. Blocks, and raises `Failure`."""
     root = artifact_root(path)
+    is_packed = path.is_file() and is_archive(path.name)
+    if is_packed and not (config.handler and holds_module(root, config.handler)):
+        raise Failure(
+            "ModelLoadFailed",
+            f"{path.name} is an archive, which only a pod unpacks. Unpack it, and name the folder",
+        )
     if wrapper := find_wrapper(_wrappers_place(path, config), config):
         _warn_of_config(wrapper.root, "an athenaServing wrapper")
         return [load_wrapper(wrapper, config.model_name or root.name, config)]

@@ -81,9 +81,7 @@ def compile_artifact(job: Job, say: Say) -> None:
     say("\nOn a machine with the NPU, leave out --emulate.")
     say("The manifest's comments say how to push the artifact and deploy it.")
     if job.lengths and model.signature.batched:
-        say(
-            "Requests are padded with zeros to the next length, and verify checks that this is safe."
-        )
+        say("Requests are padded with zeros to the next length; verify checks that.")
         say("An output keeps the padded length unless batching.lengths.outputs names it.")
 
 

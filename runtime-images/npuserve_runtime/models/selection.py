@@ -11,7 +11,7 @@ from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.features import backend_named
 from npuserve_runtime.models.onnx_graph import compiled_for
-from npuserve_runtime.models.repository import ModelFolder, model_files
+from npuserve_runtime.models.repository import ModelFolder, is_model_file, model_files
 from npuserve_runtime.models.triton_advice import NeedsTriton, lacking_backends
 from npuserve_runtime.top_folder import folder_with
 
@@ -37,13 +37,14 @@ def choose_backend(location: Path, config: ServingConfig, file_config: ModelConf
         fitting.sort(key=lambda name: name not in _CPU_BACKENDS)
     if fitting:
         return fitting[0]
-    if files:
+    if any(map(is_model_file, files)):
         lacking = lacking_backends([ModelFolder("", location, None, {1: location}, False)])
         raise NeedsTriton(f"the artifact holds only {listed(files, location)}", lacking)
     patterns = dict.fromkeys(kind.files[-1] for kind in BACKENDS.values() if kind.files)
+    found = f"no backend runs {listed(files, location)}" if files else _contents(location)
     raise Failure(
         "ModelLoadFailed",
-        f"the artifact holds no model: {_contents(location)}. Add a file such as model.onnx"
+        f"the artifact holds no model: {found}. Add a file such as model.onnx"
         f" ({', '.join(patterns)}), or a runtime.handler with a predict method",
     )
 

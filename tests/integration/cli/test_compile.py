@@ -125,7 +125,7 @@ def test_each_chip_gets_its_own_binary(tmp_path):
     ("make", "flags", "expected"),
     [
         (hexagon.partly_supported, [], "does not take these operators: Sinh."),
-        (lambda path: tiny_models.identity(path, "BYTES", [1]), [], "does not take these"),
+        (lambda path: tiny_models.identity(path, "BYTES", [1]), [], "source itself on the CPU"),
         (hexagon.embeddings, [], "axis 1 of the input 'ids' varies. Give --lengths"),
         (hexagon.embeddings, ["--lengths=64"], "m.b1.l64.onnx"),
         (tiny_models.affine, ["--lengths=8"], "no input has a length that varies"),

@@ -99,3 +99,9 @@ def test_preparing_for_triton_names_them_too(tmp_path, caplog):
     artifact(tmp_path / "in", "a/1/model.onnx a/02/model.onnx b/model.onnx")
     prepare_repository(tmp_path / "in", tmp_path / "out", ServingConfig())
     assert [line.partition(" is left")[0] for line in left_out(caplog)] == ["a/02", "b/model.onnx"]
+
+
+def test_a_lone_file_that_triton_cannot_run_either_is_not_sent_there(load, tmp_path):
+    failure = load.failure(artifact(tmp_path, "model.tflite") / "model.tflite")
+    assert "no backend runs model.tflite" in failure
+    assert "triton" not in failure.lower()

@@ -9,6 +9,7 @@ import pytest
 from npuserve_runtime import bundled
 from npuserve_runtime.artifacts.archive import unpack
 from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.failure import Failure
 from npuserve_runtime.gate.checks import load_checks
 from npuserve_runtime.loader import load_artifact
 from npuserve_runtime.wrappers.triton.repository import prepare_repository
@@ -120,3 +121,10 @@ def test_a_check_finds_its_files(tmp_path, top):
     write(top / "request.json", "[1, 2]")
     config = ServingConfig(model_name="m", checks=({"path": "/", "requestFile": "request.json"},))
     assert len(load_checks(config, tmp_path)) == 1
+
+
+@pytest.mark.parametrize("handler", [None, "packed_handler:Rows"])
+def test_an_archive_that_is_named_locally_must_be_unpacked_first(tmp_path, handler):
+    write(tmp_path / "net.tgz", "")
+    with pytest.raises(Failure, match="Unpack it, and name the folder"):
+        load_artifact(tmp_path / "net.tgz", ServingConfig(handler=handler))

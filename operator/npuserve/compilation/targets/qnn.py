@@ -69,8 +69,9 @@ def compile_file(source: Path, binary: Path, chip: str) -> None:
         binary = source
     graph = onnx.load(binary, load_external_data=False).graph
     if left := sorted({node.op_type for node in graph.node} - {"EPContext"}):
+        how = "on the CPU" if binary == source else "with the parameter allow_cpu_nodes"
         raise Failure(
             "UnsupportedConfig",
             f"Hexagon's compiler does not take these operators: {', '.join(left)}. Export the"
-            " model without them, or serve the source itself with the parameter allow_cpu_nodes",
+            f" model without them, or serve the source itself {how}",
         )
