@@ -88,6 +88,6 @@ def _verdict(batched: Serving, run: Run, hints: RowHints, is_guessed: bool) -> V
         for probes in (batched.probes, batched.probes.with_optional_inputs())
         if probes
     )
-    if verdict.rows is Rows.INDEPENDENT and (reason := hints.doubt or hints.suspicion):
+    if verdict.rows <= Rows.UNPROVEN and (reason := hints.doubt or hints.suspicion):
         return Verdict(Rows.UNPROVEN, reason)
     return verdict
