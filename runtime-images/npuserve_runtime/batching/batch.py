@@ -43,11 +43,13 @@ def measure(inputs: Arrays, policy: BatchingPolicy) -> tuple[int, Layout, int]:
     """The fields of `Rows`, for inputs that fit the signature. Raises `BadRequest`."""
     if not policy.max_batch_size:
         return 1, _WHOLE, 0
-    rows = len(next(iter(inputs.values())))
+    shapes = {}
+    rows = 0
+    for name, array in inputs.items():
+        rows, shapes[name] = len(array), array.shape[1:]
     if not 0 < rows <= policy.max_request_rows:
         refusal = row_count_refusal(rows, policy.max_request_rows)
         raise BadRequest(f"the request holds {rows} rows, but {refusal}")
-    shapes = {name: array.shape[1:] for name, array in inputs.items()}
     length = 0
     if lengths := policy.lengths:
         padded = [each for each in lengths.inputs if each.name in inputs]

@@ -4,6 +4,7 @@ Requests of one layout form a lane. Within a lane the rule is that of Triton's d
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from npuserve_runtime.models.policy import BatchingPolicy
@@ -39,6 +40,12 @@ class Candidate(NamedTuple, Generic[_W]):
         return bool(self.jobs) and (self.complete or self.remaining_delay <= 0)
 
 
+@dataclass(slots=True)
+class _Lane(Generic[_W]):
+    jobs: dict[_W, None]
+    rows: int = 0
+
+
 class Lanes(Generic[_W]):
     """The waiting requests. It has no lock, clock or thread of its own."""
 
@@ -46,27 +53,29 @@ class Lanes(Generic[_W]):
         self._policy = policy
         self.max_delay = policy.max_delay
         # A dict keeps the order of arrival, and removes from anywhere at once.
-        self.waiting: dict[_W, None] = {}
-        self._lanes: dict[Hashable, dict[_W, None]] = {}
-        self._rows: dict[Hashable, int] = {}
+        self.waiting: dict[_W, _Lane[_W]] = {}
+        self._lanes: dict[Hashable, _Lane[_W]] = {}
         self._overtakes = 0
 
     def add(self, job: _W) -> None:
-        layout = job.layout
-        self.waiting[job] = self._lanes.setdefault(layout, {})[job] = None
-        self._rows[layout] = self._rows.get(layout, 0) + job.rows
+        lane = self._lanes.get(job.layout)
+        if lane is None:
+            lane = self._lanes[job.layout] = _Lane({})
+        self.waiting[job] = lane
+        lane.jobs[job] = None
+        lane.rows += job.rows
 
     def remove(self, jobs: Iterable[_W]) -> None:
         for job in jobs:
-            layout = job.layout
-            del self.waiting[job], self._lanes[layout][job]
-            self._rows[layout] -= job.rows
-            if not self._lanes[layout]:
-                del self._lanes[layout], self._rows[layout]
+            lane = self.waiting.pop(job)
+            del lane.jobs[job]
+            lane.rows -= job.rows
+            if not lane.jobs:
+                del self._lanes[job.layout]
 
     def take(self, jobs: list[_W]) -> None:
         """Removes a batch that is about to run."""
-        overtakes = jobs[0].layout != next(iter(self.waiting)).layout
+        overtakes = self.waiting[jobs[0]] is not next(iter(self.waiting.values()))
         self._overtakes = self._overtakes + 1 if overtakes else 0
         self.remove(jobs)
 
@@ -81,13 +90,15 @@ class Lanes(Generic[_W]):
         if oldest is None:
             return Candidate([], complete=False)
         own = self._in_lane(oldest, now, wanted)
-        if own.complete or (own.due and self._overtakes >= _MOST_OVERTAKES):
+        if own.complete or len(self._lanes) == 1:
+            return own
+        if own.due and self._overtakes >= _MOST_OVERTAKES:
             return own
         fewest = (self._policy.preferred_batch_sizes or (self._policy.max_batch_size,))[0]
         heads = [
             head
-            for layout, rows in self._rows.items()
-            if rows >= fewest and (head := next(wanted(self._lanes[layout]), oldest)) is not oldest
+            for lane in self._lanes.values()
+            if lane.rows >= fewest and (head := next(wanted(lane.jobs), oldest)) is not oldest
         ]
         for head in sorted(heads, key=lambda job: job.arrived):
             if (other := self._in_lane(head, now, wanted)).complete:
@@ -98,7 +109,7 @@ class Lanes(Generic[_W]):
         self, head: _W, now: float, wanted: Callable[[Iterable[_W]], Iterator[_W]]
     ) -> Candidate[_W]:
         remaining_delay = head.arrived + self.max_delay - now if self.max_delay else 0.0
-        return _longest_run(wanted(self._lanes[head.layout]), self._policy, remaining_delay)
+        return _longest_run(wanted(self.waiting[head].jobs), self._policy, remaining_delay)
 
 
 def _longest_run(

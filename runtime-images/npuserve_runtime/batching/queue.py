@@ -24,17 +24,23 @@ class JobQueue:
         self._foreseen: list[Job] = []
         self._closed = False
         self.size_in_bytes = 0
-        self.requests = 0
+        self._sequels = 0
 
     def __len__(self) -> int:
         return len(self._jobs)
+
+    @property
+    def requests(self) -> int:
+        """Those that have not begun to run."""
+        return max(0, len(self._jobs) - self._sequels)
 
     def put(self, jobs: list[Job], size_in_bytes: int) -> bool:
         """Returns whether a device is idle."""
         with self._lock:
             for job in jobs:
                 self._lanes.add(job)
-                self.requests += not job.is_sequel
+                if job.is_sequel:
+                    self._sequels += 1
             self.size_in_bytes += size_in_bytes
             if not self._sleepers:
                 return False
@@ -100,10 +106,11 @@ class JobQueue:
                     break
             else:
                 return Candidate(self._foreseen, complete=True)
-        if not self._policy.merge_requests:
+        merges = self._policy.merge_requests
+        if not merges or (len(self._jobs) == 1 and not self._lanes.max_delay):
             first = next(iter(self._jobs))
             if first.deadline > now and not first.outputs.done():
-                return Candidate([first], complete=True)
+                return Candidate([first], not merges or first.rows == self._policy.max_batch_size)
         abandoned: set[Job] = set()
 
         def wanted(jobs: Iterable[Job]) -> Iterator[Job]:
@@ -130,4 +137,5 @@ class JobQueue:
         self._foreseen = []
         for job in jobs:
             self.size_in_bytes -= job.size_in_bytes
-            self.requests -= not job.is_sequel
+            if job.is_sequel:
+                self._sequels -= 1
