@@ -107,8 +107,8 @@ def _every_request_fails(errors: list[Exception], probes: Probes, policy: Batchi
         return False
     if all(isinstance(e, WrongOutput) or _BROKEN_CODE.search(str(e)) for e in errors):
         return True
-    # Text may have to be a photograph or a number.
-    if probes.has_text or len(set(map(str, errors))) > 1:
+    # Text may have to be a photograph or a number, and an encoder does not say what it refused.
+    if probes.has_text or len(set(map(str, errors))) > 1 or "category" in str(errors[0]):
         return False
     if not probes.runs_user_code:
         return probes.shapes_are_known or not _ABOUT_SHAPES.search(str(errors[0]))

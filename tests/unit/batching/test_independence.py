@@ -320,6 +320,20 @@ def test_made_up_rows_that_fail_leave_one_traceback(load, handler, caplog):
     assert caplog.text.count("Traceback") == 1
 
 
+def test_categories_that_were_not_tried_are_no_broken_model(load, tmp_path):
+    known = {"domain": "ai.onnx.ml", "cats_int64s": [1500, 1600], "zeros": 0}
+    nodes = [
+        helper.make_node("Add", ["id", "id"], ["twice"]),
+        helper.make_node("OneHotEncoder", ["twice"], ["y"], **known),
+    ]
+    x, y = tiny_models.tensor("id", "INT64", [None]), tiny_models.tensor("y", "FP32", [None, 2])
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 1)]
+    graph = helper.make_graph(nodes, "encode", [x], [y])
+    written = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    (tmp_path / "model.onnx").write_bytes(written.SerializeToString())
+    assert load(tmp_path).instances[0].run({"id": np.array([800])})["y"].tolist() == [[0, 1]]
+
+
 def test_ids_that_start_high_are_no_broken_model(load, tmp_path):
     nodes = [
         helper.make_node("Sub", ["id", "first"], ["index"]),
