@@ -10,7 +10,6 @@ from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.models.features import backend_named
-from npuserve_runtime.models.onnx_graph import compiled_for
 from npuserve_runtime.models.repository import ModelFolder, is_model_file, model_files
 from npuserve_runtime.models.triton_advice import NeedsTriton, lacking_backends
 from npuserve_runtime.top_folder import folder_with
@@ -66,7 +65,7 @@ def choose_files(
             tagged = [file for file in nearest if SHAPE_TAG.search(file.name)]
             plain = [file for file in nearest if file not in tagged]
             # A file without a tag is the model, unless it is the source of a provider's binaries.
-            is_source = plain and tagged and compiled_for(tagged[0]) is not None
+            is_source = plain and tagged and _is_compiled(tagged[0])
             return tagged if is_source else plain or tagged
         if nearest:
             raise Failure(
@@ -80,6 +79,13 @@ def choose_files(
         f"the {backend} backend runs {wanted}, but {_contents(location)}. Upload the model as"
         " compiled for this accelerator, or set runtime.backend",
     )
+
+
+def _is_compiled(file: Path) -> bool:
+    # The operator's image lays out Triton's repository with this module, and lacks onnx.
+    from npuserve_runtime.models.onnx_graph import compiled_for
+
+    return compiled_for(file) is not None
 
 
 def _class_default(config: ServingConfig) -> str | None:

@@ -1,4 +1,6 @@
 import hashlib
+import subprocess
+import sys
 
 import pytest
 from google.protobuf import text_format
@@ -11,6 +13,7 @@ from npuserve.render.variants import preferred_variant
 from npuserve_runtime.config import ServingConfig
 from npuserve_runtime.failure import Failure
 from npuserve_runtime.wrappers.triton.repository import prepare_repository
+from tests.support import tiny_models
 
 TENSORS = """
 input { name: "x" data_type: TYPE_FP32 dims: [4] }
@@ -193,3 +196,20 @@ BATCHED = f'backend: "python" max_batch_size: 4 {TENSORS}'
 def test_what_triton_cannot_do_is_refused_by_name(prepare, files, config, message):
     with pytest.raises(Failure, match=message):
         prepare(files, **config)
+
+
+def test_the_operators_image_has_all_that_its_commands_import(tmp_path):
+    """That image lacks the extra `server`, which the tests' own environment has."""
+    for name in "model.onnx", "model.b1.onnx":
+        tiny_models.affine(tmp_path / "artifact" / name)
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["onnx", "onnxruntime", "orjson", "PIL", "uvicorn", "uvloop"]))
+import npuserve.activator, npuserve.controller
+from npuserve_runtime import __main__, device_plugin, gate, node_cache
+from npuserve_runtime.artifacts import provision, resolve
+__main__.main()
+"""
+    command = [sys.executable, "-c", script, "triton-prepare", "artifact", "repository"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert (tmp_path / "repository/artifact/config.pbtxt").exists()
