@@ -14,6 +14,8 @@ spec:
     parameters:
       provider: QNNExecutionProvider
       emulate: "true"
+      # On a busy machine, the emulator may take a minute for one batch.
+      hang_timeout: 5m
   # The buckets are those that the artifact has files for.
   batching:
     maxDelay: 5ms
