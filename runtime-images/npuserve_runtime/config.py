@@ -6,6 +6,7 @@ newer than the operator, so keys are only ever added, and unknown ones are ignor
 
 import json
 import os
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -63,6 +64,9 @@ class Lengths:
             inputs=tuple(map(LengthAxis.from_dict, fields.get("inputs", ()))),
             outputs=tuple(map(LengthAxis.from_dict, fields.get("outputs", ()))),
         )
+
+    def bucket_for(self, length: int) -> int:
+        return self.buckets[bisect_left(self.buckets, length)]
 
     def to_dict(self) -> dict[str, Any]:
         return {

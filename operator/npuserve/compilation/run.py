@@ -15,6 +15,7 @@ from npuserve.compilation.comparison import Comparison, compare_answers
 from npuserve.compilation.output import mark_unbatched, staging
 from npuserve.compilation.source import Shapes, Source, plan_shapes
 from npuserve.compilation.targets import Target, load_target
+from npuserve.shell import path_word
 from npuserve.verification.report import columns
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.errors import loading
@@ -153,15 +154,15 @@ def _report(results: Mapping[str, list[Comparison]], say: Say) -> None:
 
 
 def _next_commands(job: Job, results: Mapping[str, list[Comparison]]) -> Iterator[str]:
-    def word(path: Path) -> str:
-        return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
-
     folder = job.output if job.output.name not in ("", "..") else job.output.resolve()
     # Beside the artifact, or it would be pushed with it.
     endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     names = (folder.with_name(f"{folder.name}{ending}.yaml") for ending in endings)
     # The shell would overwrite a manifest that the user has written.
-    artifact, manifest = word(folder), word(next(name for name in names if not name.exists()))
+    artifact, manifest = (
+        path_word(folder),
+        path_word(next(name for name in names if not name.exists())),
+    )
     tolerances: dict[str, float] = {}
     for each in (each for comparisons in results.values() for each in comparisons):
         # `verify` cannot know that a sample ends in padding, and compares all of it.
@@ -169,8 +170,8 @@ def _next_commands(job: Job, results: Mapping[str, list[Comparison]]) -> Iterato
         if job.inputs and needed < each.anywhere < math.inf:
             needed = float(f"{1.5 * each.anywhere:.2g}")
         tolerances[each.output] = max(needed, tolerances.get(each.output, 0))
-    flags = [f"--reference {word(job.source)}"]
-    flags += [f"--inputs {word(job.inputs)}"] if job.inputs else []
+    flags = [f"--reference {path_word(job.source)}"]
+    flags += [f"--inputs {path_word(job.inputs)}"] if job.inputs else []
     flags += [f"--tolerance {shlex.quote(f'{name}={t:g}')}" for name, t in tolerances.items()]
     yield f"npuserve init {artifact} --emulate > {manifest}"
     yield f"npuserve verify {artifact} -f {manifest} {' '.join(flags)}"

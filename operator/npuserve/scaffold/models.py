@@ -5,12 +5,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from tritonclient.grpc.model_config_pb2 import ModelConfig
-
 from npuserve.accelerators import find_class
 from npuserve.scaffold.draft import Draft
 from npuserve.scaffold.model_files import needed_files
-from npuserve_runtime.backends.onnx_providers import CPU
+from npuserve_runtime.backends.onnx_providers import CPU, QNN
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.config import Hardware, ServingConfig
@@ -29,9 +27,8 @@ from npuserve_runtime.models.triton_advice import NeedsTriton
 
 # They need no card and no vendor's SDK, so the model can be loaded here.
 _LOADABLE_BACKENDS = ("onnx", "simulated")
-_QNN = "QNNExecutionProvider"
 # What providers write as an EPContext node's source, where that is not their name.
-_PROVIDERS = {"QNN": _QNN, "OpenVINO": "OpenVINOExecutionProvider"}
+_PROVIDERS = {"QNN": QNN, "OpenVINO": "OpenVINOExecutionProvider"}
 
 
 def inspect_models(path: Path, folders: list[ModelFolder], file: Path | None, draft: Draft) -> None:
@@ -64,7 +61,9 @@ def inspect_models(path: Path, folders: list[ModelFolder], file: Path | None, dr
         _load(path, folders, backends, draft)
         return
     for folder in folders:
-        _, notes = backend_parameters(files[folder.name][0], _settings(draft), _file_config(folder))
+        _, notes = backend_parameters(
+            files[folder.name][0], _settings(draft), read_config(folder.config_path)
+        )
         draft.remarks += [f"{folder.name}: {note}." for note in notes.values()]
 
 
@@ -75,7 +74,7 @@ def remark_on_left_out(
     config = replace(config, backend=backend or config.backend)
     served: dict[Path, list[Path] | None] = {}
     for folder in folders:
-        served |= served_files(folder, config, _file_config(folder))
+        served |= served_files(folder, config, read_config(folder.config_path))
     draft.remarks += [f"{line}." for line in left_out(path, folders, served, config)]
 
 
@@ -89,15 +88,11 @@ def _settings(draft: Draft) -> ServingConfig:
     )
 
 
-def _file_config(folder: ModelFolder) -> ModelConfig:
-    return read_config(folder.config_path) if folder.config_path else ModelConfig()
-
-
 def _inspect_folder(
     folder: ModelFolder, folders: list[ModelFolder], draft: Draft
 ) -> tuple[str, list[Path]]:
     """Its backend, and the files that are served. All that they need is there."""
-    config, file_config = _settings(draft), _file_config(folder)
+    config, file_config = _settings(draft), read_config(folder.config_path)
     if folder.config_path:
         features.check_features(file_config, folder, folders, config.hardware.count, False)
     read_declared(config, file_config, folder.directory)  # Looks for the label files.
@@ -146,7 +141,7 @@ def _add_provider(files: list[Path], draft: Draft) -> bool:
     draft.remarks.append(f"{name} is compiled for {provider}{shapes}, so init did not load it.")
     if draft.accelerator == "cpu":
         draft.remarks.append("Set accelerator.type to the class or the resource of the NPU.")
-    if provider == _QNN:
+    if provider == QNN:
         draft.remarks.append('With no NPU, it needs the parameter emulate: "true", from --emulate.')
         draft.needed_image = "`make image VENDOR=qnn` builds one with the provider"
     else:
@@ -180,7 +175,9 @@ def _load(path: Path, folders: list[ModelFolder], backends: set[str], draft: Dra
 
 
 def _names_provider(config: ServingConfig, folders: list[ModelFolder]) -> bool:
-    settings = (backend_parameters("onnx", config, _file_config(each))[0] for each in folders)
+    settings = (
+        backend_parameters("onnx", config, read_config(each.config_path))[0] for each in folders
+    )
     return bool(config.hardware.count) or any({"provider", "device"} & set(s) for s in settings)
 
 
@@ -192,7 +189,7 @@ def _describe(model: LoadedModel, folder: ModelFolder, draft: Draft) -> None:
         ]
     if not signature.batched and "batching" not in model.notes:
         reason = "its tensors have no first dimension in common that counts rows"
-        if says_unbatched(_file_config(folder), folder.config_path):
+        if says_unbatched(read_config(folder.config_path), folder.config_path):
             reason = "config.pbtxt has max_batch_size 0"
         draft.remarks.append(f"Note on batching: served unbatched, since {reason}")
     if folder.config_path:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from npuserve.scaffold.model_files import needed_files
+from npuserve.shell import path_word
 from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.artifacts.uri import Uri
 from npuserve_runtime.failure import Failure
@@ -57,10 +58,10 @@ class Upload:
 
     def commands(self, uri: str, requirements: Path | None) -> list[str]:
         if self.path.is_dir() or not self.needed:
-            flags = f" --requirements {_word(requirements)}" if requirements else ""
-            return [f"npuserve push {_word(self.path)} {shlex.quote(uri)}{flags}"]
+            flags = f" --requirements {path_word(requirements)}" if requirements else ""
+            return [f"npuserve push {path_word(self.path)} {shlex.quote(uri)}{flags}"]
         return [
-            f"npuserve push {_word(file)} {shlex.quote(uri + self.relative(file))}"
+            f"npuserve push {path_word(file)} {shlex.quote(uri + self.relative(file))}"
             for file in (*self.needed, self.path)
         ]
 
@@ -71,7 +72,3 @@ class Upload:
 def _inside(location: Uri, name: str) -> str:
     is_folder = location.scheme == "s3" or location.url.endswith("/")
     return f"{location.url.removesuffix('/')}/{name}" if is_folder else location.url
-
-
-def _word(path: Path) -> str:
-    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))

@@ -79,9 +79,8 @@ def compile_each(
     if not axes or any(whole.get(name, ())[axis:][:1] != (-1,) for name, axis in axes.items()):
         # The file fixes them itself. Whether it agrees with the declaration is checked later.
         declared, axes = replace(declared, lengths=()), {}
-    sizes = itertools.product(declared.buckets or (0,), declared.lengths or (0,))
     programs = {}
-    for size, shapes in zip(sizes, fixed_shapes(source.inputs, declared)):
+    for size, shapes in fixed_shapes(source.inputs, declared).items():
         # A declared rank that is not the model's is refused later, with the two shapes.
         fitting = {name: new for name, new in shapes.items() if len(new) == len(whole[name]) > 0}
         programs[Size(*size)] = compile_for(fitting if any(size) else {})

@@ -24,8 +24,8 @@ def length_axes(inputs: Sequence[ModelTensor], declared: Description) -> dict[st
 
 def fixed_shapes(
     inputs: Sequence[ModelTensor], declared: Description
-) -> list[dict[str, tuple[int, ...]]]:
-    """The inputs' shapes for each bucket at each length. A size that nothing fixes stays -1."""
+) -> dict[tuple[int, int], dict[str, tuple[int, ...]]]:
+    """By bucket and length, the inputs' shapes. A size that nothing fixes stays -1."""
     axes = length_axes(inputs, declared)
     written = {tensor.name: tensor.shape for tensor in declared.inputs}
 
@@ -38,4 +38,4 @@ def fixed_shapes(
         return tuple(shape)
 
     sizes = itertools.product(declared.buckets or (0,), declared.lengths or (0,))
-    return [{each.name: fixed(each, rows, length) for each in inputs} for rows, length in sizes]
+    return {size: {each.name: fixed(each, *size) for each in inputs} for size in sizes}

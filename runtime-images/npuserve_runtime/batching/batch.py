@@ -54,7 +54,7 @@ def measure(inputs: Arrays, policy: BatchingPolicy) -> tuple[int, Layout, int]:
     if lengths := policy.lengths:
         padded = [each for each in lengths.inputs if each.name in inputs]
         length = _common_length(inputs, padded, lengths)
-        bucket = lengths.buckets[bisect_left(lengths.buckets, length)]
+        bucket = lengths.bucket_for(length)
         for each in padded:
             shape = shapes[each.name]
             shapes[each.name] = (*shape[: each.axis - 1], bucket, *shape[each.axis :])
@@ -81,7 +81,7 @@ def assemble(requests: Sequence[Rows], policy: BatchingPolicy, allocate: Allocat
     padding = buckets[bisect_left(buckets, rows)] - rows if buckets else 0
     parts = [request.inputs for request in requests]
     if lengths := policy.lengths:
-        length = lengths.buckets[bisect_left(lengths.buckets, requests[0].length)]
+        length = lengths.bucket_for(requests[0].length)
         parts = [pad(part, lengths, length) for part in parts]
     # Any other allocator gives memory that the device reads faster, which is worth a copy.
     if len(parts) == 1 and not padding and (allocate is np.empty or not policy.max_batch_size):

@@ -46,12 +46,15 @@ def compare(actual: Array, expected: Array, absolute: float, relative: float) ->
                 return Difference(False, math.inf, f"{_shown(got)}, not {_shown(wanted)}")
         return Difference(True, 0.0)
     gaps = _gaps(actual, expected)
-    allowed = absolute + relative * np.abs(
-        np.nan_to_num(expected.astype(np.float64), posinf=0, neginf=0)
-    )
+    allowed = absolute + relative * np.abs(finite(expected))
     largest = float(gaps.max(initial=0))
     remark = "NaN or infinity on one side" if largest == math.inf else ""
     return Difference(bool((gaps <= allowed).all()), largest, remark)
+
+
+def finite(array: Array) -> Array:
+    """With 0 for each NaN and infinity."""
+    return np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
 
 
 def _gaps(actual: Array, expected: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.handler import BadRequest
-from npuserve_runtime.models.difference import compare
+from npuserve_runtime.models.difference import compare, finite
 from npuserve_runtime.models.instance import WrongRows
 from npuserve_runtime.models.row_experiment import Answers, Experiment, Seat, scatter
 from npuserve_runtime.models.row_hints import RowHints
@@ -159,7 +159,7 @@ def _differ(
         return False
     a, b = one[0], other[0]
     tolerance = 0 if _is_label(a) else tolerance
-    largest = 0 if a.dtype.hasobject else np.abs(_finite(b)).max(initial=0)
+    largest = 0 if a.dtype.hasobject else np.abs(finite(b)).max(initial=0)
     allowed = _BEYOND_SCATTER * noise + tolerance * largest
     return a.shape != b.shape or not compare(a, b, allowed, tolerance).passed
 
@@ -167,9 +167,5 @@ def _differ(
 def _relative_shift(actual: Array, expected: Array, typical: list[Array]) -> float:
     if actual.shape != expected.shape or actual.dtype.kind in "bO":
         return float(not np.array_equal(actual, expected))
-    size = max(np.linalg.norm(_finite(each)) for each in (actual, expected, *typical))
-    return float(np.linalg.norm(_finite(actual) - _finite(expected)) / size) if size else 0.0
-
-
-def _finite(array: Array) -> Array:
-    return np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
+    size = max(np.linalg.norm(finite(each)) for each in (actual, expected, *typical))
+    return float(np.linalg.norm(finite(actual) - finite(expected)) / size) if size else 0.0

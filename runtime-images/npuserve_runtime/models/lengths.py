@@ -101,7 +101,7 @@ def at_compiled_length(row: Arrays, lengths: Lengths | None, length: int = 0) ->
     if lengths is None:
         return row
     batch = as_batch(row)
-    length = length or next(size for size in lengths.buckets if size >= length_of(batch, lengths))
+    length = length or lengths.bucket_for(length_of(batch, lengths))
     cut = {e.name: batch[e.name][_first(length, e.axis)] for e in lengths.inputs if e.name in row}
     return {name: array[0, ...] for name, array in pad(batch | cut, lengths, length).items()}
 

@@ -41,7 +41,7 @@ def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
     served: dict[Path, list[Path] | None] = {}
     for folder in folders:
         with _naming(folder, folders):
-            file_config = read_config(folder.config_path) if folder.config_path else ModelConfig()
+            file_config = read_config(folder.config_path)
             settings = _settings_for(folder, folders, config, file_config)
             plans.append(_plan(folder, folders, artifact_root(path), settings, file_config))
             served |= served_files(folder, plans[-1].config, file_config)

@@ -9,8 +9,11 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 from npuserve_runtime.failure import Failure
 
 
-def read_config(path: Path) -> ModelConfig:
+def read_config(path: Path | None) -> ModelConfig:
+    """Empty for a model that has no file."""
     config = ModelConfig()
+    if path is None:
+        return config
     try:
         text_format.Parse(read_text(path), config)
     except text_format.ParseError as error:

@@ -48,11 +48,7 @@ def lacking_features(config: ModelConfig, features: list[str], folder: ModelFold
 def lacking_backends(folders: Iterable[ModelFolder]) -> list[str]:
     """Of all the models, since Triton is ready only once each of them is."""
     names = [
-        name
-        for folder in folders
-        for name in _backends(
-            folder, read_config(folder.config_path) if folder.config_path else ModelConfig()
-        )
+        name for folder in folders for name in _backends(folder, read_config(folder.config_path))
     ]
     return [f"the {name} backend" for name in names if name not in _IN_OUR_IMAGE]
 

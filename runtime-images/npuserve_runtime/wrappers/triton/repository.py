@@ -45,7 +45,7 @@ def prepare_repository(artifact: Path, repository: Path, settings: ServingConfig
             # Not parsed, so that it may use what only a newer Triton or a vendor's fork knows.
             (repository / name / CONFIG_NAME).symlink_to(folder.directory / CONFIG_NAME)
             continue
-        config = read_config(folder.config_path) if folder.config_path else ModelConfig()
+        config = read_config(folder.config_path)
         config.name = name
         complete_config(config, folder, own)
         configs.append(config)
