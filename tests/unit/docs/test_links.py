@@ -32,6 +32,7 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_lists_every_page_of_the_manual():
-    listed = {target for _, target, _ in links(ROOT / "README.md")}
-    assert set(ROOT.glob("docs/*.md")) - listed == set()
+@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
+def test_each_index_lists_every_page_of_the_manual(index):
+    listed = {target for _, target, _ in links(ROOT / index)}
+    assert set(ROOT.glob("docs/*.md")) - listed - {ROOT / index} == set()
