@@ -16,7 +16,7 @@ from benchmarks.artifacts.clients import Client, Runner, boto3_one_by_one, npuse
 from benchmarks.artifacts.delay_proxy import delay_proxy
 from benchmarks.figures import median_and_range
 from hack.common import HackError, progress, reporting_errors
-from npuserve_runtime.artifacts.digest import artifact_digest, folder_digest
+from npuserve_runtime.contract.digest import artifact_digest, folder_digest
 from tests.support.node_cache import running_node_cache
 from tests.support.s3 import S3Server, running_s3
 

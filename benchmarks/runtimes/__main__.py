@@ -14,7 +14,7 @@ from benchmarks.figures import median_and_range
 from benchmarks.runtimes.servers import EXPECTED, FRAMEWORKS, Call, Contender
 from hack.common import HackError, progress, reporting_errors, run, wait_until
 from hack.tools import tool
-from npuserve_runtime import layout
+from npuserve_runtime.contract import layout
 from tests.support.frameworks import Sandbox, framework_python
 
 _CONNECTIONS = 64

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from npuserve_runtime import layout
+from npuserve_runtime.contract import layout
 from tests.support import tiny_models
 from tests.support.frameworks import Sandbox, framework_python, sandbox, triton, wrapper
 
@@ -81,7 +81,7 @@ def triton_server(folder: Path) -> list[Contender]:
     shutil.copy(_APPLICATIONS / "triton_app.py", repository / "affine/1/model.py")
     shutil.copy(_APPLICATIONS / "config.pbtxt", repository / "affine")
     # The wheel's binary cannot start without the search paths that this sets. It then execs.
-    launch = (framework_python("triton"), "-m", "npuserve_runtime.wrappers.triton.launch")
+    launch = (framework_python("triton"), "-m", "npuserve_runtime.frameworks.triton.launch")
     direct = sandbox([*launch, f"--model-repository={repository}"], {})
     readiness = ("/v2/health/ready", layout.HTTP_PORT)
     return [

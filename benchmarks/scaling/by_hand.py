@@ -5,9 +5,9 @@ import os
 
 from hack.cluster.layout import SIMULATED_NPU
 from npuserve.api.base import Json
-from npuserve_runtime import layout
-from npuserve_runtime.artifacts.request import MODEL_FOLDER, REQUEST_VARIABLE
-from npuserve_runtime.config import CONFIG_VARIABLE
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, REQUEST_VARIABLE
+from npuserve_runtime.contract.config import CONFIG_VARIABLE
 from tests.support.cluster import SECRET, image
 
 _RESTRICTED = {

@@ -13,7 +13,7 @@ import requests
 from benchmarks.figures import median_and_range
 from benchmarks.scaling.by_hand import deployment_and_service
 from hack.common import HackError, progress
-from npuserve_runtime.artifacts.digest import folder_digest
+from npuserve_runtime.contract.digest import folder_digest
 from tests.support import tiny_models
 from tests.support.cluster import Namespace
 from tests.support.load import request_body

@@ -7,7 +7,7 @@ import yaml
 from pydantic import ValidationError
 
 from npuserve.api.base import Block
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 
 class Settings(Block):

@@ -1,7 +1,7 @@
 """What runs in a model's pod. Only the names exported here are public."""
 
-from npuserve_runtime.handler import BadRequest, Handler, Request, Response, Tensor
-from npuserve_runtime.pipelines.api import (
+from npuserve_runtime.sdk.handler import BadRequest, Handler, Request, Response, Tensor
+from npuserve_runtime.sdk.pipeline import (
     CompiledStage,
     Pipeline,
     PythonStage,

@@ -6,21 +6,22 @@ Stored revisions name these commands, so a command keeps its name and meaning fo
 import importlib
 import sys
 
-from npuserve_runtime import bundled, layout
-from npuserve_runtime.failure import Failure, report_failure
+from npuserve_runtime import bundled
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.failure import Failure, report_failure
 from npuserve_runtime.first_process import obey_sigterm
 
 # Imported on demand: each image installs only what its own commands need.
 _MODULES = {
     "serve": "server",
-    "resolve": "artifacts.resolve",
-    "fetch": "artifacts.provision",
+    "resolve": "fetcher.resolve",
+    "fetch": "fetcher.fetch",
     "node-cache": "node_cache",
     "device-plugin": "device_plugin",
-    "triton-prepare": "wrappers.triton",
-    "ray-serve": "wrappers.ray_serve",
-    "bentoml": "wrappers.bentoml",
-    "gate": "gate",
+    "triton-prepare": "frameworks.triton",
+    "ray-serve": "frameworks.ray_serve",
+    "bentoml": "frameworks.bentoml",
+    "gate": "checks",
 }
 _RUN_USERS_CODE = ("serve", "ray-serve", "bentoml")
 

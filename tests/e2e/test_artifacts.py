@@ -11,7 +11,7 @@ import requests
 import yaml
 
 from hack.common import ROOT, host_network
-from npuserve_runtime.artifacts.bundle import add_packages
+from npuserve_runtime.artifacts.push.bundle import add_packages
 from tests.support import tiny_models
 from tests.support.artifacts import digest_of, npuserve, read_files, scale_of
 from tests.support.cluster import KubectlError, condition, kubectl

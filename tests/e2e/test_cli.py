@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from npuserve.manifests.dialect import to_yaml
+from npuserve.cli.manifests.dialect import to_yaml
 from tests.support import tiny_models
 from tests.support.cli import NPUSERVE, npuserve, report
 from tests.support.cluster import kubectl, merged

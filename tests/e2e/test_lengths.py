@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 from hack.common import ROOT, host_network
 from hack.examples import example_artifact
-from npuserve_runtime.artifacts.bundle import add_packages
+from npuserve_runtime.artifacts.push.bundle import add_packages
 from tests.support.concurrency import at_once
 
 EXAMPLE = ROOT / "examples/minilm"

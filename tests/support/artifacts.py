@@ -16,8 +16,9 @@ import requests
 from click.testing import CliRunner
 
 from npuserve.cli import main
-from npuserve_runtime.artifacts import provision, resolve
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.fetcher import fetch as provision
+from npuserve_runtime.fetcher import resolve
 
 
 def sha256(data):

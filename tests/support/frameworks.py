@@ -25,7 +25,7 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 
 from hack.common import CACHE, ROOT, host_network, locked, run, wait_until
-from npuserve_runtime import layout
+from npuserve_runtime.contract import layout
 
 _ISOLATE = (
     *("setpriv", "--pdeathsig=KILL"),
@@ -183,7 +183,7 @@ def triton(artifact: Path, config: Mapping[str, Any]) -> Iterator[Sandbox]:
     env = {"NPUSERVE_CONFIG": json.dumps(config)}
     script = (
         '"$0" -m npuserve_runtime triton-prepare "$1" repository && '
-        'exec "$0" -m npuserve_runtime.wrappers.triton.launch '
+        'exec "$0" -m npuserve_runtime.frameworks.triton.launch '
         '--model-repository="$PWD/repository" --log-info=false'
     )
     with sandbox(("sh", "-c", script, framework_python("triton"), artifact), env) as server:

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from hack.tools import conda_environment
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.models.loading import load_models
 from tests.support.vendor_models import DOUBLES
 

@@ -11,14 +11,15 @@ from pathlib import Path
 import grpc
 
 from hack.common import HackError, wait_until
-from npuserve_runtime.node_cache import DRIVER_NAME, api_pb2
+from npuserve_runtime.contract.layout import CACHE_DRIVER
+from npuserve_runtime.node_cache import api_pb2
 
 
 class NodeCache:
     def __init__(self, kubelet_dir: Path) -> None:
         self.kubelet_dir = kubelet_dir
-        self.root = kubelet_dir / "plugins" / DRIVER_NAME / "v1"
-        self._endpoint = kubelet_dir / "plugins_registry" / f"{DRIVER_NAME}.sock"
+        self.root = kubelet_dir / "plugins" / CACHE_DRIVER / "v1"
+        self._endpoint = kubelet_dir / "plugins_registry" / f"{CACHE_DRIVER}.sock"
         self._endpoint.parent.mkdir()
 
     def start(self, *options: str) -> None:

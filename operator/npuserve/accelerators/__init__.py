@@ -8,7 +8,7 @@ from importlib import resources
 import yaml
 
 from npuserve.api.accelerator_class import AcceleratorClassSpec
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 Classes = Mapping[str, AcceleratorClassSpec]
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from npuserve.activator.room import Visit
+from npuserve.activator.request_queue import Visit
 
 
 class KeptRequest:

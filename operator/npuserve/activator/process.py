@@ -13,10 +13,10 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from npuserve.activator.feed import FEED_ERRORS, Feed, follow
-from npuserve.activator.grpc_door import GrpcDoor
-from npuserve.activator.http_door import HttpDoor, backend_session
+from npuserve.activator.grpc_listener import GrpcDoor
+from npuserve.activator.http_listener import HttpDoor, backend_session
 from npuserve.activator.messages import REPORT_PATH, ROUTES_PATH, Report, Route, Routes
-from npuserve.activator.room import Budget, Room
+from npuserve.activator.request_queue import Budget, Room
 
 _log = logging.getLogger(__name__)
 

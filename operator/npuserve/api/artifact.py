@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import Field
 
 from npuserve.api.base import Block, Duration, Flag, KeyRef, NameRef, Rule, ShortText
-from npuserve_runtime.artifacts.digest import DIGEST_PATTERN
-from npuserve_runtime.artifacts.sizes import SIZE_PATTERN
-from npuserve_runtime.artifacts.uri import S3_CONSOLE
+from npuserve_runtime.contract.digest import DIGEST_PATTERN
+from npuserve_runtime.contract.sizes import SIZE_PATTERN
+from npuserve_runtime.contract.uri import S3_CONSOLE
 
 Digest = Annotated[str, Field(max_length=71, pattern=DIGEST_PATTERN)]
 

@@ -16,7 +16,7 @@ from npuserve.api.base import (
     Text,
 )
 from npuserve.api.runtime import MetricName
-from npuserve_runtime.durations import parse_duration
+from npuserve_runtime.contract.durations import parse_duration
 
 SleepState = Literal["Awake", "OpeningPort", "Diverting", "Asleep", "Waking"]
 

@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
-from npuserve_runtime.durations import DURATION_PATTERN
+from npuserve_runtime.contract.durations import DURATION_PATTERN
 
 Json = dict[str, Any]
 

@@ -14,7 +14,7 @@ from npuserve.api.base import (
     Rule,
     ShortText,
 )
-from npuserve_runtime.durations import parse_duration
+from npuserve_runtime.contract.durations import parse_duration
 
 
 class Check(Block):

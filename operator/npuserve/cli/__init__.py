@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from npuserve.cli import commands, streams
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 _INTERRUPTED = 130
 # kubectl takes these before its verb too.

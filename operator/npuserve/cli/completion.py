@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from npuserve.client.connection import Connection
+    from npuserve.kube_client.connection import Connection
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
@@ -23,14 +23,14 @@ def _completer(find: Callable[[click.Context], Iterable[str]]) -> Completer:
 
 
 def _connect(context: click.Context) -> "Connection":
-    from npuserve.client.connection import Connection
+    from npuserve.kube_client.connection import Connection
 
     return Connection(*map(context.params.get, ("kubeconfig", "context", "namespace")))
 
 
 @_completer
 def models(context: click.Context) -> list[str]:
-    from npuserve.client.models import list_models
+    from npuserve.cli.cluster.models import list_models
 
     connection = _connect(context)
     return [model["metadata"]["name"] for model in list_models(connection, connection.namespace)]
@@ -46,6 +46,6 @@ def namespaces(context: click.Context) -> list[str]:
 
 @_completer
 def contexts(context: click.Context) -> list[str]:
-    from npuserve.client.kubeconfig import context_names
+    from npuserve.kube_client.kubeconfig import context_names
 
     return context_names(context.params.get("kubeconfig"))

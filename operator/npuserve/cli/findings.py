@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import click
 
 from npuserve.cli import terminal
-from npuserve.manifests import Manifests, read_manifests
-from npuserve.manifests.findings import Finding
-from npuserve.manifests.review import review
-from npuserve_runtime.failure import Failure
+from npuserve.cli.manifests import Manifests, read_manifests
+from npuserve.cli.manifests.findings import Finding
+from npuserve.cli.manifests.review import review
+from npuserve_runtime.contract.failure import Failure
 
 
 def reviewed(filenames: Sequence[str]) -> tuple[Manifests, list[Finding]]:

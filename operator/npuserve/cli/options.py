@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from npuserve.cli import completion
-from npuserve_runtime.durations import parse_duration
+from npuserve_runtime.contract.durations import parse_duration
 
 if TYPE_CHECKING:
-    from npuserve.client.connection import Connection
+    from npuserve.kube_client.connection import Connection
 
 Command = Callable[..., None]
 
@@ -25,7 +25,7 @@ class Cluster:
     namespace: str | None
 
     def connect(self) -> "Connection":
-        from npuserve.client.connection import Connection
+        from npuserve.kube_client.connection import Connection
 
         return Connection(self.kubeconfig, self.context, self.namespace)
 

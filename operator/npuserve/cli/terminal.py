@@ -11,7 +11,7 @@ from rich.text import Text
 
 from npuserve.api.base import Json
 from npuserve.cli import streams
-from npuserve.manifests.dialect import to_yaml
+from npuserve.cli.manifests.dialect import to_yaml
 from npuserve.terminal_codes import without_terminal_codes
 
 # Through a pipe nothing is wrapped, so that grep finds whole sentences.

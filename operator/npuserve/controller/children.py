@@ -8,8 +8,8 @@ from http import HTTPStatus
 
 from npuserve.api.base import Json
 from npuserve.controller.cache import Cache, Entry, Key, key_of
-from npuserve.controller.client import ApiError, Client
 from npuserve.controller.drift import HASH_ANNOTATION, is_within, stamped, value_at
+from npuserve.kube_client.client import ApiError, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
 from npuserve.kube_objects.views import controller_uid

@@ -8,7 +8,7 @@ from kubernetes.utils.quantity import parse_quantity
 
 from npuserve.api import GROUP
 from npuserve.api.base import Json
-from npuserve.controller.client import FIELD_MANAGER
+from npuserve.kube_client.client import FIELD_MANAGER
 from npuserve.render.names import fingerprint
 
 # Comparing fields cannot show that we stopped wanting one. This does.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import Condition, ModelStatus
-from npuserve.controller.client import FIELD_MANAGER, ApiError, Client
+from npuserve.kube_client.client import FIELD_MANAGER, ApiError, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import without_pod_name
 

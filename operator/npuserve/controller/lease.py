@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from npuserve.api.base import Json
-from npuserve.controller.client import MISHAPS, ApiError, Client
+from npuserve.kube_client.client import MISHAPS, ApiError, Client
 from npuserve.kube_objects import kinds
 
 _log = logging.getLogger(__name__)

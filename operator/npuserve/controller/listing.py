@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterable
 
 from npuserve.controller.cache import Cache, Key, key_of
-from npuserve.controller.client import MISHAPS, Client
+from npuserve.kube_client.client import MISHAPS, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 _log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ import os
 import signal
 import socket
 
-from npuserve.controller.client import Client, load_configuration
 from npuserve.controller.leader import Leader
 from npuserve.controller.lease import Lease
 from npuserve.controller.probes import serving_probes
 from npuserve.controller.tasks import until_first_ends
+from npuserve.kube_client.client import Client, load_configuration
 from npuserve.settings import Settings
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 
 async def run_operator(settings: Settings, lease_namespace: str, port: int) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from npuserve.api.base import Json
 from npuserve.controller.cache import Key
-from npuserve.controller.client import MISHAPS, Client
+from npuserve.kube_client.client import MISHAPS, Client
 from npuserve.kube_objects import kinds
 
 _log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 from npuserve.activator.messages import ROUTES_PATH
 from npuserve.controller.leader import Leader
 from npuserve.controller.lease import Lease
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 
 @contextlib.asynccontextmanager

@@ -11,16 +11,16 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.controller.cache import Cache, Entry, Key
 from npuserve.controller.children import REFUSAL_REASONS, Children, Writes
-from npuserve.controller.client import ApiError, Client
+from npuserve.controller.competing_models import RivalIndex
 from npuserve.controller.events import last_warning, post_events
 from npuserve.controller.network import NetworkObserver
-from npuserve.controller.rivals import RivalIndex
 from npuserve.controller.scraper import Readings
+from npuserve.kube_client.client import ApiError, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import deployment_view, job_view, record_view
 from npuserve.plan import plan
 from npuserve.plan.observed import Observed, Pod, Problem
-from npuserve.plan.status import unreadable_spec_status
+from npuserve.plan.status.build import unreadable_spec_status
 from npuserve.render.revision import Workload
 from npuserve.settings import Settings
 

@@ -9,7 +9,7 @@ from npuserve.api.base import Json
 from npuserve.controller.cache import Cache, Key
 from npuserve.kube_objects import kinds
 from npuserve.render.ports import server_ports
-from npuserve_runtime.durations import parse_duration
+from npuserve_runtime.contract.durations import parse_duration
 
 # In pairs, and below the ports that the kernel hands out to outgoing connections.
 _PORTS = range(10000, 32000, 2)

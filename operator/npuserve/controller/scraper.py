@@ -17,7 +17,7 @@ from npuserve.controller.routes import host_and_port
 from npuserve.plan.observed import Pod, Reading, Traffic
 from npuserve.render.revision import Workload
 from npuserve.render.runtimes.base import Metrics, Series
-from npuserve_runtime.durations import parse_duration
+from npuserve_runtime.contract.durations import parse_duration
 
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
 # The pod is a tenant's, and may send anything.

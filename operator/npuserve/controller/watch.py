@@ -13,8 +13,8 @@ import kopf
 
 from npuserve.api import GROUP
 from npuserve.api.base import Json
-from npuserve.controller.client import load_configuration
 from npuserve.controller.tasks import until_first_ends
+from npuserve.kube_client.client import load_configuration
 from npuserve.kube_objects.kinds import Kind, label_selector
 
 # The event's type is None for what a watch finds as it starts, or starts over.

@@ -82,7 +82,7 @@ def _container_fault(container: Json) -> Problem | None:
 
 
 def _reported(ended: Json) -> tuple[str, str] | None:
-    """What `npuserve_runtime.failure` wrote. The pod is the tenant's, so it may be anything."""
+    """What `npuserve_runtime.contract.failure` wrote. The pod is the tenant's, so it may be anything."""
     try:
         report = json.loads(ended.get("message", ""))
         if re.fullmatch(r"[A-Z][A-Za-z]{0,63}", report["reason"]):

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from npuserve.api.base import Json
 from npuserve.api.expose import HttpRoute
+from npuserve.plan.conditions import Fact
 from npuserve.plan.context import Context
-from npuserve.plan.facts import Fact
-from npuserve.plan.health import Health, stalled
 from npuserve.plan.observed import Problem
+from npuserve.plan.status.health import Health, stalled
 from npuserve.render import expose as render
 from npuserve.render.service import service, service_url
-from npuserve_runtime import layout
+from npuserve_runtime.contract import layout
 
 # No watch tells of an API that is installed after the operator has started, nor of its objects.
 _ASK_AGAIN_SECONDS = 6

@@ -7,11 +7,11 @@ from npuserve.api.artifact import Artifact, ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.render.containers import literal_env
 from npuserve.settings import Settings
-from npuserve_runtime import layout
-from npuserve_runtime.artifacts.request import MODEL_FOLDER, REQUEST_VARIABLE
-from npuserve_runtime.artifacts.sizes import parse_size
-from npuserve_runtime.artifacts.uri import parse_uri
-from npuserve_runtime.node_cache import DRIVER_NAME
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, REQUEST_VARIABLE
+from npuserve_runtime.contract.layout import CACHE_DRIVER
+from npuserve_runtime.contract.sizes import parse_size
+from npuserve_runtime.contract.uri import parse_uri
 
 _SCRATCH = "npuserve-artifact"
 _CACHE = "npuserve-cache"
@@ -81,7 +81,7 @@ def _parts(command: str, artifact: Artifact, identity: Json, settings: Settings)
 def _volumes(artifact: Artifact, settings: Settings) -> dict[str, Json]:
     volumes: dict[str, Json] = {_SCRATCH: {"emptyDir": {}}}
     if settings.node_cache:
-        volumes[_CACHE] = {"csi": {"driver": DRIVER_NAME, "readOnly": True}}
+        volumes[_CACHE] = {"csi": {"driver": CACHE_DRIVER, "readOnly": True}}
     if (uri := parse_uri(artifact.uri)).scheme == "pvc":
         volumes[_CLAIM] = {"persistentVolumeClaim": {"claimName": uri.host, "readOnly": True}}
     if ca := (artifact.s3 and artifact.s3.ca_bundle_ref) or artifact.ca_bundle_ref:

@@ -11,9 +11,9 @@ from npuserve.render.ports import shared_numbers
 from npuserve.render.runtimes.base import Server
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
-from npuserve_runtime import layout
-from npuserve_runtime.config import API_KEY_VARIABLE
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.config import API_KEY_VARIABLE
+from npuserve_runtime.contract.failure import Failure
 
 
 def ingress(model: InferenceModel, wanted: Ingress) -> Json:

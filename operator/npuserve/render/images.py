@@ -2,7 +2,7 @@
 
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 
 def server_image(variant: Variant, settings: Settings) -> str:

@@ -3,7 +3,7 @@
 from npuserve.api.base import Json
 from npuserve.render.child import without_empty
 from npuserve.render.variants import Variant
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 DEVICE_CLAIM = "accelerator"
 

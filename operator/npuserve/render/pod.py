@@ -18,8 +18,8 @@ from npuserve.render.security import server_security
 from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
-from npuserve_runtime import layout
-from npuserve_runtime.config import CONFIG_VARIABLE
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.config import CONFIG_VARIABLE
 
 # Long enough for every node's proxy to stop sending new connections to a pod that is leaving.
 _PRE_STOP_SECONDS = 5

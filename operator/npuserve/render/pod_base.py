@@ -9,7 +9,7 @@ from npuserve.render.containers import literal_env
 from npuserve.render.security import pod_security, utility_security
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
-from npuserve_runtime import layout
+from npuserve_runtime.contract import layout
 
 _SCRATCH_FOLDERS = {"npuserve-home": layout.HOME_DIR, "npuserve-tmp": "/tmp"}
 

@@ -22,9 +22,9 @@ from npuserve.render.runtimes import render_server
 from npuserve.render.runtimes.base import Metrics, Server
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
-from npuserve_runtime.backends.parameters import is_on
-from npuserve_runtime.config import CONFIG_VARIABLE
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.config import CONFIG_VARIABLE
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.parameters import is_on
 
 # Searched for, since pod.env may give the variable a value that is no JSON.
 _EMULATE = re.compile(r'[".]emulate":"(\w+)"')

@@ -6,7 +6,7 @@ from npuserve.api.base import Json
 from npuserve.api.pod import Capabilities, SecurityContext
 from npuserve.render.child import without_empty
 from npuserve.render.variants import Variant
-from npuserve_runtime.layout import USER_ID
+from npuserve_runtime.contract.layout import USER_ID
 
 T = TypeVar("T")
 

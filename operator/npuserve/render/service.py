@@ -7,7 +7,7 @@ from npuserve.api.model import InferenceModel
 from npuserve.render import names
 from npuserve.render.child import child
 from npuserve.render.ports import target_port
-from npuserve_runtime import layout
+from npuserve_runtime.contract import layout
 
 _PORTS = {"http": layout.HTTP_PORT, "grpc": layout.GRPC_PORT, "metrics": layout.METRICS_PORT}
 

@@ -1,4 +1,4 @@
-"""Writes what `npuserve_runtime.config.ServingConfig` reads."""
+"""Writes what `npuserve_runtime.contract.config.ServingConfig` reads."""
 
 from npuserve.api.base import Json
 from npuserve.render.variants import Variant

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO
 
 from npuserve_runtime.artifacts.names import MAX_FILES, safe_path
-from npuserve_runtime.artifacts.sizes import format_size
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.sizes import format_size
 
 _CHUNK_BYTES = 1 << 20
 _MAX_LINK_BYTES = 4096

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from npuserve_runtime.artifacts.digest import folder_digest, hash_file
 from npuserve_runtime.artifacts.download import download
 from npuserve_runtime.artifacts.install import to_model_folder
 from npuserve_runtime.artifacts.progress import Progress
-from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.sources import open_source
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.digest import folder_digest, hash_file
+from npuserve_runtime.contract.failure import Failure
 
 _PARTIAL = ".npuserve-partial"
 # Within it: verified files that are being moved into the target one by one.

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.artifacts.digest import artifact_digest
 from npuserve_runtime.artifacts.errors import SourceChanged
 from npuserve_runtime.artifacts.names import PUSH_MARKER
 from npuserve_runtime.artifacts.progress import Progress
-from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.sources.base import Listing, Pin, RemoteFile, Source
 from npuserve_runtime.artifacts.transfer import download_files, hash_remote_file
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.digest import artifact_digest
+from npuserve_runtime.contract.failure import Failure
 
 _ATTEMPTS = 3
 # Without a pin, earlier versions can only be told apart by reading them. A mistyped digest must

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN$|PASSWORD|ACCESS_KEY|AUTHORIZATION")
 # Replacing anything shorter would garble the message and hint at the value.

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from npuserve_runtime.artifacts.archive import Reserve, is_archive, unpack
-from npuserve_runtime.artifacts.digest import files_in
+from npuserve_runtime.contract.digest import files_in
 
 
 def to_model_folder(

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.digest import name_bytes
+from npuserve_runtime.contract.failure import Failure
 
 # In a folder while `npuserve push` changes it.
 PUSH_MARKER = ".npuserve-push-in-progress"
@@ -27,10 +28,6 @@ def safe_path(name: str) -> str:
     if len(parts) > _MAX_DEPTH or max(map(len, map(name_bytes, parts))) > _MAX_NAME_BYTES:
         raise Failure("InvalidArtifact", f"{name!r} is too long for a file's name; rename it")
     return "/".join(parts)
-
-
-def name_bytes(path: str) -> bytes:
-    return path.encode("utf-8", "surrogateescape")
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:

@@ -3,7 +3,7 @@
 import sys
 import time
 
-from npuserve_runtime.artifacts.sizes import format_size
+from npuserve_runtime.contract.sizes import format_size
 
 _LOG_EVERY_SECONDS = 10
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from npuserve_runtime.artifacts.errors import Transient
-from npuserve_runtime.durations import parse_duration
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.durations import parse_duration
+from npuserve_runtime.contract.failure import Failure
 
 T = TypeVar("T")
 

@@ -14,9 +14,9 @@ from npuserve_runtime.artifacts.errors import Transient
 from npuserve_runtime.artifacts.names import folders_of
 from npuserve_runtime.artifacts.progress import Progress
 from npuserve_runtime.artifacts.retry import Patience
-from npuserve_runtime.artifacts.sizes import format_size
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY, RemoteFile, Source
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.sizes import format_size
 
 _PART_BYTES = 32 << 20
 # Parts go straight to disk, so memory holds one chunk for each thread and no more.

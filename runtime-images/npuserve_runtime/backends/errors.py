@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 
 from npuserve_runtime.backends.base import InferenceError
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.handler import BadRequest
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.sdk.handler import BadRequest
 
 _log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Desc
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.backends.per_shape import compile_each
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 _DATATYPES = {
     "boolean": "BOOL",

@@ -6,7 +6,7 @@ from typing import Any
 
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.cpus import cpu_allowance
-from npuserve_runtime.backends.parameters import bad_parameter, one_of, with_prefix
+from npuserve_runtime.contract.parameters import bad_parameter, one_of, with_prefix
 
 _PRECISIONS = {"YES": "bf16", "NO": "f32"}
 # Triton's parameter: the property, and its values where they differ. Older names come first.

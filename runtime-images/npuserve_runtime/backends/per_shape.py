@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description
 from npuserve_runtime.backends.shapes import fixed_shapes, length_axes
-from npuserve_runtime.handler import BadRequest
+from npuserve_runtime.sdk.handler import BadRequest
 
 
 class Size(NamedTuple):

@@ -16,9 +16,9 @@ from npuserve_runtime.backends.base import (
 from npuserve_runtime.backends.datatypes import DTYPES, plain_buffer
 from npuserve_runtime.backends.errors import for_caller
 from npuserve_runtime.backends.user_code import defines, import_handler, start_handler
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.handler import Request, Tensor
-from npuserve_runtime.pipelines.api import Pipeline
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.sdk.handler import Request, Tensor
+from npuserve_runtime.sdk.pipeline import Pipeline
 
 
 class PythonBackend(Backend):

@@ -8,10 +8,11 @@ import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.backends import onnx_options, openvino_options, shape_files
+from npuserve_runtime.backends import openvino_options, shape_files
 from npuserve_runtime.backends.base import Backend, BackendOptions
 from npuserve_runtime.backends.errors import loading
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.backends.onnx import options as onnx_options
+from npuserve_runtime.contract.failure import Failure
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ BACKENDS = {
         ("poplar",),
     ),
     "onnx": BackendKind(
-        "onnx:OnnxBackend",
+        "onnx.backend:OnnxBackend",
         _ONNX_FILES,
         (*onnx_options.PARAMETERS, *_PROVIDER_PARAMETERS),
         ("onnxruntime_onnx", "onnxruntime"),

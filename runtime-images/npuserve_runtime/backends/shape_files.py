@@ -12,7 +12,7 @@ from pathlib import Path
 from npuserve_runtime.backends.base import Backend, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.per_shape import PerShapeBackend, Size, joint_notes
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 SHAPE_TAG = re.compile(r"\.b([0-9]+)(?:\.l([0-9]+))?(?=\.[^.]+$)")
 

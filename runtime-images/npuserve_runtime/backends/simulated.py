@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from npuserve_runtime.backends.base import Arrays, BackendOptions, Description, InferenceError
-from npuserve_runtime.backends.onnx import OnnxBackend
-from npuserve_runtime.backends.onnx_providers import CPU
-from npuserve_runtime.backends.parameters import seconds
+from npuserve_runtime.backends.onnx.backend import OnnxBackend
+from npuserve_runtime.backends.onnx.providers import CPU
 from npuserve_runtime.backends.shapes import length_axes
+from npuserve_runtime.contract.parameters import seconds
 
 # Every model and instance in this process that sits on a card takes turns on it.
 _CARDS: dict[int, threading.Lock] = {}

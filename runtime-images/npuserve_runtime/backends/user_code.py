@@ -12,8 +12,8 @@ from typing import Any
 
 from npuserve_runtime import bundled
 from npuserve_runtime.backends.errors import starting_user_code
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.handler import Handler
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.sdk.handler import Handler
 
 
 def holds_module(directory: Path, reference: str) -> bool:

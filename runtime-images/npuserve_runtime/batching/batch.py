@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays
-from npuserve_runtime.config import LengthAxis, Lengths
-from npuserve_runtime.handler import BadRequest
+from npuserve_runtime.contract.config import LengthAxis, Lengths
 from npuserve_runtime.models.lengths import pad, trim
 from npuserve_runtime.models.policy import BatchingPolicy, row_count_refusal
+from npuserve_runtime.sdk.handler import BadRequest
 
 # Like `numpy.empty`.
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]

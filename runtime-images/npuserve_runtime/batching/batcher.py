@@ -11,8 +11,11 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.batch import Allocate, Batch, assemble, measure, split
+from npuserve_runtime.batching.completions import Outbox
 from npuserve_runtime.batching.device import Computed, DeviceThread, Run
-from npuserve_runtime.batching.job import (
+from npuserve_runtime.batching.parts import Parts, SplitJob
+from npuserve_runtime.batching.queue import JobQueue
+from npuserve_runtime.batching.request import (
     JOB_OVERHEAD_BYTES,
     QUEUE_FULL,
     QUEUE_TIMEOUT,
@@ -22,12 +25,9 @@ from npuserve_runtime.batching.job import (
     QueueTimeout,
     size_in_bytes,
 )
-from npuserve_runtime.batching.outbox import Outbox
-from npuserve_runtime.batching.parts import Parts, SplitJob
-from npuserve_runtime.batching.queue import JobQueue
 from npuserve_runtime.batching.statistics import Statistics
-from npuserve_runtime.handler import BadRequest
 from npuserve_runtime.models.policy import BatchingPolicy
+from npuserve_runtime.sdk.handler import BadRequest
 
 DEFAULT_MAX_QUEUE_BYTES = 256 << 20
 # A full queue is searched for abandoned jobs this often at most: refusing must stay cheap.

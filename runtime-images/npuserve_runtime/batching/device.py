@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 
 from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.batching.batch import Batch
-from npuserve_runtime.batching.doorbell import Doorbell
-from npuserve_runtime.batching.job import Execution, Job
 from npuserve_runtime.batching.queue import JobQueue
-from npuserve_runtime.handler import BadRequest
+from npuserve_runtime.batching.request import Execution, Job
+from npuserve_runtime.batching.self_pipe import Doorbell
+from npuserve_runtime.sdk.handler import BadRequest
 
 _log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.batching.job import Execution, Job, size_in_bytes
-from npuserve_runtime.handler import BadRequest
+from npuserve_runtime.batching.request import Execution, Job, size_in_bytes
+from npuserve_runtime.sdk.handler import BadRequest
 
 
 @dataclass(slots=True, eq=False)

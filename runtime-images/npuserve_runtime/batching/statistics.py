@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from npuserve_runtime.batching.job import Execution, Job
+from npuserve_runtime.batching.request import Execution, Job
 
 
 @dataclass(slots=True)

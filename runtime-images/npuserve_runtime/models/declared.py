@@ -11,11 +11,20 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 
 from npuserve_runtime.backends.base import Description, ModelTensor
 from npuserve_runtime.backends.datatypes import DTYPES
-from npuserve_runtime.config import DeclaredBatching, DeclaredTensor, Lengths, ServingConfig
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.models.pbtxt import read_labels, wire_datatype, writes_zero_batch_size
-from npuserve_runtime.models.selection import file_inside
+from npuserve_runtime.contract.config import (
+    DeclaredBatching,
+    DeclaredTensor,
+    Lengths,
+    ServingConfig,
+)
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.models.repository.selection import file_inside
 from npuserve_runtime.models.signature import TensorSpec
+from npuserve_runtime.models.triton_config.pbtxt import (
+    read_labels,
+    wire_datatype,
+    writes_zero_batch_size,
+)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Self
 
 from npuserve_runtime.backends.base import Backend, BackendOptions, Description
 from npuserve_runtime.backends.errors import loading
-from npuserve_runtime.backends.parameters import bad_parameter, seconds, switch, whole_number
 from npuserve_runtime.backends.registry import BACKENDS, create_backend
-from npuserve_runtime.models.onnx_rewrites import rewrite
+from npuserve_runtime.contract.parameters import bad_parameter, seconds, switch, whole_number
+from npuserve_runtime.models.onnx.rewrites import rewrite
 from npuserve_runtime.workers.backend import WorkerBackend
 
 # The keys of `runtime.parameters` that mean the same for every backend.

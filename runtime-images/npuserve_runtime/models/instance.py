@@ -4,7 +4,7 @@ from typing import Any
 
 from npuserve_runtime.backends.base import Array, Arrays, Backend, InferenceError
 from npuserve_runtime.backends.errors import for_caller
-from npuserve_runtime.config import Lengths
+from npuserve_runtime.contract.config import Lengths
 from npuserve_runtime.models.conversion import by_name, reshape, to_array
 from npuserve_runtime.models.lengths import length_of
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits

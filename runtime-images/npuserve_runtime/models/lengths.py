@@ -7,8 +7,8 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Arrays, Description, ModelTensor
 from npuserve_runtime.backends.shapes import length_axes
-from npuserve_runtime.config import LengthAxis, Lengths
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.config import LengthAxis, Lengths
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.models.signature import Signature, TensorSpec
 
 

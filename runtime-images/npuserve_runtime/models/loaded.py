@@ -8,14 +8,14 @@ import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Array, Arrays
-from npuserve_runtime.handler import Request, Response
+from npuserve_runtime.models.handlers.processing import Processing
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.probes import Probes
-from npuserve_runtime.models.processing import Processing
 from npuserve_runtime.models.signature import Signature
+from npuserve_runtime.models.triton_config.warmup_samples import WarmupSample
 from npuserve_runtime.models.warmup import warm_up
-from npuserve_runtime.models.warmup_samples import WarmupSample
+from npuserve_runtime.sdk.handler import Request, Response
 
 # Answers a request with a status and a reply. Its second argument runs arrays through the batcher.
 Route = Callable[[Request, Callable[[Arrays], Awaitable[Arrays]]], Awaitable[tuple[int, Response]]]

@@ -7,20 +7,20 @@ from pathlib import Path
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from npuserve_runtime.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.models import features
+from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.models.declared import says_unbatched
-from npuserve_runtime.models.handlers import HandlerSource, find_handler
-from npuserve_runtime.models.left_out import log_left_out, served_files
+from npuserve_runtime.models.handlers.loading import HandlerSource, find_handler
 from npuserve_runtime.models.loaded import LoadedModel
-from npuserve_runtime.models.pbtxt import read_config, short_path
-from npuserve_runtime.models.repository import (
+from npuserve_runtime.models.repository.layout import (
     ModelFolder,
     artifact_root,
     find_models,
     served_versions,
 )
+from npuserve_runtime.models.repository.left_out import log_left_out, served_files
+from npuserve_runtime.models.triton_config import features
+from npuserve_runtime.models.triton_config.pbtxt import read_config, short_path
 from npuserve_runtime.models.version import load_version
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from npuserve_runtime.config import Lengths
+from npuserve_runtime.contract.config import Lengths
 
 # For a model that takes any number of rows, when nothing sets a limit.
 DEFAULT_MAX_BATCH_SIZE = 32

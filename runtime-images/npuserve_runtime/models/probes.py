@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays, Description
-from npuserve_runtime.config import Lengths
+from npuserve_runtime.contract.config import Lengths
 from npuserve_runtime.models.signature import Signature, TensorSpec
 
 # For dimensions that vary. Convolutions need a least size, and many image models an exact one.

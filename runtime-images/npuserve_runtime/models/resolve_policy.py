@@ -3,8 +3,8 @@
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Description
-from npuserve_runtime.config import DeclaredBatching
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.config import DeclaredBatching
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.models.declared import asks_for_rows
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
 from npuserve_runtime.models.signature import Signature

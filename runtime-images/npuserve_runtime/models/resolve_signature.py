@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from npuserve_runtime.backends.base import Description, ModelTensor
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.models.declared import Declared
 from npuserve_runtime.models.signature import Signature, TensorSpec
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.backends.errors import expecting_errors
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.handler import BadRequest
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.models.instance import Instance, WrongOutput
 from npuserve_runtime.models.lengths import at_compiled_length
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.probes import Probes
-from npuserve_runtime.models.warmup_samples import WarmupSample
+from npuserve_runtime.models.triton_config.warmup_samples import WarmupSample
+from npuserve_runtime.sdk.handler import BadRequest
 from npuserve_runtime.threads import in_daemon_thread
 
 _log = logging.getLogger(__name__)

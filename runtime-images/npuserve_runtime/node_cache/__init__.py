@@ -1,7 +1,5 @@
 """The node cache: a daemon that hands verified artifacts to pods through an inline CSI volume."""
 
-DRIVER_NAME = "cache.npuserve.io"
-
 
 def main(arguments: list[str]) -> None:
     # Fetchers import this package too, and need no gRPC.

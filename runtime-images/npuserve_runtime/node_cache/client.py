@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from npuserve_runtime.artifacts.download import Download
-from npuserve_runtime.artifacts.request import Request
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.node_cache import wire
 
 # Outlasts an upgrade of the daemon.

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import grpc
 
-from npuserve_runtime.artifacts.sizes import parse_size
-from npuserve_runtime.node_cache import DRIVER_NAME
+from npuserve_runtime.contract.layout import CACHE_DRIVER
+from npuserve_runtime.contract.sizes import parse_size
 from npuserve_runtime.node_cache.driver import Driver
 from npuserve_runtime.node_cache.store import Store
 
@@ -33,14 +33,14 @@ def run(arguments: list[str]) -> None:
     os.umask(0o022)
 
     # Beside the pods' folders, as a hard link cannot leave its file system.
-    root = options.kubelet_dir / "plugins" / DRIVER_NAME / _LAYOUT
+    root = options.kubelet_dir / "plugins" / CACHE_DRIVER / _LAYOUT
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Held until the process ends. During an upgrade, the old daemon may still be there.
     fcntl.flock(os.open(root, os.O_RDONLY), fcntl.LOCK_EX)
     store = Store(root, options.size, options.namespace_size)
     driver = Driver(store, root / "volumes", options.kubelet_dir / "pods", options.node)
     store.trim()
-    _serve(driver, options.kubelet_dir / "plugins_registry" / f"{DRIVER_NAME}.sock")
+    _serve(driver, options.kubelet_dir / "plugins_registry" / f"{CACHE_DRIVER}.sock")
 
 
 def _serve(driver: Driver, endpoint: Path) -> None:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import grpc
 
-from npuserve_runtime.node_cache import DRIVER_NAME, api_pb2
+from npuserve_runtime.contract.layout import CACHE_DRIVER
+from npuserve_runtime.node_cache import api_pb2
 from npuserve_runtime.node_cache.listener import Listener
+from npuserve_runtime.node_cache.single_flight import Turns
 from npuserve_runtime.node_cache.store import Store
-from npuserve_runtime.node_cache.turns import Turns
 from npuserve_runtime.node_cache.volume import Volume
 
 _log = logging.getLogger(__name__)
@@ -43,9 +44,12 @@ class Driver:
 
     def handlers(self, endpoint: Path) -> list[grpc.GenericRpcHandler]:
         plugin = api_pb2.PluginInfo(
-            type="CSIPlugin", name=DRIVER_NAME, endpoint=str(endpoint), supported_versions=["1.0.0"]
+            type="CSIPlugin",
+            name=CACHE_DRIVER,
+            endpoint=str(endpoint),
+            supported_versions=["1.0.0"],
         )
-        driver = api_pb2.DriverInfo(name=DRIVER_NAME, vendor_version="1")
+        driver = api_pb2.DriverInfo(name=CACHE_DRIVER, vendor_version="1")
         return [
             _service(
                 "pluginregistration.Registration",
@@ -70,9 +74,9 @@ class Driver:
     def _note_registration(self, body: bytes, context: grpc.ServicerContext) -> bytes:
         status = api_pb2.RegistrationStatus.FromString(body)
         if status.plugin_registered:
-            _log.info("Registered %s", DRIVER_NAME)
+            _log.info("Registered %s", CACHE_DRIVER)
         else:
-            _log.error("The kubelet rejected %s: %s", DRIVER_NAME, status.error)
+            _log.error("The kubelet rejected %s: %s", CACHE_DRIVER, status.error)
             self.rejected.set()
         return b""
 

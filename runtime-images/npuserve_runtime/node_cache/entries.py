@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from npuserve_runtime.artifacts.names import name_bytes
+from npuserve_runtime.contract.digest import name_bytes
 
 _log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import threading
 from io import BufferedReader
 from pathlib import Path
 
-from npuserve_runtime.artifacts.digest import DIGEST_PATTERN
 from npuserve_runtime.artifacts.errors import as_failure
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.node_cache import intake, wire
+from npuserve_runtime.contract.digest import DIGEST_PATTERN
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.node_cache import upload, wire
 from npuserve_runtime.node_cache.entries import EntryId, entry_id
+from npuserve_runtime.node_cache.single_flight import Turns
 from npuserve_runtime.node_cache.store import Store
-from npuserve_runtime.node_cache.turns import Turns
 from npuserve_runtime.node_cache.volume import Volume
 
 _log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Listener:
     def _store_offer(
         self, request: wire.Message, connection: socket.socket, stream: BufferedReader
     ) -> wire.Message:
-        offer = intake.Offer(
+        offer = upload.Offer(
             request["digest"],
             request["fileName"],
             file_count=wire.count(request, "fileCount"),
@@ -99,9 +99,9 @@ class Listener:
         self._store.hold(id_)
         try:
             with self._store.reservation(self.volume.namespace) as reservation:
-                intake.make_room(self._store, reservation, offer)
+                upload.make_room(self._store, reservation, offer)
                 wire.send(connection, {})
-                intake.take_in(self._store, reservation, id_, offer, stream)
+                upload.take_in(self._store, reservation, id_, offer, stream)
             _log.info("Stored %s/%s", *id_)
             if not (answer := self._attach(id_, verify=False)):
                 raise Failure("NodeCacheUnavailable", "the pod's volume is gone")

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.artifacts.sizes import format_size
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.sizes import format_size
 from npuserve_runtime.node_cache.entries import Entry, EntryFolders, EntryId, stage
 
 _log = logging.getLogger(__name__)

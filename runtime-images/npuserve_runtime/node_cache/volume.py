@@ -14,8 +14,8 @@ import threading
 from pathlib import Path
 from typing import Self
 
-from npuserve_runtime.artifacts.digest import folder_digest
-from npuserve_runtime.artifacts.request import MODEL_FOLDER
+from npuserve_runtime.contract.artifact_request import MODEL_FOLDER
+from npuserve_runtime.contract.digest import folder_digest
 from npuserve_runtime.node_cache.entries import Entry, EntryId
 from npuserve_runtime.node_cache.store import Store
 

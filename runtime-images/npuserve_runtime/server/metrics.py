@@ -12,10 +12,10 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from npuserve_runtime.server.asgi import Receive, Scope, Send
-from npuserve_runtime.server.request_metrics import DURATION_BOUNDS
-from npuserve_runtime.server.served_model import ServedModel
-from npuserve_runtime.server.service import InferenceService
+from npuserve_runtime.server.core.asgi import Receive, Scope, Send
+from npuserve_runtime.server.core.model import ServedModel
+from npuserve_runtime.server.core.request_metrics import DURATION_BOUNDS
+from npuserve_runtime.server.core.service import InferenceService
 
 _LABELS = ("model", "version")
 _BATCH_BOUNDS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)

@@ -9,18 +9,18 @@ from typing import Any
 
 import uvloop
 
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.server.connections import (
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.server.core.service import InferenceService
+from npuserve_runtime.server.grpc.app import GrpcApp
+from npuserve_runtime.server.http.app import HttpApp
+from npuserve_runtime.server.metrics import MetricsApp
+from npuserve_runtime.server.tuning import sharpen_timers, tune_process
+from npuserve_runtime.server.uvicorn_ext.listeners import Addresses, Listener
+from npuserve_runtime.server.uvicorn_ext.protocols import (
     Http1Connection,
     Http2Connection,
     InferenceConnection,
 )
-from npuserve_runtime.server.grpc_app import GrpcApp
-from npuserve_runtime.server.http_app import HttpApp
-from npuserve_runtime.server.listeners import Addresses, Listener
-from npuserve_runtime.server.metrics import MetricsApp
-from npuserve_runtime.server.service import InferenceService
-from npuserve_runtime.server.tuning import sharpen_timers, tune_process
 from npuserve_runtime.server.watchdog import cause_of_death, watch_until
 from npuserve_runtime.threads import in_daemon_thread
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from npuserve_runtime.failure import Failure, report_failure
-from npuserve_runtime.server.served_model import ServedModel
+from npuserve_runtime.contract.failure import Failure, report_failure
+from npuserve_runtime.server.core.model import ServedModel
 
 _PATIENCE_SECONDS = 30
 

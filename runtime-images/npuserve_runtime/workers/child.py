@@ -14,7 +14,7 @@ from multiprocessing.reduction import recvfds
 from typing import Any
 
 from npuserve_runtime.backends.errors import for_caller
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.workers.arena import Arena
 from npuserve_runtime.workers.channel import Channel
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from npuserve_runtime.backends.base import InferenceError, WorkerLost
 from npuserve_runtime.backends.errors import short_message
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.workers.arena import Arena, create_memory, server_arena
 from npuserve_runtime.workers.channel import Channel
 

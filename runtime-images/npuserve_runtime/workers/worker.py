@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from npuserve_runtime.backends.base import InferenceError, WorkerLost
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.workers.process import Bystander, Process
 
 _log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ import pytest
 import requests
 from onnx import helper
 
-from npuserve.compilation.targets import qnn
-from npuserve_runtime.models.onnx_graph import compiled_for
+from npuserve.cli.commands.compile.targets import qnn
+from npuserve_runtime.models.onnx.graph import compiled_for
 from tests.support import hexagon, tiny_models
 from tests.support.cli import NPUSERVE, npuserve
 from tests.support.diagnosis import write_manifest

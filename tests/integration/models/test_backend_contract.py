@@ -15,15 +15,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from npuserve.manifests import load_models as read_manifests
+from npuserve.cli.commands.verify.reference import source_in
+from npuserve.cli.commands.verify.samples import read_inputs
+from npuserve.cli.manifests import load_models as read_manifests
 from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
-from npuserve.verification.reference import source_in
-from npuserve.verification.samples import read_inputs
 from npuserve_runtime import BadRequest
 from npuserve_runtime.backends.base import InferenceError
 from npuserve_runtime.backends.openvino import import_openvino
-from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.models.lengths import at_compiled_length
 from tests.support import hexagon, tiny_models, vendor_models
 from tests.support.cli import npuserve

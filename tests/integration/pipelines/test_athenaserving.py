@@ -11,9 +11,9 @@ import pytest
 import requests
 import tritonclient.grpc as grpc_client
 
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.loader import load_artifact
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.loader import load_artifact
 from tests.support.athenaserving import aiges_python, digits_artifact, envelope
 from tests.support.pipelines import outputs_of, post_texts
 from tests.support.server import serving

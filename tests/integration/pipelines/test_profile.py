@@ -4,8 +4,8 @@ from collections import defaultdict
 import pytest
 import yaml
 
-from npuserve.profiling.sweep import Trial, best
-from npuserve_runtime.config import DeclaredBatching
+from npuserve.cli.commands.profile.sweep import Trial, best
+from npuserve_runtime.contract.config import DeclaredBatching
 from tests.support import tiny_models
 from tests.support.diagnosis import npuserve, table_rows, write_manifest
 from tests.support.pipelines import write_pipeline

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from npuserve.plan.observed import Job, Node, Pod, Problem, Reading, Traffic
-from npuserve_runtime.artifacts.request import REQUEST_VARIABLE
+from npuserve_runtime.contract.artifact_request import REQUEST_VARIABLE
 
 POOL = "npuserve.io/simulated-npu"
 START = datetime(2030, 1, 1, tzinfo=UTC)

@@ -6,7 +6,7 @@ from datetime import timedelta
 from npuserve.controller.load import Counts, LoadMeter
 from npuserve.plan import plan
 from npuserve.plan.signals import Activation, Network
-from npuserve_runtime.durations import parse_duration
+from npuserve_runtime.contract.durations import parse_duration
 from tests.support.simulation import world as world_module
 from tests.support.simulation.world import World
 

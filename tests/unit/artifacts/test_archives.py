@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from npuserve_runtime.artifacts.archive import unpack
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 from tests.support.artifacts import read_files, tar_of
 
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npuserve_runtime.artifacts.digest import artifact_digest
 from npuserve_runtime.artifacts.errors import explained
 from npuserve_runtime.artifacts.names import check_distinct, safe_path
 from npuserve_runtime.artifacts.sources.base import Listing, Pin, RemoteFile
 from npuserve_runtime.artifacts.sources.s3_history import Write, rewind
-from npuserve_runtime.artifacts.uri import parse_uri
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.digest import artifact_digest
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.uri import parse_uri
 from tests.support.artifacts import digest_of, sha256
 
 CONSOLE = "https://eu-west-1.console.aws.amazon.com/s3"

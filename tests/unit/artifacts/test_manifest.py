@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from npuserve.api.artifact import Artifact, ResolvedArtifact
 from npuserve.render.artifact import fetch_parts, resolve_parts
 from npuserve.settings import Settings
-from npuserve_runtime.artifacts.request import PodRequest, S3Settings
+from npuserve_runtime.contract.artifact_request import PodRequest, S3Settings
 
 RESOLVED = ResolvedArtifact(f"sha256:{'a' * 64}", "1:ab:")
 

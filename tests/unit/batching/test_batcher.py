@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from npuserve_runtime import BadRequest
 from npuserve_runtime.backends.base import InferenceError, WorkerLost
 from npuserve_runtime.batching.batcher import Batcher
-from npuserve_runtime.batching.job import QueueFull, QueueTimeout
+from npuserve_runtime.batching.request import QueueFull, QueueTimeout
 from npuserve_runtime.models.policy import BatchingPolicy
 
 HOUR = 3600.0

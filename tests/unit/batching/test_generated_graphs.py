@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.server.served_model import ServedModel
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.server.core.model import ServedModel
 from tests.support.generated_graphs import generate
 
 SEEDS = range(300)

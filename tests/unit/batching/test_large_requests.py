@@ -1,7 +1,7 @@
 import json
 
 from npuserve_runtime import Request
-from npuserve_runtime.server.served_model import ServedModel
+from npuserve_runtime.server.core.model import ServedModel
 from tests.support import tiny_models
 from tests.support.loading import write_handler
 

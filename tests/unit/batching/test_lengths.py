@@ -6,7 +6,7 @@ import pytest
 
 from npuserve_runtime import BadRequest
 from npuserve_runtime.backends.base import InferenceError
-from npuserve_runtime.server.served_model import ServedModel
+from npuserve_runtime.server.core.model import ServedModel
 from tests.support import tiny_models
 from tests.support.generated_graphs import Graph
 

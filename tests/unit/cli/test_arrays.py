@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from npuserve.inference.npy import read_npy
-from npuserve.inference.tensors import tensor_request
-from npuserve_runtime.failure import Failure
+from npuserve.cli.commands.infer.npy import read_npy
+from npuserve.cli.commands.infer.tensors import tensor_request
+from npuserve_runtime.contract.failure import Failure
 
 
 def saved(array, version=None):

@@ -61,7 +61,7 @@ def test_an_unusable_kubeconfig_is_explained(content, message, tmp_path):
 
 
 def test_the_first_of_several_kubeconfigs_names_the_context(tmp_path):
-    from npuserve.client.connection import Connection
+    from npuserve.kube_client.connection import Connection
 
     for name in ("first", "second"):
         (tmp_path / name).write_text(KUBECONFIG.format(current=name))

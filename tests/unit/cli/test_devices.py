@@ -1,9 +1,9 @@
 from npuserve.accelerators import shipped_classes
 from npuserve.cli import terminal
-from npuserve.cli.views.devices import details
-from npuserve.reports.devices import devices_report
-from npuserve.reports.dra import dra_devices
-from npuserve.reports.inventory import inventory_of
+from npuserve.cli.commands.devices.report import devices_report
+from npuserve.cli.commands.devices.view import details
+from npuserve.cli.reports.dra import dra_devices
+from npuserve.cli.reports.inventory import inventory_of
 from tests.support.inventories import container, node, pod
 
 LABELS = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 from tests.support.cli import HEAD, npuserve
 
 
@@ -30,7 +30,7 @@ def test_verify_prints_what_a_server_said_without_terminal_codes(tmp_path, monke
         say("Model: \x1b]0;title\x07m")
         raise Failure("RequestFailed", "answered 500: \x1b]0;title\x07broken")
 
-    monkeypatch.setattr("npuserve.verification.run.verify", verify)
+    monkeypatch.setattr("npuserve.cli.commands.verify.run.verify", verify)
     result = npuserve("verify", tmp_path, code=2)
     assert "Model:" in result.stdout
     assert "broken" in result.stderr

@@ -4,15 +4,15 @@ import pytest
 
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
-from npuserve.manifests.placeholders import placeholder_settings
-from npuserve.plan.history import History
+from npuserve.cli.commands.plan.changes import spec_after_apply
+from npuserve.cli.commands.plan.forecast import Forecaster
+from npuserve.cli.commands.plan.preview import Present, Surroundings, preview
+from npuserve.cli.manifests.placeholders import placeholder_settings
+from npuserve.cli.reports.inventory import inventory_of
 from npuserve.plan.observed import Observed, Record
+from npuserve.plan.revisions.history import History
 from npuserve.render.revision import render_revision
 from npuserve.render.variants import variants_of
-from npuserve.reports.changes import spec_after_apply
-from npuserve.reports.forecast import Forecaster
-from npuserve.reports.inventory import inventory_of
-from npuserve.reports.preview import Present, Surroundings, preview
 from tests.support.inventories import node, pod
 
 DIGEST = "sha256:" + "ab" * 32

@@ -5,12 +5,12 @@ import random
 
 import pytest
 
+from npuserve.cli.commands.plan.forecast import Forecaster
+from npuserve.cli.commands.plan.preview import Present, Surroundings, preview
+from npuserve.cli.reports.inventory import inventory_of
 from npuserve.kube_objects.views import record_view
-from npuserve.plan.history import History
 from npuserve.plan.observed import Observed
-from npuserve.reports.forecast import Forecaster
-from npuserve.reports.inventory import inventory_of
-from npuserve.reports.preview import Present, Surroundings, preview
+from npuserve.plan.revisions.history import History
 from tests.support.inventories import node, pod
 from tests.support.simulation.cluster import POOL
 from tests.support.simulation.world import World

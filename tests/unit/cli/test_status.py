@@ -1,10 +1,10 @@
 import pytest
 
 from npuserve.cli import terminal
-from npuserve.cli.views.status import details
-from npuserve.reports.next_steps import next_step
-from npuserve.reports.status import StatusReport
-from npuserve.reports.summary import summarise
+from npuserve.cli.commands.status.next_steps import next_step
+from npuserve.cli.commands.status.report import StatusReport
+from npuserve.cli.commands.status.view import details
+from npuserve.cli.reports.summary import summarise
 
 NOW = "2026-01-01T00:00:00Z"
 

@@ -4,14 +4,12 @@ import ast
 import re
 
 from hack.common import ROOT
-from npuserve.reports import next_steps
+from npuserve.cli.commands.status import next_steps
 
 REASON = re.compile("([A-Z][a-z]+)+")
 # These run only in a user's shell, where an error is printed and becomes no condition.
 COMMAND_LINE = re.compile(
-    r"/npuserve/(cli|client|compilation|inference|manifests)/"
-    r"|/npuserve/(reports|scaffold|profiling|verification)/"
-    r"|/artifacts/(bundle|destination|push|push_target|selection)\.py"
+    r"/npuserve/(cli|kube_client/(connection|kubeconfig))|/artifacts/(destination|push)"
 )
 # Where each one takes its reason.
 CARRIERS = {

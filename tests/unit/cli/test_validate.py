@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from npuserve.manifests import load_models
-from npuserve_runtime.failure import Failure
+from npuserve.cli.manifests import load_models
+from npuserve_runtime.contract.failure import Failure
 from tests.support.cli import HEAD, npuserve, report
 
 CLEAN = f"""{HEAD}spec:

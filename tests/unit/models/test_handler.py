@@ -11,7 +11,7 @@ from PIL import Image
 import npuserve_runtime
 from npuserve_runtime import BadRequest, Request
 from npuserve_runtime.backends.base import InferenceError
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.models import warmup
 from tests.support import tiny_models
 from tests.support.loading import rows, write_handler

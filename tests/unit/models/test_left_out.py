@@ -4,8 +4,8 @@ import logging
 
 import pytest
 
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.wrappers.triton.repository import prepare_repository
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.frameworks.triton.repository import prepare_repository
 from tests.support import tiny_models
 from tests.support.loading import write, write_handler
 

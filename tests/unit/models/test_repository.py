@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from npuserve_runtime.config import ServingConfig
+from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.policy import BatchingPolicy
 from tests.support import tiny_models
@@ -150,7 +150,7 @@ def test_the_public_api_and_discovery_import_no_heavy_package():
     code = """
 import sys, npuserve_runtime
 assert "numpy" not in sys.modules
-import npuserve_runtime.models.pbtxt, npuserve_runtime.models.repository
+import npuserve_runtime.models.triton_config.pbtxt, npuserve_runtime.models.repository.layout
 assert not {"onnxruntime", "PIL", "orjson"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,11 +8,11 @@ import pytest
 
 from npuserve_runtime import bundled
 from npuserve_runtime.artifacts.archive import unpack
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.gate.checks import load_checks
-from npuserve_runtime.loader import load_artifact
-from npuserve_runtime.wrappers.triton.repository import prepare_repository
+from npuserve_runtime.checks.check import load_checks
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.loader import load_artifact
+from npuserve_runtime.frameworks.triton.repository import prepare_repository
 from tests.support import tiny_models
 from tests.support.loading import rows, write, write_handler
 

@@ -9,11 +9,11 @@ from PIL import Image
 
 from npuserve_runtime import BadRequest
 from npuserve_runtime.backends.base import InferenceError
-from npuserve_runtime.batching.job import QueueFull, QueueTimeout
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.loader import load_artifact
-from npuserve_runtime.server.served_model import ServedModel
+from npuserve_runtime.batching.request import QueueFull, QueueTimeout
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.loader import load_artifact
+from npuserve_runtime.server.core.model import ServedModel
 from tests.support import tiny_models
 from tests.support.generated_graphs import MIXING, Graph
 from tests.support.pipelines import write_pipeline

@@ -4,10 +4,10 @@ import pytest
 
 from npuserve.accelerators import shipped_classes
 from npuserve.api.accelerator_class import AcceleratorClassSpec
-from npuserve.plan.nodes import fits
+from npuserve.plan.capacity.fit import fits
 from npuserve.plan.observed import Node
-from npuserve_runtime.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
+from npuserve_runtime.contract.failure import Failure
 from tests.support.manifests import inference_model, revision_of
 
 IMAGE = {"image": "example.com/server:1"}

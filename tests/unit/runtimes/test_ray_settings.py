@@ -1,6 +1,6 @@
 import os
 
-from npuserve_runtime.wrappers.ray_serve.cluster import configure_ray
+from npuserve_runtime.frameworks.ray_serve.cluster import configure_ray
 
 
 def test_ray_is_tuned_and_silent_and_other_settings_stay_the_users(monkeypatch, tmp_path):

@@ -4,7 +4,7 @@ from npuserve.api.model import InferenceModel
 from npuserve.render.runtimes import render_server
 from npuserve.render.variants import preferred_variant
 from npuserve.settings import Settings
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 POLICY = {
     "enabled": True,

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import tiny_models
 
-BACKEND = "npuserve_runtime.wrappers.triton.python_backend"
+BACKEND = "npuserve_runtime.frameworks.triton.python_backend"
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from hack.common import ROOT
-from npuserve.manifests import load_models
+from npuserve.cli.manifests import load_models
 from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.failure import Failure
-from npuserve_runtime.wrappers.triton.repository import prepare_repository
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.frameworks.triton.repository import prepare_repository
 from tests.support import tiny_models
 
 TENSORS = """
@@ -206,8 +206,8 @@ def test_the_operators_image_has_all_that_its_commands_import(tmp_path):
 import sys
 sys.modules.update(dict.fromkeys(["onnx", "onnxruntime", "orjson", "PIL", "uvicorn", "uvloop"]))
 import npuserve.activator, npuserve.controller
-from npuserve_runtime import __main__, device_plugin, gate, node_cache
-from npuserve_runtime.artifacts import provision, resolve
+from npuserve_runtime import __main__, checks, device_plugin, node_cache
+from npuserve_runtime.fetcher import fetch, resolve
 __main__.main()
 """
     command = [sys.executable, "-c", script, "triton-prepare", "artifact", "repository"]

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from npuserve.controller.load import LoadMeter
-from npuserve.plan.sleep import WAKE_ANNOTATION
+from npuserve.plan.scaling.scale_to_zero import WAKE_ANNOTATION
 from tests.support.simulation.traffic import TrafficWorld
 
 POLICY = {"maxReplicas": 4, "targetConcurrency": 10, "scaleDownAfter": "20s"}

@@ -1,11 +1,11 @@
 import pytest
 
-from npuserve.manifests.rendering import rendered_objects
+from npuserve.cli.manifests.rendering import rendered_objects
 from npuserve.render.expose import ingress, network_policy
 from npuserve.render.ports import server_ports
 from npuserve.render.service import service
 from npuserve.settings import Settings
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 from tests.support.manifests import inference_model, revision_of
 
 KEY = {"apiKeySecretRef": {"name": "callers", "key": "key"}}

@@ -10,7 +10,7 @@ from aiohttp.test_utils import RawTestServer
 from kubernetes.aio.client import Configuration
 
 from npuserve.controller import lease as leases
-from npuserve.controller.client import ApiError, Client, NotLeaderError
+from npuserve.kube_client.client import ApiError, Client, NotLeaderError
 
 
 class VirtualTime(selectors.SelectSelector):

@@ -6,8 +6,8 @@ import pytest
 
 from npuserve.controller import children
 from npuserve.controller.cache import Cache
-from npuserve.controller.client import ApiError
 from npuserve.controller.drift import stamped
+from npuserve.kube_client.client import ApiError
 from npuserve.kube_objects import kinds
 
 

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 
 from npuserve_runtime import Response
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.models.loading import load_models
-from npuserve_runtime.server.bodies import BodyReader
-from npuserve_runtime.server.http_app import HttpApp
-from npuserve_runtime.server.service import InferenceService
+from npuserve_runtime.server.core.bodies import BodyReader
+from npuserve_runtime.server.core.service import InferenceService
+from npuserve_runtime.server.http.app import HttpApp
 from tests.support import tiny_models
 
 CONFIG = ServingConfig(model_name="m")
@@ -127,5 +127,5 @@ def test_an_empty_api_key_does_not_leave_the_server_open(monkeypatch):
 
 def test_mounting_it_needs_none_of_our_transport():
     blocked = "import sys; sys.modules.update(uvicorn=None, uvloop=None, zttp=None)"
-    imports = "from npuserve_runtime.server import http_app, metrics"
+    imports = "import npuserve_runtime.server.http.app, npuserve_runtime.server.metrics"
     subprocess.run([sys.executable, "-c", f"{blocked}; {imports}"], check=True)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from npuserve_runtime.artifacts.sizes import parse_size
+from npuserve_runtime.contract.sizes import parse_size
 
 
 @click.command("fetch")
@@ -31,10 +31,14 @@ def command(
     """
     from npuserve.cli.transfer_bars import transfer_bars
     from npuserve_runtime.artifacts.destination import fetch_into
-    from npuserve_runtime.artifacts.digest import parse_digest
     from npuserve_runtime.artifacts.errors import explained
-    from npuserve_runtime.artifacts.request import DEFAULT_MAX_UNPACKED_BYTES, Request, S3Settings
-    from npuserve_runtime.artifacts.uri import parse_uri
+    from npuserve_runtime.contract.artifact_request import (
+        DEFAULT_MAX_UNPACKED_BYTES,
+        Request,
+        S3Settings,
+    )
+    from npuserve_runtime.contract.digest import parse_digest
+    from npuserve_runtime.contract.uri import parse_uri
 
     request = Request(
         parse_uri(uri),

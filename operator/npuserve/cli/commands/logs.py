@@ -27,8 +27,8 @@ def command(
     """Print the logs of a model's fetch and server, from every pod."""
     if follow and previous:
         raise click.UsageError("--previous shows runs that have ended, so it cannot --follow")
-    from npuserve.client.logs import LogOptions, follow_logs, read_logs
-    from npuserve_runtime.failure import Failure
+    from npuserve.cli.cluster.logs import LogOptions, follow_logs, read_logs
+    from npuserve_runtime.contract.failure import Failure
 
     options = LogOptions(
         container=container,

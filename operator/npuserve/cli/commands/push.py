@@ -57,11 +57,11 @@ def command(
     """
     from npuserve.cli.transfer_bars import transfer_bars
     from npuserve_runtime import bundled
-    from npuserve_runtime.artifacts import bundle, selection
     from npuserve_runtime.artifacts.errors import explained
-    from npuserve_runtime.artifacts.push import push
-    from npuserve_runtime.artifacts.request import Request
-    from npuserve_runtime.artifacts.uri import parse_uri
+    from npuserve_runtime.artifacts.push import bundle, selection
+    from npuserve_runtime.artifacts.push.upload import push
+    from npuserve_runtime.contract.artifact_request import Request
+    from npuserve_runtime.contract.uri import parse_uri
 
     target = parse_uri(uri)
     with explained(target), tempfile.TemporaryDirectory() as temporary, transfer_bars() as progress:

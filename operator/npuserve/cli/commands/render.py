@@ -26,11 +26,11 @@ def command(
     """Print the objects that manifests become, with no cluster."""
     from npuserve.cli import terminal
     from npuserve.cli.findings import valid_manifests
-    from npuserve.manifests import placeholders
-    from npuserve.manifests.dialect import to_yaml
-    from npuserve.manifests.rendering import rendered_objects
+    from npuserve.cli.manifests import placeholders
+    from npuserve.cli.manifests.dialect import to_yaml
+    from npuserve.cli.manifests.rendering import rendered_objects
     from npuserve.settings import load_settings
-    from npuserve_runtime.failure import Failure
+    from npuserve_runtime.contract.failure import Failure
 
     manifests = valid_manifests(filenames)
     manifests.place_in(namespace or "default", insist=namespace is not None)

@@ -12,7 +12,7 @@ def command(name: str, cluster: Cluster) -> None:
     This also takes up a newer runtime image, and tries again after a rollback. The model's
     rollout policy applies.
     """
-    from npuserve.client.models import restart
+    from npuserve.cli.cluster.models import restart
 
     connection = cluster.connect()
     restart(connection, name)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from npuserve.cli.local_runtime import FILE, PATH, local_runtime
-from npuserve_runtime import layout
-from npuserve_runtime.config import ServingConfig
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
 
 if TYPE_CHECKING:
     from npuserve.api.model import InferenceModel
@@ -46,7 +46,7 @@ def command(
     """
     model = None
     if manifest:
-        from npuserve.manifests import load_only_model
+        from npuserve.cli.manifests import load_only_model
 
         model = load_only_model(manifest)
     config = _serving_config(model) if model else ServingConfig()
@@ -57,8 +57,8 @@ def command(
             path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model")
             _fetch(model, path)
         with local_runtime(path):
-            from npuserve_runtime.server.listeners import Addresses
             from npuserve_runtime.server.process import serve
+            from npuserve_runtime.server.uvicorn_ext.listeners import Addresses
         serve(path, config, Addresses(host, http_port, grpc_port, metrics_port))
 
 
@@ -83,9 +83,13 @@ def _fetch(model: "InferenceModel", folder: Path) -> None:
     from npuserve.cli.transfer_bars import transfer_bars
     from npuserve_runtime.artifacts.destination import fetch_into
     from npuserve_runtime.artifacts.errors import explained
-    from npuserve_runtime.artifacts.request import DEFAULT_MAX_UNPACKED_BYTES, Request, S3Settings
-    from npuserve_runtime.artifacts.sizes import parse_size
-    from npuserve_runtime.artifacts.uri import parse_uri
+    from npuserve_runtime.contract.artifact_request import (
+        DEFAULT_MAX_UNPACKED_BYTES,
+        Request,
+        S3Settings,
+    )
+    from npuserve_runtime.contract.sizes import parse_size
+    from npuserve_runtime.contract.uri import parse_uri
 
     artifact = model.spec.artifact
     uri = parse_uri(artifact.uri)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from npuserve.api.base import Block, Json
 from npuserve.render.variants import Variant
-from npuserve_runtime import layout
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.failure import Failure
 
 
 class Series(Block):

@@ -8,8 +8,8 @@ from npuserve.render.containers import literal, literal_env
 from npuserve.render.runtimes.base import OUR_METRICS, Server, refuse_fields
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
-from npuserve_runtime import layout
-from npuserve_runtime.durations import parse_duration
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.durations import parse_duration
 
 
 def render(variant: Variant, settings: Settings) -> Server:

@@ -4,7 +4,7 @@ from npuserve.render.containers import literal
 from npuserve.render.runtimes.base import Metrics, Series, Server, refuse_fields, unsupported
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
-from npuserve_runtime import layout
+from npuserve_runtime.contract import layout
 
 # Where vendors' entry points look for the repository.
 _REPOSITORY = "/models"

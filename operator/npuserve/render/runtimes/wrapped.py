@@ -3,8 +3,8 @@
 from npuserve.render.containers import literal
 from npuserve.render.runtimes.base import Server, refuse_fields
 from npuserve.render.variants import Variant
-from npuserve_runtime import layout
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.failure import Failure
 
 
 def wrapped_server(variant: Variant, *, memory: str, shared_memory: str | None = None) -> Server:

@@ -2,8 +2,8 @@
 
 import importlib
 
-from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.sources.base import Source
+from npuserve_runtime.contract.artifact_request import Request
 
 
 def open_source(request: Request) -> Source:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Self
 
 from npuserve_runtime.artifacts import names
+from npuserve_runtime.contract.digest import name_bytes
 
 # Requests in flight. Enough to hide the round trips of a distant store.
 CONCURRENCY = 16
@@ -31,7 +32,7 @@ class RemoteFile:
     @property
     def identity(self) -> int:
         text = f"{self.size}\0{self.tag}\0{self.path}"
-        return int.from_bytes(hashlib.sha256(names.name_bytes(text)).digest())
+        return int.from_bytes(hashlib.sha256(name_bytes(text)).digest())
 
 
 @dataclass(frozen=True)

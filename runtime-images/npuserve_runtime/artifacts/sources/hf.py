@@ -11,7 +11,6 @@ from huggingface_hub import HfApi, errors, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from npuserve_runtime.artifacts.errors import Transient, root_cause
-from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.retry import stall_timeout, with_retries
 from npuserve_runtime.artifacts.sources import web
 from npuserve_runtime.artifacts.sources.base import (
@@ -23,8 +22,9 @@ from npuserve_runtime.artifacts.sources.base import (
     range_header,
 )
 from npuserve_runtime.artifacts.sources.streams import body_from
-from npuserve_runtime.artifacts.uri import Uri
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.uri import Uri
 
 _CREDENTIAL = "HF_TOKEN"
 _PLACE = re.compile(

@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager
 import urllib3
 
 from npuserve_runtime.artifacts.errors import SourceChanged
-from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.retry import with_retries
 from npuserve_runtime.artifacts.sources.base import Listing, Read, RemoteFile, Source, range_header
 from npuserve_runtime.artifacts.sources.streams import body_from, discard
 from npuserve_runtime.artifacts.sources.web import WebClient
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.failure import Failure
 
 _CREDENTIAL = "HTTP_AUTHORIZATION"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npuserve_runtime.artifacts.sources.base import RemoteFile
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 
 def describe(path: Path, name: str) -> RemoteFile:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from npuserve_runtime.artifacts.errors import SourceChanged
-from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.sources import local
 from npuserve_runtime.artifacts.sources.base import Listing, Read, RemoteFile, Source
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.failure import Failure
 
 
 class ClaimSource(Source):

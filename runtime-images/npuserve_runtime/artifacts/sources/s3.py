@@ -7,7 +7,6 @@ from typing import Any
 import urllib3
 
 from npuserve_runtime.artifacts.errors import SourceChanged
-from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.sources import s3_history
 from npuserve_runtime.artifacts.sources.base import (
     Listing,
@@ -20,7 +19,8 @@ from npuserve_runtime.artifacts.sources.base import (
 from npuserve_runtime.artifacts.sources.s3_client import Bucket
 from npuserve_runtime.artifacts.sources.s3_direct import DirectReader
 from npuserve_runtime.artifacts.sources.streams import body_from
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.failure import Failure
 
 _REFUSALS = ("ArtifactNotFound", "AccessDenied", "SourceRefused")
 

@@ -14,10 +14,10 @@ from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
 from npuserve_runtime.artifacts.errors import SourceChanged, Transient, root_cause
-from npuserve_runtime.artifacts.request import Request
 from npuserve_runtime.artifacts.retry import stall_timeout, with_retries
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.failure import Failure
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

@@ -12,7 +12,7 @@ from npuserve_runtime.artifacts.errors import Transient, root_cause
 from npuserve_runtime.artifacts.retry import stall_timeout
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY
 from npuserve_runtime.artifacts.sources.streams import discard
-from npuserve_runtime.failure import Failure
+from npuserve_runtime.contract.failure import Failure
 
 _MAX_REDIRECTS = 10
 

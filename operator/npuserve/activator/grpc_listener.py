@@ -1,0 +1,212 @@
+"""A sleeping model's gRPC port. It passes any method on, as bytes."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Any
+
+import grpc
+
+from npuserve.activator.kept_request import KeptRequest
+from npuserve.activator.request_queue import (
+    NO_API_KEY,
+    RETRY_AFTER_SECONDS,
+    RefusedError,
+    Room,
+    Visit,
+)
+
+_INFERENCE = "/inference.GRPCInferenceService"
+_HEALTH_WATCH = "/grpc.health.v1.Health/Watch"
+_PROBES = {
+    f"{_INFERENCE}/ServerLive",
+    f"{_INFERENCE}/ServerReady",
+    f"{_INFERENCE}/ModelReady",
+    "/grpc.health.v1.Health/Check",
+    _HEALTH_WATCH,
+}
+# UNAVAILABLE may also mean that the connection broke after the pod had run the call. So only
+# these are sent again: they take one message and change nothing.
+_REPEATABLE = {
+    f"{_INFERENCE}/{name}"
+    for name in ("ModelInfer", "ModelMetadata", "ModelConfig", "ModelStatistics", "ServerMetadata")
+}
+# Field 1 is 1, which each of their answers reads as true or SERVING.
+_ALL_IS_WELL = b"\x08\x01"
+# A held call is not read, so flow control leaves all but this much of it with the caller.
+_WINDOW_BYTES = 64 << 10
+# Held calls are then read a few at a time, for each may be large. A slow one loses its turn.
+_READ_AT_ONCE = 2
+_TURN_SECONDS = 1
+_CONNECT_SECONDS = 2
+# Stopping a server cancels the calls that are just arriving, but ageing a connection loses none.
+# So callers have moved to the model's pods well before the port closes.
+_CONNECTION_AGE_SECONDS = 3
+# grpc.aio puts this in place of the pod's status if the pod ends a call in the middle of a write.
+_WRITE_CUT_SHORT = grpc.StatusCode.INTERNAL, "Internal error from Core"
+
+# gRPC's stubs do not describe its raw streaming calls.
+_Context = Any
+_Call = Any
+_Metadata = list[tuple[str, str | bytes]]
+
+
+class GrpcDoor(grpc.GenericRpcHandler):
+    def __init__(self, room: Room) -> None:
+        self._room = room
+        self._turns = asyncio.Semaphore(_READ_AT_ONCE)
+        self._max_message = ("grpc.max_receive_message_length", min(room.max_bytes, 2**31 - 1))
+        options = [
+            self._max_message,
+            ("grpc.so_reuseport", 0),
+            ("grpc.max_connection_age_ms", 1000 * _CONNECTION_AGE_SECONDS),
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+            # Callers that ping while they wait must not be sent away.
+            ("grpc.http2.max_ping_strikes", 0),
+        ]
+        self._server = grpc.aio.server(handlers=[self], options=options)
+
+    async def open(self, host: str | None, port: int) -> None:
+        try:
+            self._server.add_insecure_port(f"{host or '[::]'}:{port}")
+        except RuntimeError as error:
+            raise OSError(str(error)) from error
+        await self._server.start()
+
+    async def close(self, grace_seconds: float) -> None:
+        """Tells callers to connect anew, and lets their calls end."""
+        await self._server.stop(grace_seconds)
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        method = handler_call_details.method
+
+        async def answer(requests: AsyncIterator[bytes], context: _Context) -> None:
+            if method in _PROBES:
+                await context.read()
+                await context.write(_ALL_IS_WELL)
+                if method == _HEALTH_WATCH:
+                    await self._room.closed.wait()
+            else:
+                await self._hold(method, requests, context)
+
+        return grpc.stream_stream_rpc_method_handler(answer)
+
+    async def _hold(self, method: str, requests: AsyncIterator[bytes], context: _Context) -> None:
+        metadata = [(k, v) for k, v in context.invocation_metadata() if k != "user-agent"]
+        has_key = any(key in ("authorization", "x-api-key") for key, _ in metadata)
+        if self._room.route.needs_api_key and not has_key:
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, NO_API_KEY)
+        try:
+            with self._room.visit() as visit:
+                visit.hold(_WINDOW_BYTES)
+                if method in _REPEATABLE:
+                    with contextlib.closing(KeptRequest(requests, visit)) as request:
+                        await self._repeat(method, metadata, request, context, visit)
+                    return
+                async with self._call(method, metadata, requests, context, visit) as call:
+                    visit.forwarded()
+                    visit.release()
+                    await _relay_answers(call, context)
+        except RefusedError as refusal:
+            retry = (
+                ("retry-after", str(RETRY_AFTER_SECONDS)),
+                ("grpc-retry-pushback-ms", str(1000 * RETRY_AFTER_SECONDS)),
+            )
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(refusal), retry)
+
+    async def _repeat(
+        self,
+        method: str,
+        metadata: _Metadata,
+        request: KeptRequest,
+        context: _Context,
+        visit: Visit,
+    ) -> None:
+        while True:
+            async with self._call(method, metadata, request, context, visit) as call:
+                answer = await _next_answer(call)
+                if answer is not None or (await _status(call))[0] != grpc.StatusCode.UNAVAILABLE:
+                    visit.forwarded()
+                    return await _relay_answers(call, context, answer)
+            if request.is_dropped:
+                raise self._room.refusal("full", "the requests that wait for it are too large")
+            await visit.pause()
+
+    @contextlib.asynccontextmanager
+    async def _call(
+        self,
+        method: str,
+        metadata: _Metadata,
+        requests: AsyncIterable[bytes],
+        context: _Context,
+        visit: Visit,
+    ) -> AsyncIterator[_Call]:
+        async with await self._connect(visit) as channel:
+            call: _Call = channel.stream_stream(method)(
+                metadata=tuple(metadata), timeout=context.time_remaining()
+            )
+            sending = asyncio.create_task(self._send(requests, call))
+            try:
+                yield call
+            finally:
+                sending.cancel()
+                await asyncio.wait([sending])
+
+    async def _connect(self, visit: Visit) -> grpc.aio.Channel:
+        options = [self._max_message, ("grpc.enable_http_proxy", 0)]
+        while True:
+            backend = await visit.backend(lambda route: route.grpc_backends)
+            async with contextlib.AsyncExitStack() as cleanup:
+                channel = await cleanup.enter_async_context(
+                    grpc.aio.insecure_channel(backend, options)
+                )
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(channel.channel_ready(), _CONNECT_SECONDS)
+                    cleanup.pop_all()
+                    return channel
+            await visit.pause()
+
+    async def _send(self, requests: AsyncIterable[bytes], call: _Call) -> None:
+        first_is_sent = asyncio.Event()
+
+        async def send_all() -> None:
+            # If the pod ends the call early, its status says why.
+            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+                async for message in requests:
+                    await call.write(message)
+                    first_is_sent.set()
+                await call.done_writing()
+
+        async with asyncio.TaskGroup() as tasks, self._turns:
+            tasks.create_task(send_all())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(first_is_sent.wait(), _TURN_SECONDS)
+
+
+async def _next_answer(call: _Call) -> bytes | None:
+    with contextlib.suppress(grpc.aio.AioRpcError):
+        if isinstance(message := await call.read(), bytes):
+            return message
+    return None
+
+
+async def _status(call: _Call) -> tuple[grpc.StatusCode, str]:
+    status = await call.code(), await call.details() or ""
+    if status == _WRITE_CUT_SHORT:
+        return grpc.StatusCode.UNAVAILABLE, "the model's pod ended the call before it had read it"
+    return status
+
+
+async def _relay_answers(call: _Call, context: _Context, first: bytes | None = None) -> None:
+    with contextlib.suppress(grpc.aio.AioRpcError):
+        if headers := tuple(await call.initial_metadata()):
+            await context.send_initial_metadata(headers)
+    if first is not None:
+        await context.write(first)
+    while (message := await _next_answer(call)) is not None:
+        await context.write(message)
+    context.set_trailing_metadata(tuple(await call.trailing_metadata() or ()))
+    code, details = await _status(call)
+    context.set_code(code)
+    context.set_details(details)

@@ -1,0 +1,117 @@
+"""The way to a model's HTTP port, from inside the cluster or from outside."""
+
+import contextlib
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from npuserve.api.base import Json
+from npuserve.api.status import ModelStatus
+from npuserve.cli.cluster.forward import port_forward
+from npuserve.cli.cluster.models import get_model, pods_of, stamp
+from npuserve.kube_client.connection import Connection, Refused
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.views import pod_view
+from npuserve.plan.scaling.scale_to_zero import WAKE_ANNOTATION
+from npuserve.render import names
+from npuserve.render.revision import preferred_part
+from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.failure import Failure
+
+# Outside the cluster, a resolver may take long to give up on a Service's name.
+_LOOKUP_SECONDS = 1
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    # With no slash at the end.
+    url: str
+    # The name in request paths.
+    served_name: str
+
+
+@contextlib.contextmanager
+def model_endpoint(
+    connection: Connection, name: str, *, always_forward: bool = False, wait: float = 120
+) -> Iterator[Endpoint]:
+    """The Service where it can be reached, and otherwise a port-forward to a ready pod.
+
+    A model that is asleep is woken, and has `wait` seconds to get ready.
+    """
+    model = get_model(connection, name)
+    status = ModelStatus.from_json(model.get("status", {}))
+    served_name = model["spec"].get("modelName", name)
+    if not always_forward and (address := _service_address(connection, name)):
+        yield Endpoint(f"http://{address}", served_name)
+        return
+    pod = _ready_pod(connection, name, status) or _wake(connection, name, status, wait)
+    pod_name = pod["metadata"]["name"]
+    with port_forward(connection, connection.namespace, pod_name, _http_port(pod)) as address:
+        yield Endpoint(f"http://{address}", served_name)
+
+
+def _service_address(connection: Connection, name: str) -> str | None:
+    """None from outside the cluster."""
+    service_name = names.service_name(name)
+    host = f"{service_name}.{connection.namespace}.svc"
+    peers: list[str] = []
+
+    def connect() -> None:
+        address = (host, layout.HTTP_PORT)
+        with contextlib.suppress(OSError), socket.create_connection(address, timeout=5) as peer:
+            peers.append(peer.getpeername()[0])
+
+    attempt = threading.Thread(target=connect, daemon=True)
+    attempt.start()
+    attempt.join(_LOOKUP_SECONDS)
+    with contextlib.suppress(Refused):
+        service = (
+            connection.get(kinds.SERVICE, connection.namespace, service_name) if peers else None
+        )
+        # From a pod of another cluster, the same name leads to that cluster's model.
+        if service and peers[0] in service["spec"].get("clusterIPs", []):
+            return f"{host}:{layout.HTTP_PORT}"
+    return None
+
+
+def _ready_pod(connection: Connection, name: str, status: ModelStatus) -> Json | None:
+    ready = [
+        pod
+        for pod in pods_of(connection, connection.namespace, name)
+        if pod["metadata"]["labels"].get(names.ROLE) == "server"
+        and (view := pod_view(pod)).ready_since
+        and not view.gone_by
+    ]
+    # Not a canary or a fallback, while there is a choice.
+    serving = preferred_part(status.revision or "")
+    return min(
+        ready,
+        key=lambda pod: pod["metadata"]["labels"].get(names.REVISION) != serving,
+        default=None,
+    )
+
+
+def _wake(connection: Connection, name: str, status: ModelStatus, wait: float) -> Json:
+    condition = status.condition("Ready")
+    why = f" ({condition.reason})" if condition else ""
+    if condition and condition.reason in ("Asleep", "Waking"):
+        # A port-forward goes past the Service, where a request would wake it.
+        stamp(connection, name, WAKE_ANNOTATION)
+        deadline, why = time.monotonic() + wait, f" {wait:g}s after it was woken"
+        while time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            if pod := _ready_pod(connection, name, status):
+                return pod
+    raise Failure(
+        "NotServing",
+        f"no replica of {name} is ready{why}."
+        f" See `npuserve status {name} -n {connection.namespace}`.",
+    )
+
+
+def _http_port(pod: Json) -> int:
+    server = next(c for c in pod["spec"]["containers"] if c["name"] == names.SERVER_CONTAINER)
+    return int(next(port["containerPort"] for port in server["ports"] if port["name"] == "http"))

@@ -1,0 +1,151 @@
+"""The logs of all of a model's containers: the fetch, any steps after it, and the server."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+
+from npuserve.api.base import Json
+from npuserve.cli.cluster.models import get_model, pods_of
+from npuserve.kube_client.connection import Connection, Refused, object_path
+from npuserve.kube_objects import kinds
+from npuserve_runtime.contract.failure import Failure
+
+_POLL_SECONDS = 1
+_BUFFERED_LINES = 1000
+# What the kubelet answers, with a status of 200, for a run whose log it has already removed.
+_LOG_IS_GONE = "unable to retrieve container logs for "
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    container: str | None = None
+    tail: int | None = None
+    since_seconds: int | None = None
+    previous: bool = False
+    timestamps: bool = False
+
+
+@dataclass(frozen=True)
+class Container:
+    namespace: str
+    pod: str
+    status: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.status["name"])
+
+    @property
+    def run(self) -> str | None:
+        """Changes when it starts again. None until it has started."""
+        return self.status.get("containerID")
+
+    @property
+    def is_running(self) -> bool:
+        return "running" in self.status.get("state", {})
+
+    @property
+    def has_ended_before(self) -> bool:
+        return "terminated" in self.status.get("lastState", {})
+
+    @property
+    def restarts(self) -> int:
+        return int(self.status.get("restartCount", 0))
+
+
+Line = tuple[Container, str]
+
+
+def containers_of(pod: Json) -> list[Container]:
+    """In the order in which they start."""
+    status, metadata = pod.get("status", {}), pod["metadata"]
+    statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    return [Container(metadata["namespace"], metadata["name"], each) for each in statuses]
+
+
+def log_lines(
+    connection: Connection, container: Container, options: LogOptions, *, follow: bool = False
+) -> Iterator[str]:
+    flags = {"follow": follow, "previous": options.previous, "timestamps": options.timestamps}
+    query: dict[str, str | int | None] = {
+        "container": container.name,
+        "tailLines": options.tail,
+        "sinceSeconds": options.since_seconds,
+        **{flag: "true" for flag, is_set in flags.items() if is_set},
+    }
+    path = f"{object_path(kinds.POD, container.namespace, container.pod)}/log"
+    try:
+        yield from (
+            line for line in connection.lines(path, query) if not line.startswith(_LOG_IS_GONE)
+        )
+    except Refused as refusal:
+        # The pod has gone or started again since it was listed.
+        if refusal.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST):
+            raise
+
+
+def read_logs(connection: Connection, name: str, options: LogOptions) -> Iterator[Line | Failure]:
+    """A node that does not answer gives a Failure in place of its lines, and hides no other's."""
+    get_model(connection, name)
+    containers = _with_logs(connection, name, options)
+    if not containers:
+        which = f"{options.container} container" if options.container else "container"
+        what = "has ended and started again" if options.previous else "has started"
+        raise Failure(
+            "NoLogs",
+            f"no {which} of {name} {what}. See `npuserve status {name} -n {connection.namespace}`.",
+        )
+    for container in containers:
+        yield from _lines_or_failure(connection, container, options, follow=False)
+
+
+def follow_logs(connection: Connection, name: str, options: LogOptions) -> Iterator[Line | Failure]:
+    """Never ends, and takes up new pods and restarted containers as they come."""
+    get_model(connection, name)
+    lines: queue.Queue[Line | Failure] = queue.Queue(_BUFFERED_LINES)
+
+    def copy(container: Container, options: LogOptions) -> None:
+        for line in _lines_or_failure(connection, container, options, follow=True):
+            lines.put(line)
+
+    seen: set[str | None] = set()
+    while True:
+        containers = _with_logs(connection, name, options)
+        for container in (each for each in containers if each.run not in seen):
+            if container.is_running:
+                threading.Thread(target=copy, args=(container, options), daemon=True).start()
+            else:
+                yield from _lines_or_failure(connection, container, options, follow=False)
+        seen = {container.run for container in containers}
+        # What starts from now on is shown whole.
+        options = replace(options, tail=None)
+        next_poll = time.monotonic() + _POLL_SECONDS
+        while (wait := next_poll - time.monotonic()) > 0:
+            try:
+                yield lines.get(timeout=wait)
+            except queue.Empty:
+                break
+
+
+def _with_logs(connection: Connection, name: str, options: LogOptions) -> list[Container]:
+    return [
+        container
+        for pod in pods_of(connection, connection.namespace, name)
+        for container in containers_of(pod)
+        if options.container in (None, container.name)
+        and (container.has_ended_before if options.previous else container.run)
+    ]
+
+
+def _lines_or_failure(
+    connection: Connection, container: Container, options: LogOptions, *, follow: bool
+) -> Iterator[Line | Failure]:
+    try:
+        for line in log_lines(connection, container, options, follow=follow):
+            yield container, line
+    except Failure as failure:
+        message = f"cannot read the log of {container.pod}/{container.name}: {failure.message}"
+        yield Failure(failure.reason, message)

@@ -1,0 +1,178 @@
+"""One compilation, from the source's file to the commands that come next."""
+
+import contextlib
+import itertools
+import math
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from npuserve.cli.commands.compile.comparison import Comparison, compare_answers
+from npuserve.cli.commands.compile.output import mark_unbatched, staging
+from npuserve.cli.commands.compile.source import Shapes, Source, plan_shapes
+from npuserve.cli.commands.compile.targets import Target, load_target
+from npuserve.cli.commands.verify.report import columns
+from npuserve.cli.shell import path_word
+from npuserve_runtime.backends.base import BackendOptions
+from npuserve_runtime.backends.errors import loading
+from npuserve_runtime.backends.per_shape import Size
+from npuserve_runtime.backends.registry import create_backend
+from npuserve_runtime.backends.shape_files import untagged
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.models.instance import Instance
+from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.loading import load_models
+from npuserve_runtime.models.onnx.graph import compiled_for
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    output: Path
+    target: str
+    chip: str | None
+    buckets: Sequence[int]
+    lengths: Sequence[int]
+    inputs: Path | None
+    # By output. The one under "" is for the rest.
+    tolerances: Mapping[str, float]
+
+
+def compile_artifact(job: Job, say: Say) -> None:
+    """Raises `Failure`, and has then written nothing."""
+    target = load_target(job.target)
+    target.check_installed()
+    chip = (job.chip or next(iter(target.CHIPS))).lower()
+    if chip not in target.CHIPS:
+        raise Failure("InvalidInput", f"--chip is {chip}; choose from {', '.join(target.CHIPS)}")
+    with (
+        staging(job.output, job.source, target.SUFFIX) as (binaries, work),
+        contextlib.closing(_load_source(job)) as model,
+    ):
+        source = plan_shapes(model, job.buckets, job.lengths, job.inputs)
+        if not model.signature.batched:
+            mark_unbatched(binaries, job.output)
+        say(f"Compiling {job.source} with {job.target} for the chip {chip}")
+        graph = onnx.load(job.source)
+        target.prepare(graph)
+        files = {}
+        for size, shapes in source.shapes.items():
+            started = time.monotonic()
+            name = f"{untagged(job.source).stem}.{size.tag}{target.SUFFIX}"
+            files[size] = binaries / name
+            with loading(f"cannot compile {name}"):
+                target.compile_file(_with_shapes(graph, shapes, work), files[size], chip)
+            megabytes, seconds = files[size].stat().st_size / 1e6, time.monotonic() - started
+            say(f"  {name}: {megabytes:.1f} MB in {seconds:.1f} s")
+        del graph
+        origin = f"the samples in {job.inputs}" if job.inputs else "random samples"
+        say(f"Comparing each binary with the source, on {origin}")
+        results = _compare(files, source, target, job.tolerances)
+        _report(results, say)
+    say(f"\nWrote {job.output}. Next:\n")
+    for command in _next_commands(job, results):
+        say(f"  {command}")
+    say("\nOn a machine with the NPU, leave out --emulate.")
+    say("The manifest's comments say how to push the artifact and deploy it.")
+    if job.lengths and model.signature.batched:
+        say("Requests are padded with zeros to the next length; verify checks that.")
+        say("An output keeps the padded length unless batching.lengths.outputs names it.")
+
+
+def _load_source(job: Job) -> LoadedModel:
+    if job.source.suffix != ".onnx":
+        raise Failure("InvalidInput", f"{job.source} is no .onnx file. Export the model to ONNX")
+    if compiled_for(job.source) is not None:
+        raise Failure("InvalidInput", f"{job.source} is compiled already. Give its source")
+    (model,) = load_models(job.source, ServingConfig(backend="onnx"))
+    outputs = [spec.name for spec in model.signature.outputs]
+    if unknown := sorted(set(job.tolerances) - {"", *outputs}):
+        model.close()
+        raise Failure("InvalidInput", f"--tolerance names {unknown}; the outputs are {outputs}")
+    return model
+
+
+def _with_shapes(model: onnx.ModelProto, shapes: Shapes, folder: Path) -> Path:
+    for tensor in model.graph.input:
+        dims = tensor.type.tensor_type.shape.dim
+        for dim, size in zip(dims, shapes.get(tensor.name, ()), strict=False):
+            dim.dim_value = size
+    onnx.save(model, folder / "source.onnx")
+    return folder / "source.onnx"
+
+
+def _compare(
+    files: Mapping[Size, Path],
+    source: Source,
+    target: Target,
+    tolerances: Mapping[str, float],
+) -> dict[str, list[Comparison]]:
+    """By file. They are opened together, as a pod will open them."""
+    paths = tuple(map(str, files.values()))
+    options = BackendOptions(paths[0], target.PARAMETERS, shape_files=paths if paths[1:] else ())
+    with contextlib.closing(create_backend(target.BACKEND, options)) as backend:
+        if backend.describe().length_axes != source.length_axes:
+            raise Failure(
+                "InvalidInput",
+                "another axis has the size of the one length too, so a server could not tell"
+                " which of them to pad. Give --lengths a second size",
+            )
+        binary = Instance(backend, source.model.signature)
+        return {
+            file.name: compare_answers(binary, source, size, tolerances)
+            for size, file in files.items()
+        }
+
+
+def _report(results: Mapping[str, list[Comparison]], say: Say) -> None:
+    rows = [["FILE", "OUTPUT", "LARGEST DIFFERENCE", "TOLERANCE", "RESULT"]]
+    failed = []
+    for name, comparisons in results.items():
+        for each in comparisons:
+            largest, remark = each.difference.largest, each.difference.remark
+            shown = remark if largest == math.inf else f"{largest:.3g}"
+            verdict = "ok" if each.difference.passed else "FAILED"
+            rows.append([name, each.output, shown, f"{each.tolerance:g}", verdict])
+            if not each.difference.passed:
+                failed.append(f"{each.output!r} of {name}")
+    for line in columns(rows):
+        say(f"  {line}")
+    if failed:
+        raise Failure(
+            "AnswersDiffer",
+            f"the output {failed[0]} differs from the source's, so nothing was written. A quantised"
+            " model needs real samples in --inputs. If the difference is acceptable, raise"
+            " --tolerance",
+        )
+
+
+def _next_commands(job: Job, results: Mapping[str, list[Comparison]]) -> Iterator[str]:
+    folder = job.output if job.output.name not in ("", "..") else job.output.resolve()
+    # Beside the artifact, or it would be pushed with it.
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (folder.with_name(f"{folder.name}{ending}.yaml") for ending in endings)
+    # The shell would overwrite a manifest that the user has written.
+    artifact, manifest = (
+        path_word(folder),
+        path_word(next(name for name in names if not name.exists())),
+    )
+    tolerances: dict[str, float] = {}
+    for each in (each for comparisons in results.values() for each in comparisons):
+        # `verify` cannot know that a sample ends in padding, and compares all of it.
+        needed = each.tolerance
+        if job.inputs and needed < each.anywhere < math.inf:
+            needed = float(f"{1.5 * each.anywhere:.2g}")
+        tolerances[each.output] = max(needed, tolerances.get(each.output, 0))
+    flags = [f"--reference {path_word(job.source)}"]
+    flags += [f"--inputs {path_word(job.inputs)}"] if job.inputs else []
+    flags += [f"--tolerance {shlex.quote(f'{name}={t:g}')}" for name, t in tolerances.items()]
+    yield f"npuserve init {artifact} --emulate > {manifest}"
+    yield f"npuserve verify {artifact} -f {manifest} {' '.join(flags)}"
+    yield f"npuserve serve {artifact} -f {manifest}"

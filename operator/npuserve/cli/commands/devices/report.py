@@ -1,0 +1,97 @@
+"""Each node's cards by class, product and driver."""
+
+from npuserve.accelerators import Classes, with_shipped
+from npuserve.api.accelerator_class import AcceleratorClassSpec
+from npuserve.cli.reports.inventory import (
+    NO_CLASSES,
+    Inventory,
+    Stock,
+    read_classes,
+    read_inventory,
+)
+from npuserve.cli.reports.report import Report
+from npuserve.kube_client.connection import Connection
+from npuserve.plan.observed import Node
+from npuserve_runtime.contract.failure import Failure
+
+
+class Holder(Report):
+    namespace: str
+    pod: str
+    model: str | None
+    cards: int
+
+
+class Devices(Report):
+    node: str
+    node_state: str
+    resource: str
+    # Empty if the resource matches no class.
+    classes: list[str]
+    product: str | None
+    driver: str | None
+    total: int
+    unhealthy: int
+    # None if the caller cannot see every pod.
+    free: int | None
+    holders: list[Holder]
+
+
+class DevicesReport(Report):
+    devices: list[Devices]
+    unmatched_resources: list[str]
+    notes: list[str]
+
+
+def read_devices(connection: Connection) -> DevicesReport:
+    own = read_classes(connection)
+    classes = with_shipped(own or {})
+    inventory = read_inventory(connection, classes)
+    if inventory is None:
+        raise Failure(
+            "Refused",
+            "you may not list nodes, which is where cards are recorded. Ask for the right to list"
+            " nodes and pods, or see your own models' cards with `npuserve status`.",
+        )
+    return devices_report(inventory, classes, [NO_CLASSES] if own is None else [])
+
+
+def devices_report(inventory: Inventory, classes: Classes, notes: list[str]) -> DevicesReport:
+    stocks = sorted(inventory.stocks, key=lambda stock: (stock.node, stock.pool))
+    devices = [_devices(stock, inventory, classes) for stock in stocks]
+    return DevicesReport(
+        devices=devices,
+        unmatched_resources=sorted({each.resource for each in devices if not each.classes}),
+        notes=notes + inventory.notes,
+    )
+
+
+def _devices(stock: Stock, inventory: Inventory, classes: Classes) -> Devices:
+    node = inventory.nodes[stock.node]
+    matching = {
+        name: spec
+        for name, spec in sorted(classes.items())
+        if spec.pool == stock.pool and spec.node_selector.items() <= node.labels.items()
+    }
+    products = (node.labels.get(spec.product_label or "") for spec in matching.values())
+    drivers = (_driver(spec, node) for spec in matching.values())
+    state = "Cordoned" if node.name in inventory.cordoned else "Ready"
+    return Devices(
+        node=node.name,
+        node_state=state if node.is_ready else "NotReady",
+        resource=stock.pool,
+        classes=list(matching),
+        product=next(filter(None, products), None),
+        driver=next(filter(None, drivers), None),
+        total=stock.total,
+        unhealthy=stock.total - stock.healthy,
+        free=stock.free if inventory.sees_every_pod else None,
+        holders=[
+            Holder(namespace=each.namespace, pod=each.pod, model=each.model, cards=each.cards)
+            for each in stock.holdings
+        ],
+    )
+
+
+def _driver(spec: AcceleratorClassSpec, node: Node) -> str:
+    return ".".join(node.labels[key] for key in spec.driver_version_labels if key in node.labels)

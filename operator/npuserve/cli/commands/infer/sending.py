@@ -1,0 +1,82 @@
+"""Sends one request to a model, and explains an answer that is an error."""
+
+import json
+import os
+from dataclasses import dataclass
+from http import HTTPStatus
+from urllib.parse import quote
+
+import urllib3
+
+from npuserve.cli.commands.infer.payload import Arrays, Body
+from npuserve.cli.commands.infer.tensors import tensor_request
+from npuserve_runtime.contract.config import API_KEY_VARIABLE
+from npuserve_runtime.contract.failure import Failure
+
+_QUOTED_CHARACTERS = 1000
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    served_name: str
+    timeout: float
+
+    @property
+    def model_path(self) -> str:
+        return f"/v2/models/{quote(self.served_name, safe='')}"
+
+
+def infer(target: Target, payload: Body | Arrays, path: str | None) -> bytes:
+    infer_path = f"{target.model_path}/infer"
+    if isinstance(payload, Body):
+        route = path or (infer_path if payload.has_tensors else "/")
+        return _call(target, "POST", route, payload.data, {"Content-Type": payload.content_type})
+    try:
+        inputs = json.loads(_call(target, "GET", target.model_path, None, {}))["inputs"]
+    except (ValueError, KeyError, TypeError):
+        message = f"{target.model_path} does not list the model's inputs, which an array needs"
+        raise Failure("RequestFailed", message) from None
+    data, json_length = tensor_request(payload, inputs)
+    headers = {
+        "Content-Type": "application/octet-stream",
+        "Inference-Header-Content-Length": str(json_length),
+    }
+    return _call(target, "POST", path or infer_path, data, headers)
+
+
+def _call(
+    target: Target, method: str, path: str, data: bytes | None, headers: dict[str, str]
+) -> bytes:
+    if api_key := os.environ.get(API_KEY_VARIABLE, "").strip():
+        headers = headers | {"Authorization": f"Bearer {api_key}"}
+    url = f"{target.url.rstrip('/')}/{path.lstrip('/')}"
+    try:
+        answer = urllib3.request(
+            method, url, body=data, headers=headers, retries=False, timeout=target.timeout or None
+        )
+    except urllib3.exceptions.ReadTimeoutError as error:
+        message = f"no answer came within {target.timeout:g}s. Give a longer --timeout."
+        raise Failure("RequestFailed", message) from error
+    except (urllib3.exceptions.HTTPError, ValueError) as error:
+        cause = getattr(error.__cause__, "strerror", None) or error
+        raise Failure("RequestFailed", f"no answer from {url}: {cause}") from error
+    if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
+        message = f"{method} {path} got HTTP {answer.status}: {_error_text(answer.data)}"
+        raise Failure("RequestFailed", message + _advice(answer.status, path))
+    return answer.data
+
+
+def _error_text(data: bytes) -> str:
+    try:
+        return str(json.loads(data)["error"])[:_QUOTED_CHARACTERS]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return data.decode(errors="replace").strip()[:_QUOTED_CHARACTERS]
+
+
+def _advice(status: int, path: str) -> str:
+    if status == HTTPStatus.UNAUTHORIZED:
+        return f"\nPut the model's API key in the variable {API_KEY_VARIABLE}."
+    if path == "/" and status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+        return '\nSend a .npy file or JSON with "inputs", or name the route with --path.'
+    return ""

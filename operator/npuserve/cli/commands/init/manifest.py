@@ -1,0 +1,144 @@
+"""Writes the manifest, with the commands that bring it to life as comments."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from npuserve.api import API_VERSION
+from npuserve.api.base import Json
+from npuserve.cli.commands.init.draft import Choices, Draft
+from npuserve.cli.commands.init.inspection import inspect_artifact
+from npuserve.cli.commands.init.upload import Upload
+from npuserve.cli.manifests.dialect import to_yaml
+from npuserve.cli.manifests.loading import read_text
+from npuserve_runtime.artifacts.archive import is_archive, unpack
+from npuserve_runtime.backends.onnx.providers import QNN
+from npuserve_runtime.contract.artifact_request import DEFAULT_MAX_UNPACKED_BYTES
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.uri import parse_uri
+from npuserve_runtime.models.repository.layout import CONFIG_NAME
+from npuserve_runtime.models.repository.selection import listed
+
+_DEFAULT_SECRET = "s3-credentials"
+# Names that say nothing of the model, where the folder above them may.
+_BLAND_NAMES = {
+    *("", "model", "models", "artifact", "executable", "programqpc"),
+    *("repository", "model-repository", "model-repo"),
+}
+_MODEL_NAME = re.compile(r"[A-Za-z0-9_][-A-Za-z0-9_.]*")
+
+
+def draft_manifest(path: Path, choices: Choices) -> str:
+    upload = Upload.of(path)
+    draft = _inspect(upload, choices)
+    name, model_name = _names(path, choices.name, draft)
+    location = parse_uri(choices.uri or f"s3://models/{name}/")
+    artifact: Json = {"uri": upload.uri(location)}
+    if upload.needed:
+        needed = listed(list(upload.needed), path.parent)
+        whole = ", so its whole folder is the artifact" if upload.file else ""
+        draft.remarks.append(f"{path.name} needs {needed} beside it{whole}.")
+    if upload.path.is_file() and not is_archive(path.name):
+        _remark_on_neighbours(path, draft)
+    steps, secret = [], choices.secret
+    if location.scheme == "s3":
+        steps += upload.commands(artifact["uri"], draft.requirements)
+        secret = _DEFAULT_SECRET if secret is None else secret
+        if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
+            artifact["s3"] = {"endpoint": endpoint}
+        if secret:
+            keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+            literals = " ".join(f'--from-literal={key}="${key}"' for key in keys)
+            steps.append(f"kubectl create secret generic {secret} {literals}")
+    elif draft.requirements:
+        draft.remarks.append("The handler's requirements.txt must be installed in runtime.image.")
+    if secret:
+        artifact["secretRef"] = {"name": secret}
+    if choices.emulate:
+        if draft.runtime.get("parameters", {}).get("provider") != QNN:
+            raise Failure("InvalidInput", f"--emulate is for files that are compiled for {QNN}")
+        draft.set_parameter("emulate", "true")
+    if choices.image:
+        draft.runtime["image"] = choices.image
+    elif draft.needed_image:
+        steps.append(f"Set runtime.image, or run init again with --image: {draft.needed_image}.")
+
+    spec = {
+        "artifact": artifact,
+        "accelerator": {"type": draft.accelerator},
+        "runtime": draft.runtime,
+        "batching": draft.batching,
+        "modelName": model_name,
+    }
+    manifest = {
+        "apiVersion": API_VERSION,
+        "kind": "InferenceModel",
+        "metadata": {"name": name},
+        "spec": {field: value for field, value in spec.items() if value},
+    }
+    comments = draft.remarks + (["Before you apply this:"] if steps else [])
+    comments += [f"  {step}" for step in steps]
+    text = "".join(f"# {_one_line(comment)}\n" for comment in comments) + to_yaml(manifest)
+    for finding in read_text("the manifest", text).findings:
+        raise Failure("InvalidManifest", f"{finding.field}: {finding.message}")
+    return text
+
+
+def _inspect(upload: Upload, choices: Choices) -> Draft:
+    path = upload.path
+    if not (path.is_file() and is_archive(path.name)):
+        return inspect_artifact(path, choices, upload.file)
+    with tempfile.TemporaryDirectory() as folder:
+        unpack(path, Path(folder), DEFAULT_MAX_UNPACKED_BYTES)
+        draft = inspect_artifact(Path(folder), choices)
+    if draft.requirements:
+        draft.requirements = None
+        draft.remarks.append(
+            "To bundle its requirements.txt, unpack the archive and run init on the folder."
+        )
+    return draft
+
+
+def _remark_on_neighbours(file: Path, draft: Draft) -> None:
+    folder = file.absolute().parent
+    for home in [folder, folder.parent] if folder.name.isdigit() else [folder]:
+        if names := [name for name in (CONFIG_NAME, "handler.py") if (home / name).is_file()]:
+            draft.remarks.append(
+                f"Left out, as only {file.name} was named: {', '.join(names)}."
+                f" To serve the whole folder, run init on {home}."
+            )
+
+
+def _names(path: Path, given: str | None, draft: Draft) -> tuple[str, str | None]:
+    """The resource's name, and the name in request paths where that is another."""
+    typed = given or _typed_name(path, draft)
+    is_usable = bool(_MODEL_NAME.fullmatch(typed))
+    # The manifest's own check explains what is wrong with any other name that was given.
+    name = _as_label(typed) if is_usable or not given else given
+    if given and re.fullmatch(r"[a-z0-9][-a-z0-9.]*[a-z0-9]", given):
+        name = given
+    if len(draft.model_names) > 1:
+        if given and given not in draft.model_names:
+            draft.remarks.append(f"{given} names the resource. Requests name one of those models.")
+        named = draft.handlers_model or (typed if typed in draft.model_names else None)
+        return name, named or draft.model_names[0]
+    return name, typed if is_usable and typed != name else None
+
+
+def _typed_name(path: Path, draft: Draft) -> str:
+    # Not resolved, as a link's target is often named by its hash.
+    path = Path(os.path.abspath(path))  # noqa: PTH100
+    own = re.sub(r"(\.tar)?\.\w+$", "", path.name) if path.is_file() else path.name
+    above = path.parent.parent if path.is_file() and path.parent.name.isdigit() else path.parent
+    sole = draft.model_names if len(draft.model_names) == 1 else []
+    return next((n for n in (own, *sole, above.name) if _as_label(n) not in _BLAND_NAMES), "model")
+
+
+def _as_label(name: str) -> str:
+    return re.sub("[^a-z0-9]+", "-", name.lower())[:63].strip("-")
+
+
+def _one_line(comment: str) -> str:
+    """Names from the artifact must not break out of their comment."""
+    return "".join(each if each.isprintable() else "?" for each in comment)

@@ -1,0 +1,32 @@
+import click
+
+from npuserve.cli.options import BAD_NEWS, Cluster, cluster_options, filenames_option, output_option
+
+
+@click.command("plan")
+@filenames_option
+@cluster_options
+@output_option
+def command(filenames: tuple[str, ...], cluster: Cluster, output: str | None) -> None:
+    """Say what applying manifests would restart, and if there is room.
+
+    It changes nothing. The exit code is 3 if downtime would follow, or a rollout could not finish.
+    """
+    from npuserve.cli import terminal
+    from npuserve.cli.commands.plan.forecast import BAD_VERDICTS
+    from npuserve.cli.commands.plan.report import read_plan
+    from npuserve.cli.commands.plan.view import details
+    from npuserve.cli.findings import valid_manifests
+
+    manifests = valid_manifests(filenames)
+    connection = cluster.connect()
+    manifests.place_in(connection.namespace, insist=cluster.namespace is not None)
+    report = read_plan(connection, manifests)
+    if output:
+        terminal.print_data(report.to_json(), output)
+    else:
+        for preview in report.models:
+            terminal.show(*details(preview))
+        terminal.show_notes(report.notes)
+    if any(preview.verdict in BAD_VERDICTS for preview in report.models):
+        raise click.exceptions.Exit(BAD_NEWS)

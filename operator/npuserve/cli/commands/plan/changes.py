@@ -1,0 +1,70 @@
+"""The spec that applying a manifest would leave, and how it differs from the present one."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from npuserve.api.base import Json
+from npuserve.api.model import ModelSpec
+from npuserve.cli.manifests.findings import FieldPath, spelled
+from npuserve.cli.reports.report import Report
+from npuserve.cli.reports.summary import shown_uri
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Change(Report):
+    field: str
+    before: Any
+    after: Any
+
+
+def spec_after_apply(live: Json, written: Json) -> Json:
+    """An apply keeps the fields that it never set, such as `replicas` after `kubectl scale`."""
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        applied = json.loads(live["metadata"]["annotations"][_LAST_APPLIED])["spec"]
+        return _three_way(live["spec"], applied, written)
+    managers = live["metadata"].get("managedFields", [])
+    was_scaled = any(manager.get("subresource") == "scale" for manager in managers)
+    return _three_way({"replicas": live["spec"].get("replicas")} if was_scaled else {}, {}, written)
+
+
+def _three_way(live: Json, applied: Json, written: Json) -> Json:
+    merged = {key: value for key, value in live.items() if key in written or key not in applied}
+    for key, value in written.items():
+        is_block = isinstance(value, dict)
+        merged[key] = (
+            _three_way(live.get(key) or {}, applied.get(key) or {}, value) if is_block else value
+        )
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def changes_between(before: ModelSpec, after: ModelSpec) -> list[Change]:
+    """Defaults count as written out, so that spelling one out is no change."""
+    old, new = (
+        spec.model_dump(mode="json", by_alias=True, exclude_none=True) for spec in (before, after)
+    )
+    return list(_differences(old, new, ("spec",)))
+
+
+def _differences(old: Any, new: Any, path: FieldPath) -> Iterator[Change]:
+    # As JSON, since to Python true is 1.
+    if json.dumps(old, sort_keys=True) == json.dumps(new, sort_keys=True):
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(old.get(key), new.get(key), (*path, key))
+    elif _are_blocks(old) and _are_blocks(new):
+        for index in range(max(len(old), len(new))):
+            before, after = (items[index] if index < len(items) else None for items in (old, new))
+            yield from _differences(before, after, (*path, index))
+    elif path[-1] == "uri" and isinstance(old, str) and isinstance(new, str):
+        if old.rstrip("/") != new.rstrip("/"):
+            yield Change(field=spelled(path), before=shown_uri(old), after=shown_uri(new))
+    else:
+        yield Change(field=spelled(path), before=old, after=new)
+
+
+def _are_blocks(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)

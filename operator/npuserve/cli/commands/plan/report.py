@@ -1,0 +1,128 @@
+"""Reads what `npuserve plan` needs from the cluster. It writes nothing, so `view` rights do."""
+
+import contextlib
+
+import yaml
+from pydantic import ValidationError
+
+from npuserve.accelerators import Classes, with_shipped
+from npuserve.api import RESTART_ANNOTATION
+from npuserve.api.base import Json
+from npuserve.api.model import InferenceModel
+from npuserve.cli.cluster.models import list_models, pods_of
+from npuserve.cli.commands.plan.changes import spec_after_apply
+from npuserve.cli.commands.plan.forecast import Forecaster
+from npuserve.cli.commands.plan.preview import Present, Preview, Surroundings, preview
+from npuserve.cli.manifests import Manifests, placeholders
+from npuserve.cli.manifests.documents import Document
+from npuserve.cli.reports.inventory import NO_CLASSES, NO_NODES, read_classes, read_inventory
+from npuserve.cli.reports.report import Report
+from npuserve.cli.reports.stored import read_history
+from npuserve.kube_client.connection import Connection, Refused
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.views import pod_view
+from npuserve.render import names
+from npuserve.settings import Settings
+from npuserve_runtime.contract.failure import Failure
+
+_CONFIG_MAP = kinds.Kind("ConfigMap", "v1", "configmaps")
+_CHART_SELECTOR = "app.kubernetes.io/name=npuserve"
+_EVERY_NAMESPACE = "*"
+_NO_SETTINGS = "the operator's settings cannot be read, so images are not checked."
+
+
+class PlanReport(Report):
+    models: list[Preview]
+    notes: list[str]
+
+
+def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
+    own = read_classes(connection)
+    classes = with_shipped({**(own or {}), **manifests.classes})
+    inventory = read_inventory(connection, classes)
+    notes = [NO_CLASSES] if own is None else []
+    notes += inventory.notes if inventory else [NO_NODES]
+    notes += [
+        f"the AcceleratorClass {name} changes. Running pods take that up at `npuserve restart`."
+        for name, spec in manifests.classes.items()
+        if own is not None and own.get(name) != spec
+    ]
+    forecaster = Forecaster(inventory) if inventory else None
+    settings = _read_settings(connection)
+
+    previews = []
+    for document, written in manifests.models:
+        namespace = written.metadata.namespace
+        here = settings.get(namespace) or settings.get(_EVERY_NAMESPACE)
+        if here is None:
+            unwatched = f"no operator watches the namespace {namespace}."
+            notes.append(unwatched if settings else _NO_SETTINGS)
+        around = Surroundings(
+            classes, here or placeholders.placeholder_settings(classes), forecaster
+        )
+        # The cluster may override a shipped class, so one is assumed only to count cards.
+        trusted = classes if inventory else {"cpu": classes["cpu"], **manifests.classes}
+        if own is None and (unseen := _unknown_classes(written, trusted)):
+            around = Surroundings({**classes, **unseen}, around.settings, None)
+        previews.append(preview(*_as_applied(connection, document, written), around))
+    return PlanReport(models=previews, notes=list(dict.fromkeys(notes)))
+
+
+def _unknown_classes(model: InferenceModel, classes: Classes) -> Classes:
+    """A revision's name does not depend on its class, so a stand-in still tells what restarts."""
+    types = [model.spec.accelerator.type, *(f.accelerator.type for f in model.spec.fallbacks)]
+    return {
+        name: placeholders.ANY_CLASS for name in types if name not in classes and "/" not in name
+    }
+
+
+def _read_settings(connection: Connection) -> dict[str, Settings]:
+    """By the namespace that an operator watches."""
+    found: dict[str, Settings] = {}
+    for body in connection.items_if_allowed(_CONFIG_MAP, None, labelSelector=_CHART_SELECTOR) or []:
+        with contextlib.suppress(KeyError, yaml.YAMLError, ValidationError):
+            settings = Settings.from_json(yaml.safe_load(body["data"]["settings.yaml"]))
+            found |= dict.fromkeys(settings.watch_namespaces or [_EVERY_NAMESPACE], settings)
+    return found
+
+
+def _as_applied(
+    connection: Connection, document: Document, written: InferenceModel
+) -> tuple[InferenceModel, Present | None]:
+    namespace, name = written.metadata.namespace, written.metadata.name
+    live = connection.get(kinds.MODEL, namespace, name)
+    if live is None:
+        # Tells a model that is new from a cluster without npuserve.
+        with contextlib.suppress(Refused):
+            list_models(connection, namespace)
+        return written, None
+
+    metadata = dict(live["metadata"])
+    if restart := written.metadata.annotations.get(RESTART_ANNOTATION):
+        metadata["annotations"] = {RESTART_ANNOTATION: restart}
+    spec = spec_after_apply(live, document.body["spec"])
+    before = _readable(live, f"{name} in the cluster has fields that this npuserve does not know")
+    after = _readable(
+        live | {"metadata": metadata, "spec": spec},
+        f"the manifest of {name} conflicts with fields that were set in the cluster",
+    )
+    history = read_history(connection, live)
+    if history is None:
+        raise Failure("Refused", f"you may not list Deployments in {namespace}, which plan needs.")
+    placed = [
+        pod["metadata"]["labels"][names.REVISION]
+        for pod in pods_of(connection, namespace, name)
+        if names.REVISION in pod["metadata"]["labels"]
+        and (view := pod_view(pod)).node
+        and not (view.gone_by or view.has_ended)
+    ]
+    return after, Present(before, history, placed)
+
+
+def _readable(body: Json, otherwise: str) -> InferenceModel:
+    try:
+        return InferenceModel.from_json(body)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        raise Failure("InvalidManifest", f"{otherwise}: {field}: {first['msg']}") from error

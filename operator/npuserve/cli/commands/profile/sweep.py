@@ -1,0 +1,123 @@
+"""Tries batching policies under load. Each is loaded afresh, just as a pod would load it."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from npuserve.cli.commands.profile.stages import calls_by_stage, padding_share, percentile
+from npuserve.cli.commands.profile.traffic import Clients, Traffic
+from npuserve.cli.commands.verify.local import LocalModel, local_model
+from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
+from npuserve_runtime.contract.failure import Failure
+
+# Throughputs this close are the same within the noise of a short trial.
+_TIE = 0.02
+
+
+@dataclass(frozen=True)
+class Trial:
+    batching: DeclaredBatching
+    concurrency: int
+    requests: int
+    requests_per_second: float
+    p50: float
+    p99: float
+    padding_waste: str
+
+
+async def run_trials(
+    path: Path, config: ServingConfig, traffic: Traffic, concurrency: int | None, seconds: float
+) -> AsyncIterator[Trial]:
+    for batching in await _candidates(path, config, traffic):
+        # The queue's limits would turn the load's excess into errors. They are kept in the result.
+        unlimited = replace(batching, max_queue_size=None, timeout=None)
+        async with local_model(path, replace(config, batching=unlimited)) as model:
+            clients = Clients(model, traffic)
+            for count in [concurrency] if concurrency else _loads(model, traffic):
+                yield await _measure(clients, batching, count, seconds)
+
+
+def best(trials: Sequence[Trial], p99: float) -> Trial | None:
+    passing = [trial for trial in trials if trial.p99 <= p99]
+    fastest = max((trial.requests_per_second for trial in passing), default=0)
+    level = [trial for trial in passing if trial.requests_per_second >= (1 - _TIE) * fastest]
+    return min(level, key=lambda trial: trial.p99, default=None)
+
+
+async def _candidates(
+    path: Path, config: ServingConfig, traffic: Traffic
+) -> list[DeclaredBatching]:
+    declared = config.batching
+    widest = DeclaredBatching(
+        enabled=declared.enabled, buckets=declared.buckets, lengths=declared.lengths
+    )
+    if (declared.max_batch_size or 0) > 1 and not declared.buckets:
+        # Any delay tells the loader that the model has rows, as the size did.
+        widest = replace(widest, max_delay=1e-6)
+    async with local_model(path, replace(config, batching=widest)) as model:
+        sizes = _sizes(model, declared, traffic.rows)
+        records = await Clients(model, traffic).run(1, lambda sent: sent < 5)
+    batches = [s for record in records for s in record.spans if s.batch_rows]
+    # Waiting much longer than the device takes for a batch cannot pay.
+    batch_seconds = median([s.finished - s.started for s in batches] or [0])
+    delay = max(float(f"{batch_seconds / 2:.1g}"), 1e-4)
+    return [
+        replace(
+            declared,
+            max_batch_size=size,
+            max_delay=max_delay,
+            buckets=declared.buckets and tuple(b for b in declared.buckets if b <= size),
+            preferred_batch_sizes=None,
+        )
+        for size in sizes
+        for max_delay in ((0.0, delay) if size > traffic.rows else (0.0,))
+    ]
+
+
+def _sizes(model: LocalModel, declared: DeclaredBatching, rows: int) -> list[int]:
+    sizes: set[int] = set()
+    for each in model.models:
+        policy = each.policy
+        if policy.buckets:
+            sizes.update(policy.buckets)
+        elif policy.max_batch_size and each.platform != "aiges":
+            limit = max(policy.max_batch_size, declared.max_batch_size or 0)
+            sizes.update([limit, *(2**power for power in range(limit.bit_length()))])
+    if not sizes:
+        raise Failure("InvalidConfig", f"{model.facts.name} runs no batches: nothing to sweep")
+    # The resource takes no maxBatchSize but one of its own buckets.
+    sizes = set(declared.buckets or sizes)
+    if max(sizes) < rows:
+        raise Failure("InvalidInput", f"--rows is {rows}, but a batch holds {max(sizes)} at most")
+    return sorted(size for size in sizes if size >= rows)
+
+
+def _loads(model: LocalModel, traffic: Traffic) -> list[int]:
+    """Enough clients to fill every device once, and twice, so that a batch is always ready."""
+    rows = max(len(each.instances) * each.policy.max_batch_size for each in model.models)
+    filling = max(1, rows // traffic.rows)
+    return [filling, 2 * filling]
+
+
+async def _measure(
+    clients: Clients, batching: DeclaredBatching, count: int, seconds: float
+) -> Trial:
+    await clients.run(count, lambda sent: sent < count)
+    began = time.monotonic()
+    records = await clients.run(
+        count, lambda sent: sent < count or time.monotonic() < began + seconds
+    )
+    elapsed = time.monotonic() - began
+    latencies = [record.latency for record in records]
+    calls = [call for each in calls_by_stage(records).values() for call in each]
+    return Trial(
+        batching=batching,
+        concurrency=count,
+        requests=len(records),
+        requests_per_second=len(records) / elapsed,
+        p50=percentile(latencies, 0.5),
+        p99=percentile(latencies, 0.99),
+        padding_waste=padding_share(calls),
+    )

@@ -1,0 +1,113 @@
+"""Sends requests to a local model, and notes each one's way through the stages."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from npuserve.cli.commands.verify import samples
+from npuserve.cli.commands.verify.local import LocalModel, explaining_refusals
+from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.pipeline.context import Span
+from npuserve_runtime.engines.pipeline.engine import PipelineJob
+from npuserve_runtime.models.rows.batch_mates import mixed
+from npuserve_runtime.sdk.handler import Request
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What the requests hold: a raw body, or rows of samples."""
+
+    inputs: Path | None = None
+    body: Path | None = None
+    rows: int = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """One request. Times are seconds on `time.monotonic`."""
+
+    # Which of the clients sent it. Each waits for its answer before it sends again.
+    client: int
+    arrived: float
+    answered: float
+    spans: list[Span]
+
+    @property
+    def latency(self) -> float:
+        return self.answered - self.arrived
+
+
+class Clients:
+    def __init__(self, model: LocalModel, traffic: Traffic) -> None:
+        self._model = model
+        self._body = traffic.body.read_bytes() if traffic.body else None
+        self._requests = itertools.cycle([] if traffic.body else _requests(model, traffic))
+
+    async def run(self, count: int, go_on: Callable[[int], bool]) -> list[Record]:
+        """`count` clients send for as long as `go_on` says, given the number of requests sent."""
+        records: list[Record] = []
+        sent = itertools.count()
+
+        async def client(number: int) -> None:
+            while go_on(next(sent)):
+                arrived, spans = time.monotonic(), list[Span]()
+                await self._send(spans)
+                records.append(Record(number, arrived, time.monotonic(), spans))
+
+        with explaining_refusals(self._model.facts.name):
+            await asyncio.gather(*map(client, range(count)))
+        return records
+
+    async def _send(self, spans: list[Span]) -> None:
+        if self._body is None:
+            await self._infer(next(self._requests), spans)
+            return
+        processing, request = self._model.served.loaded.processing, Request(self._body)
+        if processing is None:
+            raise Failure("InvalidInput", "--body needs a handler with preprocess; use --inputs")
+        inputs = await _in_thread("preprocess", spans, processing.preprocess, request)
+        outputs = await self._infer(inputs, spans)
+        await _in_thread("postprocess", spans, processing.postprocess, outputs, request)
+
+    async def _infer(self, inputs: Arrays, spans: list[Span]) -> Arrays:
+        job = self._model.served.batcher.submit(inputs)
+        outputs = await job.outputs
+        if isinstance(job, PipelineJob):
+            spans += job.passage.spans
+        elif run := job.execution:
+            facts = self._model.facts
+            times = (job.arrived, run.started, run.finished)
+            spans.append(Span(facts.name, facts.place, *times, run.rows, run.padding))
+        return outputs
+
+
+async def _in_thread(name: str, spans: list[Span], step: Callable[..., _T], *arguments: Any) -> _T:
+    queued = time.monotonic()
+
+    def timed() -> _T:
+        started = time.monotonic()
+        result = step(*arguments)
+        spans.append(Span(name, "cpu (thread)", queued, started, time.monotonic()))
+        return result
+
+    return await asyncio.to_thread(timed)
+
+
+def _requests(model: LocalModel, traffic: Traffic) -> Iterator[Arrays]:
+    rows = samples.read_inputs(traffic.inputs, model.facts.signature, model.facts.policy.lengths)
+    if traffic.rows == 1:
+        return iter(rows)
+    if not model.facts.signature.batched:
+        raise Failure("InvalidInput", "the model has no batch dimension, so --rows must be 1")
+    return (
+        mixed(rows, tuple(itertools.islice(itertools.cycle(group), at, at + traffic.rows)))
+        for group in samples.by_shape(rows)
+        for at in range(len(group))
+    )

@@ -1,0 +1,48 @@
+import click
+
+from npuserve.cli.options import (
+    BAD_NEWS,
+    Cluster,
+    cluster_options,
+    duration,
+    model_argument,
+    output_option,
+)
+
+
+@click.command("status")
+@model_argument(required=False)
+@cluster_options
+@click.option("-A", "--all-namespaces", is_flag=True, help="List every namespace's models.")
+@click.option("-w", "--watch", is_flag=True, help="Follow NAME until it is ready or stalled.")
+@click.option("--timeout", type=duration, help="Stop watching after this long, such as 5m.")
+@output_option
+def command(
+    name: str | None,
+    cluster: Cluster,
+    all_namespaces: bool,
+    watch: bool,
+    timeout: float | None,
+    output: str | None,
+) -> None:
+    """Say what is wrong with a model and why, or list the models.
+
+    With NAME, the exit code is 3 unless the model is ready.
+    """
+    if name is not None and all_namespaces:
+        raise click.UsageError("-A lists every model. For one of them, give -n NAMESPACE.")
+    if timeout is not None and not watch:
+        raise click.UsageError("--timeout needs --watch")
+    from npuserve.cli.commands.status.show import show_model, show_models, watch_model
+
+    connection = cluster.connect()
+    if name is None:
+        namespace = None if all_namespaces else connection.namespace
+        show_models(connection, namespace, output, watch=watch, timeout=timeout)
+        return
+    if watch:
+        report = watch_model(connection, name, output, timeout)
+    else:
+        report = show_model(connection, name, output)
+    if report.state != "Ready":
+        raise click.exceptions.Exit(BAD_NEWS)

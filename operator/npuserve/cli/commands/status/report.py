@@ -1,0 +1,143 @@
+"""Explains one model: its status, its pods, who holds the cards it waits for, and what next."""
+
+from datetime import datetime
+from http import HTTPStatus
+
+from npuserve.accelerators import with_shipped
+from npuserve.api.base import Json
+from npuserve.cli.cluster.logs import Container, LogOptions, containers_of, log_lines
+from npuserve.cli.cluster.models import get_model, pods_of
+from npuserve.cli.commands.status.next_steps import next_step
+from npuserve.cli.reports.capacity import explain_room
+from npuserve.cli.reports.inventory import NO_NODES, read_classes, read_inventory
+from npuserve.cli.reports.report import Report
+from npuserve.cli.reports.stored import read_history
+from npuserve.cli.reports.summary import Summary, summarise
+from npuserve.kube_client.connection import Connection, Refused
+from npuserve.kube_objects.faults import pod_fault
+from npuserve.kube_objects.views import pod_view
+from npuserve.render import names
+
+_LOG_LINES = 15
+
+
+class PodReport(Report):
+    name: str
+    revision: str | None
+    node: str | None
+    state: str
+    restarts: int
+    created_at: datetime
+
+
+class LastLines(Report):
+    pod: str
+    container: str
+    lines: list[str]
+
+
+class StatusReport(Summary):
+    pods: list[PodReport]
+    # For each kind of pod that finds no node.
+    cards: list[str]
+    log: LastLines | None
+    next_step: str | None
+    # What the caller's rights hide.
+    notes: list[str]
+
+
+def read_status(connection: Connection, name: str) -> StatusReport:
+    body = get_model(connection, name)
+    summary = summarise(body)
+    notes: list[str] = []
+    try:
+        pods = pods_of(connection, connection.namespace, name)
+    except Refused as refusal:
+        if refusal.status != HTTPStatus.FORBIDDEN:
+            raise
+        pods = []
+        notes.append("you may not list pods, so they and their logs are left out.")
+    # A Job's pod stays after it has succeeded, to hold its result.
+    pods = [pod for pod in pods if pod.get("status", {}).get("phase") != "Succeeded"]
+    cards = _cards(connection, body, pods, notes)
+    log = _last_lines(connection, pods, notes) if summary.state != "Ready" else None
+    return StatusReport(
+        **dict(summary),
+        pods=list(map(pod_report, pods)),
+        cards=cards,
+        log=log,
+        next_step=next_step(
+            name,
+            summary.namespace,
+            summary.state,
+            summary.reason,
+            was_rolled_back=summary.rolled_back,
+            has_log=log is not None,
+        ),
+        notes=notes,
+    )
+
+
+def pod_report(pod: Json) -> PodReport:
+    view = pod_view(pod)
+    containers = containers_of(pod)
+    running = next((each.name for each in containers if each.is_running), None)
+    if view.gone_by:
+        state = "Stopping"
+    elif view.ready_since and names.REVISION in pod["metadata"]["labels"]:
+        state = "Ready"
+    elif view.fault:
+        state = view.fault.reason
+    elif view.has_ended:
+        state = pod["status"].get("reason", "Failed")
+    elif view.node is None:
+        state = "WaitingForNode"
+    else:
+        state = "Fetching" if running == names.FETCH_CONTAINER else "Starting"
+    return PodReport(
+        name=view.name,
+        revision=pod["metadata"]["labels"].get(names.REVISION),
+        node=view.node,
+        state=state,
+        restarts=sum(each.restarts for each in containers),
+        created_at=view.created_at,
+    )
+
+
+def _cards(connection: Connection, body: Json, pods: list[Json], notes: list[str]) -> list[str]:
+    waiting = dict.fromkeys(view.parent for view in map(pod_view, pods) if view.unschedulable)
+    history = read_history(connection, body) if waiting else None
+    workloads = [w for w in map(history.workload_named, waiting) if w and w.pool] if history else []
+    if not workloads:
+        return []
+    inventory = read_inventory(connection, with_shipped(read_classes(connection) or {}))
+    notes += inventory.notes if inventory else [NO_NODES]
+    return list(dict.fromkeys(explain_room(w, inventory) for w in workloads)) if inventory else []
+
+
+def _last_lines(connection: Connection, pods: list[Json], notes: list[str]) -> LastLines | None:
+    for container in filter(None, map(_crashed_container, reversed(pods))):
+        options = LogOptions(tail=_LOG_LINES, previous=container.is_running)
+        try:
+            lines = list(log_lines(connection, container, options))
+        except Refused as refusal:
+            if refusal.status == HTTPStatus.FORBIDDEN:
+                notes.append("you may not read pods' logs.")
+                return None
+            continue
+        if lines:
+            return LastLines(pod=container.pod, container=container.name, lines=lines)
+    return None
+
+
+def _crashed_container(pod: Json) -> Container | None:
+    view = pod_view(pod)
+    if view.ready_since or view.gone_by:
+        return None
+    crashed = [
+        each
+        for each in containers_of(pod)
+        if each.run and pod_fault({"containerStatuses": [each.status]})
+    ]
+    # A server that crashes also fails its checks.
+    return min(crashed, key=lambda each: each.name == names.CHECKS_CONTAINER, default=None)

@@ -1,0 +1,105 @@
+"""`npuserve verify`: compare a model's answers with a reference's."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npuserve.cli.local_runtime import (
+    PATH,
+    inputs_option,
+    local_runtime,
+    manifest_option,
+    tolerance_option,
+)
+from npuserve.cli.options import Cluster, cluster_options
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+
+
+class _NoVerdict(click.ClickException):
+    exit_code = 2
+
+
+@contextlib.contextmanager
+def _exit_status_2_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise _NoVerdict(failure.message) from failure
+
+
+@click.command()
+@click.argument("path", required=False, type=PATH)
+@manifest_option
+@click.option("--deployed", metavar="NAME", help="Check this InferenceModel in the cluster.")
+@click.option("--url", help="Check the server at this address.")
+@click.option("--model", help="With --url, the name in request paths. Default: its only model.")
+@click.option(
+    "--reference",
+    type=PATH,
+    help="An ONNX file, an artifact with ONNX sources, or saved outputs. Default: PATH.",
+)
+@inputs_option
+@tolerance_option("0.001")
+@click.option(
+    "--relative-tolerance",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    help="The share of the expected value that is allowed in addition.",
+)
+@cluster_options
+def command(
+    path: Path | None,
+    manifest: Path | None,
+    deployed: str | None,
+    url: str | None,
+    model: str | None,
+    reference: Path | None,
+    inputs: Path | None,
+    limits: tuple[tuple[str, float], ...],
+    relative_tolerance: float,
+    cluster: Cluster,
+) -> None:
+    """Compare a model's answers with a reference's.
+
+    It also checks that no answer changes with its batch-mates or padding. The model is the
+    artifact at PATH, run here, unless --deployed or --url names another. The exit status is 0 if
+    it passes, 1 if it differs, and 2 if it could not be checked.
+    """
+    source = reference or path
+    if deployed and url:
+        raise click.UsageError("give --deployed or --url, not both")
+    if not (path or deployed or url):
+        raise click.UsageError("name the model with a PATH, --deployed or --url")
+    if source is None:
+        raise click.UsageError("give a --reference")
+    with _exit_status_2_on_failure(), contextlib.ExitStack() as cleanup:
+        with local_runtime(path or source):
+            import asyncio
+
+            from npuserve.cli.commands.verify.local import local_model, read_config
+            from npuserve.cli.commands.verify.remote import remote_model
+            from npuserve.cli.commands.verify.run import verify
+            from npuserve_runtime.models.rows.difference import DEFAULT_TOLERANCE, Tolerances
+
+        config = read_config(manifest)
+        by_output = dict(limits)
+        tolerances = Tolerances(by_output.pop("", DEFAULT_TOLERANCE), relative_tolerance, by_output)
+        if deployed:
+            from npuserve.cli.cluster.endpoint import model_endpoint
+            from npuserve.cli.cluster.models import get_model
+
+            connection = cluster.connect()
+            if manifest is None:
+                # Its handler says whether a folder given as the reference is a pipeline.
+                config = ServingConfig.from_dict(get_model(connection, deployed)["spec"])
+            endpoint = cleanup.enter_context(model_endpoint(connection, deployed))
+            url, model = endpoint.url, model or endpoint.served_name
+        config = dataclasses.replace(config, verifying=True)
+        target: Any = remote_model(url, model) if url else local_model(path or source, config)
+        passed = asyncio.run(verify(target, source, config, inputs, tolerances, click.echo))
+    raise SystemExit(0 if passed else 1)

@@ -1,0 +1,123 @@
+"""What the API server would say to one document."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from npuserve.api.base import Block, Json, LabelKey, LabelValue
+from npuserve.api.schema import structural_schema
+from npuserve.cli.manifests.documents import Document
+from npuserve.cli.manifests.findings import FieldPath, Finding
+from npuserve.cli.manifests.wording import explain
+
+Resource = TypeVar("Resource", bound=Block)
+_MAX_ANNOTATION_BYTES = 256 << 10
+
+
+class _ObjectMeta(Block):
+    """The rest of `metadata`, which the operator never reads and the API server still checks."""
+
+    name: Any = None
+    namespace: Any = None
+    annotations: Any = None
+    uid: Any = None
+    generation: Any = None
+    labels: dict[str, LabelValue | None] = {}
+    finalizers: list[str] = []
+    owner_references: list[Json] = []
+    managed_fields: list[Json] = []
+    generate_name: str = ""
+    resource_version: str = ""
+    self_link: str = ""
+    creation_timestamp: str = ""
+    deletion_timestamp: str = ""
+    deletion_grace_period_seconds: Annotated[int, Field(strict=True)] = 0
+
+
+def admit(document: Document, kind: type[Resource]) -> tuple[Resource | None, list[Finding]]:
+    body = _as_stored(document.body, _schema(kind))
+    # What `kubectl get -o yaml` saved has a status, which an apply ignores.
+    body.pop("status", None)
+    if isinstance(body.get("metadata"), dict) and body["metadata"].get("namespace") == "":
+        del body["metadata"]["namespace"]
+    findings = list(_metadata_findings(document, _schema(kind)))
+    try:
+        resource = kind.from_json(body)
+    except ValidationError as error:
+        resource = None
+        findings += _findings(document, error, (), _schema(kind))
+    findings.sort(key=lambda finding: finding.line)
+    return None if findings else resource, findings
+
+
+@cache
+def _schema(kind: type[Block]) -> Json:
+    schema = structural_schema(kind)
+    ours = schema["properties"]["metadata"]
+    others: Json = {str(field.alias): {} for field in _ObjectMeta.model_fields.values()}
+    labels = {"additionalProperties": TypeAdapter(LabelValue).json_schema()}
+    ours["properties"] = others | ours["properties"] | {"labels": labels}
+    return schema
+
+
+def _as_stored(value: Any, schema: Json) -> Any:
+    """A map's key with no value is dropped, as a block's is."""
+    if isinstance(value, list) and "items" in schema:
+        return [_as_stored(item, schema["items"]) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "properties" in schema:
+        return {k: _as_stored(v, schema["properties"].get(k, {})) for k, v in value.items()}
+    if "additionalProperties" in schema:
+        return {key: item for key, item in value.items() if item is not None}
+    return value
+
+
+def _findings(
+    document: Document, error: ValidationError, prefix: FieldPath, schema: Json
+) -> Iterator[Finding]:
+    explained = dict(
+        explain(details, (*prefix, *details["loc"]), document, schema) for details in error.errors()
+    )
+    # A misspelt field is not also reported as missing.
+    meant = {
+        (*path[:-1], guess[1])
+        for path, message in explained.items()
+        if (guess := re.search(r"^there is no such field\. Did you mean (\w+)\?", message))
+    }
+    for path, message in explained.items():
+        if path in document.lines or path not in meant:
+            yield document.finding(path, message)
+
+
+def _metadata_findings(document: Document, schema: Json) -> Iterator[Finding]:
+    metadata = document.body.get("metadata")
+    if not isinstance(metadata, dict):
+        return
+    try:
+        _ObjectMeta.from_json(metadata)
+    except ValidationError as error:
+        yield from _findings(document, error, ("metadata",), schema)
+    for block in ("labels", "annotations"):
+        entries = metadata.get(block)
+        for key in entries if isinstance(entries, dict) else ():
+            if not _is_qualified_name(key.lower() if block == "annotations" else key):
+                message = "a key must be NAME or DOMAIN/NAME, of letters, digits, '-', '_' and '.'."
+                yield document.finding(("metadata", block, key), message)
+    annotations = metadata.get("annotations")
+    if isinstance(annotations, dict):
+        size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
+        if size > _MAX_ANNOTATION_BYTES:
+            yield document.finding(("metadata", "annotations"), "these exceed 256 KiB in all.")
+
+
+def _is_qualified_name(key: str) -> bool:
+    domain, _, name = key.rpartition("/")
+    try:
+        TypeAdapter(LabelKey).validate_python(key)
+    except ValidationError:
+        return False
+    return len(name) <= 63 and len(domain) <= 253

@@ -1,0 +1,126 @@
+"""Finds our resources in files, folders and standard input."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from npuserve.api import GROUP
+from npuserve.api.accelerator_class import AcceleratorClass, AcceleratorClassSpec
+from npuserve.api.model import InferenceModel
+from npuserve.cli.manifests.admission import admit
+from npuserve.cli.manifests.documents import Document, decode, parse
+from npuserve.cli.manifests.findings import Finding, Unreadable, closest, spelled
+from npuserve_runtime.contract.failure import Failure
+
+_KINDS: dict[str, type[InferenceModel | AcceleratorClass]] = {
+    "InferenceModel": InferenceModel,
+    "AcceleratorClass": AcceleratorClass,
+}
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass
+class Manifests:
+    models: list[tuple[Document, InferenceModel]] = field(default_factory=list)
+    classes: dict[str, AcceleratorClassSpec] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+    def raise_for_errors(self) -> None:
+        if errors := [str(each) for each in self.findings if each.severity == "error"]:
+            raise Failure("InvalidManifest", "\n".join(["the manifest is not valid", *errors]))
+
+    def place_in(self, namespace: str, *, insist: bool) -> None:
+        """Gives it to the models that name none. Like kubectl, refuses a -n that contradicts."""
+        for index, (document, model) in enumerate(self.models):
+            own = document.body["metadata"].get("namespace")
+            if insist and own and own != namespace:
+                message = f"this is {own}, but -n says {namespace}."
+                finding = document.finding(("metadata", "namespace"), message)
+                raise Failure("InvalidManifest", str(finding))
+            metadata = model.metadata.model_copy(update={"namespace": own or namespace})
+            self.models[index] = document, model.model_copy(update={"metadata": metadata})
+
+
+def read_manifests(sources: Iterable[str]) -> Manifests:
+    """Each source is a file, a folder or `-`. Objects of other kinds are passed over."""
+    manifests = Manifests()
+    for file, data, was_named in _files(sources):
+        try:
+            documents = parse(file, decode(data))
+        except Unreadable as error:
+            # A folder may also hold Helm templates and other files that are not for us.
+            if was_named or any(name.encode() in data for name in (GROUP, *_KINDS)):
+                finding = Finding(file, error.line, spelled(error.path), error.message)
+                manifests.findings.append(finding)
+            continue
+        for document in _without_lists(documents):
+            _take(document, was_named, manifests)
+    return manifests
+
+
+def read_text(label: str, text: str) -> Manifests:
+    """For YAML that we wrote ourselves."""
+    manifests = Manifests()
+    for document in parse(label, text):
+        _take(document, True, manifests)
+    return manifests
+
+
+def _files(sources: Iterable[str]) -> Iterator[tuple[str, bytes, bool]]:
+    for source in dict.fromkeys(sources):
+        try:
+            if source == "-":
+                yield "<stdin>", sys.stdin.buffer.read(), True
+            elif Path(source).is_dir():
+                yield from ((str(file), file.read_bytes(), False) for file in _under(Path(source)))
+            else:
+                yield source, Path(source).read_bytes(), True
+        except OSError as error:
+            message = f"cannot read {error.filename or source}: {error.strerror}"
+            raise Failure("InvalidManifest", message) from error
+
+
+def _under(folder: Path) -> list[Path]:
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() in _SUFFIXES
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+        and file.is_file()
+    )
+
+
+def _without_lists(documents: list[Document]) -> Iterator[Document]:
+    for document in documents:
+        match document.body:
+            case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
+                yield from map(document.item, range(len(items)))
+            case _:
+                yield document
+
+
+def _take(document: Document, was_named: bool, manifests: Manifests) -> None:
+    body = document.body if isinstance(document.body, dict) else {}
+    kind, api_version = str(body.get("kind") or ""), str(body.get("apiVersion") or "")
+    has_our_group = api_version.lower().startswith("npuserve")
+    # Another project's resource may have the same kind.
+    is_foreign = "." in api_version and not has_our_group and not _resembles_ours(api_version)
+    if kind in _KINDS and not is_foreign:
+        resource, findings = admit(document, _KINDS[kind])
+        manifests.findings += findings
+        if isinstance(resource, InferenceModel):
+            manifests.models.append((document, resource))
+        elif resource:
+            manifests.classes[resource.metadata.name] = resource.spec
+    elif has_our_group or (not is_foreign and closest(kind, _KINDS)):
+        meant = closest(kind, _KINDS) or "InferenceModel"
+        what = f"there is no kind {kind!r}" if kind else "this is required"
+        manifests.findings.append(document.finding(("kind",), f"{what}. Did you mean {meant}?"))
+    elif was_named and not (kind and api_version):
+        message = "this is not a Kubernetes object, which has an apiVersion and a kind."
+        manifests.findings.append(document.finding((), message))
+
+
+def _resembles_ours(api_version: str) -> bool:
+    return closest(api_version.partition("/")[0], [GROUP]) is not None

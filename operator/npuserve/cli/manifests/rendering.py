@@ -1,0 +1,49 @@
+"""The objects that a model becomes, worked out with no cluster."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from npuserve.accelerators import Classes
+from npuserve.api.artifact import ResolvedArtifact
+from npuserve.api.base import Json
+from npuserve.api.model import InferenceModel
+from npuserve.cli.manifests import placeholders
+from npuserve.plan import plan
+from npuserve.plan.observed import Deployment, Observed, Record
+from npuserve.plan.revisions.desired import last_restart
+from npuserve.render.revision import render_revision
+from npuserve.render.variants import variants_of
+from npuserve.render.workload import workload_objects
+from npuserve.settings import Settings
+
+
+def rendered_objects(model: InferenceModel, classes: Classes, settings: Settings) -> list[Json]:
+    """The Jobs that resolve it, then what serves it. Raises Failure for what would be refused."""
+    variants = variants_of(model, classes)
+    digests = [ResolvedArtifact(each.artifact.digest or placeholders.DIGEST) for each in variants]
+    revision = render_revision(variants, digests, last_restart(model), settings)
+
+    # The operator's own plan, at three moments: at first, once resolved, and once started.
+    now, new = datetime.now(UTC), Observed(model, classes)
+    jobs = [each for each in plan(new, settings, now).objects if each["kind"] == "Job"]
+    resolved = replace(new, records=[Record("", 1, revision.to_json())])
+    deployments = [
+        Deployment(each["metadata"]["name"], each["spec"]["replicas"], "", each["spec"]["template"])
+        for each in plan(resolved, settings, now).objects
+        if each["kind"] == "Deployment"
+    ]
+    serving = plan(replace(resolved, deployments=deployments), settings, now).objects
+    # The operator makes these only when it needs them, but a policy check must see them too.
+    fallbacks = [
+        each for workload in revision.workloads[1:] for each in workload_objects(model, workload, 0)
+    ]
+    by_name = {
+        (each["kind"], each["metadata"]["name"]): each for each in jobs + serving + fallbacks
+    }
+    return [_without_owner(each) for each in by_name.values()]
+
+
+def _without_owner(child: Json) -> Json:
+    """An owner is named by its uid, which it has only in a cluster."""
+    metadata = {key: value for key, value in child["metadata"].items() if key != "ownerReferences"}
+    return child | {"metadata": metadata}

@@ -1,1 +1,0 @@
-"""How reports look on a terminal."""

@@ -1,1 +1,0 @@
-"""`npuserve compile`: an ONNX file becomes an artifact with one NPU binary for each shape."""

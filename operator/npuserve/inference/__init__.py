@@ -1,1 +1,0 @@
-"""`npuserve infer`: from files and text to one request, and its answer."""

@@ -1,0 +1,1 @@
+"""Talks to the API server, for the controller and the command line alike."""

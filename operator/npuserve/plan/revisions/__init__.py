@@ -1,0 +1,1 @@
+"""From the spec to stored revisions, and the Jobs that read their artifacts."""

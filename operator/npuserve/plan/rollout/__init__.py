@@ -1,0 +1,1 @@
+"""Moves a model from one revision to the next."""

@@ -1,0 +1,1 @@
+"""How many replicas a model's load calls for, down to none."""

@@ -1,0 +1,171 @@
+"""Takes an idle model to zero replicas and back, so that its Service always leads somewhere.
+
+Awake > OpeningPort > Diverting > Asleep > Waking > Awake. The activators listen before the Service
+leads to them, the pods stop only after that, and the way back undoes these in reverse. In between,
+the Service leads to both, and the activators pass requests on to the pods.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from npuserve.api import GROUP
+from npuserve.api.autoscaling import SleepState
+from npuserve.api.metadata import stamp_in
+from npuserve.api.model import InferenceModel
+from npuserve.plan.context import Context
+from npuserve.plan.observed import Pod, Problem
+from npuserve.plan.scaling.network_policies import selecting_policies
+from npuserve_runtime.contract.durations import parse_duration
+
+# Any new value wakes a model. It is for callers that cannot reach the Service, such as the CLI.
+WAKE_ANNOTATION = f"{GROUP}/woken-at"
+
+# For the nodes' proxies to learn of new endpoints. A stopping pod serves some seconds beyond this.
+_PROPAGATION_SECONDS = 2
+# The port stays open this long after waking, for a proxy that lags.
+_LINGER_SECONDS = 12
+_STALE_READING = timedelta(seconds=6)
+# A broken connection to an activator is news only after this long.
+_SILENCE_SECONDS = 10
+# Longer than Kubernetes takes to notice a dead node, so that one does not wake every model.
+_WAKE_UNHEARD_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Sleep:
+    state: SleepState
+    # Whether the Service leads to the activators.
+    is_diverted: bool = False
+    # Why it cannot follow its policy.
+    obstacle: Problem | None = None
+
+
+def last_wake_call(model: InferenceModel) -> str | None:
+    notes = model.status.autoscaling
+    return stamp_in(model.metadata.annotations, WAKE_ANNOTATION) or (
+        notes.woken_at if notes else None
+    )
+
+
+def next_sleep(context: Context) -> Sleep:
+    policy, notes = context.model.spec.autoscaling, context.model.status.autoscaling
+    wants_sleep = policy is not None and policy.min_replicas == 0
+    state, since = (notes.state, notes.state_since) if notes else ("Awake", context.clock.stamp)
+    if state == "Awake" and not wants_sleep:
+        return Sleep("Awake")
+    if obstacle := _obstacle(context):
+        return Sleep("Awake", obstacle=obstacle if wants_sleep else None)
+    silence = _silence(state, since, context) if wants_sleep else None
+    unreadable_since = context.observed.network.activation.unreadable_since
+    if silence and unreadable_since:
+        # Requests may be held that the operator will never hear of.
+        wants_sleep = state == "Asleep" and not context.clock.has_passed(
+            _WAKE_UNHEARD_SECONDS, since=unreadable_since
+        )
+    return replace(_next_state(state, since, wants_sleep, context), obstacle=silence)
+
+
+def _next_state(state: SleepState, since: datetime, wants_sleep: bool, context: Context) -> Sleep:
+    notes, activation = context.model.status.autoscaling, context.observed.network.activation
+    is_called = notes is not None and notes.woken_at != last_wake_call(context.model)
+    if state == "Asleep":
+        is_asked_for = is_called or activation.held or (activation.requested_at or since) > since
+        return Sleep("Asleep" if wants_sleep and not is_asked_for else "Waking", is_diverted=True)
+
+    ready_at = min((pod.ready_since for pod in _pods(context) if pod.ready_since), default=None)
+    if wants_sleep and not is_called and _is_idle(state, since, ready_at is not None, context):
+        return _toward_sleep(state, since, ready_at is not None, context)
+    if ready_at is None:
+        return Sleep("Waking", is_diverted=True)
+    if state == "Awake":
+        return Sleep("Awake")
+    # Requests that a full queue sent away are still held, and need the port.
+    may_close = state == "Waking" and not activation.held
+    if may_close and context.clock.has_passed(_LINGER_SECONDS, since=max(since, ready_at)):
+        return Sleep("Awake")
+    has_propagated = context.clock.has_passed(_PROPAGATION_SECONDS, since=ready_at)
+    return Sleep("Waking", is_diverted=activation.is_diverted and not has_propagated)
+
+
+def _toward_sleep(state: SleepState, since: datetime, serves: bool, context: Context) -> Sleep:
+    activation = context.observed.network.activation
+    if not serves:
+        # It found no card, and nobody waits for it any more.
+        return Sleep("Asleep" if activation.is_diverted else "Waking", is_diverted=True)
+    if state in ("Awake", "Waking") or not activation.is_listening:
+        return Sleep("OpeningPort")
+    # `since` is rounded down to a whole second.
+    is_safe = activation.is_diverted and context.clock.has_passed(
+        _PROPAGATION_SECONDS + 1, since=since
+    )
+    return Sleep("Asleep" if state == "Diverting" and is_safe else "Diverting", is_diverted=True)
+
+
+def _pods(context: Context) -> list[Pod]:
+    observed = context.observed
+    pods = (pod for each in observed.deployments for pod in observed.pods_of(each.name))
+    return [pod for pod in pods if not (pod.gone_by or pod.has_ended)]
+
+
+def _is_idle(state: SleepState, since: datetime, serves: bool, context: Context) -> bool:
+    policy, rollout = context.model.spec.autoscaling, context.model.status.rollout
+    load, activation = context.observed.load, context.observed.network.activation
+    # Sleep must not hide a model that fails, nor cut short the judging of a revision.
+    is_starting = any(pod.node and not pod.ready_since for pod in _pods(context))
+    if policy is None or rollout.last_good is None or rollout.canary_started_at or is_starting:
+        return False
+    if serves:
+        latest = load.samples[-1] if load.samples else None
+        if not (latest and latest.is_complete and context.clock.now - latest.at < _STALE_READING):
+            return False
+    elif state != "Waking":
+        return False
+    moments = [load.active_at, activation.requested_at, since if state == "Waking" else None]
+    active_at = max(filter(None, moments), default=since)
+    idle_after = parse_duration(policy.idle_after)
+    return not activation.held and context.clock.has_passed(idle_after, since=active_at)
+
+
+def _obstacle(context: Context) -> Problem | None:
+    policy = context.model.spec.autoscaling
+    accepts_bypass = policy and policy.sleep_despite_network_policy
+    if not accepts_bypass and (guards := selecting_policies(context)):
+        return Problem(
+            "NetworkPolicy",
+            f"The NetworkPolicy {guards[0]} selects the model's pods, so it stays awake: while it"
+            " slept, any pod could call it through the activator. To accept that, set"
+            " spec.autoscaling.sleepDespiteNetworkPolicy and admit the activator in your policies.",
+        )
+    activation = context.observed.network.activation
+    if not (activation.is_available and activation.port):
+        return Problem(
+            "NoActivator",
+            "No activator is ready to hold requests, so the model stays awake. Check the chart"
+            " value activator.enabled, and the activator's pods in the operator's namespace.",
+        )
+    return None
+
+
+def _silence(state: SleepState, since: datetime, context: Context) -> Problem | None:
+    """The operator and a ready activator do not hear each other."""
+    activation, clock = context.observed.network.activation, context.clock
+    if activation.unreadable_since:
+        # After a restart of the operator, what the status says already stands.
+        said = context.model.status.condition("SleepAllowed")
+        is_known = said is not None and said.reason == "ActivatorUnreadable"
+        if is_known or clock.has_passed(_SILENCE_SECONDS, since=activation.unreadable_since):
+            return Problem(
+                "ActivatorUnreadable",
+                "The operator cannot read what every activator holds, so a request may not wake"
+                " the model. After a minute it wakes and stays awake. Check that no NetworkPolicy"
+                " keeps the operator from the activators' port 8080.",
+            )
+        return None
+    is_closed = state == "OpeningPort" and activation.addresses and not activation.is_listening
+    if is_closed and clock.has_passed(_SILENCE_SECONDS, since=since):
+        return Problem(
+            "ActivatorNotListening",
+            "An activator has not opened the model's port, so the model stays awake. Check"
+            " its log, and that no NetworkPolicy keeps it from the operator's port 8080.",
+        )
+    return None

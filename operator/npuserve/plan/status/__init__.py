@@ -1,0 +1,1 @@
+"""What a plan has to say in the model's status."""

@@ -1,1 +1,0 @@
-"""`npuserve profile`: where a request's time goes, and which batching policy serves best."""

@@ -1,1 +1,0 @@
-"""`npuserve init`: looks at an artifact and drafts its manifest. It runs none of its Python."""

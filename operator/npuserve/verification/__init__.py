@@ -1,1 +1,0 @@
-"""`npuserve verify`: whether a model gives its reference's answers, however it is batched."""

@@ -1,0 +1,1 @@
+"""`npuserve push`: from local files to a place in S3."""

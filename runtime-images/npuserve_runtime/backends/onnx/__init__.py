@@ -1,0 +1,1 @@
+"""ONNX Runtime. The registry imports `options`, so nothing is imported here."""

@@ -1,0 +1,158 @@
+"""An ONNX Runtime session that takes and gives the inference protocol's tensors."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from npuserve_runtime.backends.base import (
+    Array,
+    Arrays,
+    BackendOptions,
+    Description,
+    ModelTensor,
+)
+from npuserve_runtime.backends.datatypes import DTYPES
+from npuserve_runtime.backends.onnx.options import run_options
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.sdk.handler import BadRequest
+
+_DATATYPES = {
+    "tensor(float16)": "FP16",
+    "tensor(bfloat16)": "BF16",
+    "tensor(float)": "FP32",
+    "tensor(double)": "FP64",
+    "tensor(string)": "BYTES",
+    **{f"tensor({name.lower()})": name for name in DTYPES if "INT" in name or name == "BOOL"},
+}
+_ONNX_BFLOAT16 = 16
+
+
+class OnnxSession:
+    """`session` is an InferenceSession of the module `ort`."""
+
+    def __init__(self, ort: Any, session: Any, options: BackendOptions) -> None:
+        self._ort = ort
+        self._session = session
+        self._options = options
+        self._inputs = tuple(map(_describe_input, self._session.get_inputs()))
+        self._notes: dict[str, str] = {}
+        self._outputs = self._wanted_outputs()
+        self._output_names = [tensor.name for tensor in self._outputs]
+        self._text_inputs = [tensor.name for tensor in self._inputs if tensor.datatype == "BYTES"]
+        self._uses_bfloat16 = any(t.datatype == "BF16" for t in self._inputs + self._outputs)
+        self._errors = self._ort.capi.onnxruntime_pybind11_state
+        self._run_options = run_options(ort, options)
+
+    def describe(self) -> Description:
+        overridable = self._session.get_overridable_initializers()
+        declared = {tensor.name for tensor in self._options.declared.inputs}
+        # Old exporters list every weight as an input with a default. Show only those asked for.
+        defaults = [_describe_input(node, True) for node in overridable if node.name in declared]
+        return Description(self._inputs + tuple(defaults), self._outputs, notes=self._notes)
+
+    def run(self, inputs: Arrays) -> Any:
+        if self._text_inputs:
+            texts = {
+                name: _decode(name, inputs[name]) for name in self._text_inputs if name in inputs
+            }
+            inputs = {**inputs, **texts}
+        try:
+            if self._uses_bfloat16:
+                arrays = self._run_with_bfloat16(inputs)
+            else:
+                arrays = self._session.run(self._output_names, inputs, self._run_options)
+        except (self._errors.InvalidArgument, self._errors.Fail) as error:
+            cause = " ".join(str(error).rpartition("Status Message:")[2].split())
+            if isinstance(error, self._errors.Fail):
+                # A OneHotEncoder reports a value that it does not know as a failure of its own.
+                if not cause.startswith("Unknown Category"):
+                    raise
+                cause = "it holds a category that the model was not trained on"
+            raise BadRequest(f"the model refuses this input: {cause}") from None
+        return dict(zip(self._output_names, arrays))
+
+    def _wanted_outputs(self) -> tuple[ModelTensor, ...]:
+        nodes = self._session.get_outputs()
+        declared = {tensor.name for tensor in self._options.declared.outputs}
+        if declared and declared <= {node.name for node in nodes}:
+            nodes = [node for node in nodes if node.name in declared]
+        elif any(map(_is_carried, nodes)) and not all(map(_is_carried, nodes)):
+            others = ", ".join(f"{n.name} ({n.type})" for n in nodes if not _is_carried(n))
+            self._notes["outputs"] = (
+                f"outputs are left out, as the inference protocol cannot carry their type: {others}"
+            )
+            nodes = list(filter(_is_carried, nodes))
+        # ONNX Runtime shows a scalar and an unknown rank alike.
+        return tuple(map(_describe, nodes))
+
+    def _run_with_bfloat16(self, inputs: Arrays) -> list[Array]:
+        """`run` converts only NumPy's own types, so these tensors cross as raw memory."""
+        feed = dict(inputs)
+        for name, array in inputs.items():
+            if array.dtype == DTYPES["BF16"]:
+                bits = np.ascontiguousarray(array).view(np.uint16).reshape(array.shape)
+                feed[name] = self._ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+                    bits, _ONNX_BFLOAT16
+                )
+            else:
+                feed[name] = self._ort.OrtValue.ortvalue_from_numpy(array)
+        values = self._session.run_with_ort_values(self._output_names, feed, self._run_options)
+        return [
+            _read_bfloat16(value) if tensor.datatype == "BF16" else value.numpy()
+            for tensor, value in zip(self._outputs, values)
+        ]
+
+
+def _tensor_type(node: Any) -> str:
+    return str(node.type[len("optional(") : -1] if _is_optional(node) else node.type)
+
+
+def _is_carried(node: Any) -> bool:
+    return _DATATYPES.get(_tensor_type(node)) in DTYPES
+
+
+def _datatype(node: Any) -> str:
+    if not _is_carried(node):
+        raise Failure(
+            "ModelLoadFailed",
+            f"{node.name!r} has the type {node.type}, which the inference protocol cannot carry."
+            " Export the model with plain tensors",
+        )
+    return _DATATYPES[_tensor_type(node)]
+
+
+def _is_optional(node: Any) -> bool:
+    return bool(node.type.startswith("optional("))
+
+
+def _shape(node: Any) -> tuple[int, ...]:
+    return tuple(size if isinstance(size, int) and size > 0 else -1 for size in node.shape)
+
+
+def _describe_input(node: Any, has_default: bool = False) -> ModelTensor:
+    optional = has_default or _is_optional(node)
+    return replace(_describe(node), optional=optional)
+
+
+def _describe(node: Any) -> ModelTensor:
+    names = tuple(size if isinstance(size, str) else "" for size in node.shape)
+    return ModelTensor(node.name, _datatype(node), _shape(node) or None, dim_names=names)
+
+
+def _decode(name: str, array: Array) -> Array:
+    """Given `bytes`, ONNX Runtime would compute on their `repr`."""
+    try:
+        texts = [item.decode() for item in array.flat]
+    except UnicodeDecodeError:
+        raise BadRequest(f"input {name!r} must be UTF-8 text for an ONNX model") from None
+    return np.array(texts, dtype=object).reshape(array.shape)
+
+
+def _read_bfloat16(value: Any) -> Array:
+    shape = value.shape()
+    memory = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(shape)))
+    return np.frombuffer(memory, DTYPES["BF16"]).reshape(shape)

@@ -1,0 +1,124 @@
+"""One of `rollout.checks`: a sample request, and the answer that it must get."""
+
+import contextlib
+import json
+import mimetypes
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from npuserve_runtime.checks.comparison import first_difference
+from npuserve_runtime.contract.config import API_KEY_VARIABLE, ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.top_folder import folder_with
+
+_DEFAULT_TOLERANCE = 1e-3
+_TIMEOUT_SECONDS = 120
+_QUOTED_CHARACTERS = 300
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    path: str
+    body: bytes
+    content_type: str
+    # JSON, or bytes to match exactly, or None to take any answer.
+    expected: object
+    tolerance: float
+
+
+def load_checks(config: ServingConfig, model_dir: Path) -> list[Check]:
+    return [
+        _load(fields.get("name", str(number)), fields, config.model_name, model_dir)
+        for number, fields in enumerate(config.checks, start=1)
+    ]
+
+
+def _load(name: str, fields: Mapping[str, Any], model_name: str | None, model_dir: Path) -> Check:
+    # CEL cannot see fields that hold any JSON, so the API server lets these pairs through.
+    for inline in ("request", "expect"):
+        if {inline, f"{inline}File"} <= fields.keys():
+            raise Failure("ChecksFailed", f"Check {name}: set {inline} or {inline}File, not both.")
+
+    def read(field: str) -> bytes:
+        path = Path(folder_with(model_dir, fields[field]), fields[field]).resolve()
+        if not (path.is_relative_to(model_dir.resolve()) and path.is_file()):
+            raise Failure(
+                "ChecksFailed", f"Check {name}: {field} {fields[field]} is not in the artifact."
+            )
+        return path.read_bytes()
+
+    request = (
+        _json_or_bytes(read("requestFile"))
+        if "requestFile" in fields
+        else fields.get("request", {})
+    )
+    if isinstance(request, bytes):
+        body = request
+        content_type = mimetypes.guess_type(fields["requestFile"])[0] or "application/octet-stream"
+    elif isinstance(request, str):
+        body, content_type = request.encode(), "text/plain; charset=utf-8"
+    else:
+        body, content_type = json.dumps(request).encode(), "application/json"
+    is_inference = isinstance(request, dict) and "inputs" in request
+    return Check(
+        name,
+        path=fields.get("path", f"/v2/models/{model_name}/infer" if is_inference else "/"),
+        body=body,
+        content_type=content_type,
+        expected=_json_or_bytes(read("expectFile"))
+        if "expectFile" in fields
+        else fields.get("expect"),
+        tolerance=fields.get("tolerance", _DEFAULT_TOLERANCE),
+    )
+
+
+def _json_or_bytes(data: bytes) -> object:
+    with contextlib.suppress(ValueError):
+        return json.loads(data)
+    return data
+
+
+def run_check(check: Check, server_url: str) -> None:
+    """Raises Failure unless the answer is the expected one."""
+    headers = {"Content-Type": check.content_type}
+    if api_key := os.environ.get(API_KEY_VARIABLE):
+        headers["Authorization"] = f"Bearer {api_key.strip()}"
+    try:
+        answer = urllib3.request(
+            "POST",
+            server_url + check.path,
+            body=check.body,
+            headers=headers,
+            retries=False,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except urllib3.exceptions.HTTPError as error:
+        raise Failure("ChecksFailed", f"Check {check.name} got no answer: {error}") from error
+    if answer.status >= 300:
+        text = answer.data.decode(errors="replace")[:_QUOTED_CHARACTERS]
+        raise Failure(
+            "ChecksFailed", f"Check {check.name} got HTTP {answer.status} from {check.path}: {text}"
+        )
+    if difference := _difference(check, answer.data):
+        raise Failure("ChecksFailed", f"Check {check.name} got a wrong answer: {difference}.")
+
+
+def _difference(check: Check, data: bytes) -> str | None:
+    if check.expected is None:
+        return None
+    if isinstance(check.expected, bytes):
+        # An editor ends a text file with a newline that the answer need not have.
+        is_same = check.expected.rstrip(b"\r\n") == data.rstrip(b"\r\n")
+        return None if is_same else "it differs from expectFile"
+    if check.expected == data.decode(errors="replace").rstrip("\r\n"):
+        return None
+    actual = _json_or_bytes(data)
+    if isinstance(actual, bytes):
+        actual = actual.decode(errors="replace").rstrip("\r\n")
+    return first_difference(check.expected, actual, check.tolerance)

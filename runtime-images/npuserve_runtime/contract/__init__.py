@@ -1,0 +1,1 @@
+"""What the operator and a pod agree on. It needs only the standard library."""

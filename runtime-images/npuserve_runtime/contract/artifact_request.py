@@ -1,0 +1,88 @@
+"""What the operator asks of `resolve` and `fetch`, as JSON in `NPUSERVE_ARTIFACT`.
+
+Stored revisions hold this JSON and these paths, so keys are only ever added.
+"""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.uri import Uri, parse_uri
+
+REQUEST_VARIABLE = "NPUSERVE_ARTIFACT"
+DEFAULT_MAX_UNPACKED_BYTES = 64 << 30
+# The folder, within the pod's artifact volume, that the other containers mount.
+MODEL_FOLDER = "model"
+
+
+@dataclass(frozen=True)
+class S3Settings:
+    """What is left out comes from the standard AWS settings."""
+
+    endpoint: str | None = None
+    region: str | None = None
+    version_id: str | None = None
+    path_style: bool | None = None
+    anonymous: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    uri: Uri
+    digest: str | None = None
+    pin: str = ""
+    s3: S3Settings = S3Settings()
+    ca_bundle: str | None = None
+    # Where the claim of a pvc:// URI is mounted.
+    claim_dir: Path | None = None
+    max_unpacked_bytes: int = DEFAULT_MAX_UNPACKED_BYTES
+
+
+@dataclass(frozen=True)
+class PodRequest:
+    artifact: Request
+    # An emptyDir. Without the cache, the artifact stays here.
+    scratch_dir: Path
+    cache_dir: Path | None
+    # The last result for this URI, when polling.
+    previous_digest: str | None
+    previous_pin: str
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        if REQUEST_VARIABLE not in os.environ:
+            raise Failure(
+                "InvalidRequest", f"{REQUEST_VARIABLE} is not set; outside a pod use npuserve fetch"
+            )
+        fields = json.loads(os.environ[REQUEST_VARIABLE])
+        s3 = fields.get("s3", {})
+        previous = fields.get("previous", {})
+        artifact = Request(
+            parse_uri(fields["uri"]),
+            digest=fields.get("digest"),
+            pin=fields.get("pin", ""),
+            s3=S3Settings(
+                endpoint=s3.get("endpoint"),
+                region=s3.get("region"),
+                version_id=s3.get("versionId"),
+                path_style=s3.get("pathStyle"),
+                anonymous=s3.get("anonymous", False),
+            ),
+            ca_bundle=fields.get("caBundle"),
+            claim_dir=_optional_path(fields.get("claimDir")),
+            max_unpacked_bytes=fields.get("maxUnpackedBytes", DEFAULT_MAX_UNPACKED_BYTES),
+        )
+        return cls(
+            artifact,
+            Path(fields["scratchDir"]),
+            _optional_path(fields.get("cacheDir")),
+            previous.get("digest"),
+            previous.get("pin", ""),
+        )
+
+
+def _optional_path(text: str | None) -> Path | None:
+    return Path(text) if text else None

@@ -1,0 +1,117 @@
+"""A wrapper's process, as a backend: each row is one call of `wrapperOnceExec`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npuserve_runtime.backends.base import (
+    Array,
+    Arrays,
+    Backend,
+    BackendOptions,
+    Description,
+    InferenceError,
+)
+from npuserve_runtime.engines.athenaserving.blame import callers_fault
+from npuserve_runtime.engines.athenaserving.worker.contract import (
+    BAD_PAYLOAD,
+    CALL_FAILED,
+    PARAMETERS_INPUT,
+    Outcome,
+    Service,
+)
+from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.models.instance import Instance
+from npuserve_runtime.sdk.handler import BadRequest
+from npuserve_runtime.workers.worker import Worker
+
+_HOST = "npuserve_runtime.engines.athenaserving.worker.host:WrapperHost"
+
+
+class WrapperFailed(InferenceError):
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Refused(BadRequest):
+    def __init__(self, message: str, code: int = BAD_PAYLOAD) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class LeftOut(bytes):
+    """Stands for an output that the wrapper did not return. As a tensor's item it is empty."""
+
+
+class WrapperBackend(Backend):
+    def __init__(self, root: Path, options: BackendOptions, hosting: Hosting) -> None:
+        super().__init__(options)
+        arguments = (str(root), options.path, dict(options.parameters))
+        self._worker = Worker(_HOST, arguments, hosting.python, hosting.hang_timeout)
+        self.service: Service = self._worker.call("service")
+
+    def describe(self) -> Description:
+        return self.service.describe()
+
+    def run(self, inputs: Arrays) -> Arrays:
+        count = len(next(iter(inputs.values())))
+        rows = [{key: array[row, 0] for key, array in inputs.items()} for row in range(count)]
+        answers = [self._execute(row) for row in rows]
+        return {
+            key: column([answer.get(key, LeftOut()) for answer in answers])
+            for key in self.service.outputs
+        }
+
+    @property
+    def healthy(self) -> bool:
+        return self._worker.healthy
+
+    def close(self) -> None:
+        self._worker.close(last_call="finish")
+
+    def _execute(self, inputs: dict[str, bytes]) -> dict[str, bytes]:
+        params = _read_params(inputs.pop(PARAMETERS_INPUT, b"") or b"{}")
+        outcome: Outcome = self._worker.call("execute", inputs, params)
+        if not outcome.code:
+            return outcome.outputs
+        if outcome.gave_up and (fault := callers_fault(self.service, inputs, params)):
+            code = BAD_PAYLOAD if outcome.code == CALL_FAILED else outcome.code
+            raise Refused(f"{fault} ({outcome.message})", code)
+        raise WrapperFailed(outcome.message, outcome.code)
+
+
+class WrapperInstance(Instance):
+    def run(self, inputs: Arrays) -> Arrays:
+        """The outputs are built to fit, and converting them would lose `LeftOut`."""
+        outputs: Arrays = self.backend.run(inputs)
+        return outputs
+
+
+def column(items: list[bytes]) -> Array:
+    array = np.empty((len(items), 1), dtype=object)
+    for row, item in enumerate(items):
+        array[row, 0] = item
+    return array
+
+
+def as_params(values: Mapping[str, Any]) -> dict[str, str]:
+    """A wrapper gets every parameter as a string."""
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in values.items()
+        if value is not None
+    }
+
+
+def _read_params(text: bytes) -> dict[str, str]:
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise Refused(f"the input {PARAMETERS_INPUT!r} must hold a JSON object")
+    return as_params(values)

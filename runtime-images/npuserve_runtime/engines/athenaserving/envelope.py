@@ -1,0 +1,127 @@
+"""athenaServing's one-shot HTTP call: `header`, `parameter` and `payload`."""
+
+import base64
+import uuid
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import orjson
+
+from npuserve_runtime.backends.base import Arrays, InferenceError
+from npuserve_runtime.batching.request import QueueFull, QueueTimeout
+from npuserve_runtime.engines.athenaserving.backend import LeftOut, Refused, WrapperFailed, column
+from npuserve_runtime.engines.athenaserving.worker import contract
+from npuserve_runtime.engines.athenaserving.worker.contract import (
+    KINDS,
+    ONE_SHOT,
+    PARAMETERS_INPUT,
+    Service,
+)
+from npuserve_runtime.protocol.errors import quote
+from npuserve_runtime.sdk.handler import BadRequest, Request, Response
+
+_Json = dict[str, Any]
+_ECHOED_ATTRIBUTES = ("encoding", "format", "compress")
+
+
+async def answer(
+    service: Service, request: Request, infer: Callable[[Arrays], Awaitable[Arrays]]
+) -> tuple[int, Response]:
+    header: _Json = {"code": 0, "sid": str(uuid.uuid4())}
+    try:
+        document = _parse(request.body)
+        params, expected = _read_parameter(document.get("parameter"))
+        inputs = _read_payload(document.get("payload"), service)
+        inputs[PARAMETERS_INPUT] = orjson.dumps(params)
+        outputs = await infer({key: column([data]) for key, data in inputs.items()})
+        payload = {
+            key: _output(key, array[0, 0], service, expected)
+            for key, array in outputs.items()
+            if not isinstance(array[0, 0], LeftOut)
+        }
+    except (BadRequest, InferenceError, QueueFull, QueueTimeout) as error:
+        status, code = _status_and_code(error)
+        message = str(error).encode(errors="replace").decode()
+        return status, _reply(header | {"code": code, "message": message}, None)
+    return 200, _reply(header | {"status": ONE_SHOT}, payload)
+
+
+def _status_and_code(error: Exception) -> tuple[int, int]:
+    if isinstance(error, BadRequest):
+        return 400, error.code if isinstance(error, Refused) else contract.BAD_PAYLOAD
+    if isinstance(error, InferenceError):
+        return 500, error.code if isinstance(error, WrapperFailed) else contract.CALL_FAILED
+    return 503, contract.CALL_FAILED
+
+
+def _reply(header: _Json, payload: _Json | None) -> Response:
+    return Response(orjson.dumps({"header": header, "payload": payload}), "application/json")
+
+
+def _parse(body: bytes) -> _Json:
+    try:
+        return _object(orjson.loads(body), "the request")
+    except orjson.JSONDecodeError as error:
+        raise Refused(f"the request is not JSON: {error}", contract.BAD_JSON) from None
+
+
+def _object(value: Any, what: str) -> _Json:
+    if not isinstance(value, dict):
+        raise Refused(f"{what} must be a JSON object", contract.BAD_JSON)
+    return value
+
+
+def _read_parameter(parameter: Any) -> tuple[_Json, dict[str, _Json]]:
+    """The wrapper's params, and the outputs that the caller expects, which are the objects."""
+    params: _Json = {}
+    expected: dict[str, _Json] = {}
+    for service_id, values in _object({} if parameter is None else parameter, "parameter").items():
+        for key, value in _object(values, f"the parameter {quote(service_id)}").items():
+            (expected if isinstance(value, dict) else params)[key] = value
+    return params, expected
+
+
+def _read_payload(payload: Any, service: Service) -> dict[str, bytes]:
+    known = ", ".join(map(repr, service.inputs))
+    if not isinstance(payload, dict) or not payload:
+        raise Refused(f"the request needs a payload, an object with the keys {known}")
+    for key in payload:
+        if key not in service.inputs:
+            raise Refused(f"the payload has the key {quote(key)}, but the wrapper takes {known}")
+    return {key: _read_input(key, entry, service.inputs[key]) for key, entry in payload.items()}
+
+
+def _read_input(key: str, entry: Any, declared_kind: str) -> bytes:
+    kinds = (declared_kind, *KINDS, "other") if isinstance(entry, dict) else ()
+    kind = next((each for each in kinds if each in entry), None)
+    if kind is None:
+        raise Refused(f"payload.{key} must be an object with its data under {declared_kind!r}")
+    if entry.get("status", ONE_SHOT) not in (ONE_SHOT, str(ONE_SHOT)):
+        raise Refused(f"payload.{key}.status must be {ONE_SHOT}: only one-shot calls are served")
+    data = entry[kind]
+    try:
+        if isinstance(data, dict | list):
+            return orjson.dumps(data)
+        # Line breaks are what `base64` on a command line puts in.
+        return base64.b64decode(data.replace("\n", "").replace("\r", ""), validate=True)
+    except (AttributeError, TypeError, ValueError):
+        raise Refused(f"payload.{key}.{kind} must be base64, even for text") from None
+
+
+def _output(key: str, data: bytes, service: Service, expected: dict[str, _Json]) -> _Json:
+    kind, declaration = service.outputs[key], expected.get(key, {})
+    if declaration.get("data_type") != kind:
+        raise Refused(
+            f"the wrapper returned {key!r}, which the request does not expect as {kind}. Set"
+            f' parameter.{service.service_id}.{key} to {{"data_type": "{kind}"}}',
+            contract.UNDECLARED_OUTPUT,
+        )
+    try:
+        content = (data if kind == "text" else base64.b64encode(data)).decode()
+    except UnicodeDecodeError:
+        raise WrapperFailed(
+            f"wrapperOnceExec returned {key!r} as text, but its data is not UTF-8",
+            contract.UNDECODABLE_OUTPUT,
+        ) from None
+    echoed = {name: declaration[name] for name in _ECHOED_ATTRIBUTES if name in declaration}
+    return {**echoed, "seq": "0", "status": str(ONE_SHOT), kind: content}

@@ -1,0 +1,58 @@
+"""Loads an artifact, whichever of the three kinds it is."""
+
+import logging
+from pathlib import Path
+
+from npuserve_runtime.artifacts.archive import is_archive
+from npuserve_runtime.backends.user_code import holds_module
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.athenaserving.loading import (
+    WRAPPER_PLACES,
+    find_wrapper,
+    load_wrapper,
+)
+from npuserve_runtime.engines.pipeline.loading import find_pipeline, load_pipeline
+from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.loading import load_models
+from npuserve_runtime.models.repository.layout import CONFIG_NAME, artifact_root, model_files
+from npuserve_runtime.top_folder import code_folder, folder_with
+
+_log = logging.getLogger(__name__)
+
+
+def load_artifact(path: Path, config: ServingConfig) -> list[LoadedModel]:
+    """An athenaServing wrapper, a pipeline, or else model files. Blocks, and raises `Failure`."""
+    root = artifact_root(path)
+    is_packed = path.is_file() and is_archive(path.name)
+    if is_packed and not (config.handler and holds_module(root, config.handler)):
+        raise Failure(
+            "ModelLoadFailed",
+            f"{path.name} is an archive, which only a pod unpacks. Unpack it, and name the folder",
+        )
+    if wrapper := find_wrapper(_wrappers_place(path, config), config):
+        _warn_of_config(wrapper.root, "an athenaServing wrapper")
+        return [load_wrapper(wrapper, config.model_name or root.name, config)]
+    directory = code_folder(root, config.handler)
+    if pipeline := find_pipeline(directory, config):
+        _warn_of_config(directory, "a pipeline")
+        return [load_pipeline(pipeline, directory, config)]
+    return load_models(path, config)
+
+
+def _wrappers_place(path: Path, config: ServingConfig) -> Path:
+    """Under a top folder, a model file wins over a wrapper, unless runtime.backend asks."""
+    place = folder_with(path, *WRAPPER_PLACES)
+    if place == path or config.backend or not model_files(place):
+        return place
+    if wrapper := find_wrapper(place, config):
+        _log.warning(
+            "%s is left out: the model's file is served; runtime.backend: aiges serves the wrapper",
+            wrapper.folder.relative_to(artifact_root(path)) / "wrapper.py",
+        )
+    return path
+
+
+def _warn_of_config(directory: Path, what: str) -> None:
+    if (directory / CONFIG_NAME).is_file():
+        _log.warning("%s is left out: %s takes its settings from the resource", CONFIG_NAME, what)

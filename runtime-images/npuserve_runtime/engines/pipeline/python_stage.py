@@ -1,0 +1,126 @@
+"""Runs a Python stage: a queue, and a thread or a worker process for each instance."""
+
+import concurrent.futures
+import queue
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npuserve_runtime.batching.request import QUEUE_TIMEOUT, QueueTimeout
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.pipeline.context import Abandoned, Passage, Span
+from npuserve_runtime.engines.pipeline.stage_instance import StageInstance
+from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.sdk.pipeline import PythonStage
+from npuserve_runtime.workers.worker import Worker
+
+_Forward = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+_WORKER_FACTORY = "npuserve_runtime.engines.pipeline.stage_instance:start_in_worker"
+
+
+class RunningPythonStage:
+    def __init__(
+        self,
+        name: str,
+        stage: PythonStage,
+        directory: Path,
+        config: ServingConfig,
+        overrides: Mapping[str, str],
+        cleanup: ExitStack,
+    ) -> None:
+        """`overrides` are the parameters that name this stage."""
+        if type(stage).forward is PythonStage.forward:
+            raise Failure("HandlerFailed", f"the stage {name} has no forward method")
+        hosting = _hosting(stage, config, overrides)
+        self.name = name
+        self.placement = "cpu (worker process)" if hosting.in_worker else "cpu (thread)"
+        self.hang_timeout = None if hosting.in_worker else hosting.hang_timeout
+        self.instance_count = hosting.instance_count or 1
+        self._workers: list[Worker] = []
+        self._idle: queue.SimpleQueue[_Forward] = queue.SimpleQueue()
+        self._busy_since: dict[_Forward, float] = {}
+        parameters = {**config.parameters, **overrides}
+        for _ in range(self.instance_count):
+            if hosting.in_worker:
+                arguments = (config.handler, name, str(directory), parameters)
+                worker = Worker(_WORKER_FACTORY, arguments, config.python, hosting.hang_timeout)
+                cleanup.callback(worker.close)
+                self._workers.append(worker)
+                self._idle.put(partial(worker.call, "forward"))
+            else:
+                instance = StageInstance(name, stage, directory, parameters)
+                self._idle.put(partial(_forward_and_copy, instance))
+        # Unlike a lock, its queue serves requests in the order in which they came.
+        self._threads = concurrent.futures.ThreadPoolExecutor(self.instance_count, name)
+        cleanup.callback(self._threads.shutdown, wait=False)
+
+    def call(self, passage: Passage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        queued = time.monotonic()
+        work = self._threads.submit(self._run, args, kwargs)
+        passage.watch(work)
+        try:
+            try:
+                result, started, finished = work.result(passage.time_limit)
+            except TimeoutError:
+                if work.cancel():
+                    raise QueueTimeout(QUEUE_TIMEOUT) from None
+                result, started, finished = work.result()
+        except concurrent.futures.CancelledError:
+            raise Abandoned from None
+        passage.waited(started - queued)
+        passage.spans.append(Span(self.name, self.placement, queued, started, finished))
+        return result
+
+    @property
+    def requests_running(self) -> int:
+        return len(self._busy_since)
+
+    @property
+    def longest_running_call(self) -> float:
+        now = time.monotonic()
+        return now - min(self._busy_since.copy().values(), default=now)
+
+    @property
+    def healthy(self) -> bool:
+        return all(worker.healthy for worker in self._workers)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, float, float]:
+        forward = self._idle.get()
+        started = self._busy_since[forward] = time.monotonic()
+        try:
+            return forward(args, kwargs), started, time.monotonic()
+        finally:
+            del self._busy_since[forward]
+            self._idle.put(forward)
+
+
+def _forward_and_copy(
+    instance: StageInstance, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """A stage may return a buffer that it fills again for the next request."""
+    return _with_own_arrays(instance.forward(args, kwargs))
+
+
+def _with_own_arrays(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(_with_own_arrays, value))
+    if type(value) in (tuple, list):
+        return type(value)(map(_with_own_arrays, value))
+    if type(value) is dict:
+        return {key: _with_own_arrays(item) for key, item in value.items()}
+    return value
+
+
+def _hosting(stage: PythonStage, config: ServingConfig, overrides: Mapping[str, str]) -> Hosting:
+    in_code = {"worker": str(stage.worker), "instances": str(stage.instances)}
+    # A bare `instances` counts copies on the cards, which says nothing of a stage on the CPU.
+    shared = {k: v for k, v in config.parameters.items() if k in ("worker", "hang_timeout")}
+    return Hosting.from_parameters({**in_code, **shared, **overrides}, python=None)

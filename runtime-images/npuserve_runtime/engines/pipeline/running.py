@@ -1,0 +1,127 @@
+"""A pipeline with its stages running, as one backend."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description
+from npuserve_runtime.backends.datatypes import plain_buffer
+from npuserve_runtime.backends.errors import for_caller, starting_user_code
+from npuserve_runtime.backends.python import describe_tensors
+from npuserve_runtime.batching.request import QueueTimeout
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.parameters import with_prefix
+from npuserve_runtime.engines.pipeline.compiled_stage import RunningCompiledStage
+from npuserve_runtime.engines.pipeline.context import visit
+from npuserve_runtime.engines.pipeline.python_stage import RunningPythonStage
+from npuserve_runtime.engines.pipeline.stage_model import load_stage_model
+from npuserve_runtime.engines.pipeline.structure import Member, take_members
+from npuserve_runtime.sdk.pipeline import CompiledStage, Pipeline, PythonStage
+
+RunningStage = RunningCompiledStage | RunningPythonStage
+
+
+class PipelineBackend(Backend):
+    """`run` may be called from many threads at once."""
+
+    def __init__(self, cls: type[Pipeline], directory: Path, config: ServingConfig) -> None:
+        super().__init__(BackendOptions(str(directory), config.parameters, handler=config.handler))
+        self.compiled_stages: list[RunningCompiledStage] = []
+        self.python_stages: list[RunningPythonStage] = []
+        with starting_user_code(f"creating the pipeline {cls.__name__}"):
+            self.pipeline = cls()
+            members = list(take_members(self.pipeline))
+        with ExitStack() as cleanup:
+            self._loop = cleanup.enter_context(_loop_in_thread())
+            for member in members:
+                self._start_stage(member, config, cleanup)
+            nested = [each.part for each in members if isinstance(each.part, Pipeline)]
+            for pipeline in *reversed(nested), self.pipeline:
+                self._load(pipeline)
+            self._cleanup = cleanup.pop_all()
+
+    @property
+    def stages(self) -> list[RunningStage]:
+        return [*self.python_stages, *self.compiled_stages]
+
+    def describe(self) -> Description:
+        inputs, outputs = self.pipeline.inputs, self.pipeline.outputs
+        return Description(describe_tensors(inputs), describe_tensors(outputs))
+
+    def run(self, inputs: Arrays) -> Any:
+        writable = {name: plain_buffer(array) for name, array in inputs.items()}
+        try:
+            return self.pipeline.forward(**writable)
+        except QueueTimeout as error:
+            raise TimedOut(error) from None
+        except (Exception, SystemExit) as error:
+            raise for_caller(error, "the pipeline's forward") from None
+
+    @property
+    def healthy(self) -> bool:
+        return all(stage.healthy for stage in self.stages)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _start_stage(self, member: Member, config: ServingConfig, cleanup: ExitStack) -> None:
+        name, stage, directory = member.name, member.part, self.options.file
+        overrides = with_prefix(config.parameters, f"{name}.")
+        if isinstance(stage, PythonStage):
+            running = RunningPythonStage(name, stage, directory, config, overrides, cleanup)
+            self.python_stages.append(running)
+            stage._dispatch = partial(visit, running.call)
+        elif isinstance(stage, CompiledStage):
+            try:
+                model, placement = load_stage_model(name, stage, directory, config, overrides)
+            except Failure as failure:
+                raise Failure(failure.reason, f"the stage {name}: {failure.message}") from failure
+            cleanup.callback(model.close)
+            compiled = RunningCompiledStage(model, placement, self._loop)
+            cleanup.callback(self._stop_batcher, compiled)
+            self.compiled_stages.append(compiled)
+            stage._dispatch = partial(visit, compiled.call)
+
+    def _load(self, pipeline: Pipeline) -> None:
+        name = type(pipeline).__name__
+        if type(pipeline).forward is Pipeline.forward:
+            raise Failure("HandlerFailed", f"the pipeline {name} has no forward method")
+        pipeline.directory = self.options.file
+        pipeline.parameters = dict(self.options.parameters)
+        with starting_user_code(f"loading the pipeline {name}"):
+            pipeline.load()
+
+    def _stop_batcher(self, stage: RunningCompiledStage) -> None:
+        asyncio.run_coroutine_threadsafe(stage.batcher.close(), self._loop).result()
+
+
+class TimedOut(BaseException):
+    """Carries a stage's `QueueTimeout` past the layers that call every exception a fault."""
+
+
+@contextmanager
+def _loop_in_thread() -> Iterator[asyncio.AbstractEventLoop]:
+    """The batchers' own, so that no stage waits while the server's loop decodes a request."""
+    loop = _new_loop()
+    thread = threading.Thread(target=loop.run_forever, name="stage-batchers", daemon=True)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    """To wake asyncio's own loop, a device's thread would give up the interpreter, and idle."""
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()

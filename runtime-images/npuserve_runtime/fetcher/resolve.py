@@ -1,0 +1,54 @@
+"""`npuserve-runtime resolve`: the Job that finds an artifact's digest and fills the node cache."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from npuserve_runtime.artifacts.download import download
+from npuserve_runtime.artifacts.install import to_model_folder
+from npuserve_runtime.artifacts.progress import LoggedProgress, log
+from npuserve_runtime.artifacts.sources import open_source
+from npuserve_runtime.artifacts.sources.base import Pin
+from npuserve_runtime.contract.artifact_request import PodRequest
+from npuserve_runtime.contract.failure import Failure, write_termination_message
+from npuserve_runtime.fetcher.fetch import working_folder
+from npuserve_runtime.node_cache.client import CacheClient
+
+
+def main(arguments: list[str]) -> None:
+    pod = PodRequest.from_environment()
+    with working_folder(pod) as work:
+        digest, pin, size = _resolve(pod, work)
+    log(f"Resolved {pod.artifact.uri} to {digest}")
+    write_termination_message({"digest": digest, "pin": pin, "sizeBytes": size})
+
+
+def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
+    request = pod.artifact
+    with ExitStack() as stack:
+        cache = stack.enter_context(CacheClient(pod.cache_dir)) if pod.cache_dir else None
+        if cache and request.digest and (size := cache.use(request)) is not None:
+            log("Found in the node cache")
+            return request.digest, request.pin, size
+
+        source = open_source(request)
+        if pod.previous_digest and not request.digest:
+            listing = source.current()
+            # A push that is under way is no news yet.
+            if listing.matches(Pin.parse(pod.previous_pin)) or listing.is_being_pushed:
+                log("Unchanged since the last look")
+                return pod.previous_digest, pod.previous_pin, listing.size
+
+        result = download(source, request, work, LoggedProgress())
+        try:
+            if cache:
+                cache.store(request, result)
+        except Failure as failure:
+            # Without a digest this is no prefetch, and the model may never run on this node.
+            if request.digest or failure.reason != "NodeCacheFull":
+                raise
+            log(f"Not cached: {failure}")
+            cache = None
+        if not cache:
+            # A bad archive is found here, before any replica stops for it.
+            to_model_folder(result.folder, result.file_name, request.max_unpacked_bytes)
+        return result.digest, str(result.listing.pin or ""), result.listing.size

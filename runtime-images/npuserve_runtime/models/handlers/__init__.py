@@ -1,0 +1,1 @@
+"""Runs a user's handler around a model."""

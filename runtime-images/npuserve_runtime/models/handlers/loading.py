@@ -1,0 +1,100 @@
+"""Finds out what part `runtime.handler` plays, and starts its pre- and post-processing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from npuserve_runtime.backends.base import Arrays, Backend
+from npuserve_runtime.backends.python import PythonBackend
+from npuserve_runtime.backends.registry import BACKENDS
+from npuserve_runtime.backends.user_code import defines, holds_module, import_handler, start_handler
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.models.handlers.processing import Steps
+from npuserve_runtime.sdk.handler import Handler, Request
+from npuserve_runtime.sdk.pipeline import Pipeline
+from npuserve_runtime.top_folder import code_folder, module_files
+from npuserve_runtime.workers.backend import WorkerBackend
+
+
+@dataclass(frozen=True)
+class HandlerSource:
+    directory: Path
+    # None for a handler that stands in for the model, which its backend imports and starts.
+    around_model: type[Handler] | None
+    # Why the server's Python cannot import it, when it is left to `runtime.python` to try.
+    import_failure: Failure | None = None
+
+
+def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | None:
+    """The module is looked for in each of `folders` in turn."""
+    if config.handler is None:
+        return None
+    directory = _handlers_folder(config.handler, folders)
+    if config.backend in BACKENDS and not BACKENDS[config.backend].files:
+        return HandlerSource(directory, None)
+    try:
+        cls = import_handler(config.handler, directory)
+    except Failure as failure:
+        # What it imports may be the vendor's SDK, which only `runtime.python` has.
+        if config.python and not config.backend and isinstance(failure.__cause__, ImportError):
+            return HandlerSource(directory, None, failure)
+        raise
+    if issubclass(cls, Pipeline):
+        raise Failure(
+            "HandlerFailed",
+            f"{config.handler} is a pipeline, whose module must lie in the artifact's top folder",
+        )
+    if defines(cls, "predict"):
+        if config.backend is not None:
+            raise Failure(
+                "UnsupportedConfig",
+                f"{config.handler} has a predict method, which stands in for the model, so"
+                f" runtime.backend {config.backend} would never run. Remove one of the two",
+            )
+        return HandlerSource(directory, None)
+    if not defines(cls, "preprocess"):
+        raise Failure(
+            "HandlerFailed",
+            f"{config.handler} has no preprocess or predict method, so it would never run",
+        )
+    return HandlerSource(directory, cls)
+
+
+def _handlers_folder(reference: str, folders: list[Path]) -> Path:
+    for folder in (code_folder(each, reference) for each in folders):
+        if any((folder / name).is_file() for name in module_files(reference)):
+            return folder
+    # A package may make its modules in other ways, as compiled ones.
+    return next((folder for folder in folders if holds_module(folder, reference)), folders[0])
+
+
+def start_steps(
+    source: HandlerSource, backend: Backend, parameters: Mapping[str, str]
+) -> Steps | None:
+    """None when the handler takes no raw requests."""
+    if source.around_model is not None:
+        return start_handler(source.around_model, source.directory, parameters)
+    if isinstance(backend, PythonBackend):
+        return backend.handler if backend.defines("preprocess") else None
+    if isinstance(backend, WorkerBackend) and backend.name == "python":
+        return _StepsInWorker(backend) if backend.worker.call("defines", "preprocess") else None
+    return None
+
+
+class _StepsInWorker:
+    def __init__(self, backend: WorkerBackend) -> None:
+        self._worker = backend.worker
+
+    def preprocess(self, request: Request) -> Any:
+        inputs, request.state["pickled"] = self._worker.call("preprocess", _portable(request))
+        return inputs
+
+    def postprocess(self, outputs: Arrays, request: Request) -> Any:
+        state = request.state["pickled"]
+        return self._worker.call("postprocess", outputs, _portable(request), state)
+
+
+def _portable(request: Request) -> Request:
+    return replace(request, headers=dict(request.headers), query=dict(request.query), state={})

@@ -1,0 +1,1 @@
+"""Which of an artifact's files are served, and by which backend."""

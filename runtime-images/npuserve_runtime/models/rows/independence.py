@@ -1,0 +1,171 @@
+"""Finds out whether a model's rows are independent: the same answers together as alone."""
+
+import enum
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npuserve_runtime.backends.base import Array, Arrays, InferenceError
+from npuserve_runtime.models.instance import WrongRows
+from npuserve_runtime.models.rows.difference import compare, finite
+from npuserve_runtime.models.rows.experiment import Answers, Experiment, Seat, scatter
+from npuserve_runtime.models.rows.hints import RowHints
+from npuserve_runtime.sdk.handler import BadRequest
+
+# Tolerances are shares of a row's largest value. Another batch size may take another kernel, in
+# 16 bits on a card. In one seat, ONNX Runtime on the CPU repeats itself almost to the bit.
+_ROUNDING, _SAME_SEAT = 2e-2, 1e-5
+# Quantising by the batch's range moves an answer by less than the first, between like rows.
+# Scaling by that range moves it by more than the second.
+_QUANTISING, _SCALING = 0.25, 0.4
+# A random model's answers must differ by this many times their own scatter.
+_BEYOND_SCATTER = 3
+
+
+class Rows(enum.IntEnum):
+    INDEPENDENT = enum.auto()
+    UNPROVEN = enum.auto()
+    # They were seen to change with their mates, but quantisation could explain that.
+    SUSPECT = enum.auto()
+    MIXED = enum.auto()
+
+
+@dataclass(frozen=True, order=True)
+class Verdict:
+    rows: Rows
+    # For independent rows, anything that is still worth knowing.
+    reason: str = ""
+
+
+def judge_rows(experiment: Experiment, given: Sequence[Arrays], hints: RowHints) -> Verdict:
+    """`given` are real rows, which are tried beside made-up ones."""
+    try:
+        experiment.run_alone(given)
+        experiment.run_together()
+        if (verdict := _verdict(experiment, hints)).rows is Rows.INDEPENDENT:
+            return verdict
+        if not experiment.repeat():
+            return Verdict(Rows.UNPROVEN, "its answers are random, and too slow to compare")
+        return _verdict(experiment, hints)
+    except WrongRows as error:
+        return Verdict(Rows.MIXED, str(error))
+    except (BadRequest, InferenceError) as error:
+        return Verdict(Rows.UNPROVEN, f"its rows could not be tried: {str(error).rstrip('. ')}")
+
+
+def _verdict(experiment: Experiment, hints: RowHints) -> Verdict:
+    seats = [(experiment.alone(sample), 0) for sample in range(len(experiment.samples))]
+    outputs = [
+        _Output(name, answers, [answers[seat] for seat in seats])
+        for name, answers in experiment.answers.items()
+    ]
+    verdicts = [_judge(output, hints) for output in outputs]
+    if not any(map(_tells_samples_apart, outputs)):
+        verdicts.append(Verdict(Rows.UNPROVEN, "all made-up rows got the same answer"))
+    return max(verdicts, key=lambda verdict: (verdict.rows, bool(verdict.reason)))
+
+
+@dataclass(frozen=True)
+class _Output:
+    name: str
+    answers: Answers
+    # By sample, the runs in which it was alone.
+    alone: list[list[Array]]
+
+
+def _judge(output: _Output, hints: RowHints) -> Verdict:
+    name, answers = output.name, output.answers
+    mixing = Verdict(Rows.MIXED, f"a row of {name!r} changes with the other rows of its batch")
+    tolerance = _SAME_SEAT if hints.exact else _ROUNDING
+    changed = [
+        (one, other)
+        for one, other in _same_seats(answers)
+        if _differ(answers[one], answers[other], tolerance)
+    ]
+    # Rows in other numbers have the same range, so quantising cannot explain that change.
+    if any(hints.exact or set(one[0]) == set(other[0]) for one, other in changed):
+        return mixing
+    if any(answers[one][0].shape != answers[other][0].shape for one, other in changed):
+        return mixing
+    moved = {
+        mixture[row]
+        for (mixture, row), runs in answers.items()
+        if _differ(runs, output.alone[mixture[row]], _ROUNDING)
+    }
+    if changed or (moved and hints.quantises):
+        return _judge_by_range(output, hints, mixing)
+    # Rounding can tip one odd row over a threshold. What a seat or a size does shows in more.
+    if len(moved) >= min(2, len(output.alone) - 1):
+        reason = f"a row of {name!r} changes with the size of its batch, or its place there"
+        # An output that only reports on the batch holds nothing of any caller's.
+        return Verdict(Rows.MIXED if _tells_samples_apart(output) else Rows.UNPROVEN, reason)
+    if any(map(scatter, answers.values())) and not _tells_samples_apart(output):
+        return Verdict(Rows.UNPROVEN, f"{name!r} is too random to compare")
+    return Verdict(Rows.INDEPENDENT)
+
+
+def _judge_by_range(output: _Output, hints: RowHints, mixing: Verdict) -> Verdict:
+    """For an output that moves with the range of its batch. The first samples are alike in that."""
+
+    def shift_among(count: int, typical: list[Array]) -> float:
+        return max(
+            _relative_shift(runs[0], output.alone[mixture[row]][0], typical)
+            for (mixture, row), runs in output.answers.items()
+            if max(mixture) < count
+        )
+
+    # An answer near zero moves by much of itself, so quantising is measured by both answers.
+    if hints.quantises and shift_among(2, [runs[0] for runs in output.alone[:2]]) <= _QUANTISING:
+        reason = "the model quantises each batch as a whole, so answers vary a little"
+        return Verdict(Rows.INDEPENDENT, reason)
+    # The least change can turn a label into another.
+    is_excused = _is_label(output.alone[0][0]) or (hints.quantises and not hints.suspicion)
+    if not is_excused and shift_among(3, []) >= _SCALING:
+        return mixing
+    return Verdict(Rows.SUSPECT, f"{mixing.reason}, perhaps only by quantisation")
+
+
+def _tells_samples_apart(output: _Output) -> bool:
+    pairs = itertools.combinations(output.alone, 2)
+    return any(_differ(one, other, _SAME_SEAT, min) for one, other in pairs)
+
+
+def _is_label(array: Array) -> bool:
+    """Or an index. Integers of 8 bits are more often quantised numbers."""
+    return array.dtype.kind in "bO" or (array.dtype.kind in "iu" and array.dtype.itemsize > 1)
+
+
+def _same_seats(answers: Answers) -> Iterator[tuple[Seat, Seat]]:
+    """Pairs in which one sample had the same row of batches of one size."""
+    groups = defaultdict(list)
+    for mixture, row in answers:
+        groups[mixture[row], len(mixture), row].append((mixture, row))
+    for seats in groups.values():
+        yield from itertools.combinations(seats, 2)
+
+
+def _differ(
+    one: list[Array],
+    other: list[Array],
+    tolerance: float,
+    scatter_of_both: Callable[[float, float], float] = max,
+) -> bool:
+    """Each list holds the runs of one seat."""
+    noise = scatter_of_both(scatter(one), scatter(other))
+    if noise == np.inf:
+        return False
+    a, b = one[0], other[0]
+    tolerance = 0 if _is_label(a) else tolerance
+    largest = 0 if a.dtype.hasobject else np.abs(finite(b)).max(initial=0)
+    allowed = _BEYOND_SCATTER * noise + tolerance * largest
+    return a.shape != b.shape or not compare(a, b, allowed, tolerance).passed
+
+
+def _relative_shift(actual: Array, expected: Array, typical: list[Array]) -> float:
+    if actual.shape != expected.shape or actual.dtype.kind in "bO":
+        return float(not np.array_equal(actual, expected))
+    size = max(np.linalg.norm(finite(each)) for each in (actual, expected, *typical))
+    return float(np.linalg.norm(finite(actual) - finite(expected)) / size) if size else 0.0

@@ -1,0 +1,109 @@
+"""Takes an artifact in from a pod, which is trusted with nothing.
+
+Only names and bytes arrive. The daemon creates every file itself, so there is no link to follow
+and the sender keeps no way to change them, and it computes the digest itself.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+
+from npuserve_runtime.artifacts.install import to_model_folder
+from npuserve_runtime.artifacts.names import MAX_FILES, folders_of, safe_path
+from npuserve_runtime.artifacts.transfer import check_space
+from npuserve_runtime.contract.digest import artifact_digest, files_in, folder_digest
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.node_cache import wire
+from npuserve_runtime.node_cache.entries import Entry, EntryId
+from npuserve_runtime.node_cache.store import Reservation, Store
+
+_BLOCK_BYTES = 4096
+_CHUNK_BYTES = 1 << 20
+# These two bound the memory that tiny entries and long names can take.
+_MIN_ENTRY_BYTES = 1 << 20
+_MAX_PATH_CHARACTERS = 32 << 20
+
+
+@dataclass(frozen=True)
+class Offer:
+    digest: str
+    file_name: str | None
+    file_count: int
+    size: int
+    max_unpacked_bytes: int
+
+
+class _Tally:
+    """Counts the blocks of a folder as it is written, on top of what is reserved already."""
+
+    def __init__(self, store: Store, reservation: Reservation, base: int = 0) -> None:
+        self._store = store
+        self._reservation = reservation
+        self._base = base
+        self._folders: set[str] = set()
+        self._characters = 0
+        self.disk_bytes = 0
+
+    def add(self, path: str, size: int) -> None:
+        new_folders = folders_of([path]) - self._folders
+        self._folders |= new_folders
+        self._characters += len(path) + sum(map(len, new_folders))
+        if self._characters > _MAX_PATH_CHARACTERS:
+            raise Failure("ArtifactTooLarge", "it has too many files for the node cache")
+        self.disk_bytes += (size // _BLOCK_BYTES + 1 + len(new_folders)) * _BLOCK_BYTES
+        self._store.grow(self._reservation, self._base + self.disk_bytes)
+
+
+def take_in(
+    store: Store, reservation: Reservation, id_: EntryId, offer: Offer, stream: BufferedReader
+) -> None:
+    received = reservation.folder / "received"
+    tally = _Tally(store, reservation)
+    hashes: dict[str, str] = {}
+    size = 0
+    for _ in range(offer.file_count):
+        header = wire.receive(stream)
+        path, file_size = safe_path(header["path"]), wire.count(header, "size")
+        if offer.file_name not in (None, path):
+            raise ValueError("the file has another name than was offered")
+        tally.add(path, file_size)
+        hashes[path] = _write(received / path, file_size, stream)
+        size += file_size
+
+    if (found := artifact_digest(hashes, is_folder=offer.file_name is None)) != offer.digest:
+        raise Failure(
+            "DigestMismatch", f"digest mismatch: the node cache got {found}, not {offer.digest}"
+        )
+    unpacked = _Tally(store, reservation, base=tally.disk_bytes)
+    files = to_model_folder(received, offer.file_name, offer.max_unpacked_bytes, unpacked.add)
+    for file in files_in(files).values():
+        file.chmod(file.stat().st_mode & 0o555)
+    if files == received:
+        contents, disk_bytes = artifact_digest(hashes, is_folder=True), tally.disk_bytes
+    else:
+        contents, disk_bytes = folder_digest(files), unpacked.disk_bytes
+    store.commit(reservation, id_, files, Entry(contents, size, max(disk_bytes, _MIN_ENTRY_BYTES)))
+
+
+def make_room(store: Store, reservation: Reservation, offer: Offer) -> None:
+    """Lets a hopeless offer fail before its bytes are sent."""
+    if offer.file_count > MAX_FILES:
+        raise Failure("ArtifactTooLarge", f"the node cache takes at most {MAX_FILES} files")
+    if offer.file_count < 1 or (offer.file_name is not None and offer.file_count > 1):
+        raise ValueError("the number of files is wrong")
+    store.grow(reservation, max(offer.size, _MIN_ENTRY_BYTES))
+    check_space(reservation.folder, offer.size)
+
+
+def _write(path: Path, size: int, stream: BufferedReader) -> str:
+    sha256 = hashlib.sha256()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        while size:
+            if not (chunk := stream.read(min(size, _CHUNK_BYTES))):
+                raise ConnectionError("the connection closed")
+            sha256.update(chunk)
+            file.write(chunk)
+            size -= len(chunk)
+    return sha256.hexdigest()

@@ -1,0 +1,1 @@
+"""What a server does with a request, whichever protocol carried it."""

@@ -1,0 +1,38 @@
+"""The key that callers must send, if the server was given one."""
+
+import hmac
+import os
+from collections.abc import Mapping
+
+from npuserve_runtime.contract.config import API_KEY_VARIABLE
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.protocol.errors import Unauthenticated
+
+
+class ApiKey:
+    def __init__(self) -> None:
+        self._key = _from_environment()
+
+    @property
+    def is_required(self) -> bool:
+        return self._key is not None
+
+    def authorize(self, headers: Mapping[bytes, bytes]) -> None:
+        if self._key is None:
+            return
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        bearer = token.strip() if scheme.lower() == b"bearer" else b""
+        for offered in bearer, headers.get(b"x-api-key", b""):
+            if hmac.compare_digest(offered, self._key):
+                return
+        raise Unauthenticated("send a valid API key as 'Authorization: Bearer KEY' or 'x-api-key'")
+
+
+def _from_environment() -> bytes | None:
+    key = os.environ.get(API_KEY_VARIABLE)
+    if key is None:
+        return None
+    # A Secret made from a file often ends in a newline, which no header can carry.
+    if not key.strip():
+        raise Failure("InvalidApiKey", f"the API key ({API_KEY_VARIABLE}) is empty")
+    return os.fsencode(key.strip())

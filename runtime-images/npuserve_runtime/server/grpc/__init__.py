@@ -1,0 +1,1 @@
+"""The gRPC service, on public ASGI alone."""

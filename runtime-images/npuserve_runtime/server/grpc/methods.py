@@ -1,0 +1,92 @@
+"""The gRPC methods that describe the server and its models."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from google.protobuf.wrappers_pb2 import Int32Value, StringValue
+from tritonclient.grpc import service_pb2
+
+from npuserve_runtime.protocol import descriptions
+from npuserve_runtime.protocol.errors import InvalidRequest, NotFound, Unavailable, quote
+from npuserve_runtime.protocol.grpc_codec import Message
+from npuserve_runtime.protocol.json_data import Json
+from npuserve_runtime.server.core.service import NO_MODEL_CONTROL, InferenceService
+
+SERVICE = "inference.GRPCInferenceService"
+_SERVING, _NOT_SERVING = 1, 2
+
+
+@dataclass(frozen=True)
+class Method:
+    request_type: Any
+    response_type: Any
+    # Gives the fields of the response.
+    answer: Callable[[InferenceService, Message], Json]
+    # Needs no API key.
+    health: bool = False
+
+    def call(self, service: InferenceService, message: bytes) -> bytes:
+        fields = self.answer(service, parse(self.request_type, message))
+        return bytes(self.response_type(**fields).SerializeToString())
+
+
+def parse(message_type: Any, message: bytes) -> Message:
+    try:
+        return message_type.FromString(message)
+    except DecodeError:
+        raise InvalidRequest(f"the message is not a valid {message_type.__name__}") from None
+
+
+def _inference(
+    name: str, answer: Callable[[InferenceService, Message], Json], health: bool = False
+) -> dict[str, Method]:
+    request, response = (getattr(service_pb2, name + end) for end in ("Request", "Response"))
+    return {f"/{SERVICE}/{name}": Method(request, response, answer, health)}
+
+
+def _model_ready(service: InferenceService, request: Message) -> Json:
+    return {"ready": service.model_ready(request.name, request.version)}
+
+
+def _model_metadata(service: InferenceService, request: Message) -> Json:
+    return service.model_metadata(request.name, request.version)
+
+
+def _model_config(service: InferenceService, request: Message) -> Json:
+    return {"config": service.find(request.name, request.version).loaded.triton_config}
+
+
+def _model_statistics(service: InferenceService, request: Message) -> Json:
+    return service.statistics(request.name, request.version)
+
+
+def _repository_index(service: InferenceService, request: Message) -> Json:
+    return {"models": service.repository_index(request.ready)}
+
+
+def _model_control(service: InferenceService, request: Message) -> Json:
+    raise Unavailable(NO_MODEL_CONTROL)
+
+
+def _health_check(service: InferenceService, request: Message) -> Json:
+    if request.value not in ("", SERVICE):
+        raise NotFound(f"there is no service {quote(request.value)}")
+    return {"value": _SERVING if service.ready else _NOT_SERVING}
+
+
+METHODS = {
+    **_inference("ServerLive", lambda service, _: {"live": service.live}, health=True),
+    **_inference("ServerReady", lambda service, _: {"ready": service.ready}, health=True),
+    **_inference("ModelReady", _model_ready, health=True),
+    **_inference("ServerMetadata", lambda service, _: descriptions.server_metadata()),
+    **_inference("ModelMetadata", _model_metadata),
+    **_inference("ModelConfig", _model_config),
+    **_inference("ModelStatistics", _model_statistics),
+    **_inference("RepositoryIndex", _repository_index),
+    **_inference("RepositoryModelLoad", _model_control),
+    **_inference("RepositoryModelUnload", _model_control),
+    # Its messages have one field each, so on the wire they equal these well-known types.
+    "/grpc.health.v1.Health/Check": Method(StringValue, Int32Value, _health_check, health=True),
+}

@@ -1,0 +1,1 @@
+"""The HTTP routes, on public ASGI alone."""
