@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from npuserve.api.base import Block
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 class Settings(Block):
@@ -37,4 +38,6 @@ def load_settings(path: Path | None) -> Settings:
     try:
         return Settings.from_json(yaml.safe_load(path.read_bytes()) or {})
     except (OSError, yaml.YAMLError, ValidationError) as error:
-        raise Failure("InvalidSettings", f"cannot read the settings in {path}: {error}") from error
+        raise Failure(
+            Reason.INVALID_SETTINGS, f"cannot read the settings in {path}: {error}"
+        ) from error

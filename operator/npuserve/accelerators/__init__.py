@@ -9,6 +9,7 @@ import yaml
 
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 Classes = Mapping[str, AcceleratorClassSpec]
 
@@ -33,7 +34,7 @@ def find_class(accelerator_type: str, cluster_classes: Classes) -> AcceleratorCl
     close = difflib.get_close_matches(accelerator_type, known, n=1)
     hint = f"Did you mean {close[0]}?" if close else f"The classes are {', '.join(sorted(known))}."
     raise Failure(
-        "UnknownAcceleratorClass",
+        Reason.UNKNOWN_ACCELERATOR_CLASS,
         f"There is no accelerator class {accelerator_type!r}. {hint} You can also create an"
         " AcceleratorClass of that name, or give a resource name such as vendor.com/npu.",
     )

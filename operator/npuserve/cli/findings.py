@@ -9,6 +9,7 @@ from npuserve.cli.manifests import Manifests, read_manifests
 from npuserve.cli.manifests.findings import Finding
 from npuserve.cli.manifests.review import review
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 
 def reviewed(filenames: Sequence[str]) -> tuple[Manifests, list[Finding]]:
@@ -16,7 +17,7 @@ def reviewed(filenames: Sequence[str]) -> tuple[Manifests, list[Finding]]:
     findings = review(manifests)
     if not (manifests.models or manifests.classes or findings):
         named = ", ".join("standard input" if name == "-" else name for name in filenames)
-        raise Failure("InvalidManifest", f"there is no InferenceModel in {named}")
+        raise Failure(CommandReason.INVALID_MANIFEST, f"there is no InferenceModel in {named}")
     return manifests, findings
 
 

@@ -10,6 +10,7 @@ import click
 
 from npuserve_runtime import bundled
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 PATH = click.Path(exists=True, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -53,5 +54,6 @@ def local_runtime(artifact: Path) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise Failure(
-            "SdkMissing", f"{error.name} is not installed; run: pip install 'npuserve[server]'"
+            Reason.SDK_MISSING,
+            f"{error.name} is not installed; run: pip install 'npuserve[server]'",
         ) from error

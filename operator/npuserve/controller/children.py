@@ -15,10 +15,11 @@ from npuserve.kube_objects.kinds import Kind
 from npuserve.kube_objects.views import controller_uid
 from npuserve.plan.observed import Pod, Problem
 from npuserve.render import names
+from npuserve_runtime.contract.reasons import Reason
 
 _log = logging.getLogger(__name__)
 
-REFUSAL_REASONS = ("ChildRefused", "NameConflict")
+REFUSAL_REASONS = (Reason.CHILD_REFUSED, Reason.NAME_CONFLICT)
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 # Their specs cannot be edited, and their names say what they hold.
 _WRITTEN_ONCE = ("Job", "ResourceClaimTemplate")
@@ -98,7 +99,7 @@ class Children:
         kind, key = kinds.CHILDREN[wanted["kind"]], key_of(wanted)
         if kind not in self._served:
             raise _RefusedError(
-                "ChildRefused",
+                Reason.CHILD_REFUSED,
                 f"This cluster does not serve {kind.name} in {kind.api_version}."
                 " Install that API and restart the operator.",
             )
@@ -113,7 +114,8 @@ class Children:
         except ApiError as error:
             if error.status in _REFUSALS:
                 raise _RefusedError(
-                    "ChildRefused", f"The API server refuses {kind.name} {key[1]}: {error.message}"
+                    Reason.CHILD_REFUSED,
+                    f"The API server refuses {kind.name} {key[1]}: {error.message}",
                 ) from error
             raise
         self._cache.put(kind, body)
@@ -139,7 +141,7 @@ class Children:
     ) -> Json:
         if not _is_ours(wanted, existing):
             raise _RefusedError(
-                "NameConflict",
+                Reason.NAME_CONFLICT,
                 f"A {kind.name} named {existing['name']} already exists and does not belong to this"
                 " model, so it is left alone. Delete it, or give the model another name.",
             )

@@ -11,6 +11,7 @@ from npuserve.kube_client.client import MISHAPS, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ async def served_kinds(client: Client) -> set[Kind]:
             served.add(kind)
         elif not kind.is_optional:
             raise Failure(
-                "CrdsMissing",
+                Reason.CRDS_MISSING,
                 f"the cluster does not serve {kind.name}; install the chart, or run"
                 " `npuserve crds | kubectl apply --server-side -f -`",
             )

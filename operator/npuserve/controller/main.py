@@ -13,6 +13,7 @@ from npuserve.controller.tasks import until_first_ends
 from npuserve.kube_client.client import Client, load_configuration
 from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 async def run_operator(settings: Settings, lease_namespace: str, port: int) -> None:
@@ -43,4 +44,6 @@ async def _lead(leader: Leader, lease: Lease) -> None:
     await lease.acquire()
     await until_first_ends(leader.run(), lease.renew_until_lost())
     if not lease.is_held():
-        raise Failure("LeaseLost", "the Lease could not be renewed, so another operator may lead")
+        raise Failure(
+            Reason.LEASE_LOST, "the Lease could not be renewed, so another operator may lead"
+        )

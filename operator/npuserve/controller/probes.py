@@ -10,6 +10,7 @@ from npuserve.activator.messages import ROUTES_PATH
 from npuserve.controller.leader import Leader
 from npuserve.controller.lease import Lease
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 @contextlib.asynccontextmanager
@@ -47,7 +48,9 @@ async def serving_probes(
     try:
         await web.TCPSite(runner, host, port).start()
     except OSError as error:
-        raise Failure("PortInUse", f"cannot listen on port {port}; set --port ({error})") from error
+        raise Failure(
+            Reason.PORT_IN_USE, f"cannot listen on port {port}; set --port ({error})"
+        ) from error
     try:
         yield
     finally:

@@ -14,6 +14,7 @@ from kubernetes.aio.client.rest import RESTResponse
 
 from npuserve.api.base import Json
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 FIELD_MANAGER = "npuserve"
 _TIMEOUT_SECONDS = 30
@@ -47,7 +48,9 @@ async def load_configuration() -> Configuration:
         else:
             await config.load_kube_config(client_configuration=configuration, persist_config=False)
     except (config.ConfigException, OSError) as error:
-        raise Failure("NoCluster", f"no cluster is configured; set KUBECONFIG ({error})") from error
+        raise Failure(
+            Reason.NO_CLUSTER, f"no cluster is configured; set KUBECONFIG ({error})"
+        ) from error
     return configuration
 
 

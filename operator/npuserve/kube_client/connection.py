@@ -13,6 +13,7 @@ from npuserve.api.base import Json
 from npuserve.kube_client.kubeconfig import load_kubeconfig
 from npuserve.kube_objects.kinds import Kind
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 
 FIELD_MANAGER = "npuserve-cli"
 _CONNECT_SECONDS = 10
@@ -26,7 +27,7 @@ class Refused(Failure):
     """The API server answered with an error."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__("Refused", message)
+        super().__init__(CommandReason.REFUSED, message)
         self.status = status
 
 
@@ -90,7 +91,7 @@ class Connection:
             answer: Json = json.loads(data)
         except ValueError:
             host = self.configuration.host
-            raise Failure("NoCluster", f"{host} is not a Kubernetes API server") from None
+            raise Failure(Reason.NO_CLUSTER, f"{host} is not a Kubernetes API server") from None
         return answer
 
     def lines(self, path: str, query: Query) -> Iterator[str]:
@@ -135,7 +136,7 @@ class Connection:
             yield
         except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
             raise Failure(
-                "NoCluster",
+                Reason.NO_CLUSTER,
                 f"cannot reach the API server at {self.configuration.host}: {root_cause(error)}",
             ) from error
 

@@ -10,6 +10,7 @@ from kubernetes.config import ConfigException, load_incluster_config
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -33,10 +34,12 @@ def load_kubeconfig(kubeconfig: str | None, context: str | None) -> tuple[Config
             return configuration, _POD_NAMESPACE.read_text().strip()
     # The library checks little, so a file of the wrong shape fails in many ways.
     except (ConfigException, OSError, yaml.YAMLError, ValueError) as error:
-        raise Failure("NoCluster", f"cannot use the kubeconfig {paths}: {error}") from error
+        raise Failure(Reason.NO_CLUSTER, f"cannot use the kubeconfig {paths}: {error}") from error
     except (AttributeError, KeyError, RecursionError, TypeError) as error:
-        raise Failure("NoCluster", f"{paths} is not a kubeconfig") from error
-    raise Failure("NoCluster", f"{paths} does not exist. Set KUBECONFIG, or give --kubeconfig.")
+        raise Failure(Reason.NO_CLUSTER, f"{paths} is not a kubeconfig") from error
+    raise Failure(
+        Reason.NO_CLUSTER, f"{paths} does not exist. Set KUBECONFIG, or give --kubeconfig."
+    )
 
 
 def context_names(kubeconfig: str | None) -> list[str]:
@@ -58,4 +61,4 @@ def _context_name(files: KubeConfigMerger, asked: str | None) -> str:
     close = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(known) or 'none'}."
     missing = f"no context {name!r}" if name else "no current context; give --context"
-    raise Failure("NoCluster", f"the kubeconfig has {missing}. {hint}")
+    raise Failure(Reason.NO_CLUSTER, f"the kubeconfig has {missing}. {hint}")

@@ -7,6 +7,7 @@ from npuserve.api.base import Json
 from npuserve.plan.observed import Problem
 from npuserve.render import names
 from npuserve.terminal_codes import without_terminal_codes
+from npuserve_runtime.contract.reasons import Reason
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}
@@ -17,7 +18,7 @@ _NODE_DELAY = re.compile(
 # The node restarted or lost the container, which says nothing about the model.
 _NODE_MISHAPS = {"Unknown", "ContainerStatusUnknown"}
 # A fetch may succeed later, but not with other bytes than the pinned ones.
-_FATAL_FETCH_REASONS = {"DigestMismatch"}
+_FATAL_FETCH_REASONS = {Reason.DIGEST_MISMATCH}
 _LOG_LINES = 12
 _MAX_TEXT = 3000
 
@@ -30,7 +31,7 @@ def pod_fault(status: Json) -> Problem | None:
     if status.get("phase") == "Failed" and "reason" in status:
         # The kubelet turned the pod away or evicted it, as when a device plugin cannot allocate.
         detail = plain_text(status.get("message", ""))
-        return Problem("PodFailed", f"The node ended a pod ({status['reason']}): {detail}")
+        return Problem(Reason.POD_FAILED, f"The node ended a pod ({status['reason']}): {detail}")
     # A server that crashes also fails its checks, so its own fault comes first.
     containers = sorted(all_containers(status), key=lambda c: c["name"] == names.CHECKS_CONTAINER)
     return next(filter(None, map(_container_fault, containers)), None)
@@ -58,17 +59,19 @@ def _container_fault(container: Json) -> Problem | None:
         # The kubelet alternates between two wordings of the same error.
         detail = detail.rpartition("ErrImagePull: ")[2]
         return Problem(
-            "ImagePullFailed",
+            Reason.IMAGE_PULL_FAILED,
             f"The image {container['image']} cannot be pulled. Check its name, and"
             f" pod.imagePullSecrets. {detail}",
         )
     if waiting.get("reason") in _START_FAILURES and not _is_delayed(container):
         if missing := re.search(r'secret "(.*)" not found', detail):
             return Problem(
-                "SecretNotFound",
+                Reason.SECRET_NOT_FOUND,
                 f"The Secret {missing[1]} does not exist. Create it in the model's namespace.",
             )
-        return Problem("ContainerConfigError", f"The {name} container cannot start: {detail}")
+        return Problem(
+            Reason.CONTAINER_CONFIG_ERROR, f"The {name} container cannot start: {detail}"
+        )
 
     ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
     if ended is None or ended.get("reason") in _NODE_MISHAPS:
@@ -82,7 +85,7 @@ def _container_fault(container: Json) -> Problem | None:
 
 
 def _reported(ended: Json) -> tuple[str, str] | None:
-    """What `npuserve_runtime.contract.failure` wrote. The pod is the tenant's, so it may be anything."""
+    """What `report_failure` wrote. The pod is the tenant's, so it may be anything."""
     try:
         report = json.loads(ended.get("message", ""))
         if re.fullmatch(r"[A-Z][A-Za-z]{0,63}", report["reason"]):
@@ -95,7 +98,7 @@ def _reported(ended: Json) -> tuple[str, str] | None:
 def _unreported(name: str, ended: Json) -> tuple[str, str]:
     if ended.get("reason") == "OOMKilled":
         advice = " Raise pod.resources.limits.memory." if name == names.SERVER_CONTAINER else ""
-        return "OutOfMemory", f"The {name} container ran out of memory.{advice}"
+        return Reason.OUT_OF_MEMORY, f"The {name} container ran out of memory.{advice}"
     last_lines = "\n".join(plain_text(ended.get("message", "")).splitlines()[-_LOG_LINES:])
     message = f"The {name} container stopped with exit code {ended['exitCode']}."
-    return "Crashed", f"{message} Its last lines:\n{last_lines}" if last_lines else message
+    return Reason.CRASHED, f"{message} Its last lines:\n{last_lines}" if last_lines else message

@@ -11,11 +11,12 @@ from npuserve.plan.status.health import Health, stalled
 from npuserve.render import expose as render
 from npuserve.render.service import service, service_url
 from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.reasons import Reason
 
 # No watch tells of an API that is installed after the operator has started, nor of its objects.
 _ASK_AGAIN_SECONDS = 6
 _NO_GATEWAY_API = Problem(
-    "GatewayApiMissing",
+    Reason.GATEWAY_API_MISSING,
     "spec.expose.httpRoute needs the Gateway API (gateway.networking.k8s.io/v1), which this cluster"
     " does not serve. Install its CRDs and a controller, or use spec.expose.ingress. The model's"
     " Service is not affected.",
@@ -57,11 +58,19 @@ def expose(context: Context) -> Exposure:
         if host := _balancer_host(network.service):
             url = f"http://{host}:{layout.HTTP_PORT}"
         else:
-            verdict = False, "AwaitingAddress", "No load balancer has given the Service an address."
+            verdict = (
+                False,
+                Reason.AWAITING_ADDRESS,
+                "No load balancer has given the Service an address.",
+            )
     elif spec.service_type == "NodePort":
         ports = network.service.get("spec", {}).get("ports", [])
         if listed := [f"{port['name']} {port['nodePort']}" for port in ports if "nodePort" in port]:
-            verdict = True, "NodePort", f"Every node answers on these ports: {', '.join(listed)}."
+            verdict = (
+                True,
+                Reason.NODE_PORT,
+                f"Every node answers on these ports: {', '.join(listed)}.",
+            )
     return Exposure(url, objects, [Fact("Exposed", *verdict)] if verdict else [], problem)
 
 
@@ -87,9 +96,9 @@ def _route_verdict(route: HttpRoute, context: Context) -> tuple[bool, str, str]:
         and condition.get("observedGeneration") in (None, body["metadata"]["generation"])
     ]
     if any(verdict["status"] == "True" for verdict in verdicts):
-        return True, "RouteAccepted", f"The Gateway {gateway} has accepted the route."
+        return True, Reason.ROUTE_ACCEPTED, f"The Gateway {gateway} has accepted the route."
     if verdicts:
         why = f"{verdicts[0]['reason']}. {verdicts[0].get('message', '')}".strip()
-        return False, "RouteRefused", f"The Gateway {gateway} refuses the route: {why}"
+        return False, Reason.ROUTE_REFUSED, f"The Gateway {gateway} refuses the route: {why}"
     message = f"No controller has answered for the Gateway {gateway}. Check that it exists."
-    return False, "AwaitingGateway", message
+    return False, Reason.AWAITING_GATEWAY, message

@@ -14,6 +14,7 @@ from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 def ingress(model: InferenceModel, wanted: Ingress) -> Json:
@@ -96,13 +97,13 @@ def check_traffic_fields(variant: Variant, server: Server) -> None:
     spec, runtime = variant.model.spec, f"The {variant.runtime_name} runtime of {variant.path}"
     if spec.expose.api_key_secret_ref and variant.runtime_name != "builtin":
         raise Failure(
-            "UnsupportedField",
+            Reason.UNSUPPORTED_FIELD,
             f"{runtime} cannot honour spec.expose.apiKeySecretRef. Use the builtin runtime, or"
             " check callers in your ingress controller.",
         )
     if spec.autoscaling and not server.metrics_port:
         raise Failure(
-            "UnsupportedField",
+            Reason.UNSUPPORTED_FIELD,
             f"{runtime} cannot honour spec.autoscaling without metrics. Set"
             f" {variant.path}.runtime.ports.metrics, and name them in spec.autoscaling.metrics.",
         )

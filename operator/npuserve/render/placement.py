@@ -4,6 +4,7 @@ from npuserve.api.base import Json
 from npuserve.render.child import without_empty
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 DEVICE_CLAIM = "accelerator"
 
@@ -14,7 +15,7 @@ def check_accelerator(variant: Variant) -> None:
 
     def refusal(field: str, why: str) -> Failure:
         message = f"{variant.path}.accelerator.{field} cannot be met: {wanted.type} {why}"
-        return Failure("InvalidAccelerator", message)
+        return Failure(Reason.INVALID_ACCELERATOR, message)
 
     if (wanted.count or 1) > 1 and not hardware.pool:
         raise refusal("count", "has no devices to count. Ask for cores in pod.resources.")

@@ -25,6 +25,7 @@ from npuserve.settings import Settings
 from npuserve_runtime.contract.config import CONFIG_VARIABLE
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import is_on
+from npuserve_runtime.contract.reasons import Reason
 
 # Searched for, since pod.env may give the variable a value that is no JSON.
 _EMULATE = re.compile(r'[".]emulate":"(\w+)"')
@@ -102,7 +103,7 @@ def check_variant(variant: Variant, settings: Settings) -> Server:
     check_traffic_fields(variant, server)
     if variant.model.spec.rollout.canary and not (server.metrics and server.metrics_port):
         raise Failure(
-            "UnsupportedField",
+            Reason.UNSUPPORTED_FIELD,
             f"The {variant.runtime_name} runtime cannot honour spec.rollout.canary, since its"
             " request metrics are not known. Remove it, and use rollout.checks.",
         )

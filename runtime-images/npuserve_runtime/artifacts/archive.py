@@ -13,6 +13,7 @@ from typing import IO
 
 from npuserve_runtime.artifacts.names import MAX_FILES, safe_path
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.sizes import format_size
 
 _CHUNK_BYTES = 1 << 20
@@ -45,7 +46,7 @@ def unpack(archive: Path, folder: Path, max_bytes: int, reserve: Reserve | None 
             _unpack_tar(archive, output)
         output.finish()
     except _DAMAGE as error:
-        raise Failure("InvalidArtifact", f"cannot unpack {archive.name}: {error}") from error
+        raise Failure(Reason.INVALID_ARTIFACT, f"cannot unpack {archive.name}: {error}") from error
 
 
 class _Output:
@@ -63,14 +64,14 @@ class _Output:
             safe_path(name)
         self._entries += 1
         if self._entries > MAX_FILES:
-            raise Failure("ArtifactTooLarge", f"the archive has over {MAX_FILES} entries")
+            raise Failure(Reason.ARTIFACT_TOO_LARGE, f"the archive has over {MAX_FILES} entries")
 
     def add_file(self, name: str, size: int, content: IO[bytes]) -> None:
         """Both libraries stop reading at an entry's stated size, so that size can be trusted."""
         self._bytes += size
         if self._bytes > self._max_bytes:
             raise Failure(
-                "ArtifactTooLarge",
+                Reason.ARTIFACT_TOO_LARGE,
                 f"the archive unpacks to more than {format_size(self._max_bytes)}; if that is "
                 "right, raise artifact.maxUnpackedSize (--max-unpacked-size)",
             )
@@ -83,14 +84,17 @@ class _Output:
                 while chunk := content.read(_CHUNK_BYTES):
                     file.write(chunk)
         except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
-            raise Failure("InvalidArtifact", f"{name!r} clashes with another entry") from error
+            raise Failure(
+                Reason.INVALID_ARTIFACT, f"{name!r} clashes with another entry"
+            ) from error
         self._files.add(path)
 
     def add_link(self, name: str, target: str, relative_to: str) -> None:
         resolved = posixpath.normpath(posixpath.join(relative_to, target))
         if resolved.startswith("/") or resolved.split("/")[0] == "..":
             raise Failure(
-                "UnsafeArtifact", f"the link {name!r} would leave the target folder; remove it"
+                Reason.UNSAFE_ARTIFACT,
+                f"the link {name!r} would leave the target folder; remove it",
             )
         self._links[safe_path(name)] = resolved
 
@@ -101,14 +105,14 @@ class _Output:
                 target = self._links.get(target, target)
             if target not in self._files or target in self._links:
                 raise Failure(
-                    "InvalidArtifact",
+                    Reason.INVALID_ARTIFACT,
                     f"the link {name!r} leads to no file; pack with tar --dereference",
                 )
             original = self._folder / target
             with original.open("rb") as content:
                 self.add_file(name, original.stat().st_size, content)
         if not self._files:
-            raise Failure("InvalidArtifact", "the archive holds no file")
+            raise Failure(Reason.INVALID_ARTIFACT, "the archive holds no file")
 
 
 class _BoundedHeaders(gzip.GzipFile):
@@ -134,7 +138,9 @@ def _unpack_tar(archive: Path, output: _Output) -> None:
             elif entry.isfile() and (content := tar.extractfile(entry)):
                 output.add_file(entry.name, entry.size, content)
             elif not entry.isdir():
-                raise Failure("UnsafeArtifact", f"{entry.name!r} is a device or a pipe; remove it")
+                raise Failure(
+                    Reason.UNSAFE_ARTIFACT, f"{entry.name!r} is a device or a pipe; remove it"
+                )
         # tarfile takes a damaged header for the end, where a block of zeros belongs.
         if any(stream.last_read):
             raise tarfile.ReadError("a header is damaged or cut short")
@@ -165,5 +171,7 @@ def _zip_path(written: str) -> str:
     """Some Windows tools write their own separator, whichever system the entry claims."""
     path = written.replace("\\", "/")
     if re.match("[A-Za-z]:/", path):
-        raise Failure("UnsafeArtifact", f"{written!r} names a drive; pack with relative paths")
+        raise Failure(
+            Reason.UNSAFE_ARTIFACT, f"{written!r} names a drive; pack with relative paths"
+        )
     return path

@@ -14,6 +14,7 @@ from npuserve_runtime.artifacts.sources import open_source
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.digest import folder_digest, hash_file
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 _PARTIAL = ".npuserve-partial"
 # Within it: verified files that are being moved into the target one by one.
@@ -24,7 +25,7 @@ def fetch_into(request: Request, target: Path, progress: Progress) -> str:
     """Returns the digest."""
     target = target.resolve()
     if target.exists() and not target.is_dir():
-        raise Failure("TargetNotEmpty", f"{target} is a file; name a folder")
+        raise Failure(CommandReason.TARGET_NOT_EMPTY, f"{target} is a file; name a folder")
     source = open_source(request)
     with _staging(target) as staging:
         result = download(source, request, staging / "files", progress)
@@ -54,7 +55,7 @@ def _staging(target: Path) -> Iterator[Path]:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(lock)
-        raise Failure("TargetBusy", f"another fetch is writing to {target}") from None
+        raise Failure(CommandReason.TARGET_BUSY, f"another fetch is writing to {target}") from None
     try:
         if (staging / _MOVING).exists():
             _finish_moving(staging, target)
@@ -71,7 +72,9 @@ def _staging(target: Path) -> Iterator[Path]:
 def _finish_moving(staging: Path, target: Path) -> None:
     for path in list((staging / _MOVING).iterdir()):
         if (target / path.name).exists():
-            raise Failure("TargetNotEmpty", f"{target / path.name} is in the way; remove it")
+            raise Failure(
+                CommandReason.TARGET_NOT_EMPTY, f"{target / path.name} is in the way; remove it"
+            )
         path.rename(target / path.name)
     (staging / _MOVING).rmdir()
 
@@ -80,13 +83,17 @@ def _place_file(file: Path, target: Path) -> None:
     if not target.exists():
         file.rename(target)
     elif not target.is_file() or hash_file(target) != hash_file(file):
-        raise Failure("TargetNotEmpty", f"{target} exists with other bytes; remove it first")
+        raise Failure(
+            CommandReason.TARGET_NOT_EMPTY, f"{target} exists with other bytes; remove it first"
+        )
 
 
 def _place_folder(folder: Path, target: Path, staging: Path) -> None:
     if target.exists() and any(path != staging for path in target.iterdir()):
         if folder_digest(target, ignoring=staging) != folder_digest(folder):
-            raise Failure("TargetNotEmpty", f"{target} holds other files; name an empty folder")
+            raise Failure(
+                CommandReason.TARGET_NOT_EMPTY, f"{target} holds other files; name an empty folder"
+            )
     elif staging.parent == target:
         folder.rename(staging / _MOVING)
         _finish_moving(staging, target)

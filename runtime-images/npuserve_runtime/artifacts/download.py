@@ -14,6 +14,7 @@ from npuserve_runtime.artifacts.transfer import download_files, hash_remote_file
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.digest import artifact_digest
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _ATTEMPTS = 3
 # Without a pin, earlier versions can only be told apart by reading them. A mistyped digest must
@@ -63,7 +64,7 @@ def _download_current(source: Source, folder: Path, progress: Progress) -> Downl
     listing = source.current()
     if listing.is_being_pushed:
         raise Failure(
-            "ArtifactIncomplete",
+            Reason.ARTIFACT_INCOMPLETE,
             f"a push to it is under way or was cut short ({PUSH_MARKER} is there); "
             "wait for it, or run npuserve push again",
         )
@@ -109,7 +110,7 @@ class _Search:
         if result := self._try_past(self._earlier_match):
             return result
         raise self._absence or Failure(
-            "DigestMismatch",
+            Reason.DIGEST_MISMATCH,
             f"digest mismatch: expected {self._digest}, found {found}, and no earlier version "
             "that can be read matches. Restore the bytes, or take up the new ones: correct "
             "artifact.digest if it is set, or else run npuserve restart",
@@ -127,7 +128,7 @@ class _Search:
             result = self._download(listing) if listing else None
         except Failure as failure:
             # A policy may allow today's objects and not their versions.
-            if failure.reason not in ("AccessDenied", "SourceRefused"):
+            if failure.reason not in (Reason.ACCESS_DENIED, Reason.SOURCE_REFUSED):
                 raise
             return None
         return result if result and result.digest == self._digest else None
@@ -136,7 +137,7 @@ class _Search:
         try:
             return self._source.current()
         except Failure as failure:
-            if failure.reason != "ArtifactNotFound":
+            if failure.reason != Reason.ARTIFACT_NOT_FOUND:
                 raise
             self._absence = failure
             return None

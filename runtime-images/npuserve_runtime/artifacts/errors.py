@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN$|PASSWORD|ACCESS_KEY|AUTHORIZATION")
 # Replacing anything shorter would garble the message and hint at the value.
@@ -22,7 +23,7 @@ class Transient(Failure):
     """A fault that may pass, so the request is worth repeating."""
 
     def __init__(self, message: str) -> None:
-        super().__init__("SourceUnreachable", message)
+        super().__init__(Reason.SOURCE_UNREACHABLE, message)
 
 
 class SourceChanged(Failure):
@@ -30,7 +31,8 @@ class SourceChanged(Failure):
 
     def __init__(self, what: str) -> None:
         super().__init__(
-            "SourceChanged", f"{what} changed while it was read; try again when the upload is done"
+            Reason.SOURCE_CHANGED,
+            f"{what} changed while it was read; try again when the upload is done",
         )
 
 
@@ -48,10 +50,10 @@ def as_failure(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Failure("DiskFull", f"the disk is full ({error}); free some space")
+        return Failure(Reason.DISK_FULL, f"the disk is full ({error}); free some space")
     if isinstance(error, PermissionError):
-        return Failure("AccessDenied", f"user {os.getuid()} may not use {error.filename}")
-    return Failure("TransferFailed", f"{type(error).__name__}: {error}")
+        return Failure(Reason.ACCESS_DENIED, f"user {os.getuid()} may not use {error.filename}")
+    return Failure(Reason.TRANSFER_FAILED, f"{type(error).__name__}: {error}")
 
 
 def redact(text: str) -> str:

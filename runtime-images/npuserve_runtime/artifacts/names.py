@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from npuserve_runtime.contract.digest import name_bytes
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 # In a folder while `npuserve push` changes it.
 PUSH_MARKER = ".npuserve-push-in-progress"
@@ -22,11 +23,11 @@ def safe_path(name: str) -> str:
     """The relative path for a name, without `.` and doubled slashes."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
-        raise Failure("UnsafeArtifact", f"{name!r} would leave the target folder; remove it")
+        raise Failure(Reason.UNSAFE_ARTIFACT, f"{name!r} would leave the target folder; remove it")
     if not parts or "\0" in name or _FORGED_LINE.search(name):
-        raise Failure("UnsafeArtifact", f"{name!r} cannot be a file's name; rename it")
+        raise Failure(Reason.UNSAFE_ARTIFACT, f"{name!r} cannot be a file's name; rename it")
     if len(parts) > _MAX_DEPTH or max(map(len, map(name_bytes, parts))) > _MAX_NAME_BYTES:
-        raise Failure("InvalidArtifact", f"{name!r} is too long for a file's name; rename it")
+        raise Failure(Reason.INVALID_ARTIFACT, f"{name!r} is too long for a file's name; rename it")
     return "/".join(parts)
 
 
@@ -44,6 +45,6 @@ def check_distinct(paths: list[str]) -> None:
     for path in paths:
         if path in taken:
             raise Failure(
-                "InvalidArtifact", f"two entries need the name {path!r}; remove one of them"
+                Reason.INVALID_ARTIFACT, f"two entries need the name {path!r}; remove one of them"
             )
         taken.add(path)

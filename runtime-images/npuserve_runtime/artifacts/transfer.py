@@ -16,6 +16,7 @@ from npuserve_runtime.artifacts.progress import Progress
 from npuserve_runtime.artifacts.retry import Patience
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY, RemoteFile, Source
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.sizes import format_size
 
 _PART_BYTES = 32 << 20
@@ -82,7 +83,7 @@ def hash_remote_file(source: Source, file: RemoteFile) -> str:
 def check_space(folder: Path, size: int) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise Failure(
-            "DiskFull",
+            Reason.DISK_FULL,
             f"the artifact needs {format_size(size)} and the disk has {format_size(free)} free",
         )
 

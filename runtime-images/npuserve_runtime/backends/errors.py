@@ -14,6 +14,7 @@ from types import ModuleType
 
 from npuserve_runtime.backends.base import InferenceError
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.sdk.handler import BadRequest
 
 _log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ def loading(what: str) -> Iterator[None]:
     except Failure:
         raise
     except Exception as error:
-        raise Failure("ModelLoadFailed", f"{what}: {short_message(error, 1500)}") from error
+        raise Failure(Reason.MODEL_LOAD_FAILED, f"{what}: {short_message(error, 1500)}") from error
 
 
 @contextlib.contextmanager
@@ -81,7 +82,7 @@ def starting_user_code(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         _log.exception("%s failed", what)
-        raise Failure("HandlerFailed", f"{what} failed:\n{last_lines(error)}") from error
+        raise Failure(Reason.HANDLER_FAILED, f"{what} failed:\n{last_lines(error)}") from error
 
 
 def import_sdk(module: str, product: str, vendor: str) -> ModuleType:
@@ -95,7 +96,7 @@ def import_sdk(module: str, product: str, vendor: str) -> ModuleType:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:
         raise Failure(
-            "SdkMissing",
+            Reason.SDK_MISSING,
             f"{product} (Python module {module}) cannot be imported by {sys.executable}: {error}."
             f" Build an image that has it with `make image RUNTIME=builtin VENDOR={vendor}"
             " BASE_IMAGE=...`, or set runtime.python to the interpreter that has it",

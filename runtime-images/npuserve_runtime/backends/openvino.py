@@ -14,6 +14,7 @@ from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.backends.per_shape import compile_each
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _DATATYPES = {
     "boolean": "BOOL",
@@ -90,7 +91,7 @@ class _Request:
 def refuse_composite_device(device: str) -> None:
     if device.partition(":")[0] in _COMPOSITE_DEVICES:
         raise Failure(
-            "UnsupportedConfig",
+            Reason.UNSUPPORTED_CONFIG,
             f"the OpenVINO device is {device}, which may run the model on the CPU unnoticed."
             " Name one device, such as NPU",
         )
@@ -100,7 +101,7 @@ def _check_device(device: str, available: list[str], options: BackendOptions) ->
     refuse_composite_device(device)
     if not any(device in (name, name.partition(".")[0]) for name in available):
         raise Failure(
-            "DeviceMissing",
+            Reason.DEVICE_MISSING,
             f"OpenVINO finds no {device} device, only {', '.join(available)}, and"
             f" {options.file.name} will not be run on the CPU in its place. Check that the image"
             " has the device's user-mode driver and that the pod holds the device",
@@ -116,7 +117,7 @@ def _describe(ports: Any, declared: tuple[ModelTensor, ...], role: str) -> tuple
         element = port.element_type.get_type_name()
         if element not in _DATATYPES:
             raise Failure(
-                "ModelLoadFailed",
+                Reason.MODEL_LOAD_FAILED,
                 f"the {role} {name!r} has the type {element}, which the openvino backend does not"
                 f" carry. Convert the model to take and give one of {', '.join(_DATATYPES)}",
             )

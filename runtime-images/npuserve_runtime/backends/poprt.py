@@ -11,6 +11,7 @@ from npuserve_runtime.backends.datatypes import DTYPES, datatype_of, plain_buffe
 from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import whole_number
+from npuserve_runtime.contract.reasons import Reason
 
 
 class PoprtBackend(Backend):
@@ -32,7 +33,7 @@ class PoprtBackend(Backend):
         except Exception as error:
             if hasattr(runtime, "DeviceManager") and not runtime.DeviceManager().get_num_devices():
                 raise Failure(
-                    "DeviceMissing",
+                    Reason.DEVICE_MISSING,
                     f"PopRT finds no IPU for {options.file.name}. Check accelerator.type and the"
                     " node's device plugin; network-attached IPUs are not supported",
                 ) from error

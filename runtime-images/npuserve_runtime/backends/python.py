@@ -17,6 +17,7 @@ from npuserve_runtime.backends.datatypes import DTYPES, plain_buffer
 from npuserve_runtime.backends.errors import for_caller
 from npuserve_runtime.backends.user_code import defines, import_handler, start_handler
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.sdk.handler import Request, Tensor
 from npuserve_runtime.sdk.pipeline import Pipeline
 
@@ -25,17 +26,18 @@ class PythonBackend(Backend):
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
         if options.handler is None:
-            raise Failure("UnsupportedConfig", "the python backend needs runtime.handler")
+            raise Failure(Reason.UNSUPPORTED_CONFIG, "the python backend needs runtime.handler")
         cls = import_handler(options.handler, options.file)
         if issubclass(cls, Pipeline):
             raise Failure(
-                "HandlerFailed",
+                Reason.HANDLER_FAILED,
                 f"{options.handler} is a pipeline, whose module the server's own Python must be"
                 " able to import. Import SDKs in a stage's load, and leave runtime.backend unset",
             )
         if not defines(cls, "predict"):
             raise Failure(
-                "HandlerFailed", f"{options.handler} has no predict method to stand in for a model"
+                Reason.HANDLER_FAILED,
+                f"{options.handler} has no predict method to stand in for a model",
             )
         self.handler = start_handler(cls, options.file, options.parameters)
 
@@ -69,13 +71,13 @@ class PythonBackend(Backend):
 def describe_tensors(tensors: Sequence[Tensor]) -> tuple[ModelTensor, ...]:
     if not isinstance(tensors, (list, tuple)) or not all(isinstance(t, Tensor) for t in tensors):
         raise Failure(
-            "HandlerFailed",
+            Reason.HANDLER_FAILED,
             "a handler's inputs and outputs must be lists of npuserve_runtime.Tensor",
         )
     for tensor in tensors:
         if tensor.datatype not in DTYPES:
             raise Failure(
-                "HandlerFailed",
+                Reason.HANDLER_FAILED,
                 f"the handler's tensor {tensor.name!r} has the datatype {tensor.datatype!r}."
                 f" Choose from {', '.join(DTYPES)}",
             )

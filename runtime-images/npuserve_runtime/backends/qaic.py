@@ -16,6 +16,7 @@ from npuserve_runtime.backends.datatypes import DTYPES, datatype_of, plain_buffe
 from npuserve_runtime.backends.errors import import_sdk, short_message
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import bad_parameter, whole_number
+from npuserve_runtime.contract.reasons import Reason
 
 _DEVICE_NODES = Path("/dev/accel")
 
@@ -82,17 +83,17 @@ def _load_failure(options: BackendOptions, device: int, devices: int, error: Exc
     said = short_message(error, 1000)
     if options.instance >= devices:
         return Failure(
-            "ModelLoadFailed",
+            Reason.MODEL_LOAD_FAILED,
             f"activation {options.instance // devices + 1} of {cause}: {said}. Lower"
             " num_activations: the copies together must fit the device's cores",
         )
     if not any(_DEVICE_NODES.glob("accel*")):
         return Failure(
-            "DeviceMissing",
+            Reason.DEVICE_MISSING,
             f"{cause}: {said}. No {_DEVICE_NODES}/accel* is present; check accelerator.type and"
             " the node's device plugin",
         )
     return Failure(
-        "ModelLoadFailed",
+        Reason.MODEL_LOAD_FAILED,
         f"{cause}: {said}. Check that the pod is in the qaic group, and the parameter device_id",
     )

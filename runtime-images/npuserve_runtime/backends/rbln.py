@@ -10,6 +10,7 @@ from npuserve_runtime.backends.datatypes import datatype_of, plain_buffer
 from npuserve_runtime.backends.errors import import_sdk, loading
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import whole_number
+from npuserve_runtime.contract.reasons import Reason
 
 _log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def _devices(rebel: Any, options: BackendOptions, cards_per_copy: int) -> list[i
     visible = rebel.device_count()
     if visible < first + cards_per_copy:
         raise Failure(
-            "DeviceMissing",
+            Reason.DEVICE_MISSING,
             f"{options.file.name} needs {first + cards_per_copy} Rebellions NPU(s), but rebel finds"
             f" {visible}. Check accelerator.type and accelerator.count, and that the node has the"
             " vendor's driver and container toolkit",

@@ -13,6 +13,7 @@ from npuserve_runtime.backends.base import Backend, BackendOptions
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.onnx import options as onnx_options
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def create_backend(name: str, options: BackendOptions) -> Backend:
 def _open_file(name: str, options: BackendOptions) -> Backend:
     if _is_lfs_pointer(options.file):
         raise Failure(
-            "ModelLoadFailed",
+            Reason.MODEL_LOAD_FAILED,
             f"{options.file.name} is a Git LFS pointer, not the model. Run `git lfs pull`",
         )
     module, _, class_name = BACKENDS[name].implementation.partition(":")

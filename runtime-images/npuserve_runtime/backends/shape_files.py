@@ -13,6 +13,7 @@ from npuserve_runtime.backends.base import Backend, BackendOptions, Description,
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.per_shape import PerShapeBackend, Size, joint_notes
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 SHAPE_TAG = re.compile(r"\.b([0-9]+)(?:\.l([0-9]+))?(?=\.[^.]+$)")
 
@@ -91,7 +92,7 @@ def _wanted_files(options: BackendOptions) -> dict[Size, Path]:
 def _chosen(field: str, declared: Sequence[int], compiled: set[int]) -> list[int]:
     if not set(declared) <= compiled:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"{field} is {list(declared)}, but the model is compiled for {sorted(compiled)}",
         )
     return sorted(declared or compiled)
@@ -217,4 +218,4 @@ def _check_other_axes(
 
 
 def _refusal(message: str) -> Failure:
-    return Failure("ModelLoadFailed", message)
+    return Failure(Reason.MODEL_LOAD_FAILED, message)

@@ -13,6 +13,7 @@ from typing import Any
 from npuserve_runtime import bundled
 from npuserve_runtime.backends.errors import starting_user_code
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.sdk.handler import Handler
 
 
@@ -26,13 +27,15 @@ def import_object(reference: str, directory: Path) -> Any:
     """`reference` is `module:name`, with the module in `directory` or installed."""
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
-        raise Failure("HandlerFailed", f"runtime.handler is {reference!r}; write module:Class")
+        raise Failure(
+            Reason.HANDLER_FAILED, f"runtime.handler is {reference!r}; write module:Class"
+        )
     # A __pycache__ folder would change the digest of a local artifact.
     sys.dont_write_bytecode = True
     if str(directory) not in sys.path:
         sys.path.insert(0, str(directory))
     if problem := bundled.mismatch(directory):
-        raise Failure("HandlerFailed", problem) from ImportError(problem)
+        raise Failure(Reason.HANDLER_FAILED, problem) from ImportError(problem)
     with starting_user_code(f"importing the handler's module {module_name}"):
         try:
             module = importlib.import_module(module_name)
@@ -42,7 +45,7 @@ def import_object(reference: str, directory: Path) -> Any:
             files = [*sorted(directory.glob("*.py")), *sorted(directory.glob("[!._]*/*.py"))]
             present = ", ".join(str(file.relative_to(directory)) for file in files[:20]) or "none"
             raise Failure(
-                "HandlerFailed",
+                Reason.HANDLER_FAILED,
                 f"runtime.handler is {reference}, but the artifact has no"
                 f" {module_name.replace('.', '/')}.py. Its Python files: {present}",
             ) from None
@@ -50,7 +53,8 @@ def import_object(reference: str, directory: Path) -> Any:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise Failure(
-            "HandlerFailed", f"runtime.handler is {reference}, but {module_name} has no {name}"
+            Reason.HANDLER_FAILED,
+            f"runtime.handler is {reference}, but {module_name} has no {name}",
         ) from None
 
 
@@ -58,12 +62,13 @@ def import_handler(reference: str, directory: Path) -> type[Handler]:
     found = import_object(reference, directory)
     if not (isinstance(found, type) and issubclass(found, Handler)):
         raise Failure(
-            "HandlerFailed", f"{reference} must be a subclass of npuserve_runtime.Handler"
+            Reason.HANDLER_FAILED, f"{reference} must be a subclass of npuserve_runtime.Handler"
         )
     for method in ("load", "preprocess", "predict", "postprocess"):
         if inspect.iscoroutinefunction(getattr(found, method)):
             raise Failure(
-                "HandlerFailed", f"{reference}.{method} runs in a thread, so it must not be async"
+                Reason.HANDLER_FAILED,
+                f"{reference}.{method} runs in a thread, so it must not be async",
             )
     return found
 

@@ -14,6 +14,7 @@ import urllib3
 from npuserve_runtime.checks.comparison import first_difference
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.top_folder import folder_with
 
 _DEFAULT_TOLERANCE = 1e-3
@@ -43,13 +44,16 @@ def _load(name: str, fields: Mapping[str, Any], model_name: str | None, model_di
     # CEL cannot see fields that hold any JSON, so the API server lets these pairs through.
     for inline in ("request", "expect"):
         if {inline, f"{inline}File"} <= fields.keys():
-            raise Failure("ChecksFailed", f"Check {name}: set {inline} or {inline}File, not both.")
+            raise Failure(
+                Reason.CHECKS_FAILED, f"Check {name}: set {inline} or {inline}File, not both."
+            )
 
     def read(field: str) -> bytes:
         path = Path(folder_with(model_dir, fields[field]), fields[field]).resolve()
         if not (path.is_relative_to(model_dir.resolve()) and path.is_file()):
             raise Failure(
-                "ChecksFailed", f"Check {name}: {field} {fields[field]} is not in the artifact."
+                Reason.CHECKS_FAILED,
+                f"Check {name}: {field} {fields[field]} is not in the artifact.",
             )
         return path.read_bytes()
 
@@ -99,14 +103,15 @@ def run_check(check: Check, server_url: str) -> None:
             timeout=_TIMEOUT_SECONDS,
         )
     except urllib3.exceptions.HTTPError as error:
-        raise Failure("ChecksFailed", f"Check {check.name} got no answer: {error}") from error
+        raise Failure(Reason.CHECKS_FAILED, f"Check {check.name} got no answer: {error}") from error
     if answer.status >= 300:
         text = answer.data.decode(errors="replace")[:_QUOTED_CHARACTERS]
         raise Failure(
-            "ChecksFailed", f"Check {check.name} got HTTP {answer.status} from {check.path}: {text}"
+            Reason.CHECKS_FAILED,
+            f"Check {check.name} got HTTP {answer.status} from {check.path}: {text}",
         )
     if difference := _difference(check, answer.data):
-        raise Failure("ChecksFailed", f"Check {check.name} got a wrong answer: {difference}.")
+        raise Failure(Reason.CHECKS_FAILED, f"Check {check.name} got a wrong answer: {difference}.")
 
 
 def _difference(check: Check, data: bytes) -> str | None:

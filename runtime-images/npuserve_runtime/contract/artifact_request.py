@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.uri import Uri, parse_uri
 
 REQUEST_VARIABLE = "NPUSERVE_ARTIFACT"
@@ -55,7 +56,8 @@ class PodRequest:
     def from_environment(cls) -> Self:
         if REQUEST_VARIABLE not in os.environ:
             raise Failure(
-                "InvalidRequest", f"{REQUEST_VARIABLE} is not set; outside a pod use npuserve fetch"
+                Reason.INVALID_REQUEST,
+                f"{REQUEST_VARIABLE} is not set; outside a pod use npuserve fetch",
             )
         fields = json.loads(os.environ[REQUEST_VARIABLE])
         s3 = fields.get("s3", {})

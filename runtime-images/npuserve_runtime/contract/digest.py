@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 DIGEST_PATTERN = r"^sha256:[0-9a-f]{64}$"
 
@@ -14,7 +15,9 @@ def parse_digest(text: str) -> str:
     """Also takes the bare hex that sha256sum prints."""
     digest = f"sha256:{text.lower().removeprefix('sha256:')}"
     if not re.fullmatch(DIGEST_PATTERN, digest):
-        raise Failure("InvalidDigest", f"{text!r} is not a digest; write sha256: and 64 hex digits")
+        raise Failure(
+            Reason.INVALID_DIGEST, f"{text!r} is not a digest; write sha256: and 64 hex digits"
+        )
     return digest
 
 

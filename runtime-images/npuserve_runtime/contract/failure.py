@@ -9,17 +9,16 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from npuserve_runtime.contract.reasons import AnyReason
+
 # The kubelet keeps 4096 bytes, and cut JSON would not parse.
 _MAX_MESSAGE_BYTES = 3000
 
 
 class Failure(Exception):
-    """A fault that the user can fix. The message gives the cause and what to do next.
+    """A fault that the user can fix. The message gives the cause and what to do next."""
 
-    `reason` is the CamelCase reason of the condition that shows it.
-    """
-
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: AnyReason, message: str) -> None:
         super().__init__(reason, message)
         self.reason = reason
         self.message = message

@@ -7,13 +7,16 @@ from typing import TypeVar
 
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 T = TypeVar("T")
 _SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
 def bad_parameter(key: str, value: str, wanted: str) -> Failure:
-    return Failure("UnsupportedConfig", f"the parameter {key} is {value!r}; it must be {wanted}")
+    return Failure(
+        Reason.UNSUPPORTED_CONFIG, f"the parameter {key} is {value!r}; it must be {wanted}"
+    )
 
 
 def whole_number(parameters: Mapping[str, str], key: str, default: int, least: int = 1) -> int:

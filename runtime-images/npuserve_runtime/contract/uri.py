@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 SCHEMES = ("s3", "pvc", "hf", "https")
 S3_CONSOLE = r"^https://([^/]*[.])?console[.]aws[.]amazon[.]com/"
@@ -48,19 +49,22 @@ def parse_uri(text: str) -> Uri:
     host, _, rest = remainder.partition("/")
     uri = Uri(scheme.lower(), host, rest)
     if "@" in host:
-        raise Failure("InvalidUri", "the URI holds a user name or password; put it in a Secret")
+        raise Failure(
+            Reason.INVALID_URI, "the URI holds a user name or password; put it in a Secret"
+        )
     if not separator or uri.scheme not in SCHEMES or not host:
         raise Failure(
-            "InvalidUri",
+            Reason.INVALID_URI,
             f"{text.partition('?')[0]} is not an artifact URI; write s3://BUCKET/KEY, "
             "pvc://CLAIM/PATH, hf://OWNER/REPOSITORY@REVISION or https://HOST/FILE",
         )
     if re.match(S3_CONSOLE, uri.url):
         raise Failure(
-            "InvalidUri", f"{uri} is a page of the S3 console; write {_console_target(uri.url)}"
+            Reason.INVALID_URI,
+            f"{uri} is a page of the S3 console; write {_console_target(uri.url)}",
         )
     if uri.scheme == "https" and not uri.name:
-        raise Failure("InvalidUri", f"{uri} names no file; write https://HOST/FILE")
+        raise Failure(Reason.INVALID_URI, f"{uri} names no file; write https://HOST/FILE")
     return uri
 
 

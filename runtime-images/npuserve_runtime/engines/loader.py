@@ -7,6 +7,7 @@ from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.backends.user_code import holds_module
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving.loading import (
     WRAPPER_PLACES,
     find_wrapper,
@@ -27,7 +28,7 @@ def load_artifact(path: Path, config: ServingConfig) -> list[LoadedModel]:
     is_packed = path.is_file() and is_archive(path.name)
     if is_packed and not (config.handler and holds_module(root, config.handler)):
         raise Failure(
-            "ModelLoadFailed",
+            Reason.MODEL_LOAD_FAILED,
             f"{path.name} is an archive, which only a pod unpacks. Unpack it, and name the folder",
         )
     if wrapper := find_wrapper(_wrappers_place(path, config), config):

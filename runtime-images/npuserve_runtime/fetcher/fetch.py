@@ -16,6 +16,7 @@ from npuserve_runtime.artifacts.sources import open_source
 from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, PodRequest, Request
 from npuserve_runtime.contract.digest import folder_digest
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.node_cache.client import CacheClient
 
 
@@ -23,7 +24,7 @@ def main(arguments: list[str]) -> None:
     pod = PodRequest.from_environment()
     with working_folder(pod) as work:
         if not pod.artifact.digest:
-            raise Failure("InvalidRequest", "a pod serves only an artifact with a digest")
+            raise Failure(Reason.INVALID_REQUEST, "a pod serves only an artifact with a digest")
         if pod.cache_dir:
             _provide_from_cache(pod.artifact, pod.cache_dir, work)
         else:

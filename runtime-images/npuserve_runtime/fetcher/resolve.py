@@ -10,6 +10,7 @@ from npuserve_runtime.artifacts.sources import open_source
 from npuserve_runtime.artifacts.sources.base import Pin
 from npuserve_runtime.contract.artifact_request import PodRequest
 from npuserve_runtime.contract.failure import Failure, write_termination_message
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.fetcher.fetch import working_folder
 from npuserve_runtime.node_cache.client import CacheClient
 
@@ -44,7 +45,7 @@ def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
                 cache.store(request, result)
         except Failure as failure:
             # Without a digest this is no prefetch, and the model may never run on this node.
-            if request.digest or failure.reason != "NodeCacheFull":
+            if request.digest or failure.reason != Reason.NODE_CACHE_FULL:
                 raise
             log(f"Not cached: {failure}")
             cache = None

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from npuserve_runtime import bundled
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _FAILURE_FILE_VARIABLE = "_NPUSERVE_FAILURE_FILE"
 _LINES_KEPT = 12
@@ -27,7 +28,7 @@ def application_failure(what: str, log: str) -> Failure:
     ]
     last_lines = "\n".join(lines[-_LINES_KEPT:])
     return Failure(
-        "ApplicationFailed",
+        Reason.APPLICATION_FAILED,
         f"{what}. Fix the artifact's code, or add what it needs to the image. "
         f"Last lines:\n{last_lines}",
     )
@@ -35,7 +36,7 @@ def application_failure(what: str, log: str) -> Failure:
 
 def check_bundle(model_dir: Path) -> None:
     if problem := bundled.mismatch(model_dir):
-        raise Failure("ApplicationFailed", problem)
+        raise Failure(Reason.APPLICATION_FAILED, problem)
 
 
 @contextlib.contextmanager
@@ -71,7 +72,8 @@ class WorkerFailures:
 
     def raise_if_any(self) -> None:
         if self._path.exists():
-            raise Failure(*json.loads(self._path.read_text(encoding="utf-8")))
+            reason, message = json.loads(self._path.read_text(encoding="utf-8"))
+            raise Failure(Reason(reason), message)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from npuserve_runtime.contract.config import (
     ServingConfig,
 )
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.repository.selection import file_inside
 from npuserve_runtime.models.signature import TensorSpec
 from npuserve_runtime.models.triton_config.pbtxt import (
@@ -59,7 +60,7 @@ def read_declared(
     config_path: Path | None = None,
 ) -> Declared:
     if file_config.max_batch_size < 0:
-        raise Failure("InvalidConfig", "max_batch_size in config.pbtxt must not be negative")
+        raise Failure(Reason.INVALID_CONFIG, "max_batch_size in config.pbtxt must not be negative")
     inputs = tuple(_from_file(tensor, directory) for tensor in file_config.input)
     outputs = tuple(_from_file(tensor, directory) for tensor in file_config.output)
     labels = {tensor.name: tensor.labels for tensor in outputs}
@@ -101,7 +102,7 @@ def _is_batched(
     has_tensors = file_config.input or file_config.output
     if asks_for_rows(batching) and (has_tensors or batching.lengths):
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             "config.pbtxt has max_batch_size 0, so no request is padded or waits for another."
             " Remove batching.maxDelay, preferredBatchSizes and lengths, or set"
             " batching.maxBatchSize if the first dimension of every tensor does count rows",
@@ -137,7 +138,7 @@ def _from_resource(tensor: DeclaredTensor, labels: tuple[str, ...]) -> TensorSpe
 def _from_file(tensor: Any, directory: Path) -> TensorSpec:
     if not (tensor.name and tensor.data_type in DataType.values()[1:] and tensor.dims):
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"the tensor {tensor.name!r} in config.pbtxt needs a name, a data_type and dims",
         )
     label_file = getattr(tensor, "label_filename", "")
@@ -163,7 +164,7 @@ def _without_rows(tensor: TensorSpec) -> TensorSpec:
     """`max_batch_size: 0` lists whole shapes, whose first dimension the resource now batches."""
     if tensor.reshape is not None:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"the resource asks for batches, but config.pbtxt has max_batch_size 0 and reshapes"
             f" {tensor.name!r}. Give the file a max_batch_size, and dims without the rows",
         )
@@ -174,7 +175,7 @@ def _check(tensors: tuple[TensorSpec, ...], role: str) -> None:
     counts = Counter(tensor.name for tensor in tensors)
     for tensor in tensors:
         if problem := "is declared twice" if counts[tensor.name] > 1 else _problem(tensor):
-            raise Failure("InvalidConfig", f"the {role} {tensor.name!r} {problem}")
+            raise Failure(Reason.INVALID_CONFIG, f"the {role} {tensor.name!r} {problem}")
 
 
 def _problem(tensor: TensorSpec) -> str | None:

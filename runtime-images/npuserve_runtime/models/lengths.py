@@ -9,6 +9,7 @@ from npuserve_runtime.backends.base import Arrays, Description, ModelTensor
 from npuserve_runtime.backends.shapes import length_axes
 from npuserve_runtime.contract.config import LengthAxis, Lengths
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.signature import Signature, TensorSpec
 
 
@@ -153,4 +154,4 @@ def _holds(tensor: TensorSpec, value: float) -> bool:
 
 
 def _invalid(message: str) -> Failure:
-    return Failure("InvalidConfig", f"batching.lengths.{message}")
+    return Failure(Reason.INVALID_CONFIG, f"batching.lengths.{message}")

@@ -9,6 +9,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.declared import says_unbatched
 from npuserve_runtime.models.handlers.loading import HandlerSource, find_handler
 from npuserve_runtime.models.loaded import LoadedModel
@@ -77,7 +78,7 @@ def _settings_for(
     about_tensors = config.inputs or config.outputs or config.batching.lengths
     if (config.handler or about_tensors) and config.model_name not in names:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"the repository holds {', '.join(names)}. Set modelName to the one that the handler"
             " and the declared tensors belong to",
         )
@@ -108,7 +109,7 @@ def _plan(
         # A sole model's folder may be only the one that it was packed in.
         if len(folders) > 1 and file_config.name not in ("", folder.name):
             raise Failure(
-                "InvalidConfig",
+                Reason.INVALID_CONFIG,
                 f"{short_path(folder.config_path)} has the name {file_config.name!r}, which must"
                 " be that of its folder",
             )
@@ -124,7 +125,7 @@ def _load_folder(plan: _Plan, cleanup: ExitStack) -> list[LoadedModel]:
             for version in served_versions(folder, plan.file_config)
         ]
     except Failure as failure:
-        if handler and handler.import_failure and failure.reason == "HandlerFailed":
+        if handler and handler.import_failure and failure.reason == Reason.HANDLER_FAILED:
             both = f"In the server, {handler.import_failure}\nUnder {config.python}, {failure}"
             raise Failure(failure.reason, both) from failure
         raise

@@ -5,6 +5,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from npuserve_runtime.backends.base import Description
 from npuserve_runtime.contract.config import DeclaredBatching
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.declared import asks_for_rows
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
 from npuserve_runtime.models.signature import Signature
@@ -50,7 +51,7 @@ def _compiled_sizes(model: Description) -> tuple[int, ...]:
     fixed = {t.name: t.shape[0] for t in model.inputs if t.shape and t.shape[0] != -1}
     if len(set(fixed.values())) > 1:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"batching is configured, but the model's inputs share no batch dimension: {fixed}",
         )
     return tuple(set(fixed.values()))
@@ -64,7 +65,7 @@ def _sizes(
     buckets = tuple(sorted(set(batching.buckets or compiled)))
     if compiled and not set(buckets) <= set(compiled):
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"batching.buckets is {list(buckets)}, but the model is compiled for {list(compiled)}",
         )
     limit = (
@@ -76,7 +77,7 @@ def _sizes(
     if buckets and limit > buckets[-1]:
         field = "batching.maxBatchSize" if batching.max_batch_size else "max_batch_size"
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"{field} is {limit}, but the model takes at most {buckets[-1]} rows at a time",
         )
     largest_needed = min((size for size in buckets if size >= limit), default=0)
@@ -94,6 +95,7 @@ def _preferred_sizes(
         field, allowed = "preferred_batch_size", max(limit, file_config.max_batch_size)
     if not all(1 <= size <= allowed for size in sizes):
         raise Failure(
-            "InvalidConfig", f"{field} is {list(sizes)}, but a batch holds 1 to {allowed} rows"
+            Reason.INVALID_CONFIG,
+            f"{field} is {list(sizes)}, but a batch holds 1 to {allowed} rows",
         )
     return tuple(sorted({size for size in sizes if size <= limit}))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from npuserve_runtime.backends.base import Description, ModelTensor
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.declared import Declared
 from npuserve_runtime.models.signature import Signature, TensorSpec
 
@@ -19,7 +20,7 @@ def resolve_signature(declared: Declared, model: Description) -> Signature:
     )
     if not signature.inputs or not signature.outputs:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             "the model does not describe its tensors. Declare them in spec.inputs and"
             " spec.outputs, in a config.pbtxt, or in a handler's inputs and outputs",
         )
@@ -28,7 +29,9 @@ def resolve_signature(declared: Declared, model: Description) -> Signature:
     names = {tensor.name for tensor in signature.inputs}
     for tensor in model.inputs:
         if tensor.name not in names and not tensor.optional:
-            raise Failure("InvalidConfig", f"the model's input {tensor.name!r} is not declared")
+            raise Failure(
+                Reason.INVALID_CONFIG, f"the model's input {tensor.name!r} is not declared"
+            )
     return signature
 
 
@@ -51,7 +54,7 @@ def _looks_batched(model: Description) -> bool:
 def _from_model(tensor: ModelTensor, batched: bool, is_input: bool) -> TensorSpec:
     if batched and is_input and not tensor.shape:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"batching is configured, but the model's input {tensor.name!r} has no batch dimension",
         )
     shape = tensor.shape or ()
@@ -86,7 +89,7 @@ def _cross_check(
             )
         else:
             continue
-        raise Failure("InvalidConfig", f"the declared {role} {tensor.name!r} {problem}")
+        raise Failure(Reason.INVALID_CONFIG, f"the declared {role} {tensor.name!r} {problem}")
 
 
 def _agrees(dims: tuple[int, ...], own: tuple[int, ...]) -> bool:

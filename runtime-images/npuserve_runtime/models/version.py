@@ -11,6 +11,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.declared import asks_for_rows, read_declared
 from npuserve_runtime.models.handlers.loading import HandlerSource, start_steps
 from npuserve_runtime.models.handlers.processing import Processing
@@ -101,7 +102,7 @@ def load_version(
             row_hints(flow, description, on_cpu),
         )
         if REFUSAL in serving.notes and not config.verifying:
-            raise Failure("InvalidConfig", serving.notes[REFUSAL])
+            raise Failure(Reason.INVALID_CONFIG, serving.notes[REFUSAL])
     elif declared.batched is False and asks_for_rows(config.batching):
         serving = serving.noting("served unbatched, since config.pbtxt has max_batch_size 0")
     signature, policy = serving.signature, serving.policy

@@ -11,6 +11,7 @@ import numpy as np
 from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.backends.errors import expecting_errors
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.instance import Instance, WrongOutput
 from npuserve_runtime.models.lengths import at_compiled_length
 from npuserve_runtime.models.policy import BatchingPolicy
@@ -91,7 +92,7 @@ def run_first_batch(
         return outcome.result(limit)
     except TimeoutError:
         raise Failure(
-            "DeviceHung",
+            Reason.DEVICE_HUNG,
             f"warming up {name} did not finish within {limit:g} s. Check the card, or raise"
             " runtime.parameters.hang_timeout if a first batch does take that long",
         ) from None
@@ -137,7 +138,7 @@ def _in_words(rows: int, length: int) -> str:
 
 def _failure(name: str, what: str, error: Exception) -> Failure:
     return Failure(
-        "ModelLoadFailed",
+        Reason.MODEL_LOAD_FAILED,
         f"warming up {name} with {what} failed: {error}. Check batching.buckets and the declared"
         " tensors. If only made-up values fail, give real ones in config.pbtxt's model_warmup",
     )

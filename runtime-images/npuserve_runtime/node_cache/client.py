@@ -10,6 +10,7 @@ from typing import Self
 from npuserve_runtime.artifacts.download import Download
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.node_cache import wire
 
 # Outlasts an upgrade of the daemon.
@@ -73,7 +74,7 @@ class CacheClient:
                 deadline = deadline or time.monotonic() + _RECONNECT_SECONDS
                 if time.monotonic() > deadline:
                     raise Failure(
-                        "NodeCacheUnavailable",
+                        Reason.NODE_CACHE_UNAVAILABLE,
                         f"the node cache does not answer ({error}); look at its pod on this node",
                     ) from error
                 time.sleep(0.5)
@@ -92,5 +93,5 @@ class CacheClient:
     def _answer(self) -> wire.Message:
         answer = wire.receive(self._stream)
         if "reason" in answer:
-            raise Failure(answer["reason"], answer["message"])
+            raise Failure(Reason(answer["reason"]), answer["message"])
         return answer

@@ -11,6 +11,7 @@ from pathlib import Path
 from npuserve_runtime.artifacts.errors import as_failure
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.node_cache import upload, wire
 from npuserve_runtime.node_cache.entries import EntryId, entry_id
 from npuserve_runtime.node_cache.single_flight import Turns
@@ -104,7 +105,7 @@ class Listener:
                 upload.take_in(self._store, reservation, id_, offer, stream)
             _log.info("Stored %s/%s", *id_)
             if not (answer := self._attach(id_, verify=False)):
-                raise Failure("NodeCacheUnavailable", "the pod's volume is gone")
+                raise Failure(Reason.NODE_CACHE_UNAVAILABLE, "the pod's volume is gone")
             return answer
         finally:
             self._store.release(id_)
@@ -112,7 +113,11 @@ class Listener:
 
 def _checked(request: wire.Message) -> wire.Message:
     if request.get("version") != wire.VERSION or request.get("op") not in ("use", "store"):
-        raise Failure("NodeCacheUnavailable", "the node cache is older than this pod; upgrade it")
+        raise Failure(
+            Reason.NODE_CACHE_UNAVAILABLE, "the node cache is older than this pod; upgrade it"
+        )
     if not re.fullmatch(DIGEST_PATTERN, str(request.get("digest"))):
-        raise Failure("InvalidDigest", "the node cache was asked for something that is no digest")
+        raise Failure(
+            Reason.INVALID_DIGEST, "the node cache was asked for something that is no digest"
+        )
     return request

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.sizes import format_size
 from npuserve_runtime.node_cache.entries import Entry, EntryFolders, EntryId, stage
 
@@ -87,7 +88,7 @@ class Store:
             return
         if disk_bytes > self._namespace_capacity:
             raise Failure(
-                "ArtifactTooLarge",
+                Reason.ARTIFACT_TOO_LARGE,
                 f"it needs at least {format_size(disk_bytes)}, and the node cache allows "
                 f"{format_size(self._namespace_capacity)}; raise the chart's nodeCache sizes",
             )
@@ -126,7 +127,7 @@ class Store:
                 excess -= self._entries[id_].disk_bytes
         if max(excess, own_excess) > 0:
             raise Failure(
-                "NodeCacheFull",
+                Reason.NODE_CACHE_FULL,
                 "this node's cache is full of artifacts that are in use; "
                 "raise the chart's nodeCache sizes",
             )

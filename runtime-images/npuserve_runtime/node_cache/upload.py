@@ -14,6 +14,7 @@ from npuserve_runtime.artifacts.names import MAX_FILES, folders_of, safe_path
 from npuserve_runtime.artifacts.transfer import check_space
 from npuserve_runtime.contract.digest import artifact_digest, files_in, folder_digest
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.node_cache import wire
 from npuserve_runtime.node_cache.entries import Entry, EntryId
 from npuserve_runtime.node_cache.store import Reservation, Store
@@ -50,7 +51,7 @@ class _Tally:
         self._folders |= new_folders
         self._characters += len(path) + sum(map(len, new_folders))
         if self._characters > _MAX_PATH_CHARACTERS:
-            raise Failure("ArtifactTooLarge", "it has too many files for the node cache")
+            raise Failure(Reason.ARTIFACT_TOO_LARGE, "it has too many files for the node cache")
         self.disk_bytes += (size // _BLOCK_BYTES + 1 + len(new_folders)) * _BLOCK_BYTES
         self._store.grow(self._reservation, self._base + self.disk_bytes)
 
@@ -73,7 +74,8 @@ def take_in(
 
     if (found := artifact_digest(hashes, is_folder=offer.file_name is None)) != offer.digest:
         raise Failure(
-            "DigestMismatch", f"digest mismatch: the node cache got {found}, not {offer.digest}"
+            Reason.DIGEST_MISMATCH,
+            f"digest mismatch: the node cache got {found}, not {offer.digest}",
         )
     unpacked = _Tally(store, reservation, base=tally.disk_bytes)
     files = to_model_folder(received, offer.file_name, offer.max_unpacked_bytes, unpacked.add)
@@ -89,7 +91,7 @@ def take_in(
 def make_room(store: Store, reservation: Reservation, offer: Offer) -> None:
     """Lets a hopeless offer fail before its bytes are sent."""
     if offer.file_count > MAX_FILES:
-        raise Failure("ArtifactTooLarge", f"the node cache takes at most {MAX_FILES} files")
+        raise Failure(Reason.ARTIFACT_TOO_LARGE, f"the node cache takes at most {MAX_FILES} files")
     if offer.file_count < 1 or (offer.file_name is not None and offer.file_count > 1):
         raise ValueError("the number of files is wrong")
     store.grow(reservation, max(offer.size, _MIN_ENTRY_BYTES))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from npuserve_runtime.contract.failure import Failure, report_failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.server.core.model import ServedModel
 
 _PATIENCE_SECONDS = 30
@@ -27,14 +28,16 @@ def cause_of_death(model: ServedModel) -> Failure:
     loaded = model.loaded
     if model.hung:
         return Failure(
-            "DeviceHung",
+            Reason.DEVICE_HUNG,
             f"a device call of model '{loaded.name}' did not return within "
             f"{loaded.hang_timeout:g} s. Check the card, or raise "
             f"runtime.parameters.hang_timeout if batches do take that long",
         )
     if loaded.processing and loaded.processing.hung:
         return Failure(
-            "HandlerFailed",
+            Reason.HANDLER_FAILED,
             f"a step of the handler of '{loaded.name}' outlasted runtime.parameters.hang_timeout",
         )
-    return Failure("WorkerFailed", f"a lost worker of model '{loaded.name}' cannot be replaced")
+    return Failure(
+        Reason.WORKER_FAILED, f"a lost worker of model '{loaded.name}' cannot be replaced"
+    )

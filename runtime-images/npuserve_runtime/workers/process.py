@@ -15,6 +15,7 @@ from typing import Any
 from npuserve_runtime.backends.base import InferenceError, WorkerLost
 from npuserve_runtime.backends.errors import short_message
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.workers.arena import Arena, create_memory, server_arena
 from npuserve_runtime.workers.channel import Channel
 
@@ -50,7 +51,7 @@ class Process:
         except OSError as error:
             self._control.close()
             raise Failure(
-                "WorkerFailed",
+                Reason.WORKER_FAILED,
                 f"runtime.python is {self._python}, which cannot be run: {error.strerror}."
                 " Name an interpreter that is in the image",
             ) from None

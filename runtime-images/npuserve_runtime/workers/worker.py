@@ -9,6 +9,7 @@ from typing import Any
 
 from npuserve_runtime.backends.base import InferenceError, WorkerLost
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.workers.process import Bystander, Process
 
 _log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class Worker:
             self._process.call(None, self._creation, timeout)
         except InferenceError as error:
             self._process.end()
-            raise Failure("WorkerFailed", f"loading failed: {error}") from None
+            raise Failure(Reason.WORKER_FAILED, f"loading failed: {error}") from None
         except BaseException:
             self._process.end()
             raise

@@ -19,6 +19,7 @@ from npuserve.render import names
 from npuserve.render.revision import preferred_part
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 
 # Outside the cluster, a resolver may take long to give up on a Service's name.
 _LOOKUP_SECONDS = 1
@@ -97,7 +98,7 @@ def _ready_pod(connection: Connection, name: str, status: ModelStatus) -> Json |
 def _wake(connection: Connection, name: str, status: ModelStatus, wait: float) -> Json:
     condition = status.condition("Ready")
     why = f" ({condition.reason})" if condition else ""
-    if condition and condition.reason in ("Asleep", "Waking"):
+    if condition and condition.reason in (Reason.ASLEEP, Reason.WAKING):
         # A port-forward goes past the Service, where a request would wake it.
         stamp(connection, name, WAKE_ANNOTATION)
         deadline, why = time.monotonic() + wait, f" {wait:g}s after it was woken"
@@ -106,7 +107,7 @@ def _wake(connection: Connection, name: str, status: ModelStatus, wait: float) -
             if pod := _ready_pod(connection, name, status):
                 return pod
     raise Failure(
-        "NotServing",
+        CommandReason.NOT_SERVING,
         f"no replica of {name} is ready{why}."
         f" See `npuserve status {name} -n {connection.namespace}`.",
     )

@@ -12,6 +12,7 @@ from websocket import WebSocketBadStatusException, WebSocketException
 from npuserve.kube_client.connection import Connection, object_path, refusal_of, root_cause
 from npuserve.kube_objects import kinds
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _CHUNK_BYTES = 1 << 18
 
@@ -57,7 +58,7 @@ def _open_tunnel(
         raise refusal_of(error.status_code, error.resp_body or b"") from error
     except (WebSocketException, OSError) as error:
         raise Failure(
-            "NoCluster", f"cannot forward a port to pod {pod}: {root_cause(error)}"
+            Reason.NO_CLUSTER, f"cannot forward a port to pod {pod}: {root_cause(error)}"
         ) from error
     return ws_client.PortForward(websocket, [port])
 

@@ -12,6 +12,7 @@ from npuserve.cli.cluster.models import get_model, pods_of
 from npuserve.kube_client.connection import Connection, Refused, object_path
 from npuserve.kube_objects import kinds
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 _POLL_SECONDS = 1
 _BUFFERED_LINES = 1000
@@ -95,7 +96,7 @@ def read_logs(connection: Connection, name: str, options: LogOptions) -> Iterato
         which = f"{options.container} container" if options.container else "container"
         what = "has ended and started again" if options.previous else "has started"
         raise Failure(
-            "NoLogs",
+            CommandReason.NO_LOGS,
             f"no {which} of {name} {what}. See `npuserve status {name} -n {connection.namespace}`.",
         )
     for container in containers:

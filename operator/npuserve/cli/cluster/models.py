@@ -10,6 +10,7 @@ from npuserve.kube_client.connection import FIELD_MANAGER, Connection, Refused, 
 from npuserve.kube_objects import kinds
 from npuserve.render import names
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 
 def list_models(connection: Connection, namespace: str | None) -> list[Json]:
@@ -19,7 +20,7 @@ def list_models(connection: Connection, namespace: str | None) -> list[Json]:
         if refusal.status != HTTPStatus.NOT_FOUND:
             raise
         raise Failure(
-            "NotInstalled",
+            CommandReason.NOT_INSTALLED,
             f"the cluster at {connection.configuration.host} does not know InferenceModels."
             " Install npuserve there, or choose another with --context.",
         ) from refusal
@@ -30,7 +31,8 @@ def get_model(connection: Connection, name: str) -> Json:
     if model is None:
         hint = _where_to_look(connection, name)
         raise Failure(
-            "NotFound", f"there is no model {name!r} in the namespace {connection.namespace}.{hint}"
+            CommandReason.NOT_FOUND,
+            f"there is no model {name!r} in the namespace {connection.namespace}.{hint}",
         )
     return model
 

@@ -11,6 +11,7 @@ from npuserve.cli.local_runtime import FILE, PATH, local_runtime
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 if TYPE_CHECKING:
     from npuserve.api.model import InferenceModel
@@ -72,7 +73,7 @@ def _serving_config(model: "InferenceModel") -> ServingConfig:
     variant = preferred_variant(model, {})
     if variant.runtime_name != "builtin":
         raise Failure(
-            "InvalidManifest",
+            CommandReason.INVALID_MANIFEST,
             f"spec.runtime.name is {variant.runtime_name}; npuserve serve runs only builtin",
         )
     return ServingConfig.from_dict(serving_config(variant))

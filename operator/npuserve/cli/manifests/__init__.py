@@ -5,6 +5,7 @@ from pathlib import Path
 from npuserve.api.model import InferenceModel
 from npuserve.cli.manifests.loading import Manifests, read_manifests
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 __all__ = ["Manifests", "load_models", "load_only_model", "read_manifests"]
 
@@ -20,6 +21,7 @@ def load_only_model(path: Path) -> InferenceModel:
     models = load_models(path)
     if len(models) != 1:
         raise Failure(
-            "InvalidManifest", f"{path} must hold one InferenceModel, and has {len(models)}"
+            CommandReason.INVALID_MANIFEST,
+            f"{path} must hold one InferenceModel, and has {len(models)}",
         )
     return models[0]

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from npuserve_runtime.contract.reasons import AnyReason, CommandReason
+
 # The keys and list indexes that lead to a field.
 FieldPath = tuple[str | int, ...]
 Severity = Literal["error", "warning"]
@@ -18,7 +20,7 @@ class Finding:
     message: str
     severity: Severity = "error"
     # Any other is the reason with which the operator would stall a model that was applied.
-    reason: str = "InvalidManifest"
+    reason: AnyReason = CommandReason.INVALID_MANIFEST
 
     def __str__(self) -> str:
         """In the form that editors and CI systems turn into links."""

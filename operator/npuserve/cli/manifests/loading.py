@@ -12,6 +12,7 @@ from npuserve.cli.manifests.admission import admit
 from npuserve.cli.manifests.documents import Document, decode, parse
 from npuserve.cli.manifests.findings import Finding, Unreadable, closest, spelled
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 _KINDS: dict[str, type[InferenceModel | AcceleratorClass]] = {
     "InferenceModel": InferenceModel,
@@ -28,7 +29,9 @@ class Manifests:
 
     def raise_for_errors(self) -> None:
         if errors := [str(each) for each in self.findings if each.severity == "error"]:
-            raise Failure("InvalidManifest", "\n".join(["the manifest is not valid", *errors]))
+            raise Failure(
+                CommandReason.INVALID_MANIFEST, "\n".join(["the manifest is not valid", *errors])
+            )
 
     def place_in(self, namespace: str, *, insist: bool) -> None:
         """Gives it to the models that name none. Like kubectl, refuses a -n that contradicts."""
@@ -37,7 +40,7 @@ class Manifests:
             if insist and own and own != namespace:
                 message = f"this is {own}, but -n says {namespace}."
                 finding = document.finding(("metadata", "namespace"), message)
-                raise Failure("InvalidManifest", str(finding))
+                raise Failure(CommandReason.INVALID_MANIFEST, str(finding))
             metadata = model.metadata.model_copy(update={"namespace": own or namespace})
             self.models[index] = document, model.model_copy(update={"metadata": metadata})
 
@@ -78,7 +81,7 @@ def _files(sources: Iterable[str]) -> Iterator[tuple[str, bytes, bool]]:
                 yield source, Path(source).read_bytes(), True
         except OSError as error:
             message = f"cannot read {error.filename or source}: {error.strerror}"
-            raise Failure("InvalidManifest", message) from error
+            raise Failure(CommandReason.INVALID_MANIFEST, message) from error
 
 
 def _under(folder: Path) -> list[Path]:

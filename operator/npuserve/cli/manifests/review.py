@@ -13,9 +13,14 @@ from npuserve.cli.manifests.placeholders import ANY_CLASS, placeholder_settings
 from npuserve.render.revision import check_variant
 from npuserve.render.variants import variants_of
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 # A cluster's own AcceleratorClasses and chart values may cure these.
-_DEPENDS_ON_THE_CLUSTER = {"UnknownAcceleratorClass", "InvalidAccelerator", "NoImage"}
+_DEPENDS_ON_THE_CLUSTER = {
+    Reason.UNKNOWN_ACCELERATOR_CLASS,
+    Reason.INVALID_ACCELERATOR,
+    Reason.NO_IMAGE,
+}
 
 
 def review(manifests: Manifests) -> list[Finding]:

@@ -9,6 +9,7 @@ from npuserve.api.metadata import stamp_in
 from npuserve.api.status import ModelStatus
 from npuserve.cli.reports.report import Report
 from npuserve.render.revision import preferred_part
+from npuserve_runtime.contract.reasons import Reason
 
 State = Literal["Ready", "Reconciling", "Stalled"]
 _STATES = get_args(State)
@@ -69,7 +70,7 @@ def summarise(body: Json) -> Summary:
     if condition and is_observed:
         state, reason, message = condition.type, condition.reason, condition.message
     else:
-        state, reason = "Reconciling", "NotObserved"
+        state, reason = "Reconciling", Reason.NOT_OBSERVED
         message = "The operator has not yet acted on the latest change."
     available = status.condition("Available")
     return Summary(

@@ -13,6 +13,7 @@ from npuserve.plan.context import Context
 from npuserve.plan.observed import Job, Pod, Problem
 from npuserve.plan.status.diagnosis import stuck_pod_problem
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
+from npuserve_runtime.contract.reasons import Reason
 
 # A result that is still missing this long after the end went with a pod that was deleted.
 _RESULT_SECONDS = 10
@@ -71,7 +72,7 @@ class Jobs:
             warning = self._context.warning_about(job.uid, silent_since=job.created_at)
             if warning:
                 return Problem(
-                    "PodsRefused", f"The Job that fetches the artifact has no pod: {warning}"
+                    Reason.PODS_REFUSED, f"The Job that fetches the artifact has no pod: {warning}"
                 )
         earlier = self._earlier_faults.get(name)
         return Problem(earlier.reason, earlier.message) if earlier else None

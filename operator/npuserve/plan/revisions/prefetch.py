@@ -15,8 +15,9 @@ from npuserve.render import names
 from npuserve.render.job import artifact_job, job_inputs
 from npuserve.render.revision import Workload
 from npuserve.render.variants import Variant
+from npuserve_runtime.contract.reasons import Reason
 
-_BYTES_ARE_GONE = ("DigestMismatch", "ArtifactNotFound")
+_BYTES_ARE_GONE = (Reason.DIGEST_MISMATCH, Reason.ARTIFACT_NOT_FOUND)
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _fetch(
         source = dataclasses.replace(variant, artifact=Artifact.from_json(workload.artifact))
     except ValidationError:
         return Outcome(
-            problem=Problem("UnreadableRevision", "A newer operator stored its artifact.")
+            problem=Problem(Reason.UNREADABLE_REVISION, "A newer operator stored its artifact.")
         )
     identity = [workload.name, node, job_inputs(variant, context.settings)]
     name = names.child_name(context.model.metadata.name, identity, purpose)

@@ -8,6 +8,7 @@ from npuserve.plan.context import Context
 from npuserve.plan.observed import Problem, Traffic
 from npuserve.plan.rollout.groups import Group
 from npuserve_runtime.contract.durations import parse_duration
+from npuserve_runtime.contract.reasons import Reason
 
 _READ_EVERY_SECONDS = 3
 # Before the canary's time is up, fewer requests or errors than these prove nothing.
@@ -61,7 +62,7 @@ def _too_many_errors(canary: Canary, ours: Traffic, theirs: Traffic) -> Problem 
     if _error_percent(ours) <= _error_percent(theirs) + canary.max_error_percent:
         return None
     return Problem(
-        "CanaryFailed",
+        Reason.CANARY_FAILED,
         f"The canary failed {ours.errors:.0f} of {_requests(ours):.0f} requests"
         f" ({_error_percent(ours):.1f}%), against {_error_percent(theirs):.1f}% for the old"
         f" revision; maxErrorPercent is {canary.max_error_percent:g}.",
@@ -75,7 +76,7 @@ def _too_slow(canary: Canary, ours: Traffic, theirs: Traffic) -> Problem | None:
     if new_ms <= old_ms * canary.max_latency_ratio:
         return None
     return Problem(
-        "CanaryFailed",
+        Reason.CANARY_FAILED,
         f"The canary took {new_ms:.1f} ms a request, against {old_ms:.1f} ms for the old revision;"
         f" maxLatencyRatio is {canary.max_latency_ratio:g}.",
     )

@@ -12,6 +12,7 @@ from npuserve.plan.rollout.replicas import Situation, Step, next_step, notes_aft
 from npuserve.plan.status.diagnosis import failing_pod_problem, placement_problem
 from npuserve.render.revision import Revision
 from npuserve_runtime.contract.durations import parse_duration
+from npuserve_runtime.contract.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ class Update:
         if not (has_expired and has_nothing and self._notes.ready_before_swap and self._replicas):
             return None
         return Problem(
-            "InsufficientCapacity",
+            Reason.INSUFFICIENT_CAPACITY,
             "The old replica stopped, and the new one still found no room: it needs more than was"
             " freed, or another workload took the cards.",
         )
@@ -190,4 +191,4 @@ class Update:
                 placement_problem(group, self._context),
             ]
         cause = next(filter(None, causes), None)
-        return Problem("DeadlineExceeded", f"{message} {cause.message}" if cause else message)
+        return Problem(Reason.DEADLINE_EXCEEDED, f"{message} {cause.message}" if cause else message)

@@ -15,6 +15,7 @@ from npuserve.plan.scaling.scale_to_zero import Sleep, last_wake_call, next_slee
 from npuserve.plan.status.health import Health
 from npuserve.render.activator import diversion
 from npuserve_runtime.contract.durations import parse_duration
+from npuserve_runtime.contract.reasons import Reason
 
 _READ_EVERY_SECONDS = 2
 # Load this far above the target adds no replica. Going down has no such margin, so a load that
@@ -103,7 +104,7 @@ def _facts(sleep: Sleep, context: Context) -> list[Fact]:
     facts = []
     can_wake = context.observed.network.activation.addresses and not sleep.obstacle
     if sleep.state == "Asleep" and can_wake:
-        facts.append(Fact("Available", True, "Asleep", "The next request wakes the model."))
+        facts.append(Fact("Available", True, Reason.ASLEEP, "The next request wakes the model."))
     for name, problem in ("SleepAllowed", sleep.obstacle), ("ScalingActive", _blindness(context)):
         if problem:
             facts.append(Fact(name, False, problem.reason, problem.message))
@@ -120,7 +121,7 @@ def _blindness(context: Context) -> Problem | None:
         return None
     names = " and ".join(policy.metrics.to_json().values()) if policy.metrics else "the load"
     return Problem(
-        "MetricsMissing",
+        Reason.METRICS_MISSING,
         f"The operator cannot read {names} from every ready pod, so no replica is stopped. Check"
         " that no NetworkPolicy keeps it from the metrics port, and that a custom server exports"
         " the metrics that spec.autoscaling.metrics names.",
@@ -134,15 +135,15 @@ def as_scaled(
     policy, notes = context.model.spec.autoscaling, scaling.notes
     if policy is None or notes is None or rollout is None:
         return health
-    if health.reason == "ScaledToZero":
+    if health.reason == Reason.SCALED_TO_ZERO:
         if hindrance := next((f for f in scaling.facts if f.type == "SleepAllowed"), None):
-            return Health("Ready", "Asleep", f"It holds no card. {hindrance.message}")
-        return Health("Ready", "Asleep", "It holds no card, and the next request wakes it.")
-    if health.reason != "Starting" or rollout.notes.last_good != rollout.revision.name:
+            return Health("Ready", Reason.ASLEEP, f"It holds no card. {hindrance.message}")
+        return Health("Ready", Reason.ASLEEP, "It holds no card, and the next request wakes it.")
+    if health.reason != Reason.STARTING or rollout.notes.last_good != rollout.revision.name:
         return health
     ready = total_ready(rollout.target)
     if ready >= max(1, policy.min_replicas):
-        return Health("Ready", "ScalingUp", health.message)
+        return Health("Ready", Reason.SCALING_UP, health.message)
     if policy.min_replicas == 0 and notes.state == "Waking":
-        return Health("Ready", "Waking", f"Requests are held meanwhile. {health.message}")
+        return Health("Ready", Reason.WAKING, f"Requests are held meanwhile. {health.message}")
     return health

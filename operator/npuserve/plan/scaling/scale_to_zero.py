@@ -16,6 +16,7 @@ from npuserve.plan.context import Context
 from npuserve.plan.observed import Pod, Problem
 from npuserve.plan.scaling.network_policies import selecting_policies
 from npuserve_runtime.contract.durations import parse_duration
+from npuserve_runtime.contract.reasons import Reason
 
 # Any new value wakes a model. It is for callers that cannot reach the Service, such as the CLI.
 WAKE_ANNOTATION = f"{GROUP}/woken-at"
@@ -131,7 +132,7 @@ def _obstacle(context: Context) -> Problem | None:
     accepts_bypass = policy and policy.sleep_despite_network_policy
     if not accepts_bypass and (guards := selecting_policies(context)):
         return Problem(
-            "NetworkPolicy",
+            Reason.NETWORK_POLICY,
             f"The NetworkPolicy {guards[0]} selects the model's pods, so it stays awake: while it"
             " slept, any pod could call it through the activator. To accept that, set"
             " spec.autoscaling.sleepDespiteNetworkPolicy and admit the activator in your policies.",
@@ -139,7 +140,7 @@ def _obstacle(context: Context) -> Problem | None:
     activation = context.observed.network.activation
     if not (activation.is_available and activation.port):
         return Problem(
-            "NoActivator",
+            Reason.NO_ACTIVATOR,
             "No activator is ready to hold requests, so the model stays awake. Check the chart"
             " value activator.enabled, and the activator's pods in the operator's namespace.",
         )
@@ -152,10 +153,10 @@ def _silence(state: SleepState, since: datetime, context: Context) -> Problem | 
     if activation.unreadable_since:
         # After a restart of the operator, what the status says already stands.
         said = context.model.status.condition("SleepAllowed")
-        is_known = said is not None and said.reason == "ActivatorUnreadable"
+        is_known = said is not None and said.reason == Reason.ACTIVATOR_UNREADABLE
         if is_known or clock.has_passed(_SILENCE_SECONDS, since=activation.unreadable_since):
             return Problem(
-                "ActivatorUnreadable",
+                Reason.ACTIVATOR_UNREADABLE,
                 "The operator cannot read what every activator holds, so a request may not wake"
                 " the model. After a minute it wakes and stays awake. Check that no NetworkPolicy"
                 " keeps the operator from the activators' port 8080.",
@@ -164,7 +165,7 @@ def _silence(state: SleepState, since: datetime, context: Context) -> Problem | 
     is_closed = state == "OpeningPort" and activation.addresses and not activation.is_listening
     if is_closed and clock.has_passed(_SILENCE_SECONDS, since=since):
         return Problem(
-            "ActivatorNotListening",
+            Reason.ACTIVATOR_NOT_LISTENING,
             "An activator has not opened the model's port, so the model stays awake. Check"
             " its log, and that no NetworkPolicy keeps it from the operator's port 8080.",
         )

@@ -25,6 +25,7 @@ from npuserve.plan.scaling.autoscale import Scaling
 from npuserve.plan.status.health import Health
 from npuserve.render import names
 from npuserve.render.revision import Revision
+from npuserve_runtime.contract.reasons import Reason
 
 
 def model_status(
@@ -72,22 +73,22 @@ def _health_facts(health: Health) -> Iterator[Fact]:
 
 def _availability(ready: int) -> Fact:
     if ready:
-        return Fact("Available", True, "Serving", "Requests are being answered.")
-    return Fact("Available", False, "NoReadyReplica", "No replica is ready to answer.")
+        return Fact("Available", True, Reason.SERVING, "Requests are being answered.")
+    return Fact("Available", False, Reason.NO_READY_REPLICA, "No replica is ready to answer.")
 
 
 def _notices(wanted: Wanted, rollout: Rollout | None) -> Iterator[Fact]:
     """Conditions that are present only while they apply."""
     if wanted.is_outdated:
         message = "A newer runtime or class setting is available. `npuserve restart` takes it up."
-        yield Fact("RuntimeUpdateAvailable", True, "NewerRuntime", message)
+        yield Fact("RuntimeUpdateAvailable", True, Reason.NEWER_RUNTIME, message)
     groups = rollout.target + rollout.old if rollout else []
     if any(group.replicas and group.workload.may_emulate for group in groups):
         message = (
             "The parameter emulate is set, so a replica that finds no NPU runs on an emulator."
             " That checks the model's answers, and says nothing of a card's speed."
         )
-        yield Fact("Emulated", True, "EmulatorAllowed", message)
+        yield Fact("Emulated", True, Reason.EMULATOR_ALLOWED, message)
     if problem := wanted.poll_problem:
         message = f"Cannot look for new bytes: {problem.message}"
         yield Fact("ArtifactPolled", False, problem.reason, message)
@@ -143,7 +144,7 @@ def unreadable_spec_status(body: Json, error: ValidationError, now: datetime) ->
     )
     before = ModelStatus.from_json(body.get("status", {}))
     generation = body["metadata"]["generation"]
-    facts = list(_health_facts(Health("Stalled", "InvalidSpec", message)))
+    facts = list(_health_facts(Health("Stalled", Reason.INVALID_SPEC, message)))
     conditions = _conditions(facts, before, generation, Clock(now))
     # The pods are left alone, so what was last seen of them stands, as the replica counts do.
     if available := before.condition("Available"):

@@ -5,6 +5,7 @@ from npuserve.plan.capacity.fit import describe_need, describe_offers
 from npuserve.plan.context import Context
 from npuserve.plan.observed import Pod, Problem
 from npuserve.plan.rollout.groups import Group
+from npuserve_runtime.contract.reasons import Reason
 
 # A pod may wait this long in the ordinary course, while another one leaves.
 SCHEDULING_GRACE_SECONDS = 10
@@ -19,11 +20,11 @@ def has_waited(pod: Pod, context: Context) -> bool:
 def stuck_pod_problem(pod: Pod, context: Context) -> Problem | None:
     """For a pod that reports no fault and yet does not start."""
     if pod.unschedulable and has_waited(pod, context):
-        return Problem("Unschedulable", f"Pod {pod.name} finds no node: {pod.unschedulable}")
+        return Problem(Reason.UNSCHEDULABLE, f"Pod {pod.name} finds no node: {pod.unschedulable}")
     if pod.node and not pod.has_started:
         warning = context.warning_about(pod.uid, silent_since=pod.last_step_at or pod.created_at)
         if warning:
-            return Problem("PodStuck", f"Pod {pod.name} cannot start: {warning}")
+            return Problem(Reason.POD_STUCK, f"Pod {pod.name} cannot start: {warning}")
     return None
 
 
@@ -31,7 +32,7 @@ def failing_pod_problem(group: Group, context: Context) -> Problem | None:
     if stuck := suspects(group, context):
         pod = min(stuck, key=lambda each: each.name)
         return Problem(
-            "CardFailed",
+            Reason.CARD_FAILED,
             f"Pod {pod.name} keeps stopping, and node {pod.node} reports a failed {group.pool}."
             " The pod will be replaced, so that it gets another card.",
         )
@@ -47,18 +48,18 @@ def failing_pod_problem(group: Group, context: Context) -> Problem | None:
     ):
         return failed.fault
     if group.pod_refusal and not group.is_over_quota and group.placed < group.replicas:
-        return Problem("PodsRefused", f"The API server refuses the pods: {group.pod_refusal}")
+        return Problem(Reason.PODS_REFUSED, f"The API server refuses the pods: {group.pod_refusal}")
     return None
 
 
 def placement_problem(group: Group, context: Context) -> Problem | None:
     if group.is_over_quota and group.waiting:
         return Problem(
-            "QuotaExceeded", f"A quota leaves no room for a replica: {group.pod_refusal}"
+            Reason.QUOTA_EXCEEDED, f"A quota leaves no room for a replica: {group.pod_refusal}"
         )
     if group.lost_pods:
         node = min(pod.node or "" for pod in group.lost_pods)
-        return Problem("NodeLost", f"Node {node} runs a replica and no longer answers.")
+        return Problem(Reason.NODE_LOST, f"Node {node} runs a replica and no longer answers.")
     verdicts = [pod.unschedulable for pod in group.waiting_pods if has_waited(pod, context)]
     if not (verdicts and group.waiting) or group.leaving:
         return None
@@ -67,11 +68,13 @@ def placement_problem(group: Group, context: Context) -> Problem | None:
     need = describe_need(workload)
     if not group.could_fit:
         offers = describe_offers(workload, nodes)
-        return Problem("NoMatchingNode", f"A replica needs {need}, and no node fits. {offers}")
+        return Problem(
+            Reason.NO_MATCHING_NODE, f"A replica needs {need}, and no node fits. {offers}"
+        )
     if group.lacks_room:
         return Problem(
-            "InsufficientCapacity",
+            Reason.INSUFFICIENT_CAPACITY,
             f"A replica needs {need}, and no node has that much free. Free some, add a node, lower"
             f" replicas or add spec.fallbacks. The scheduler says: {verdicts[0]}",
         )
-    return Problem("Unschedulable", f"A replica finds no node: {verdicts[0]}")
+    return Problem(Reason.UNSCHEDULABLE, f"A replica finds no node: {verdicts[0]}")

@@ -10,6 +10,7 @@ from npuserve.plan.rollout.groups import serves_on_preferred, total_ready
 from npuserve.plan.rollout.phases import Rollout
 from npuserve.plan.rollout.replicas import Obstacle, nodes_in_the_way
 from npuserve.plan.status.diagnosis import failing_pod_problem, placement_problem
+from npuserve_runtime.contract.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def assess(wanted: Wanted, rollout: Rollout | None, replicas: int, context: Cont
         return stalled(problem)
     if wanted.revision is None or rollout is None:
         return Health(
-            "Reconciling", "ResolvingArtifact", "Fetching the artifact to learn its digest."
+            "Reconciling", Reason.RESOLVING_ARTIFACT, "Fetching the artifact to learn its digest."
         )
     if rollout.revision.name != wanted.revision.name:
         return stalled(_rolled_back(wanted.revision.name, rollout, context))
@@ -36,7 +37,7 @@ def assess(wanted: Wanted, rollout: Rollout | None, replicas: int, context: Cont
     ready = min(replicas, total_ready(rollout.target))
     is_current = rollout.notes.last_good == rollout.revision.name
     if replicas == 0 and not any(group.replicas for group in rollout.old):
-        return Health("Ready", "ScaledToZero", "No replica is wanted.")
+        return Health("Ready", Reason.SCALED_TO_ZERO, "No replica is wanted.")
     if is_current and ready == replicas and not rollout.old:
         # A fallback may hide that the preferred variant has a card and fails on it.
         failing = rollout.target[0].ready < replicas and failing_pod_problem(
@@ -48,12 +49,12 @@ def assess(wanted: Wanted, rollout: Rollout | None, replicas: int, context: Cont
 
     progress = f"{ready} of {replicas} replicas of revision {rollout.revision.name} are ready."
     if rollout.notes.canary_started_at:
-        return Health("Reconciling", "Canary", f"Judging the canary. {progress}")
+        return Health("Reconciling", Reason.CANARY, f"Judging the canary. {progress}")
     if rollout.step.is_yielding:
         message = f"Another model's update has first call on the cards for a moment. {progress}"
-        return Health("Reconciling", "WaitingForCards", message)
+        return Health("Reconciling", Reason.WAITING_FOR_CARDS, message)
     is_update = rollout.last_good is not None and (rollout.old or not is_current)
-    return Health("Reconciling", "RollingOut" if is_update else "Starting", progress)
+    return Health("Reconciling", Reason.ROLLING_OUT if is_update else Reason.STARTING, progress)
 
 
 def _serving(rollout: Rollout, replicas: int) -> Health:
@@ -63,10 +64,10 @@ def _serving(rollout: Rollout, replicas: int) -> Health:
         preferred = rollout.revision.preferred.accelerator.type
         return Health(
             "Ready",
-            "ServingOnFallback",
+            Reason.SERVING_ON_FALLBACK,
             f"{message} {on_fallbacks} of them run on a fallback until {preferred} has room.",
         )
-    return Health("Ready", "Serving", message)
+    return Health("Ready", Reason.SERVING, message)
 
 
 def _rolled_back(name: str, rollout: Rollout, context: Context) -> Problem:
@@ -93,7 +94,7 @@ def _obstacle(rollout: Rollout, context: Context) -> Problem | None:
         return None
     accelerator = rollout.revision.preferred.accelerator.type
     return Problem(
-        "NoSpareCard",
+        Reason.NO_SPARE_CARD,
         f"The update needs a free {accelerator}, and the only replica that serves holds the one it"
         " could have. Free a card, add spec.fallbacks to serve from other hardware meanwhile, or"
         " set spec.rollout.allowDowntime to stop the old replica first.",

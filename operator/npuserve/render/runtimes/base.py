@@ -6,6 +6,7 @@ from npuserve.api.base import Block, Json
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 class Series(Block):
@@ -73,7 +74,7 @@ class Server:
 
 def unsupported(variant: Variant, field_path: str, advice: str = "Remove it.") -> Failure:
     return Failure(
-        "UnsupportedField",
+        Reason.UNSUPPORTED_FIELD,
         f"The {variant.runtime_name} runtime cannot honour {variant.path}.{field_path}. {advice}",
     )
 

@@ -5,6 +5,7 @@ from npuserve.render.runtimes.base import Server, refuse_fields
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 def wrapped_server(variant: Variant, *, memory: str, shared_memory: str | None = None) -> Server:
@@ -23,7 +24,7 @@ def wrapped_server(variant: Variant, *, memory: str, shared_memory: str | None =
         for field, tensors in (("inputs", spec.inputs), ("outputs", spec.outputs)):
             if tensors:
                 raise Failure(
-                    "UnsupportedField",
+                    Reason.UNSUPPORTED_FIELD,
                     f"The {variant.runtime_name} runtime cannot honour spec.{field}. The code in "
                     f"{variant.path}.runtime.application decides what it takes and returns. "
                     "Remove the field.",

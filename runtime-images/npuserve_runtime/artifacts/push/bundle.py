@@ -13,6 +13,7 @@ from npuserve_runtime.artifacts.progress import Progress
 from npuserve_runtime.artifacts.transfer import download_files
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 from npuserve_runtime.contract.uri import parse_uri
 
 
@@ -29,7 +30,7 @@ def add_packages(root: Path, requirements: Path, python_version: str, platform: 
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         raise Failure(
-            "BundleFailed",
+            CommandReason.BUNDLE_FAILED,
             f"cannot bundle {requirements} for Python {python_version} on {platform}:\n"
             f"{result.stderr.strip()}",
         )
@@ -41,7 +42,9 @@ def _uv() -> list[str]:
         return [sys.executable, "-m", "uv"]
     if found := shutil.which("uv"):
         return [found]
-    raise Failure("BundleFailed", "--requirements needs uv; install it with: pip install uv")
+    raise Failure(
+        CommandReason.BUNDLE_FAILED, "--requirements needs uv; install it with: pip install uv"
+    )
 
 
 def _drop_traces_of_this_machine(target: Path) -> None:
@@ -60,7 +63,9 @@ def add_hub_files(root: Path, text: str, progress: Progress) -> None:
     uri = parse_uri(text)
     with explained(uri):
         if uri.scheme != "hf":
-            raise Failure("InvalidUri", "--include takes hf://OWNER/REPOSITORY[@REVISION][/PATH]")
+            raise Failure(
+                Reason.INVALID_URI, "--include takes hf://OWNER/REPOSITORY[@REVISION][/PATH]"
+            )
         source = HubSource(Request(uri))
         listing = source.matching()
         place = source.place

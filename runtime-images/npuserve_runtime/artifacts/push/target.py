@@ -15,6 +15,7 @@ from npuserve_runtime.artifacts.sources.base import CONCURRENCY, RemoteFile
 from npuserve_runtime.artifacts.sources.s3_client import Bucket
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 
 # Object metadata: the bytes' hash, and which folder's push wrote the object.
 _SHA256 = "npuserve-sha256"
@@ -44,11 +45,15 @@ class PushTarget:
         """Refuses a folder where one object is meant, and the reverse."""
         if not self._is_folder:
             if _unless_denied(lambda: any(self._bucket.objects(self.prefix))):
-                raise Failure("PushRefused", "this is a folder; end the URI with the file's name")
+                raise Failure(
+                    CommandReason.PUSH_REFUSED, "this is a folder; end the URI with the file's name"
+                )
             return {self._key} if self._is_object() else set()
         keys = {item["Key"] for item in self._bucket.objects(self.prefix)}
         if self._key and _unless_denied(self._is_object):
-            raise Failure("PushRefused", "an object has this folder's name; choose another URI")
+            raise Failure(
+                CommandReason.PUSH_REFUSED, "an object has this folder's name; choose another URI"
+            )
         return keys
 
     def stored_hash(self, key: str) -> str | None:
@@ -102,7 +107,7 @@ class PushTarget:
         try:
             head = self._bucket.call(self._bucket.client.head_object, Key=key)
         except Failure as failure:
-            if failure.reason == "ArtifactNotFound":
+            if failure.reason == Reason.ARTIFACT_NOT_FOUND:
                 return None
             raise
         return {name.lower(): value for name, value in head["Metadata"].items()}
@@ -125,6 +130,6 @@ def _unless_denied(question: Callable[[], bool]) -> bool:
     try:
         return question()
     except Failure as failure:
-        if failure.reason == "AccessDenied":
+        if failure.reason == Reason.ACCESS_DENIED:
             return False
         raise

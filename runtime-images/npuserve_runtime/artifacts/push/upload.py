@@ -13,6 +13,7 @@ from npuserve_runtime.artifacts.sources.base import CONCURRENCY, Listing, Remote
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.digest import artifact_digest, hash_file
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ def _refuse_to_empty(target: PushTarget, stale: list[str], wanted: Iterable[str]
     has_bundle = any(key.startswith(bundle) for key in wanted)
     if others := [key for key in stale if not (has_bundle and key.startswith(bundle))]:
         raise Failure(
-            "PushRefused",
+            CommandReason.PUSH_REFUSED,
             f"it also holds {others[0]!r}, and one file would replace the whole folder; push "
             "the folder, end the URI with the file's name, or pass --delete",
         )
@@ -69,7 +70,7 @@ def _refuse_to_empty(target: PushTarget, stale: list[str], wanted: Iterable[str]
 def _refuse_strangers(target: PushTarget, stale: list[str]) -> None:
     if others := [key for key, ours in _each(target.was_pushed_here, stale).items() if not ours]:
         raise Failure(
-            "PushRefused",
+            CommandReason.PUSH_REFUSED,
             f"it holds {len(others)} object(s) that no push to it wrote, such as "
             f"{others[0]!r}, and they would become part of the artifact; choose an empty "
             "folder, or pass --delete to remove them",
@@ -89,7 +90,9 @@ def _hash_files(files: dict[str, RemoteFile], progress: Progress) -> dict[str, s
 def _verify(target: PushTarget, hashes: dict[str, str]) -> None:
     """Catches another writer, whose files would make the printed digest a lie."""
     if _each(target.stored_hash, target.present_keys() - {target.marker}) != hashes:
-        raise Failure("PushRefused", "someone else wrote to it during the push; push again")
+        raise Failure(
+            CommandReason.PUSH_REFUSED, "someone else wrote to it during the push; push again"
+        )
 
 
 def _each(work: Callable[[str], T], keys: Iterable[str]) -> dict[str, T]:

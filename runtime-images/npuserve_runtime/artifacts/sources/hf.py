@@ -24,6 +24,7 @@ from npuserve_runtime.artifacts.sources.base import (
 from npuserve_runtime.artifacts.sources.streams import body_from
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.uri import Uri
 
 _CREDENTIAL = "HF_TOKEN"
@@ -44,7 +45,7 @@ class Place:
 
 def _parse_place(uri: Uri) -> Place:
     if not (match := _PLACE.fullmatch(f"{uri.host}/{uri.path}")):
-        raise Failure("InvalidUri", "write hf://OWNER/REPOSITORY[@REVISION][/PATH]")
+        raise Failure(Reason.INVALID_URI, "write hf://OWNER/REPOSITORY[@REVISION][/PATH]")
     revision = unquote(match["revision"] or "main")
     return Place(match["kind"] or "model", match["repository"], revision, match["path"] or "")
 
@@ -65,7 +66,7 @@ class HubSource(Source):
         try:
             return self._at(pin.commit) if pin.commit else None
         except Failure as failure:
-            if failure.reason != "ArtifactNotFound":
+            if failure.reason != Reason.ARTIFACT_NOT_FOUND:
                 raise
             return None
 
@@ -99,7 +100,9 @@ class HubSource(Source):
 
     def _nonempty(self, listing: Listing) -> Listing:
         if not listing.files:
-            raise Failure("ArtifactNotFound", f"{self.place.repository} has no such file or folder")
+            raise Failure(
+                Reason.ARTIFACT_NOT_FOUND, f"{self.place.repository} has no such file or folder"
+            )
         return listing
 
     def _repository(self, revision: str) -> Listing:
@@ -117,11 +120,11 @@ class HubSource(Source):
                 timeout=stall_timeout(),
             )
         except errors.RevisionNotFoundError as error:
-            raise Failure("ArtifactNotFound", f"there is no revision {revision}") from error
+            raise Failure(Reason.ARTIFACT_NOT_FOUND, f"there is no revision {revision}") from error
         except errors.HfHubHTTPError as error:
             raise web.refusal(error.response.status_code, _CREDENTIAL) from error
         except errors.HFValidationError as error:
-            raise Failure("InvalidUri", str(error)) from error
+            raise Failure(Reason.INVALID_URI, str(error)) from error
         except Exception as error:
             # The library's HTTP client, and so these exceptions' types, vary with its version.
             if "CERTIFICATE_VERIFY_FAILED" in str(error):

@@ -12,6 +12,7 @@ from npuserve_runtime.artifacts.sources.streams import body_from, discard
 from npuserve_runtime.artifacts.sources.web import WebClient
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _CREDENTIAL = "HTTP_AUTHORIZATION"
 
@@ -36,7 +37,7 @@ class HttpsSource(Source):
         is_page = response.headers.get("Content-Type", "").startswith("text/html")
         if is_page and response.status != 416 and not self._uri.name.endswith((".html", ".htm")):
             raise Failure(
-                "InvalidArtifact",
+                Reason.INVALID_ARTIFACT,
                 "this is a web page, such as a login or a folder's index; give the file's own URL",
             )
         known_size = int(size) if size.isdecimal() else None

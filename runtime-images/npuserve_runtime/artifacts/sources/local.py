@@ -6,12 +6,13 @@ from pathlib import Path
 
 from npuserve_runtime.artifacts.sources.base import RemoteFile
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 def describe(path: Path, name: str) -> RemoteFile:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
-        raise Failure("InvalidArtifact", f"{name} is neither a file nor a folder; remove it")
+        raise Failure(Reason.INVALID_ARTIFACT, f"{name} is neither a file nor a folder; remove it")
     # The change time also catches a tool that restores the modification time.
     return RemoteFile(name, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}", str(path))
 
@@ -23,7 +24,7 @@ def walk(folder: Path, within: Path | None = None) -> list[RemoteFile]:
 
 def check_inside(path: Path, within: Path, name: str) -> None:
     if not path.resolve().is_relative_to(within.resolve()):
-        raise Failure("UnsafeArtifact", f"{name} leads out of the volume; copy the file in")
+        raise Failure(Reason.UNSAFE_ARTIFACT, f"{name} leads out of the volume; copy the file in")
 
 
 def _walk(
@@ -35,12 +36,12 @@ def _walk(
             continue
         if path.is_symlink():
             if not path.exists():
-                raise Failure("InvalidArtifact", f"the link {name} leads nowhere; remove it")
+                raise Failure(Reason.INVALID_ARTIFACT, f"the link {name} leads nowhere; remove it")
             if within:
                 check_inside(path, within, name)
         if not path.is_dir():
             yield describe(path, name)
         elif (real := path.resolve()) in above:
-            raise Failure("InvalidArtifact", f"the link {name} makes a loop; remove it")
+            raise Failure(Reason.INVALID_ARTIFACT, f"the link {name} makes a loop; remove it")
         else:
             yield from _walk(path, f"{name}/", (*above, real), within)

@@ -9,12 +9,13 @@ from npuserve_runtime.artifacts.sources import local
 from npuserve_runtime.artifacts.sources.base import Listing, Read, RemoteFile, Source
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 class ClaimSource(Source):
     def __init__(self, request: Request) -> None:
         if request.claim_dir is None:
-            raise Failure("InvalidUri", "a claim can be read only by a pod in its namespace")
+            raise Failure(Reason.INVALID_URI, "a claim can be read only by a pod in its namespace")
         self._uri = request.uri
         self._volume = request.claim_dir
 
@@ -23,11 +24,11 @@ class ClaimSource(Source):
         # Outside the volume lie this container's credentials, which the model must not get.
         local.check_inside(path, self._volume, self._uri.path)
         if not path.exists():
-            raise Failure("ArtifactNotFound", f"the claim {self._uri.host} has no such path")
+            raise Failure(Reason.ARTIFACT_NOT_FOUND, f"the claim {self._uri.host} has no such path")
         if not path.is_dir():
             return Listing((local.describe(path, self._uri.name),), is_folder=False)
         if not (files := local.walk(path, within=self._volume)):
-            raise Failure("ArtifactNotFound", "the folder holds no file")
+            raise Failure(Reason.ARTIFACT_NOT_FOUND, "the folder holds no file")
         return Listing(tuple(files), is_folder=True)
 
     @contextmanager

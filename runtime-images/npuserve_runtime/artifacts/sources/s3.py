@@ -21,8 +21,9 @@ from npuserve_runtime.artifacts.sources.s3_direct import DirectReader
 from npuserve_runtime.artifacts.sources.streams import body_from
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
-_REFUSALS = ("ArtifactNotFound", "AccessDenied", "SourceRefused")
+_REFUSALS = (Reason.ARTIFACT_NOT_FOUND, Reason.ACCESS_DENIED, Reason.SOURCE_REFUSED)
 
 
 class S3Source(Source):
@@ -53,8 +54,8 @@ class S3Source(Source):
         of_folder, of_object = refusals[self._folder], refusals.get(self._object)
         if (
             of_object
-            and of_object.reason == "AccessDenied"
-            and of_folder.reason == "ArtifactNotFound"
+            and of_object.reason == Reason.ACCESS_DENIED
+            and of_folder.reason == Reason.ARTIFACT_NOT_FOUND
         ):
             raise of_object
         raise of_folder
@@ -79,7 +80,7 @@ class S3Source(Source):
         )
         if not files:
             raise Failure(
-                "ArtifactNotFound",
+                Reason.ARTIFACT_NOT_FOUND,
                 "no object has this key or lies below it; check the URI, or run npuserve push",
             )
         return Listing(files, is_folder=True)
@@ -121,7 +122,7 @@ class S3Source(Source):
             with self._bucket.translated_errors():
                 response = self._get(file, range_header(file, start, end))
         except Failure as failure:
-            if failure.reason in ("ArtifactNotFound", "SourceChanged"):
+            if failure.reason in (Reason.ARTIFACT_NOT_FOUND, Reason.SOURCE_CHANGED):
                 raise SourceChanged(file.path) from failure
             raise
         return body_from(response, file, start)

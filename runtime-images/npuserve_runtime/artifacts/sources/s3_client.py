@@ -18,6 +18,7 @@ from npuserve_runtime.artifacts.retry import stall_timeout, with_retries
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -99,7 +100,7 @@ class Bucket:
             if "CERTIFICATE_VERIFY_FAILED" not in str(error):
                 raise Transient(f"TLS with {_host(error)} failed: {root_cause(error)}") from error
             raise Failure(
-                "UntrustedCertificate",
+                Reason.UNTRUSTED_CERTIFICATE,
                 f"the certificate of {_host(error)} is not trusted ({root_cause(error)}); give "
                 "its CA in artifact.s3.caBundleRef, or in AWS_CA_BUNDLE on the command line",
             ) from error
@@ -108,9 +109,11 @@ class Bucket:
                 f"cannot reach {_host(error)}: {root_cause(error)}; check the endpoint"
             ) from error
         except exceptions.ParamValidationError as error:
-            raise Failure("InvalidUri", f"{self.name!r} is not a bucket's name") from error
+            raise Failure(Reason.INVALID_URI, f"{self.name!r} is not a bucket's name") from error
         except exceptions.BotoCoreError as error:
-            raise Failure("AccessDenied", f"the AWS settings cannot be used: {error}") from error
+            raise Failure(
+                Reason.ACCESS_DENIED, f"the AWS settings cannot be used: {error}"
+            ) from error
 
     def _refusal(self, error: exceptions.ClientError) -> Failure:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
@@ -120,16 +123,20 @@ class Bucket:
             return SourceChanged("an object")
         if status >= 500 or status in (408, 429) or code in _BUSY_CODES:
             if status == 501:
-                return Failure("SourceRefused", answer)
+                return Failure(Reason.SOURCE_REFUSED, answer)
             return Transient(f"the store is failing: {answer}")
         if code == "NoSuchBucket":
-            return Failure("ArtifactNotFound", f"the bucket {self.name} does not exist")
+            return Failure(Reason.ARTIFACT_NOT_FOUND, f"the bucket {self.name} does not exist")
         if status == 404:
-            return Failure("ArtifactNotFound", f"not found ({answer})")
+            return Failure(Reason.ARTIFACT_NOT_FOUND, f"not found ({answer})")
         if status in (401, 403) or code in _DENIED_CODES:
-            return Failure("AccessDenied", f"access denied ({answer}); {self._access_advice()}")
+            return Failure(
+                Reason.ACCESS_DENIED, f"access denied ({answer}); {self._access_advice()}"
+            )
         detail = error.response.get("Error", {}).get("Message", "")[:300]
-        return Failure("SourceRefused", f"{answer}: {detail}; check the endpoint and the region")
+        return Failure(
+            Reason.SOURCE_REFUSED, f"{answer}: {detail}; check the endpoint and the region"
+        )
 
     def _access_advice(self) -> str:
         if self._request.s3.anonymous:

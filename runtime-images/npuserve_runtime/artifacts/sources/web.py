@@ -13,6 +13,7 @@ from npuserve_runtime.artifacts.retry import stall_timeout
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY
 from npuserve_runtime.artifacts.sources.streams import discard
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 _MAX_REDIRECTS = 10
 
@@ -27,7 +28,7 @@ def tls_context(ca_bundle: str | None) -> ssl.SSLContext:
 
 def untrusted(host: str, error: BaseException) -> Failure:
     return Failure(
-        "UntrustedCertificate",
+        Reason.UNTRUSTED_CERTIFICATE,
         f"the certificate of {host} is not trusted ({root_cause(error)}); give its CA in "
         "artifact.caBundleRef, or in SSL_CERT_FILE on the command line",
     )
@@ -37,15 +38,15 @@ def refusal(status: int, credential: str) -> Failure:
     if status in (401, 403):
         state = "check" if os.environ.get(credential) else "set"
         return Failure(
-            "AccessDenied",
+            Reason.ACCESS_DENIED,
             f"access denied (HTTP {status}); check the URI, and {state} {credential}, for a "
             "model in the Secret that artifact.secretRef names",
         )
     if status in (404, 410):
-        return Failure("ArtifactNotFound", f"not found (HTTP {status}); check the URI")
+        return Failure(Reason.ARTIFACT_NOT_FOUND, f"not found (HTTP {status}); check the URI")
     if status >= 500 or status in (408, 429):
         return Transient(f"the server is failing (HTTP {status})")
-    return Failure("SourceRefused", f"the server answered HTTP {status}")
+    return Failure(Reason.SOURCE_REFUSED, f"the server answered HTTP {status}")
 
 
 class WebClient:
@@ -79,10 +80,10 @@ class WebClient:
             before, url = urlsplit(url), urljoin(url, location)
             after = urlsplit(url)
             if before.scheme == "https" and after.scheme != "https":
-                raise Failure("SourceRefused", "the server redirects to a URL without TLS")
+                raise Failure(Reason.SOURCE_REFUSED, "the server redirects to a URL without TLS")
             if after.netloc != before.netloc:
                 headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
-        raise Failure("SourceRefused", "the server redirects without end")
+        raise Failure(Reason.SOURCE_REFUSED, "the server redirects without end")
 
     def _send(self, url: str, headers: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
         host = urlsplit(url).netloc

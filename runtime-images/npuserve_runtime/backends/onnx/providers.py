@@ -16,6 +16,7 @@ from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.openvino import refuse_composite_device
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import switch, with_prefix
+from npuserve_runtime.contract.reasons import Reason
 
 CPU = "CPUExecutionProvider"
 _OPENVINO = "OpenVINOExecutionProvider"
@@ -75,7 +76,7 @@ def open_session(
     session.disable_fallback()
     if provider not in session.get_providers():
         raise Failure(
-            "DeviceMissing",
+            Reason.DEVICE_MISSING,
             f"{provider} did not start, so {options.file.name} would run on the CPU."
             " Check the device and its driver in the log above",
         )
@@ -102,12 +103,12 @@ def _create(ort: Any, session_options: Any, options: BackendOptions, providers: 
             raise
         if compiled[1] == _choose_provider(ort, options):
             raise Failure(
-                "DeviceMissing",
+                Reason.DEVICE_MISSING,
                 f"{compiled[1]} did not take {options.file.name}, which is compiled for it. Check"
                 " the device, its driver and the provider's libraries in the log above",
             ) from error
         raise Failure(
-            "ModelLoadFailed",
+            Reason.MODEL_LOAD_FAILED,
             f"{options.file.name} is compiled for {compiled[1]}, and nothing else can run it."
             f" Use the onnx backend with the parameter provider: {compiled[1]}."
             " `npuserve init` writes such a manifest",
@@ -153,14 +154,14 @@ def _not_taken(ort: Any, session: Any, provider: str, options: BackendOptions) -
     ]
     if started and varying and needs_fixed_shapes(ort, options):
         return Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"{problem}: it needs fixed shapes, and the input {varying[0].name!r} has the shape"
             f" {varying[0].shape}. Set batching.buckets, and batching.lengths for a length that"
             " varies. Where the file gives a dimension no name, use `npuserve compile`",
         )
     if started and share and share.taken:
         return Failure(
-            "UnsupportedConfig",
+            Reason.UNSUPPORTED_CONFIG,
             f"{problem}: it takes {share}."
             ' To allow that, set the parameter allow_cpu_nodes: "true"',
         )
@@ -170,14 +171,15 @@ def _not_taken(ort: Any, session: Any, provider: str, options: BackendOptions) -
         "" if share else '. If only some operators are unsupported, set allow_cpu_nodes: "true"'
     )
     return Failure(
-        "DeviceMissing", f"{problem}. Check the device and its driver in the log above{advice}"
+        Reason.DEVICE_MISSING,
+        f"{problem}. Check the device and its driver in the log above{advice}",
     )
 
 
 def _allow_emulator(provider: str, options: BackendOptions) -> str:
     if not switch(options.parameters, "emulate"):
         raise Failure(
-            "DeviceMissing",
+            Reason.DEVICE_MISSING,
             f"{provider} finds no NPU, so {options.file.name} would run on the CPU, in the"
             " provider's emulator. Check the device and its driver, or set the parameter"
             ' emulate: "true" if you want the emulator',
@@ -199,7 +201,7 @@ def _choose_provider(ort: Any, options: BackendOptions) -> str:
     if not options.device_count:
         return QNN  # The one provider with an emulator, whose absence is explained later.
     raise Failure(
-        "SdkMissing",
+        Reason.SDK_MISSING,
         f"the pod holds a {options.accelerator} card, but {options.file.name} would run on the"
         " CPU: this image's ONNX Runtime has no execution provider for an accelerator. Use an"
         " image that has one and name it in the parameter `provider`, or set `provider` to"
@@ -225,7 +227,7 @@ def _installed(ort: Any, provider: str) -> str:
     if provider not in available:
         recipe = ", which `make image VENDOR=qnn` builds" if provider == QNN else ""
         raise Failure(
-            "SdkMissing",
+            Reason.SDK_MISSING,
             f"{provider} is not in this image's ONNX Runtime, so the model would run on the CPU."
             f" It has {', '.join(available)}. Use an image with the provider's package{recipe}",
         )
@@ -247,7 +249,7 @@ def _plugin_device(ort: Any, provider: str, settings: dict[str, str]) -> Any:
         devices = [device for device in devices if device.ep_metadata.get("ov_device") == wanted]
     if not devices:
         raise Failure(
-            "DeviceMissing",
+            Reason.DEVICE_MISSING,
             f"{provider} finds no {wanted or 'usable'} device in this pod, and the model will not"
             " fall back to the CPU. Check the device's driver in the image and on the node",
         )

@@ -18,6 +18,7 @@ from npuserve_runtime.backends.base import (
 from npuserve_runtime.backends.datatypes import DTYPES
 from npuserve_runtime.backends.onnx.options import run_options
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.sdk.handler import BadRequest
 
 _DATATYPES = {
@@ -118,7 +119,7 @@ def _is_carried(node: Any) -> bool:
 def _datatype(node: Any) -> str:
     if not _is_carried(node):
         raise Failure(
-            "ModelLoadFailed",
+            Reason.MODEL_LOAD_FAILED,
             f"{node.name!r} has the type {node.type}, which the inference protocol cannot carry."
             " Export the model with plain tensors",
         )

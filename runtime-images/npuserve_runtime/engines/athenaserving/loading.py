@@ -12,6 +12,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving import envelope
 from npuserve_runtime.engines.athenaserving.backend import WrapperBackend, WrapperInstance
 from npuserve_runtime.models.declared import Declared
@@ -49,7 +50,7 @@ def find_wrapper(path: Path, config: ServingConfig) -> WrapperSource | None:
             return WrapperSource(root, file.parent)
     if config.backend:
         raise Failure(
-            "ModelLoadFailed",
+            Reason.MODEL_LOAD_FAILED,
             f"the aiges backend runs {' or '.join(WRAPPER_PLACES)}, and the artifact has neither",
         )
     return None
@@ -106,7 +107,7 @@ def _refuse_what_cannot_apply(config: ServingConfig) -> None:
     }
     if fields := [name for name, value in settings.items() if value]:
         raise Failure(
-            "UnsupportedConfig",
+            Reason.UNSUPPORTED_CONFIG,
             "an athenaServing wrapper declares its own inputs and outputs and takes one request"
             f" at a time. Remove {', '.join(fields)}",
         )

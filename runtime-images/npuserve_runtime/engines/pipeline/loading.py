@@ -11,6 +11,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from npuserve_runtime.backends.user_code import defines, holds_module, import_object
 from npuserve_runtime.contract.config import DeclaredBatching, Lengths, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.running import PipelineBackend
 from npuserve_runtime.models.declared import read_declared
 from npuserve_runtime.models.handlers.processing import Processing
@@ -57,7 +58,7 @@ def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | No
 def load_pipeline(cls: type[Pipeline], directory: Path, config: ServingConfig) -> LoadedPipeline:
     if defines(cls, "predict"):
         raise Failure(
-            "HandlerFailed", f"{cls.__name__} is a pipeline, whose predict would never run"
+            Reason.HANDLER_FAILED, f"{cls.__name__} is a pipeline, whose predict would never run"
         )
     name = config.model_name or directory.name
     with ExitStack() as cleanup:
@@ -104,12 +105,14 @@ def load_pipeline(cls: type[Pipeline], directory: Path, config: ServingConfig) -
 def _check_forward(pipeline: Pipeline, signature: Signature) -> None:
     name, inputs = type(pipeline).__name__, [tensor.name for tensor in signature.inputs]
     if inspect.iscoroutinefunction(pipeline.forward):
-        raise Failure("HandlerFailed", f"{name}.forward must not be async: it runs in a thread")
+        raise Failure(
+            Reason.HANDLER_FAILED, f"{name}.forward must not be async: it runs in a thread"
+        )
     try:
         inspect.signature(pipeline.forward).bind(**dict.fromkeys(inputs))
     except TypeError as error:
         raise Failure(
-            "HandlerFailed", f"{name}.forward must take its inputs {inputs} by name: {error}"
+            Reason.HANDLER_FAILED, f"{name}.forward must take its inputs {inputs} by name: {error}"
         ) from None
 
 
@@ -122,7 +125,7 @@ def _check_lengths(declared: Lengths | None, backend: PipelineBackend) -> None:
     unused = [each.name for each in declared.inputs + declared.outputs if each not in used]
     if unused or not taken:
         wanted = ", ".join(map(repr, unused)) or "an input whose axis 1 varies"
-        raise Failure("InvalidConfig", f"batching.lengths: no batched stage has {wanted}")
+        raise Failure(Reason.INVALID_CONFIG, f"batching.lengths: no batched stage has {wanted}")
 
 
 def _policy(batching: DeclaredBatching, backend: PipelineBackend) -> BatchingPolicy:

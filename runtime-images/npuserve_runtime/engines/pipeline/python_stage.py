@@ -14,6 +14,7 @@ import numpy as np
 from npuserve_runtime.batching.request import QUEUE_TIMEOUT, QueueTimeout
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.context import Abandoned, Passage, Span
 from npuserve_runtime.engines.pipeline.stage_instance import StageInstance
 from npuserve_runtime.models.hosting import Hosting
@@ -36,7 +37,7 @@ class RunningPythonStage:
     ) -> None:
         """`overrides` are the parameters that name this stage."""
         if type(stage).forward is PythonStage.forward:
-            raise Failure("HandlerFailed", f"the stage {name} has no forward method")
+            raise Failure(Reason.HANDLER_FAILED, f"the stage {name} has no forward method")
         hosting = _hosting(stage, config, overrides)
         self.name = name
         self.placement = "cpu (worker process)" if hosting.in_worker else "cpu (thread)"

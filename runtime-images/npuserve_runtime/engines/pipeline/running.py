@@ -16,6 +16,7 @@ from npuserve_runtime.batching.request import QueueTimeout
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import with_prefix
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.compiled_stage import RunningCompiledStage
 from npuserve_runtime.engines.pipeline.context import visit
 from npuserve_runtime.engines.pipeline.python_stage import RunningPythonStage
@@ -90,7 +91,7 @@ class PipelineBackend(Backend):
     def _load(self, pipeline: Pipeline) -> None:
         name = type(pipeline).__name__
         if type(pipeline).forward is Pipeline.forward:
-            raise Failure("HandlerFailed", f"the pipeline {name} has no forward method")
+            raise Failure(Reason.HANDLER_FAILED, f"the pipeline {name} has no forward method")
         pipeline.directory = self.options.file
         pipeline.parameters = dict(self.options.parameters)
         with starting_user_code(f"loading the pipeline {name}"):

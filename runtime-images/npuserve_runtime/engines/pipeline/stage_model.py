@@ -15,6 +15,7 @@ from npuserve_runtime.contract.config import (
 )
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.hosting import unknown_parameters
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
@@ -51,7 +52,7 @@ def load_stage_model(
     backend = choose_backend(location, settings, ModelConfig())
     if location.is_file() and not BACKENDS[backend].accepts(location):
         raise Failure(
-            "ModelLoadFailed",
+            Reason.MODEL_LOAD_FAILED,
             f"the {backend} backend cannot run {stage.path}. Put it in a folder together with its"
             " ONNX source, and give the CompiledStage that folder",
         )
@@ -62,7 +63,9 @@ def load_stage_model(
     if others:
         for each in *others, model:
             each.close()
-        raise Failure("InvalidConfig", f"{stage.path} holds several models or versions; name one")
+        raise Failure(
+            Reason.INVALID_CONFIG, f"{stage.path} holds several models or versions; name one"
+        )
     policy = _capped(model.policy, stage, config.batching)
     return replace(model, policy=policy), f"{settings.hardware.type} ({backend})"
 
@@ -70,17 +73,19 @@ def load_stage_model(
 def _declared_batching(stage: CompiledStage, resource: DeclaredBatching) -> DeclaredBatching:
     sizes = [*stage.buckets, *filter(lambda size: size is not None, [stage.max_batch_size])]
     if not all(type(size) is int and size > 0 for size in sizes):
-        raise Failure("InvalidConfig", "buckets and max_batch_size must be whole numbers above 0")
+        raise Failure(
+            Reason.INVALID_CONFIG, "buckets and max_batch_size must be whole numbers above 0"
+        )
     if not stage.batching or resource.enabled is False:
         if sizes and not stage.batching:
-            raise Failure("InvalidConfig", "batching=False leaves no use for batch sizes")
+            raise Failure(Reason.INVALID_CONFIG, "batching=False leaves no use for batch sizes")
         return DeclaredBatching(enabled=False)
     max_delay = resource.max_delay
     if max_delay is None and stage.max_delay is not None:
         try:
             max_delay = parse_duration(str(stage.max_delay))
         except ValueError as error:
-            raise Failure("InvalidConfig", f"max_delay: {error}") from None
+            raise Failure(Reason.INVALID_CONFIG, f"max_delay: {error}") from None
     return DeclaredBatching(
         max_batch_size=stage.max_batch_size,
         max_delay=max_delay,
@@ -117,14 +122,14 @@ def _parameters(
     """Leaves out those of other backends, so that the same settings serve on any hardware."""
     if "emulate" in stage.parameters:
         where = "runtime.parameters, where the model's status can show it"
-        raise Failure("UnsupportedConfig", f"its code sets emulate, which belongs in {where}")
+        raise Failure(Reason.UNSUPPORTED_CONFIG, f"its code sets emulate, which belongs in {where}")
     for_stage = {**stage.parameters, **overrides}
     known_to_none = set.intersection(
         *(set(unknown_parameters(each, for_stage)) for each in _MODEL_BACKENDS)
     )
     if known_to_none:
         names = ", ".join(sorted(known_to_none))
-        raise Failure("UnsupportedConfig", f"no backend has the parameter {names}")
+        raise Failure(Reason.UNSUPPORTED_CONFIG, f"no backend has the parameter {names}")
     merged = {**stage.parameters, **config.parameters, **overrides}
     unknown = unknown_parameters(backend, merged)
     return {key: str(value) for key, value in merged.items() if key not in unknown}

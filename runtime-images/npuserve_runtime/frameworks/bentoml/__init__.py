@@ -11,6 +11,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.faults import WorkerFailures
 from npuserve_runtime.frameworks.monitor import ask_server, start_monitor, worker_metrics
 from npuserve_runtime.frameworks.options import Options, parse_options
@@ -63,7 +64,7 @@ def _check_version() -> None:
     release = tuple(map(int, re.findall(r"\d+", version)[:3]))
     if not _OLDEST_VERSION <= release < _FIRST_UNKNOWN_VERSION:
         raise Failure(
-            "ApplicationFailed",
+            Reason.APPLICATION_FAILED,
             f"BentoML {version} is installed, and the bentoml runtime needs 1.4.40 or a later 1.4. "
             "Leave BentoML out of the bundled packages, or use the custom runtime.",
         )

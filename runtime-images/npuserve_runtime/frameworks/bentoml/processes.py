@@ -11,6 +11,7 @@ from _bentoml_impl.server import serving
 from bentoml._internal.log import configure_server_logging
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.bentoml.target import Target
 from npuserve_runtime.frameworks.faults import running_user_code
 from npuserve_runtime.frameworks.options import DRAIN_SECONDS, Options
@@ -40,7 +41,7 @@ class Workers:
         while any(len(group.processes) < group.numprocesses for group in groups):
             if time.monotonic() > deadline:
                 raise Failure(
-                    "ApplicationFailed", "BentoML cannot launch its workers. See the log."
+                    Reason.APPLICATION_FAILED, "BentoML cannot launch its workers. See the log."
                 )
             time.sleep(0.02)
         for group in groups:
@@ -55,7 +56,7 @@ class Workers:
             for process in processes:
                 if (status := process.poll()) is not None:
                     return Failure(
-                        "ApplicationFailed",
+                        Reason.APPLICATION_FAILED,
                         f"The BentoML worker {name} ended with status {status}. A negative status "
                         "is a signal, and -9 is usually the memory limit. See the pod's log.",
                     )

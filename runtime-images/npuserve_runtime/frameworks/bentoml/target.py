@@ -12,6 +12,7 @@ from bentoml._internal.utils.args import set_arguments
 import bentoml
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.faults import check_bundle, running_user_code
 from npuserve_runtime.top_folder import code_folder, top_folders
 
@@ -70,7 +71,7 @@ def _built_bento(model_dir: Path) -> str | None:
         case archives:
             names = ", ".join(archive.name for archive in archives)
             raise Failure(
-                "InvalidArtifact",
+                Reason.INVALID_ARTIFACT,
                 f"The artifact holds several Bentos ({names}). Point artifact.uri at one.",
             )
 
@@ -78,7 +79,7 @@ def _built_bento(model_dir: Path) -> str | None:
 def _check(service: Any, config: ServingConfig) -> None:
     if not isinstance(service, Service):
         raise Failure(
-            "ApplicationFailed",
+            Reason.APPLICATION_FAILED,
             "The application is not a class decorated with @bentoml.service. A service built on "
             "Runnable and Runner must be ported: see docs/bentoml.md.",
         )
@@ -97,7 +98,7 @@ def _check(service: Any, config: ServingConfig) -> None:
     }
     if refused := [f"spec.{field}" for field, value in fields.items() if value]:
         raise Failure(
-            "UnsupportedField",
+            Reason.UNSUPPORTED_FIELD,
             f"A Bento's own code cannot honour {', '.join(refused)}. Remove that.",
         )
     methods = [method for each in service.all_services().values() for method in each.apis.values()]
@@ -105,7 +106,7 @@ def _check(service: Any, config: ServingConfig) -> None:
     if not asks_nothing and not any(m.batchable for m in methods):
         declared = [name for name, value in vars(config.batching).items() if value is not None]
         raise Failure(
-            "UnsupportedField",
+            Reason.UNSUPPORTED_FIELD,
             f"{service.name} has no batchable method, so it cannot honour "
             f"{', '.join(map(_field_path, declared))}. Remove that, or mark a method with "
             "@bentoml.api(batchable=True).",

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from npuserve_runtime.contract.config import Hardware
 from npuserve_runtime.contract.failure import Failure, report_failure
+from npuserve_runtime.contract.reasons import Reason
 
 _Resources = Mapping[str, float]
 _INTERVAL_SECONDS = 0.5
@@ -77,7 +78,7 @@ def unmet_demand(name: str, wanted: float, present: float, hardware: Hardware) -
             f"whose rayResource is {name}, or change what the code asks for."
         )
     return Failure(
-        "RayResourceUnavailable",
+        Reason.RAY_RESOURCE_UNAVAILABLE,
         f"The application needs {wanted:g} of the Ray resource {name}, "
         f"and the pod has {present:g}. {remedy}",
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 # Our image's own backend, which runs the built-in runtime's backends and handlers inside Triton.
 OUR_BACKEND = "npuserve"
@@ -58,7 +59,7 @@ def find_model_file(
             return kind, kind.default_name
         if len(found) > 1:
             raise Failure(
-                "InvalidArtifact",
+                Reason.INVALID_ARTIFACT,
                 f"The artifact holds several model files ({', '.join(found)}). Keep one, or name "
                 "it in a config.pbtxt as default_model_filename.",
             )

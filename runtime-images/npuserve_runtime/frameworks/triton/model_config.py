@@ -7,6 +7,7 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 
 from npuserve_runtime.contract.config import DeclaredTensor, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.triton import backends
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE
 from npuserve_runtime.models.repository.layout import ModelFolder
@@ -24,7 +25,7 @@ def complete_config(config: ModelConfig, folder: ModelFolder, settings: ServingC
         _declare_tensors(config, settings)
     if config.backend in _CANNOT_DESCRIBE_THEMSELVES and not (config.input and config.output):
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"Triton's {config.backend} backend must be told the tensors of {config.name}. "
             "Declare them in spec.inputs and spec.outputs, or in a config.pbtxt.",
         )
@@ -52,7 +53,7 @@ def _choose_backend(config: ModelConfig, folder: ModelFolder, settings: ServingC
             config.default_model_filename = name
     elif not config.backend:
         raise Failure(
-            "InvalidArtifact",
+            Reason.INVALID_ARTIFACT,
             f"The artifact holds no model for {config.name} whose Triton backend we know "
             f"({backends.known_patterns()}). Name it in runtime.backend or a config.pbtxt.",
         )
@@ -64,7 +65,7 @@ def _declare_tensors(config: ModelConfig, settings: ServingConfig) -> None:
     if not config.max_batch_size:
         if kept:
             raise Failure(
-                "InvalidConfig",
+                Reason.INVALID_CONFIG,
                 f"The config.pbtxt of {config.name} has max_batch_size 0, and declared tensors "
                 "have a batch dimension. Declare both spec.inputs and spec.outputs, or neither.",
             )

@@ -7,6 +7,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelQueuePolicy
 
 from npuserve_runtime.contract.config import DeclaredBatching
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.triton.backends import OUR_BACKEND, PADDING_BACKENDS
 
 
@@ -109,7 +110,8 @@ def _configure_batcher(config: ModelConfig, batching: DeclaredBatching) -> None:
 
 def _refusal(config: ModelConfig, field: str, cause: str) -> Failure:
     return Failure(
-        "UnsupportedField", f"The model {config.name} cannot honour spec.batching.{field}: {cause}."
+        Reason.UNSUPPORTED_FIELD,
+        f"The model {config.name} cannot honour spec.batching.{field}: {cause}.",
     )
 
 

@@ -21,6 +21,7 @@ from npuserve_runtime.batching.batch import Layout, Rows, assemble, measure, spl
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.loading import find_pipeline
 from npuserve_runtime.frameworks.triton.backends import OUR_BACKEND
 from npuserve_runtime.models.conversion import reshape
@@ -140,7 +141,7 @@ def _load(triton_config: Mapping[str, Any], version: Path, cleanup: ExitStack) -
     folders = [version.resolve(), version.parent, Path(layout.MODEL_DIR)]
     if any(find_pipeline(code_folder(folder, settings.handler), settings) for folder in folders):
         raise Failure(
-            "UnsupportedField",
+            Reason.UNSUPPORTED_FIELD,
             "runtime.handler names a pipeline, which needs builtin, ray-serve or bentoml",
         )
     handler = find_handler(settings, folders)

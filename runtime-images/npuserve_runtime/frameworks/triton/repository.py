@@ -10,6 +10,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.triton import backends
 from npuserve_runtime.frameworks.triton.model_config import complete_config
 from npuserve_runtime.frameworks.triton.policy import apply_policy
@@ -84,7 +85,7 @@ def _check_named_model(names: list[str], settings: ServingConfig) -> None:
     about_one_model = settings.backend or settings.handler or tensors
     if about_one_model and len(names) > 1 and settings.model_name not in names:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"The repository holds {', '.join(names)}. Set spec.modelName to the one that "
             "runtime.backend, runtime.handler and the declared tensors belong to.",
         )

@@ -11,6 +11,7 @@ from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.user_code import defines, holds_module, import_handler, start_handler
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.handlers.processing import Steps
 from npuserve_runtime.sdk.handler import Handler, Request
 from npuserve_runtime.sdk.pipeline import Pipeline
@@ -43,20 +44,20 @@ def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | 
         raise
     if issubclass(cls, Pipeline):
         raise Failure(
-            "HandlerFailed",
+            Reason.HANDLER_FAILED,
             f"{config.handler} is a pipeline, whose module must lie in the artifact's top folder",
         )
     if defines(cls, "predict"):
         if config.backend is not None:
             raise Failure(
-                "UnsupportedConfig",
+                Reason.UNSUPPORTED_CONFIG,
                 f"{config.handler} has a predict method, which stands in for the model, so"
                 f" runtime.backend {config.backend} would never run. Remove one of the two",
             )
         return HandlerSource(directory, None)
     if not defines(cls, "preprocess"):
         raise Failure(
-            "HandlerFailed",
+            Reason.HANDLER_FAILED,
             f"{config.handler} has no preprocess or predict method, so it would never run",
         )
     return HandlerSource(directory, cls)

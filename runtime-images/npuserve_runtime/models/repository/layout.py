@@ -11,6 +11,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.top_folder import is_noise
 
 CONFIG_NAME = "config.pbtxt"
@@ -53,7 +54,7 @@ def find_models(path: Path) -> list[ModelFolder]:
     if path.is_file():
         return [ModelFolder(path.stem, path.parent, None, {1: path}, versioned=False)]
     if not path.is_dir():
-        raise Failure("ModelLoadFailed", f"{path} does not exist")
+        raise Failure(Reason.MODEL_LOAD_FAILED, f"{path} does not exist")
     if not _has_triton_layout(path) and (folders := _repository_folders(path)):
         return [_read_folder(folder, in_repository=True) for folder in folders]
     return [_read_folder(path, in_repository=False)]
@@ -70,7 +71,7 @@ def served_versions(folder: ModelFolder, config: ModelConfig) -> list[int]:
     wanted = sorted(set(policy.specific.versions))
     if not wanted or not set(wanted) <= set(present):
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"the version_policy of {folder.name} asks for the versions {wanted},"
             f" but its folder has {present}",
         )
@@ -126,7 +127,9 @@ def _visible(directory: Path) -> list[Path]:
     try:
         entries = sorted(directory.iterdir())
     except OSError as error:
-        raise Failure("ModelLoadFailed", f"{directory} cannot be read: {error.strerror}") from None
+        raise Failure(
+            Reason.MODEL_LOAD_FAILED, f"{directory} cannot be read: {error.strerror}"
+        ) from None
     return [entry for entry in entries if not is_noise(entry)]
 
 

@@ -9,6 +9,7 @@ from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.repository.layout import ModelFolder, is_model_file, model_files
 from npuserve_runtime.models.triton_config.advice import NeedsTriton, lacking_backends
 from npuserve_runtime.models.triton_config.features import backend_named
@@ -42,7 +43,7 @@ def choose_backend(location: Path, config: ServingConfig, file_config: ModelConf
     patterns = dict.fromkeys(kind.files[-1] for kind in BACKENDS.values() if kind.files)
     found = f"no backend runs {listed(files, location)}" if files else _contents(location)
     raise Failure(
-        "ModelLoadFailed",
+        Reason.MODEL_LOAD_FAILED,
         f"the artifact holds no model: {found}. Add a file such as model.onnx"
         f" ({', '.join(patterns)}), or a runtime.handler with a predict method",
     )
@@ -69,13 +70,13 @@ def choose_files(
             return tagged if is_source else plain or tagged
         if nearest:
             raise Failure(
-                "ModelLoadFailed",
+                Reason.MODEL_LOAD_FAILED,
                 f"the artifact holds several models: {listed(nearest, location)}."
                 " Name one in runtime.parameters.file",
             )
     wanted = " or ".join(pattern for pattern in patterns if "*" in pattern) or patterns[0]
     raise Failure(
-        "ModelLoadFailed",
+        Reason.MODEL_LOAD_FAILED,
         f"the {backend} backend runs {wanted}, but {_contents(location)}. Upload the model as"
         " compiled for this accelerator, or set runtime.backend",
     )
@@ -101,7 +102,7 @@ def _known(name: str, field: str) -> str:
     if name not in BACKENDS:
         names = sorted([*BACKENDS, "aiges"])  # That one has a loader of its own.
         raise Failure(
-            "UnsupportedConfig",
+            Reason.UNSUPPORTED_CONFIG,
             f"{field} is {name!r}, but the built-in runtime has {', '.join(names)}."
             " One of Triton's own backends needs `runtime.name: triton` and a `runtime.image` that"
             " has it",
@@ -122,9 +123,11 @@ def _named_file(location: Path, config: ServingConfig, file_config: ModelConfig)
 
 def file_inside(directory: Path, name: str, what: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts:
-        raise Failure("InvalidConfig", f"{what} {name!r} must lie inside the model's folder")
+        raise Failure(Reason.INVALID_CONFIG, f"{what} {name!r} must lie inside the model's folder")
     if not (directory / name).exists():
-        raise Failure("ModelLoadFailed", f"{what} {name!r} is missing: {_contents(directory)}")
+        raise Failure(
+            Reason.MODEL_LOAD_FAILED, f"{what} {name!r} is missing: {_contents(directory)}"
+        )
     return directory / name
 
 

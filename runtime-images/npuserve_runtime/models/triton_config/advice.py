@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.repository.layout import TRITON_FILES, ModelFolder, model_files
 from npuserve_runtime.models.triton_config.pbtxt import read_config
 
@@ -31,7 +32,8 @@ class NeedsTriton(Failure):
                 " `runtime.image` that has that can serve this model, with `runtime.name: triton`"
             )
         super().__init__(
-            "UnsupportedConfig", f"{what}, which the built-in runtime does not support. {advice}"
+            Reason.UNSUPPORTED_CONFIG,
+            f"{what}, which the built-in runtime does not support. {advice}",
         )
 
 

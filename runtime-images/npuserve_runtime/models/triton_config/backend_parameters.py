@@ -7,6 +7,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.hosting import known_parameters, unknown_parameters
 from npuserve_runtime.models.triton_config import features
 from npuserve_runtime.models.triton_config.onnx_settings import CUDA_PARAMETERS, onnx_settings
@@ -25,12 +26,14 @@ def backend_parameters(
     translated, unapplied = onnx_settings(backend, config, file_config)
     if backend == "onnx" and "emulate" in in_file:
         where = "runtime.parameters, where the model's status can show it"
-        raise Failure("UnsupportedConfig", f"config.pbtxt sets emulate, which belongs in {where}")
+        raise Failure(
+            Reason.UNSUPPORTED_CONFIG, f"config.pbtxt sets emulate, which belongs in {where}"
+        )
     notes = {}
     if config.handler is None:
         if unknown := unknown_parameters(backend, config.parameters):
             raise Failure(
-                "UnsupportedConfig",
+                Reason.UNSUPPORTED_CONFIG,
                 f"the {backend} backend has no parameter {', '.join(unknown)}."
                 f" It has {', '.join(known_parameters(backend))}",
             )
@@ -60,7 +63,7 @@ def _check_vendors_parameters(
     ]
     if unknown and meant_for not in _FULLY_KNOWN:
         raise Failure(
-            "UnsupportedConfig",
+            Reason.UNSUPPORTED_CONFIG,
             f"config.pbtxt sets the parameters {', '.join(unknown)}, which the {meant_for} backend"
             " does not have. Remove them, or use the vendor's own Triton if that reads them",
         )

@@ -10,6 +10,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.repository.layout import CONFIG_NAME, ModelFolder
 from npuserve_runtime.models.triton_config.advice import (
     NeedsTriton,
@@ -65,7 +66,7 @@ def check_features(
     on_gpu = any(group.kind == ModelInstanceGroup.KIND_GPU for group in config.instance_group)
     if on_gpu and not card_count:
         raise Failure(
-            "UnsupportedConfig",
+            Reason.UNSUPPORTED_CONFIG,
             f"{where} has an instance_group of KIND_GPU, but the model has no accelerator. Set"
             " accelerator.type, or change the kind to KIND_CPU",
         )
@@ -78,7 +79,9 @@ def backend_named(triton_name: str) -> str | None:
 
 def instance_count(config: ModelConfig) -> int | None:
     if any(group.count < 0 for group in config.instance_group):
-        raise Failure("InvalidConfig", "instance_group.count in config.pbtxt must be positive")
+        raise Failure(
+            Reason.INVALID_CONFIG, "instance_group.count in config.pbtxt must be positive"
+        )
     return sum(group.count or 1 for group in config.instance_group) or None
 
 

@@ -8,6 +8,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import one_of
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.hosting import unknown_parameters
 
 _GRAPH_LEVELS = {-1: "basic", 0: "all", 1: "extended", 2: "disabled"}
@@ -87,7 +88,7 @@ def onnx_settings(
 def _provider(accelerator: Any) -> dict[str, str]:
     if accelerator.name not in _PROVIDERS:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"config.pbtxt asks for the execution accelerator {accelerator.name!r}. Those of ONNX"
             f" Runtime are {', '.join(_PROVIDERS)}; the parameter `provider` names any other",
         )

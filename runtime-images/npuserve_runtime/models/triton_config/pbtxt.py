@@ -7,6 +7,7 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 
 def read_config(path: Path | None) -> ModelConfig:
@@ -18,7 +19,7 @@ def read_config(path: Path | None) -> ModelConfig:
         text_format.Parse(read_text(path), config)
     except text_format.ParseError as error:
         raise Failure(
-            "InvalidConfig", f"{short_path(path)} cannot be parsed at line {error}"[:1000]
+            Reason.INVALID_CONFIG, f"{short_path(path)} cannot be parsed at line {error}"[:1000]
         ) from None
     return config
 
@@ -51,11 +52,13 @@ def read_text(path: Path) -> str:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
         raise Failure(
-            "InvalidConfig", f"{short_path(path)} cannot be read: {error.strerror}"
+            Reason.INVALID_CONFIG, f"{short_path(path)} cannot be read: {error.strerror}"
         ) from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Failure("InvalidConfig", f"{short_path(path)} is not UTF-8 at line {line}") from None
+        raise Failure(
+            Reason.INVALID_CONFIG, f"{short_path(path)} is not UTF-8 at line {line}"
+        ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -11,6 +11,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.lengths import as_batch, length_of
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.probes import zeros
@@ -49,7 +50,9 @@ def _read_sample(
         if (lengths := policy.lengths) and length_of(as_batch(row), lengths) > lengths.buckets[-1]:
             raise ValueError("it is longer than the largest of batching.lengths.buckets")
     except (ValueError, struct.error) as error:
-        raise Failure("InvalidConfig", f"model_warmup {entry.name!r} is wrong: {error}") from None
+        raise Failure(
+            Reason.INVALID_CONFIG, f"model_warmup {entry.name!r} is wrong: {error}"
+        ) from None
     # The resource may have lowered the limit that the sample was written for.
     rows = max(1, min(entry.batch_size, policy.max_batch_size))
     return WarmupSample(entry.name, row, rows, entry.count or 1)

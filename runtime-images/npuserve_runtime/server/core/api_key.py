@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.protocol.errors import Unauthenticated
 
 
@@ -34,5 +35,5 @@ def _from_environment() -> bytes | None:
         return None
     # A Secret made from a file often ends in a newline, which no header can carry.
     if not key.strip():
-        raise Failure("InvalidApiKey", f"the API key ({API_KEY_VARIABLE}) is empty")
+        raise Failure(Reason.INVALID_API_KEY, f"the API key ({API_KEY_VARIABLE}) is empty")
     return os.fsencode(key.strip())

@@ -7,6 +7,7 @@ from pathlib import Path
 from npuserve_runtime.batching.batcher import DEFAULT_MAX_QUEUE_BYTES
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.protocol import descriptions
@@ -46,7 +47,7 @@ class InferenceService:
             raise
         except (Exception, SystemExit) as error:
             _log.exception("the model failed to load")
-            raise Failure("ModelLoadFailed", f"{type(error).__name__}: {error}") from error
+            raise Failure(Reason.MODEL_LOAD_FAILED, f"{type(error).__name__}: {error}") from error
         self.serve(models)
 
     def serve(self, loaded: Sequence[LoadedModel]) -> None:

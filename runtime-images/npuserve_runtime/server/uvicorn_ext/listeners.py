@@ -12,6 +12,7 @@ import uvicorn
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.server.core.asgi import App
 
 MAX_CONNECTION_AGE_VARIABLE = "NPUSERVE_MAX_CONNECTION_AGE"
@@ -94,7 +95,9 @@ def _listen(host: str | None, port: int) -> socket.socket:
         family = socket.AF_INET6 if host and ":" in host else socket.AF_INET
         return socket.create_server((host or "", port), family=family, backlog=_BACKLOG)
     except OSError as error:
-        raise Failure("ListenFailed", f"cannot listen on port {port}: {error.strerror}") from error
+        raise Failure(
+            Reason.LISTEN_FAILED, f"cannot listen on port {port}: {error.strerror}"
+        ) from error
 
 
 def _max_connection_age() -> float | None:
@@ -102,5 +105,5 @@ def _max_connection_age() -> float | None:
     try:
         seconds = parse_duration(text)
     except ValueError as error:
-        raise Failure("InvalidSetting", f"{MAX_CONNECTION_AGE_VARIABLE}: {error}") from None
+        raise Failure(Reason.INVALID_SETTING, f"{MAX_CONNECTION_AGE_VARIABLE}: {error}") from None
     return seconds or None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from npuserve_runtime.backends.shape_files import untagged
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.declared import says_unbatched
 from npuserve_runtime.models.repository.layout import CONFIG_NAME
 from npuserve_runtime.models.triton_config.pbtxt import read_config
@@ -19,7 +20,7 @@ def staging(output: Path, source: Path, suffix: str) -> Iterator[tuple[Path, Pat
     for file in sorted(output.glob(f"*{suffix}")):
         if not (file.name == own_source and file.samefile(source)):
             raise Failure(
-                "InvalidInput",
+                CommandReason.INVALID_INPUT,
                 f"{output} holds {file.name} already, and an artifact holds one model. Remove its"
                 f" {suffix} files but for the source, or choose another --output",
             )
@@ -46,5 +47,6 @@ def mark_unbatched(binaries: Path, output: Path) -> None:
         (binaries / CONFIG_NAME).write_text(text)
     elif not says_unbatched(read_config(existing), existing):
         raise Failure(
-            "InvalidInput", f"the source cannot be batched, so {existing} needs max_batch_size: 0"
+            CommandReason.INVALID_INPUT,
+            f"the source cannot be batched, so {existing} needs max_batch_size: 0",
         )

@@ -24,6 +24,7 @@ from npuserve_runtime.backends.registry import create_backend
 from npuserve_runtime.backends.shape_files import untagged
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
@@ -51,7 +52,9 @@ def compile_artifact(job: Job, say: Say) -> None:
     target.check_installed()
     chip = (job.chip or next(iter(target.CHIPS))).lower()
     if chip not in target.CHIPS:
-        raise Failure("InvalidInput", f"--chip is {chip}; choose from {', '.join(target.CHIPS)}")
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"--chip is {chip}; choose from {', '.join(target.CHIPS)}"
+        )
     with (
         staging(job.output, job.source, target.SUFFIX) as (binaries, work),
         contextlib.closing(_load_source(job)) as model,
@@ -88,14 +91,20 @@ def compile_artifact(job: Job, say: Say) -> None:
 
 def _load_source(job: Job) -> LoadedModel:
     if job.source.suffix != ".onnx":
-        raise Failure("InvalidInput", f"{job.source} is no .onnx file. Export the model to ONNX")
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"{job.source} is no .onnx file. Export the model to ONNX"
+        )
     if compiled_for(job.source) is not None:
-        raise Failure("InvalidInput", f"{job.source} is compiled already. Give its source")
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"{job.source} is compiled already. Give its source"
+        )
     (model,) = load_models(job.source, ServingConfig(backend="onnx"))
     outputs = [spec.name for spec in model.signature.outputs]
     if unknown := sorted(set(job.tolerances) - {"", *outputs}):
         model.close()
-        raise Failure("InvalidInput", f"--tolerance names {unknown}; the outputs are {outputs}")
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"--tolerance names {unknown}; the outputs are {outputs}"
+        )
     return model
 
 
@@ -120,7 +129,7 @@ def _compare(
     with contextlib.closing(create_backend(target.BACKEND, options)) as backend:
         if backend.describe().length_axes != source.length_axes:
             raise Failure(
-                "InvalidInput",
+                CommandReason.INVALID_INPUT,
                 "another axis has the size of the one length too, so a server could not tell"
                 " which of them to pad. Give --lengths a second size",
             )
@@ -146,7 +155,7 @@ def _report(results: Mapping[str, list[Comparison]], say: Say) -> None:
         say(f"  {line}")
     if failed:
         raise Failure(
-            "AnswersDiffer",
+            CommandReason.ANSWERS_DIFFER,
             f"the output {failed[0]} differs from the source's, so nothing was written. A quantised"
             " model needs real samples in --inputs. If the difference is acceptable, raise"
             " --tolerance",

@@ -12,6 +12,7 @@ from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.backends.per_shape import Size
 from npuserve_runtime.contract.config import LengthAxis, Lengths
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.lengths import as_batch, at_compiled_length
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.rows.batch_mates import mixed
@@ -151,4 +152,4 @@ def _size_in_samples(
 
 
 def _invalid(message: str) -> Failure:
-    return Failure("InvalidInput", message)
+    return Failure(CommandReason.INVALID_INPUT, message)

@@ -13,6 +13,7 @@ from npuserve.cli.reports.report import Report
 from npuserve.kube_client.connection import Connection
 from npuserve.plan.observed import Node
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 
 class Holder(Report):
@@ -49,7 +50,7 @@ def read_devices(connection: Connection) -> DevicesReport:
     inventory = read_inventory(connection, classes)
     if inventory is None:
         raise Failure(
-            "Refused",
+            CommandReason.REFUSED,
             "you may not list nodes, which is where cards are recorded. Ask for the right to list"
             " nodes and pods, or see your own models' cards with `npuserve status`.",
         )

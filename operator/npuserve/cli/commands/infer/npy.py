@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 MAGIC = b"\x93NUMPY"
 # The protocol's datatype for each of NumPy's, and `struct`'s letter for that.
@@ -39,7 +40,7 @@ def read_npy(data: bytes, file: str) -> Array:
         if header["fortran_order"]:
             values = _to_row_major(values, shape)
     except (IndexError, KeyError, SyntaxError, TypeError, ValueError, struct.error) as error:
-        raise Failure("InvalidInput", f"{file} is not a whole .npy file") from error
+        raise Failure(CommandReason.INVALID_INPUT, f"{file} is not a whole .npy file") from error
     return Array(datatype, shape, values)
 
 
@@ -49,7 +50,9 @@ def _values(dtype: str, count: int, data: bytes, file: str) -> tuple[str, tuple[
         return datatype, struct.unpack(f"{order}{count}{LETTERS[datatype]}", data)
     if not (text := re.fullmatch(r"[<>|]([SU])([1-9][0-9]*)", dtype)):
         what = "Python objects" if dtype == "|O" else f"the dtype {dtype}"
-        raise Failure("InvalidInput", f"{file} holds {what}. Save plain numbers or strings.")
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"{file} holds {what}. Save plain numbers or strings."
+        )
     is_unicode = text[1] == "U"
     width = int(text[2]) * (4 if is_unicode else 1)
     if len(data) != count * width:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from npuserve.cli.commands.infer.npy import MAGIC, Array, read_npy
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 Arrays = dict[str | None, Array]
 # Stands for a file name, where JSON was typed on the command line.
@@ -36,11 +37,13 @@ def read_payload(arguments: Sequence[str]) -> Body | Arrays:
             arrays[name] = read_npy(data, file)
         elif data.startswith(MAGIC):
             twice = f"the input {name!r} is given twice" if name else "several arrays need names"
-            raise Failure("InvalidInput", f"{twice}. Write INPUT=FILE.npy for each.")
+            raise Failure(CommandReason.INVALID_INPUT, f"{twice}. Write INPUT=FILE.npy for each.")
         elif name or file.lower().endswith(".npy"):
-            raise Failure("InvalidInput", f"{file} is not a .npy file")
+            raise Failure(CommandReason.INVALID_INPUT, f"{file} is not a .npy file")
         elif len(arguments) > 1:
-            raise Failure("InvalidInput", "give one file, or one INPUT=FILE.npy for each input")
+            raise Failure(
+                CommandReason.INVALID_INPUT, "give one file, or one INPUT=FILE.npy for each input"
+            )
         else:
             return body_of(data, file)
     return arrays
@@ -55,7 +58,9 @@ def body_of(data: bytes, file: str) -> Body:
         except (ValueError, RecursionError) as error:
             if content_type:
                 shown = "the argument" if file == _INLINE else file
-                raise Failure("InvalidInput", f"{shown} is not JSON: {error}") from None
+                raise Failure(
+                    CommandReason.INVALID_INPUT, f"{shown} is not JSON: {error}"
+                ) from None
         else:
             text = data.decode(json.detect_encoding(data), errors="replace")
             has_tensors = isinstance(parsed, dict) and "inputs" in parsed
@@ -92,4 +97,6 @@ def _read(file: str) -> bytes:
         return sys.stdin.buffer.read() if file == "-" else _in_home(file).read_bytes()
     except OSError as error:
         hint = " To send text, use --data." if isinstance(error, FileNotFoundError) else ""
-        raise Failure("InvalidInput", f"cannot read {file}: {error.strerror}.{hint}") from error
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"cannot read {file}: {error.strerror}.{hint}"
+        ) from error

@@ -12,6 +12,7 @@ from npuserve.cli.commands.infer.payload import Arrays, Body
 from npuserve.cli.commands.infer.tensors import tensor_request
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 _QUOTED_CHARACTERS = 1000
 
@@ -36,7 +37,7 @@ def infer(target: Target, payload: Body | Arrays, path: str | None) -> bytes:
         inputs = json.loads(_call(target, "GET", target.model_path, None, {}))["inputs"]
     except (ValueError, KeyError, TypeError):
         message = f"{target.model_path} does not list the model's inputs, which an array needs"
-        raise Failure("RequestFailed", message) from None
+        raise Failure(CommandReason.REQUEST_FAILED, message) from None
     data, json_length = tensor_request(payload, inputs)
     headers = {
         "Content-Type": "application/octet-stream",
@@ -57,13 +58,13 @@ def _call(
         )
     except urllib3.exceptions.ReadTimeoutError as error:
         message = f"no answer came within {target.timeout:g}s. Give a longer --timeout."
-        raise Failure("RequestFailed", message) from error
+        raise Failure(CommandReason.REQUEST_FAILED, message) from error
     except (urllib3.exceptions.HTTPError, ValueError) as error:
         cause = getattr(error.__cause__, "strerror", None) or error
-        raise Failure("RequestFailed", f"no answer from {url}: {cause}") from error
+        raise Failure(CommandReason.REQUEST_FAILED, f"no answer from {url}: {cause}") from error
     if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
         message = f"{method} {path} got HTTP {answer.status}: {_error_text(answer.data)}"
-        raise Failure("RequestFailed", message + _advice(answer.status, path))
+        raise Failure(CommandReason.REQUEST_FAILED, message + _advice(answer.status, path))
     return answer.data
 
 

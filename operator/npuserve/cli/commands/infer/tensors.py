@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from npuserve.api.base import Json
 from npuserve.cli.commands.infer.npy import LETTERS, Array
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 
 def tensor_request(arrays: Mapping[str | None, Array], inputs: list[Json]) -> tuple[bytes, int]:
@@ -21,7 +22,7 @@ def tensor_request(arrays: Mapping[str | None, Array], inputs: list[Json]) -> tu
         if name is None or name not in declared:
             what = f"the model has no input {name!r}" if name else "name each array's input"
             example = " ".join(f"{each}=FILE.npy" for each in declared)
-            raise Failure("InvalidInput", f"{what}. Write: {example}")
+            raise Failure(CommandReason.INVALID_INPUT, f"{what}. Write: {example}")
         datatype, dims = declared[name]["datatype"], declared[name]["shape"]
         parts.append(_encoded(array, datatype, name))
         # One row is most often saved without its batch dimension.
@@ -43,7 +44,7 @@ def _encoded(array: Array, datatype: str, name: str) -> bytes:
     values = array.values
     cannot = f"the input {name!r} is {datatype}, and the array holds {array.datatype}"
     if array.datatype != datatype and {array.datatype, datatype} & {"BYTES", "BOOL"}:
-        raise Failure("InvalidInput", cannot)
+        raise Failure(CommandReason.INVALID_INPUT, cannot)
     if datatype == "BYTES":
         return b"".join(struct.pack("<I", len(value)) + value for value in values)
     if "INT" in datatype and array.datatype.startswith("FP"):
@@ -55,4 +56,6 @@ def _encoded(array: Array, datatype: str, name: str) -> bytes:
             return memoryview(wide).cast("H")[1::2].tobytes()
         return struct.pack(f"<{len(values)}{LETTERS[datatype]}", *values)
     except (struct.error, OverflowError, KeyError):
-        raise Failure("InvalidInput", f"{cannot} values that do not fit that") from None
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"{cannot} values that do not fit that"
+        ) from None

@@ -3,6 +3,7 @@ import sys
 
 from npuserve.cli import terminal
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 
 def print_answer(answer: bytes, output: str | None) -> None:
@@ -11,7 +12,9 @@ def print_answer(answer: bytes, output: str | None) -> None:
         try:
             terminal.print_data(json.loads(answer), output)
         except ValueError:
-            raise Failure("RequestFailed", "the answer is not JSON. Leave -o out.") from None
+            raise Failure(
+                CommandReason.REQUEST_FAILED, "the answer is not JSON. Leave -o out."
+            ) from None
     elif not sys.stdout.isatty():
         sys.stdout.buffer.write(answer)
         sys.stdout.buffer.flush()

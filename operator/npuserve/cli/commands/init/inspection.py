@@ -9,6 +9,7 @@ from npuserve.cli.commands.init.models import inspect_models, remark_on_left_out
 from npuserve_runtime import bundled
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving.loading import WRAPPER_PLACES
 from npuserve_runtime.models.repository.layout import ModelFolder, find_models, model_files
 from npuserve_runtime.top_folder import folder_with, top_folders
@@ -45,7 +46,7 @@ def inspect_artifact(path: Path, choices: Choices, file: Path | None = None) -> 
                 remark_on_left_out(path, folders, draft, backend="python")
         # With no model file, the module that cannot be read may have been the model.
         elif code.unreadable and not model_files(path):
-            raise Failure("InvalidArtifact", code.unreadable[0])
+            raise Failure(Reason.INVALID_ARTIFACT, code.unreadable[0])
         else:
             inspect_models(path, folders, file, draft)
     if len(folders) > 1:

@@ -16,6 +16,7 @@ from npuserve_runtime.artifacts.archive import is_archive, unpack
 from npuserve_runtime.backends.onnx.providers import QNN
 from npuserve_runtime.contract.artifact_request import DEFAULT_MAX_UNPACKED_BYTES
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.contract.uri import parse_uri
 from npuserve_runtime.models.repository.layout import CONFIG_NAME
 from npuserve_runtime.models.repository.selection import listed
@@ -57,7 +58,9 @@ def draft_manifest(path: Path, choices: Choices) -> str:
         artifact["secretRef"] = {"name": secret}
     if choices.emulate:
         if draft.runtime.get("parameters", {}).get("provider") != QNN:
-            raise Failure("InvalidInput", f"--emulate is for files that are compiled for {QNN}")
+            raise Failure(
+                CommandReason.INVALID_INPUT, f"--emulate is for files that are compiled for {QNN}"
+            )
         draft.set_parameter("emulate", "true")
     if choices.image:
         draft.runtime["image"] = choices.image
@@ -81,7 +84,7 @@ def draft_manifest(path: Path, choices: Choices) -> str:
     comments += [f"  {step}" for step in steps]
     text = "".join(f"# {_one_line(comment)}\n" for comment in comments) + to_yaml(manifest)
     for finding in read_text("the manifest", text).findings:
-        raise Failure("InvalidManifest", f"{finding.field}: {finding.message}")
+        raise Failure(CommandReason.INVALID_MANIFEST, f"{finding.field}: {finding.message}")
     return text
 
 

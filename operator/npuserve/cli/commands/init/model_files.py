@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.onnx.graph import all_nodes, read_model, subgraphs
 
 
@@ -17,11 +18,13 @@ def needed_files(file: Path) -> list[Path]:
     for name in names:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise Failure(
-                "InvalidArtifact",
+                Reason.INVALID_ARTIFACT,
                 f"{file.name} needs {name}, which lies outside its folder. Export the model again",
             )
         if not (file.parent / name).is_file():
-            raise Failure("InvalidArtifact", f"{file.name} needs {name}, which is not beside it")
+            raise Failure(
+                Reason.INVALID_ARTIFACT, f"{file.name} needs {name}, which is not beside it"
+            )
     return sorted({file.parent / name for name in names})
 
 

@@ -13,6 +13,7 @@ from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import Hardware, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.declared import read_declared, says_unbatched
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
@@ -126,7 +127,7 @@ def _add_provider(files: list[Path], draft: Draft) -> bool:
     name, provider = next(iter(compiled)).name, min(providers)
     if len(providers) > 1 or not provider:
         raise Failure(
-            "InvalidArtifact",
+            Reason.INVALID_ARTIFACT,
             f"{name} is compiled, but the artifact's files do not name one execution provider."
             " Write the manifest by hand, with runtime.parameters.provider",
         )

@@ -8,6 +8,7 @@ from npuserve.cli.commands.init.model_files import needed_files
 from npuserve.cli.shell import path_word
 from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.uri import Uri
 from npuserve_runtime.models.repository.layout import walk
 
@@ -51,7 +52,7 @@ class Upload:
         names_file = not url.endswith("/") and PurePosixPath(location.name).suffix == model.suffix
         if names_file and self.needed:
             raise Failure(
-                "InvalidUri",
+                Reason.INVALID_URI,
                 f"{model.name} needs {self.needed[0].name} beside it, so --uri must name a folder",
             )
         return url if names_file or location.scheme != "s3" else _inside(location, "")

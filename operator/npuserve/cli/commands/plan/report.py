@@ -24,6 +24,7 @@ from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
 from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 
 _CONFIG_MAP = kinds.Kind("ConfigMap", "v1", "configmaps")
 _CHART_SELECTOR = "app.kubernetes.io/name=npuserve"
@@ -108,7 +109,9 @@ def _as_applied(
     )
     history = read_history(connection, live)
     if history is None:
-        raise Failure("Refused", f"you may not list Deployments in {namespace}, which plan needs.")
+        raise Failure(
+            CommandReason.REFUSED, f"you may not list Deployments in {namespace}, which plan needs."
+        )
     placed = [
         pod["metadata"]["labels"][names.REVISION]
         for pod in pods_of(connection, namespace, name)
@@ -125,4 +128,6 @@ def _readable(body: Json, otherwise: str) -> InferenceModel:
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
-        raise Failure("InvalidManifest", f"{otherwise}: {field}: {first['msg']}") from error
+        raise Failure(
+            CommandReason.INVALID_MANIFEST, f"{otherwise}: {field}: {first['msg']}"
+        ) from error

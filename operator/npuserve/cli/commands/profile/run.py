@@ -11,6 +11,7 @@ from npuserve.cli.commands.profile.traffic import Clients, Traffic
 from npuserve.cli.commands.verify.local import local_model
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.server.tuning import tune_process
 
 _TRIAL_ROW = "{:<14}{:<10}{:<9}{:<12}{:<10}{:<10}{:<9}{}"
@@ -32,7 +33,9 @@ async def profile(
     try:
         trace.write_text(json.dumps(trace_document(records)))
     except OSError as error:
-        raise Failure("InvalidInput", f"{trace} cannot be written: {error.strerror}") from None
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"{trace} cannot be written: {error.strerror}"
+        ) from None
     print(f"\nOpen {trace} at https://ui.perfetto.dev")
 
 
@@ -57,7 +60,7 @@ async def recommend(
     if chosen is None:
         lowest = min(trial.p99 for trial in trials)
         raise Failure(
-            "TargetMissed",
+            CommandReason.TARGET_MISSED,
             f"no policy meets a p99 of {_duration(p99)}; the lowest was {lowest * 1e3:.1f}ms",
         )
     print(file=sys.stderr)

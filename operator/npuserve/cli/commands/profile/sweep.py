@@ -11,6 +11,7 @@ from npuserve.cli.commands.profile.traffic import Clients, Traffic
 from npuserve.cli.commands.verify.local import LocalModel, local_model
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 
 # Throughputs this close are the same within the noise of a short trial.
 _TIE = 0.02
@@ -86,11 +87,15 @@ def _sizes(model: LocalModel, declared: DeclaredBatching, rows: int) -> list[int
             limit = max(policy.max_batch_size, declared.max_batch_size or 0)
             sizes.update([limit, *(2**power for power in range(limit.bit_length()))])
     if not sizes:
-        raise Failure("InvalidConfig", f"{model.facts.name} runs no batches: nothing to sweep")
+        raise Failure(
+            Reason.INVALID_CONFIG, f"{model.facts.name} runs no batches: nothing to sweep"
+        )
     # The resource takes no maxBatchSize but one of its own buckets.
     sizes = set(declared.buckets or sizes)
     if max(sizes) < rows:
-        raise Failure("InvalidInput", f"--rows is {rows}, but a batch holds {max(sizes)} at most")
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"--rows is {rows}, but a batch holds {max(sizes)} at most"
+        )
     return sorted(size for size in sizes if size >= rows)
 
 

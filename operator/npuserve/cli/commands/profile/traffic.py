@@ -12,6 +12,7 @@ from npuserve.cli.commands.verify import samples
 from npuserve.cli.commands.verify.local import LocalModel, explaining_refusals
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.engines.pipeline.context import Span
 from npuserve_runtime.engines.pipeline.engine import PipelineJob
 from npuserve_runtime.models.rows.batch_mates import mixed
@@ -71,7 +72,9 @@ class Clients:
             return
         processing, request = self._model.served.loaded.processing, Request(self._body)
         if processing is None:
-            raise Failure("InvalidInput", "--body needs a handler with preprocess; use --inputs")
+            raise Failure(
+                CommandReason.INVALID_INPUT, "--body needs a handler with preprocess; use --inputs"
+            )
         inputs = await _in_thread("preprocess", spans, processing.preprocess, request)
         outputs = await self._infer(inputs, spans)
         await _in_thread("postprocess", spans, processing.postprocess, outputs, request)
@@ -105,7 +108,9 @@ def _requests(model: LocalModel, traffic: Traffic) -> Iterator[Arrays]:
     if traffic.rows == 1:
         return iter(rows)
     if not model.facts.signature.batched:
-        raise Failure("InvalidInput", "the model has no batch dimension, so --rows must be 1")
+        raise Failure(
+            CommandReason.INVALID_INPUT, "the model has no batch dimension, so --rows must be 1"
+        )
     return (
         mixed(rows, tuple(itertools.islice(itertools.cycle(group), at, at + traffic.rows)))
         for group in samples.by_shape(rows)

@@ -1,56 +1,60 @@
 """What to do about a condition's reason. Its message gives the particulars."""
 
+from npuserve_runtime.contract.reasons import Reason
+
 _EDIT = "kubectl edit im {model}"
 _STEPS = {
     "Free a card, add a node or add spec.fallbacks. `npuserve devices` shows who holds each.": (
-        "InsufficientCapacity",
-        "ServingOnFallback",
+        Reason.INSUFFICIENT_CAPACITY,
+        Reason.SERVING_ON_FALLBACK,
     ),
     "Free a card, add spec.fallbacks, or set spec.rollout.allowDowntime. `npuserve devices` shows"
-    " who holds each card.": ("NoSpareCard",),
+    " who holds each card.": (Reason.NO_SPARE_CARD,),
     "Compare spec.accelerator with what `npuserve devices` lists.": (
-        "NoMatchingNode",
-        "Unschedulable",
-        "UnknownAcceleratorClass",
-        "InvalidAccelerator",
+        Reason.NO_MATCHING_NODE,
+        Reason.UNSCHEDULABLE,
+        Reason.UNKNOWN_ACCELERATOR_CLASS,
+        Reason.INVALID_ACCELERATOR,
     ),
-    "See the limits with `kubectl describe quota -n {namespace}`.": ("QuotaExceeded",),
+    "See the limits with `kubectl describe quota -n {namespace}`.": (Reason.QUOTA_EXCEEDED,),
     "Check the node with `kubectl get nodes`. The replica moves once its pod is evicted.": (
-        "NodeLost",
+        Reason.NODE_LOST,
     ),
-    "See which node has lost a card with `npuserve devices`.": ("CardFailed",),
+    "See which node has lost a card with `npuserve devices`.": (Reason.CARD_FAILED,),
     "Upload the artifact with `npuserve push`, or correct spec.artifact.uri.": (
-        "ArtifactNotFound",
-        "ArtifactIncomplete",
+        Reason.ARTIFACT_NOT_FOUND,
+        Reason.ARTIFACT_INCOMPLETE,
     ),
     "Check the Secret that spec.artifact.secretRef names. The fetch is tried again by itself.": (
-        "AccessDenied",
-        "SecretNotFound",
+        Reason.ACCESS_DENIED,
+        Reason.SECRET_NOT_FOUND,
     ),
     "Check that pods can reach the store. The fetch is tried again by itself.": (
-        "SourceUnreachable",
-        "TransferFailed",
+        Reason.SOURCE_UNREACHABLE,
+        Reason.TRANSFER_FAILED,
     ),
     "Put the pinned bytes back, or set spec.artifact.digest to what `npuserve push` prints.": (
-        "DigestMismatch",
+        Reason.DIGEST_MISMATCH,
     ),
     f"Correct what the message names, with `{_EDIT}` or in your manifest.": (
-        "UnsupportedField",
-        "NoImage",
-        "ImagePullFailed",
-        "InvalidSpec",
-        "OutOfMemory",
+        Reason.UNSUPPORTED_FIELD,
+        Reason.NO_IMAGE,
+        Reason.IMAGE_PULL_FAILED,
+        Reason.INVALID_SPEC,
+        Reason.OUT_OF_MEMORY,
     ),
     "See the pods' events with `kubectl events -n {namespace}`.": (
-        "PodStuck",
-        "PodsRefused",
-        "PodFailed",
-        "ContainerConfigError",
+        Reason.POD_STUCK,
+        Reason.PODS_REFUSED,
+        Reason.POD_FAILED,
+        Reason.CONTAINER_CONFIG_ERROR,
     ),
     "Check that the operator runs, and watches this namespace:"
-    " `kubectl get pods -A -l app.kubernetes.io/name=npuserve`.": ("NotObserved",),
+    " `kubectl get pods -A -l app.kubernetes.io/name=npuserve`.": (Reason.NOT_OBSERVED,),
 }
-STEP_BY_REASON = {reason: step for step, reasons in _STEPS.items() for reason in reasons}
+STEP_BY_REASON: dict[str, str] = {
+    reason: step for step, reasons in _STEPS.items() for reason in reasons
+}
 _WATCH = "Wait, or follow it with `npuserve status {model} --watch`."
 _READ_LOG = (
     "Read the whole log with `npuserve logs {model}`, then correct the artifact or the spec."

@@ -6,6 +6,7 @@ from rich.text import Text
 from npuserve.cli.commands.status.report import StatusReport
 from npuserve.cli.reports.summary import Summary
 from npuserve.cli.terminal import table, text
+from npuserve_runtime.contract.reasons import Reason
 
 _COLOURS = {"Ready": "green", "Reconciling": "yellow", "Stalled": "red"}
 _BAR_WIDTH = 20
@@ -96,7 +97,7 @@ def _rollout(report: StatusReport) -> str | None:
 
 def _verdict(report: StatusReport) -> list[tuple[Text, object]]:
     rows = [("Notice", notice.message) for notice in report.notices]
-    if report.reason != "Serving":
+    if report.reason != Reason.SERVING:
         # The log above has the lines that a crash's message quotes.
         message = report.message.partition(" Its last lines:")[0] if report.log else report.message
         rows.append(("Cause" if report.state == "Stalled" else "Now", message))

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from npuserve.cli import terminal
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 Seen = TypeVar("Seen")
 Parts = list[Text | Table]
@@ -32,7 +33,10 @@ def readings(
         try:
             seen, seen_at = read(), time.monotonic()
         except Failure as failure:
-            if failure.reason != "NoCluster" or time.monotonic() - seen_at > _PATIENCE_SECONDS:
+            if (
+                failure.reason != Reason.NO_CLUSTER
+                or time.monotonic() - seen_at > _PATIENCE_SECONDS
+            ):
                 raise
         yield seen
 

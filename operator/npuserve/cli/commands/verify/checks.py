@@ -12,6 +12,7 @@ from npuserve.cli.commands.verify.target import Target
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import Lengths
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.lengths import length_of, pad
 from npuserve_runtime.models.rows.batch_mates import Mixture, mixed, mixtures, observations
 from npuserve_runtime.models.rows.difference import Difference, Tolerances, compare
@@ -160,7 +161,9 @@ def _worst(
         where = f"sample {observation.sample}{observation.circumstance}"
         for name, wanted in expected[observation.sample].items():
             if name not in observation.outputs:
-                raise Failure("RequestFailed", f"the answer to {where} has no output {name!r}")
+                raise Failure(
+                    CommandReason.REQUEST_FAILED, f"the answer to {where} has no output {name!r}"
+                )
             actual = observation.outputs[name]
             difference = compare(actual, wanted, tolerances.of(name), tolerances.relative)
             findings.setdefault(name, []).append(Finding(check, name, difference, where))

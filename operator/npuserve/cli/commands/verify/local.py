@@ -13,6 +13,7 @@ from npuserve_runtime.backends.base import Arrays, InferenceError
 from npuserve_runtime.batching.request import QueueFull, QueueTimeout
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.engines.pipeline.loading import LoadedPipeline
 from npuserve_runtime.models.loaded import LoadedModel
@@ -42,7 +43,7 @@ def explaining_refusals(name: str) -> Iterator[None]:
     try:
         yield
     except (BadRequest, InferenceError, QueueFull, QueueTimeout) as error:
-        raise Failure("RequestFailed", f"{name} gave no answer: {error}") from error
+        raise Failure(CommandReason.REQUEST_FAILED, f"{name} gave no answer: {error}") from error
 
 
 def read_config(manifest: Path | None) -> ServingConfig:
@@ -78,6 +79,7 @@ def _choose(loaded: list[LoadedModel], name: str | None) -> LoadedModel:
         return loaded[-1]
     if name not in by_name:
         raise Failure(
-            "InvalidConfig", f"the repository holds {', '.join(by_name)}; give the folder of one"
+            Reason.INVALID_CONFIG,
+            f"the repository holds {', '.join(by_name)}; give the folder of one",
         )
     return by_name[name]

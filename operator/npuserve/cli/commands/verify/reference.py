@@ -16,6 +16,7 @@ from npuserve_runtime.backends.onnx.providers import CPU
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import Lengths, ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 from npuserve_runtime.engines.pipeline.loading import find_pipeline
 from npuserve_runtime.engines.pipeline.structure import take_members
 from npuserve_runtime.models.lengths import length_of, pad, trim
@@ -56,7 +57,7 @@ async def reference_answers(
             return answers, f"{path}, {source.facts.place}"
     except Failure as failure:
         message = f"the reference {path}: {failure.message}"
-        if failure.reason == "ModelLoadFailed":
+        if failure.reason == Reason.MODEL_LOAD_FAILED:
             message += "\n--reference must be an ONNX source, a folder with one, or saved outputs."
         raise Failure(failure.reason, message) from failure
 
@@ -74,7 +75,7 @@ def source_in(path: Path) -> Path:
     if sources or compiled:
         names = " or ".join(str(file.relative_to(path)) for file in sources)
         raise Failure(
-            "ModelLoadFailed", f"it is compiled, and its source is {names or 'not there'}"
+            Reason.MODEL_LOAD_FAILED, f"it is compiled, and its source is {names or 'not there'}"
         )
     return path
 
@@ -123,7 +124,9 @@ def _pair(
         return {name: by_name[name] for name in names}
     if len(ours) == len(theirs) and not set(names) & set(by_name):
         return dict(zip(names, theirs, strict=True))
-    raise Failure("InvalidConfig", f"its {role} are {list(by_name)}, but the model's are {names}")
+    raise Failure(
+        Reason.INVALID_CONFIG, f"its {role} are {list(by_name)}, but the model's are {names}"
+    )
 
 
 def _fixed_length(lengths: Lengths, specs: dict[str, TensorSpec], signature: Signature) -> int:
@@ -146,7 +149,7 @@ def _adapt(array: Array, spec: TensorSpec, signature: Signature) -> Array:
         return array.reshape(shape)
     except ValueError:
         raise Failure(
-            "InvalidConfig",
+            Reason.INVALID_CONFIG,
             f"its input {spec.name!r} has the shape {list(shape)}, not {list(array.shape)}",
         ) from None
 
@@ -162,7 +165,7 @@ def _saved(file: Path, signature: Signature, count: int) -> list[Arrays]:
             stack = stack[None]
         if stack.shape[:1] != (count,):
             raise Failure(
-                "InvalidInput",
+                CommandReason.INVALID_INPUT,
                 f"{spec.name!r} in {file} has the shape {list(stack.shape)}, but there are"
                 f" {count} input samples",
             )

@@ -13,6 +13,7 @@ from npuserve.cli.commands.verify.target import Facts
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, Lengths
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature, TensorSpec
 from npuserve_runtime.models.triton_config.effective import LENGTHS_PARAMETER
@@ -40,12 +41,16 @@ class _Server:
                 content = await reply.read()
             if reply.status != 200:
                 text = content[:500].decode(errors="replace")
-                raise Failure("RequestFailed", f"{url} answered {reply.status}: {text}")
+                raise Failure(
+                    CommandReason.REQUEST_FAILED, f"{url} answered {reply.status}: {text}"
+                )
             length = int(reply.headers.get(_JSON_LENGTH, len(content)))
             return json.loads(content[:length]), content[length:]
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             cause = f"{type(error).__name__}: {error}"
-            raise Failure("Unreachable", f"{url} gave no usable answer: {cause}") from error
+            raise Failure(
+                CommandReason.UNREACHABLE, f"{url} gave no usable answer: {cause}"
+            ) from error
 
 
 class RemoteModel:
@@ -91,7 +96,7 @@ async def _only_name(server: _Server) -> str:
     index, _ = await server.call("/v2/repository/index", b"{}")
     names = sorted({str(entry["name"]) for entry in index})
     if len(names) != 1:
-        raise Failure("InvalidConfig", f"{server.url} serves {names}; name one with --model")
+        raise Failure(Reason.INVALID_CONFIG, f"{server.url} serves {names}; name one with --model")
     return names[0]
 
 
@@ -145,5 +150,6 @@ def _reading(url: str) -> Iterator[None]:
         yield
     except (KeyError, TypeError, AttributeError, ProtocolError) as error:
         raise Failure(
-            "RequestFailed", f"{url} does not answer in the Open Inference Protocol: {error!r}"
+            CommandReason.REQUEST_FAILED,
+            f"{url} does not answer in the Open Inference Protocol: {error!r}",
         ) from error

@@ -12,6 +12,7 @@ from npuserve.cli.commands.verify.report import describe
 from npuserve.cli.commands.verify.target import Target
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.rows.decision import REFUSAL
 from npuserve_runtime.models.rows.difference import Tolerances
 
@@ -26,12 +27,17 @@ async def verify(
 ) -> bool:
     """Whether the model passed. Raises `Failure` when it could not be judged."""
     if reference.suffix in samples.SUFFIXES and inputs_file is None:
-        raise Failure("InvalidInput", "saved outputs need the --inputs that they belong to")
+        raise Failure(
+            CommandReason.INVALID_INPUT, "saved outputs need the --inputs that they belong to"
+        )
     async with opening as target:
         facts = target.facts
         outputs = [spec.name for spec in facts.signature.outputs]
         if unknown := sorted(set(tolerances.by_output) - set(outputs)):
-            raise Failure("InvalidInput", f"--tolerance names {unknown}; the outputs are {outputs}")
+            raise Failure(
+                CommandReason.INVALID_INPUT,
+                f"--tolerance names {unknown}; the outputs are {outputs}",
+            )
         inputs = samples.read_inputs(inputs_file, facts.signature, facts.policy.lengths)
         expected, origin = await reference_answers(reference, config, facts, inputs)
         say(f"Model:      {facts.name}, {facts.place}")

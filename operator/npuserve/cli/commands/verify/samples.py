@@ -12,6 +12,7 @@ import numpy as np
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.contract.config import Lengths
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 
@@ -138,4 +139,4 @@ def _unstack(stacks: Arrays, signature: Signature) -> list[Arrays]:
 
 
 def _invalid(message: str) -> Failure:
-    return Failure("InvalidInput", message)
+    return Failure(CommandReason.INVALID_INPUT, message)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving.worker.contract import (
     KINDS,
     PARAMETERS_INPUT,
@@ -16,11 +17,11 @@ from npuserve_runtime.engines.athenaserving.worker.contract import (
 def read_service(wrapper: Any, sdk: Any) -> Service:
     for name in "serviceId", "version", "requestCls", "responseCls":
         if getattr(wrapper, name, None) is None:
-            raise Failure("HandlerFailed", f"the Wrapper class in wrapper.py sets no {name}")
+            raise Failure(Reason.HANDLER_FAILED, f"the Wrapper class in wrapper.py sets no {name}")
     inputs = _kinds(wrapper.requestCls, "requestCls", sdk)
     if PARAMETERS_INPUT in inputs:
         raise Failure(
-            "HandlerFailed",
+            Reason.HANDLER_FAILED,
             f"requestCls has a body field with the key {PARAMETERS_INPUT!r}, which is the input"
             " that carries params. Give the field another key",
         )
@@ -47,7 +48,7 @@ def _attributes(owner: Any) -> dict[str, Any]:
 def _kinds(holder: Any, name: str, sdk: Any) -> dict[str, str]:
     kinds = {str(each.key): KINDS[each.data_type] for each in _fields(holder, sdk.PayloadField)}
     if not kinds:
-        raise Failure("HandlerFailed", f"{name} in wrapper.py declares no body field")
+        raise Failure(Reason.HANDLER_FAILED, f"{name} in wrapper.py declares no body field")
     return kinds
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from npuserve_runtime import bundled
 from npuserve_runtime.backends.errors import for_caller, starting_user_code
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving.worker.compatibility import import_aiges
 from npuserve_runtime.engines.athenaserving.worker.contract import (
     CALL_FAILED,
@@ -32,16 +33,18 @@ class WrapperHost:
     def __init__(self, root: str, folder: str, config: Mapping[str, str]) -> None:
         """`folder` holds wrapper.py, and lies in the artifact `root` or is it."""
         if problem := bundled.mismatch(root):
-            raise Failure("HandlerFailed", problem)
+            raise Failure(Reason.HANDLER_FAILED, problem)
         self._aiges = import_aiges()
         self._wrapper = self._create(Path(folder))
         self._service = read_service(self._wrapper, self._aiges.sdk)
         with starting_user_code("wrapperInit"):
             code = self._wrapper.wrapperInit(dict(config))
         if code is None:
-            raise Failure("HandlerFailed", "wrapperInit returned None; end it with `return 0`")
+            raise Failure(
+                Reason.HANDLER_FAILED, "wrapperInit returned None; end it with `return 0`"
+            )
         if code != 0:
-            raise Failure("HandlerFailed", f"wrapperInit returned {self._explain(code)}")
+            raise Failure(Reason.HANDLER_FAILED, f"wrapperInit returned {self._explain(code)}")
 
     def service(self) -> Service:
         return self._service
@@ -80,11 +83,13 @@ class WrapperHost:
             cls: Any = getattr(importlib.import_module("wrapper"), "Wrapper", None)
         base = self._aiges.sdk.WrapperBase
         if not (isinstance(cls, type) and base in cls.__mro__):
-            raise Failure("HandlerFailed", "wrapper.py has no class Wrapper(aiges.sdk.WrapperBase)")
+            raise Failure(
+                Reason.HANDLER_FAILED, "wrapper.py has no class Wrapper(aiges.sdk.WrapperBase)"
+            )
         for hook in "wrapperInit", "wrapperOnceExec":
             if getattr(cls, hook) is getattr(base, hook):
                 raise Failure(
-                    "HandlerFailed",
+                    Reason.HANDLER_FAILED,
                     f"the Wrapper class in wrapper.py has no {hook}. Only one-shot wrappers can be"
                     " served, with wrapperInit and wrapperOnceExec",
                 )

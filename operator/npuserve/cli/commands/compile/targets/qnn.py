@@ -10,6 +10,7 @@ from onnx.helper import make_node
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.onnx.providers import EMULATED_CHIP, QNN, open_session
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 BACKEND, SUFFIX = "onnx", ".onnx"
 PARAMETERS = {"provider": QNN, "emulate": "true"}
@@ -27,7 +28,7 @@ _LOG_ERRORS_ONLY = 3
 
 def check_installed() -> None:
     if not importlib.util.find_spec("onnxruntime_qnn"):
-        raise Failure("SdkMissing", "the target qnn needs: pip install 'npuserve[qnn]'")
+        raise Failure(Reason.SDK_MISSING, "the target qnn needs: pip install 'npuserve[qnn]'")
     ort.set_default_logger_severity(_LOG_ERRORS_ONLY)
 
 
@@ -71,7 +72,7 @@ def compile_file(source: Path, binary: Path, chip: str) -> None:
     if left := sorted({node.op_type for node in graph.node} - {"EPContext"}):
         how = "on the CPU" if binary == source else "with the parameter allow_cpu_nodes"
         raise Failure(
-            "UnsupportedConfig",
+            Reason.UNSUPPORTED_CONFIG,
             f"Hexagon's compiler does not take these operators: {', '.join(left)}. Export the"
             f" model without them, or serve the source itself {how}",
         )
