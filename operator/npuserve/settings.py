@@ -6,12 +6,12 @@ from typing import Literal
 import yaml
 from pydantic import ValidationError
 
-from npuserve.api.base import Block
+from npuserve.api.base import ApiModel
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
 
-class Settings(Block):
+class Settings(ApiModel):
     utility_image: str = "npuserve/operator:latest"
     """Fetches artifacts and runs sample checks in models' pods."""
     images: dict[str, str] = {

@@ -66,14 +66,16 @@ def test_an_update_with_a_spare_card(namespace, card_pool):
 def test_an_update_with_every_card_busy_while_another_model_waits(namespace, card_pool):
     pool = card_pool({"npu-1": 1, "npu-2": 1})
     serve(namespace, pool, replicas=2)
-    namespace.apply_model("rival", upload_affine(namespace, 2), accelerator={"type": pool.name})
-    namespace.wait_condition("rival", "Stalled", reason="InsufficientCapacity")
+    namespace.apply_model(
+        "competitor", upload_affine(namespace, 2), accelerator={"type": pool.name}
+    )
+    namespace.wait_condition("competitor", "Stalled", reason="InsufficientCapacity")
     with steady_load(namespace, "m") as load:
         update(namespace, load, replicas=2)
     assert (load.failures, load.scales) == ([], {2, 5})
     assert {"InsufficientCapacity", "PodStuck"}.isdisjoint(event_reasons(namespace))
-    assert "Serving" not in event_reasons(namespace, "rival")
-    namespace.wait_condition("rival", "Stalled", reason="InsufficientCapacity")
+    assert "Serving" not in event_reasons(namespace, "competitor")
+    namespace.wait_condition("competitor", "Stalled", reason="InsufficientCapacity")
 
 
 def test_an_update_within_a_quota_that_has_no_room_to_surge(namespace):

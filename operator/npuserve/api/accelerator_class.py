@@ -7,7 +7,7 @@ from pydantic import Field
 from npuserve.api.base import (
     DNS_SUBDOMAIN,
     LABEL_NAME,
-    Block,
+    ApiModel,
     Image,
     LabelKey,
     Labels,
@@ -25,7 +25,7 @@ from npuserve.api.pod import Tolerations, UnixIds
 ResourceName = Annotated[str, Field(max_length=317, pattern=f"^{DNS_SUBDOMAIN}/{LABEL_NAME}$")]
 
 
-class AcceleratorClassSpec(Block):
+class AcceleratorClassSpec(ApiModel):
     """How pods get this hardware. With neither resourceName nor deviceClassName, they get none."""
 
     description: Text | None = None
@@ -76,7 +76,7 @@ class AcceleratorClassSpec(Block):
         return self.resource_name or self.device_class_name
 
 
-class AcceleratorClass(Block):
+class AcceleratorClass(ApiModel):
     """One kind of hardware. It overrides the shipped class of the same name."""
 
     api_version: Literal["npuserve.io/v1alpha1"]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from npuserve.api.base import Block, Duration, Flag, KeyRef, NameRef, Rule, ShortText
+from npuserve.api.base import ApiModel, Duration, Flag, KeyRef, NameRef, Rule, ShortText
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.sizes import SIZE_PATTERN
 from npuserve_runtime.contract.uri import S3_CONSOLE
@@ -35,7 +35,7 @@ def _scheme_rule(scheme: str, form: str, pattern: str) -> Rule:
     )
 
 
-class S3Options(Block):
+class S3Options(ApiModel):
     """How to reach an S3 store."""
 
     endpoint: Annotated[str, Field(max_length=1024, pattern=r"^https?://[!-?A-~]+$")] | None = None
@@ -52,7 +52,7 @@ class S3Options(Block):
     """The ConfigMap key that holds the store's CA certificates."""
 
 
-class Artifact(Block):
+class Artifact(ApiModel):
     """The compiled model: one object or a whole folder."""
 
     uri: Annotated[str, Field(max_length=2048)]

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from npuserve.api.base import (
-    Block,
+    ApiModel,
     Count,
     Duration,
     Flag,
     Moment,
     PositiveCount,
     Rule,
-    StatusBlock,
+    StatusModel,
     Text,
 )
 from npuserve.api.runtime import MetricName
@@ -22,7 +22,7 @@ SleepState = Literal["Awake", "OpeningPort", "Diverting", "Asleep", "Waking"]
 
 
 def _between(field: str, least: str, most: str) -> Rule:
-    def holds(block: Block) -> bool:
+    def holds(block: ApiModel) -> bool:
         seconds = parse_duration(block.model_dump(by_alias=True)[field])
         return parse_duration(least) <= seconds <= parse_duration(most)
 
@@ -31,7 +31,7 @@ def _between(field: str, least: str, most: str) -> Rule:
     return Rule(field, f"{field} must be between {least} and {most}", cel, holds)
 
 
-class LoadMetrics(Block):
+class LoadMetrics(ApiModel):
     """The Prometheus metrics in which a custom server tells its load. All labels are summed."""
 
     in_flight: MetricName
@@ -40,7 +40,7 @@ class LoadMetrics(Block):
     """A counter of requests. It shows those that begin and end between two readings."""
 
 
-class Autoscaling(Block):
+class Autoscaling(ApiModel):
     """Follows the requests that are running or queued. Overrides `replicas`."""
 
     min_replicas: Count = 1
@@ -79,7 +79,7 @@ class Autoscaling(Block):
     )
 
 
-class AutoscalingStatus(StatusBlock):
+class AutoscalingStatus(StatusModel):
     """The autoscaler's notes. Read the conditions instead: these may change."""
 
     replicas: int

@@ -32,7 +32,7 @@ class Rule:
     holds: Callable[[Any], bool]
 
 
-def _add_rules(schema: Json, block: "type[Block]") -> None:
+def _add_rules(schema: Json, block: "type[ApiModel]") -> None:
     if block.rules:
         schema["x-kubernetes-validations"] = [
             {"rule": rule.cel, "message": rule.message, "fieldPath": f".{rule.field}"}
@@ -40,7 +40,7 @@ def _add_rules(schema: Json, block: "type[Block]") -> None:
         ]
 
 
-class Block(BaseModel):
+class ApiModel(BaseModel):
     """A block of a manifest. Docstrings become the text of `kubectl explain`."""
 
     model_config = ConfigDict(
@@ -80,7 +80,7 @@ class Block(BaseModel):
         return self
 
 
-class StatusBlock(Block):
+class StatusModel(ApiModel):
     # During an upgrade, a newer operator may already have written fields that this one lacks.
     model_config = ConfigDict(extra="ignore")
 
@@ -117,7 +117,7 @@ Quantity = Annotated[
 AnyJson = Annotated[Any, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
 
 
-class NameRef(Block):
+class NameRef(ApiModel):
     """An object in the model's namespace."""
 
     name: ObjectName

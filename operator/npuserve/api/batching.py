@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt
 
-from npuserve.api.base import Block, Duration, Flag, PositiveCount, Rule, ShortText
+from npuserve.api.base import ApiModel, Duration, Flag, PositiveCount, Rule, ShortText
 
 BatchSizes = Annotated[list[PositiveCount], Field(min_length=1, max_length=32)]
 Shape = Annotated[list[Annotated[StrictInt, Field(ge=-1, le=2**31 - 1)]], Field(max_length=16)]
@@ -14,7 +14,7 @@ Datatype = Literal[
 ]  # fmt: skip
 
 
-class Tensor(Block):
+class Tensor(ApiModel):
     """One input or output of the model."""
 
     name: ShortText
@@ -39,7 +39,7 @@ class Tensor(Block):
 Tensors = Annotated[list[Tensor], Field(max_length=128)]
 
 
-class LengthAxis(Block):
+class LengthAxis(ApiModel):
     """The axis of one tensor that holds a length."""
 
     name: ShortText
@@ -55,7 +55,7 @@ class PaddedInput(LengthAxis):
     """The value of the added elements. Default 0."""
 
 
-class Lengths(Block):
+class Lengths(ApiModel):
     """The compiled sizes of a second dimension, such as tokens or audio samples."""
 
     buckets: BatchSizes
@@ -70,7 +70,7 @@ class Lengths(Block):
 BATCHED_ONLY = ("maxBatchSize", "maxDelay", "buckets", "preferredBatchSizes", "lengths")
 
 
-class Batching(Block):
+class Batching(ApiModel):
     """How requests share batches. Batch sizes count rows."""
 
     enabled: Flag | None = None

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from npuserve.api.base import Block, DnsLabel, KeyRef, Labels, ObjectName, Rule, TextMap
+from npuserve.api.base import ApiModel, DnsLabel, KeyRef, Labels, ObjectName, Rule, TextMap
 
 Cidr = Annotated[str, Field(max_length=49, pattern=r"^[0-9a-f]*[.:][0-9a-f.:]+/[0-9]{1,3}$")]
 
 
-class Ingress(Block):
+class Ingress(ApiModel):
     """An Ingress that leads to the HTTP port."""
 
     host: ObjectName
@@ -22,7 +22,7 @@ class Ingress(Block):
     """Annotations of the Ingress, such as its controller's limit on the size of a body."""
 
 
-class GatewayRef(Block):
+class GatewayRef(ApiModel):
     """A Gateway."""
 
     name: ObjectName
@@ -33,7 +33,7 @@ class GatewayRef(Block):
     """One of its listeners. Default: all that admit the route."""
 
 
-class HttpRoute(Block):
+class HttpRoute(ApiModel):
     """A Gateway API HTTPRoute that leads to the HTTP port."""
 
     host: ObjectName
@@ -44,7 +44,7 @@ class HttpRoute(Block):
     """What the Gateway's listener speaks, for the URL in the status."""
 
 
-class Caller(Block):
+class Caller(ApiModel):
     """Pods, or a range of addresses. An empty entry means every pod in the model's namespace."""
 
     namespace_name: DnsLabel | None = None
@@ -66,14 +66,14 @@ class Caller(Block):
     )
 
 
-class NetworkPolicy(Block):
+class NetworkPolicy(ApiModel):
     """A NetworkPolicy that admits only these callers to the model's pods."""
 
     allow: Annotated[list[Caller], Field(min_length=1, max_length=32)]
     """Who may connect. Name your ingress controller and Prometheus too."""
 
 
-class Expose(Block):
+class Expose(ApiModel):
     """How callers reach the model, and who may."""
 
     service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = None

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from pydantic import ConfigDict
 
-from npuserve.api.base import Block, DnsLabel, ObjectName
+from npuserve.api.base import ApiModel, DnsLabel, ObjectName
 
 
-class Metadata(Block):
+class Metadata(ApiModel):
     model_config = ConfigDict(extra="ignore")
 
     name: ObjectName

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from npuserve.api.artifact import Artifact
 from npuserve.api.autoscaling import Autoscaling
-from npuserve.api.base import DNS_SUBDOMAIN, LABEL_NAME, Block, Count, LabelValue, PositiveCount
+from npuserve.api.base import DNS_SUBDOMAIN, LABEL_NAME, ApiModel, Count, LabelValue, PositiveCount
 from npuserve.api.batching import Batching, Tensors
 from npuserve.api.expose import Expose
 from npuserve.api.metadata import Metadata
@@ -22,7 +22,7 @@ DriverVersion = Annotated[str, Field(max_length=40, pattern=r"^[0-9]{1,9}(\.[0-9
 ModelName = Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_.]*$")]
 
 
-class Accelerator(Block):
+class Accelerator(ApiModel):
     """The hardware of one replica."""
 
     type: AcceleratorType = "cpu"
@@ -35,7 +35,7 @@ class Accelerator(Block):
     """The oldest driver that can run the artifact, such as 1.2.92."""
 
 
-class Fallback(Block):
+class Fallback(ApiModel):
     """Other hardware for the replicas that do not fit. It inherits what is about the model."""
 
     accelerator: Accelerator
@@ -50,7 +50,7 @@ class Fallback(Block):
     """Its resources, placement and security context, none of which are inherited."""
 
 
-class ModelSpec(Block):
+class ModelSpec(ApiModel):
     """What to serve, on which hardware, and how."""
 
     artifact: Artifact
@@ -81,7 +81,7 @@ class ModelSpec(Block):
     """Settings of the model's pods."""
 
 
-class InferenceModel(Block):
+class InferenceModel(ApiModel):
     """A compiled model, served on accelerators behind one Service."""
 
     api_version: Literal["npuserve.io/v1alpha1"]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from npuserve.api.base import (
     AbsolutePath,
-    Block,
+    ApiModel,
     Count,
     DnsLabel,
     Flag,
@@ -34,14 +34,14 @@ def _exactly_one_of(*fields: str) -> Rule:
     )
 
 
-class FieldRef(Block):
+class FieldRef(ApiModel):
     """A field of the pod."""
 
     field_path: ShortText
     """The field's path, such as metadata.name."""
 
 
-class EnvSource(Block):
+class EnvSource(ApiModel):
     """Where a variable's value comes from."""
 
     secret_key_ref: KeyRef | None = None
@@ -54,7 +54,7 @@ class EnvSource(Block):
     rules = (_exactly_one_of("secretKeyRef", "configMapKeyRef", "fieldRef"),)
 
 
-class EnvVar(Block):
+class EnvVar(ApiModel):
     """A variable of the serving container."""
 
     name: Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z][-._a-zA-Z0-9]*$")]
@@ -70,7 +70,7 @@ class EnvVar(Block):
 Quantities = Annotated[dict[str, Quantity], Field(max_length=16)]
 
 
-class Resources(Block):
+class Resources(ApiModel):
     """CPU, memory and huge pages. Cards are requested with `accelerator`."""
 
     requests: Quantities = {}
@@ -79,7 +79,7 @@ class Resources(Block):
     """What the container may use at most."""
 
 
-class Toleration(Block):
+class Toleration(ApiModel):
     """A node taint that the pods tolerate."""
 
     key: LabelKey | None = None
@@ -98,7 +98,7 @@ Tolerations = Annotated[list[Toleration], Field(max_length=32)]
 UnixIds = Annotated[list[UnixId], Field(max_length=16)]
 
 
-class Capabilities(Block):
+class Capabilities(ApiModel):
     """Linux capabilities. Default: all are dropped."""
 
     add: Annotated[list[ShortText], Field(max_length=48)] = []
@@ -107,7 +107,7 @@ class Capabilities(Block):
     """Capabilities to drop."""
 
 
-class SecurityContext(Block):
+class SecurityContext(ApiModel):
     """Changes to defaults that meet the `restricted` Pod Security level."""
 
     run_as_user: UnixId | None = None
@@ -130,14 +130,14 @@ class SecurityContext(Block):
     """Linux capabilities. Default: all are dropped."""
 
 
-class SecretVolume(Block):
+class SecretVolume(ApiModel):
     """A Secret's keys as files."""
 
     secret_name: ObjectName
     """The Secret's name."""
 
 
-class ClaimVolume(Block):
+class ClaimVolume(ApiModel):
     """A PersistentVolumeClaim."""
 
     claim_name: ObjectName
@@ -146,7 +146,7 @@ class ClaimVolume(Block):
     """Mount it read-only."""
 
 
-class EmptyDirVolume(Block):
+class EmptyDirVolume(ApiModel):
     """A scratch folder."""
 
     medium: ShortText | None = None
@@ -155,7 +155,7 @@ class EmptyDirVolume(Block):
     """The most that it may hold."""
 
 
-class HostPathVolume(Block):
+class HostPathVolume(ApiModel):
     """A path on the node. The namespace's Pod Security level must allow it."""
 
     path: AbsolutePath
@@ -164,7 +164,7 @@ class HostPathVolume(Block):
     """What must be there, such as Directory or CharDevice."""
 
 
-class Volume(Block):
+class Volume(ApiModel):
     """A further volume of the pod."""
 
     name: DnsLabel
@@ -185,7 +185,7 @@ class Volume(Block):
     )
 
 
-class VolumeMount(Block):
+class VolumeMount(ApiModel):
     """Where the serving container sees a volume."""
 
     name: DnsLabel
@@ -198,7 +198,7 @@ class VolumeMount(Block):
     """Mount it read-only."""
 
 
-class Placement(Block):
+class Placement(ApiModel):
     """The pod settings that depend on the hardware."""
 
     resources: Resources | None = None

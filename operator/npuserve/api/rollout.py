@@ -7,7 +7,7 @@ from pydantic import Field, StrictFloat
 from npuserve.api.base import (
     AbsolutePath,
     AnyJson,
-    Block,
+    ApiModel,
     Duration,
     Flag,
     PositiveCount,
@@ -17,7 +17,7 @@ from npuserve.api.base import (
 from npuserve_runtime.contract.durations import parse_duration
 
 
-class Check(Block):
+class Check(ApiModel):
     """A sample request. A pod takes no traffic until it has answered every one correctly."""
 
     name: ShortText | None = None
@@ -36,7 +36,7 @@ class Check(Block):
     """How far a number may be from the expected one. Default 0.001."""
 
 
-class Canary(Block):
+class Canary(ApiModel):
     """Holds the first new replicas for a time, and judges them on real traffic."""
 
     replicas: PositiveCount = 1
@@ -49,7 +49,7 @@ class Canary(Block):
     """How many times the old revision's mean latency theirs may be. Default: any."""
 
 
-class Rollout(Block):
+class Rollout(ApiModel):
     """How an update replaces what serves."""
 
     allow_downtime: Flag = False

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt
 
-from npuserve.api.base import AbsolutePath, Block, Image, Port, Rule, ShortText, Text, TextMap
+from npuserve.api.base import AbsolutePath, ApiModel, Image, Port, Rule, ShortText, Text, TextMap
 
 RuntimeName = Literal["builtin", "triton", "ray-serve", "bentoml", "custom"]
 _PYTHON_NAME = r"[A-Za-z_][A-Za-z0-9_.]*"
@@ -12,7 +12,7 @@ PythonObject = Annotated[str, Field(max_length=253, pattern=f"^{_PYTHON_NAME}:{_
 MetricName = Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z_:][A-Za-z0-9_:]*$")]
 
 
-class Ports(Block):
+class Ports(ApiModel):
     """Where a custom server listens. The Service's ports stay 8000, 8001 and 8002."""
 
     http: Port | None = None
@@ -23,7 +23,7 @@ class Ports(Block):
     """The port that serves Prometheus metrics at /metrics, if it has one."""
 
 
-class Runtime(Block):
+class Runtime(ApiModel):
     """The server that runs the model."""
 
     name: RuntimeName | None = None

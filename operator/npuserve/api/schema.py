@@ -1,12 +1,12 @@
 """Turns pydantic's JSON Schema into the structural subset that Kubernetes accepts."""
 
-from npuserve.api.base import Block, Json
+from npuserve.api.base import ApiModel, Json
 
 # Keywords that the API server rejects, or that only add bulk.
 _DROPPED = {"title", "$defs", "examples", "propertyNames"}
 
 
-def structural_schema(block: type[Block], *, with_defaults: bool = True) -> Json:
+def structural_schema(block: type[ApiModel], *, with_defaults: bool = True) -> Json:
     schema = block.model_json_schema(by_alias=True)
     return _convert(schema, schema.get("$defs", {}), with_defaults)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from npuserve.api.autoscaling import AutoscalingStatus
-from npuserve.api.base import Moment, StatusBlock, Text
+from npuserve.api.base import Moment, StatusModel, Text
 
 MAX_REJECTIONS = 16
 MAX_FETCH_FAULTS = 16
@@ -13,7 +13,7 @@ MAX_VARIANTS = 32
 MAX_MESSAGE = 4000
 
 
-class Condition(StatusBlock):
+class Condition(StatusModel):
     """One fact about the model."""
 
     type: Text
@@ -30,7 +30,7 @@ class Condition(StatusBlock):
     """When its status last changed."""
 
 
-class VariantStatus(StatusBlock):
+class VariantStatus(StatusModel):
     """The replicas of one revision on one kind of hardware."""
 
     accelerator: Text
@@ -45,7 +45,7 @@ class VariantStatus(StatusBlock):
     """How many serve."""
 
 
-class Rejection(StatusBlock):
+class Rejection(StatusModel):
     """A revision that was rolled back."""
 
     revision: Text
@@ -56,7 +56,7 @@ class Rejection(StatusBlock):
     """Why, in full."""
 
 
-class FetchFault(StatusBlock):
+class FetchFault(StatusModel):
     """Why a Job that fetches the artifact failed. It outlives the Job, which is run again."""
 
     job: Text
@@ -67,7 +67,7 @@ class FetchFault(StatusBlock):
     """Why, in full."""
 
 
-class Handover(StatusBlock):
+class Handover(StatusModel):
     """Old pods are stopping, and new ones wait for their cards."""
 
     pool: Text | None = None
@@ -78,7 +78,7 @@ class Handover(StatusBlock):
     """When the old pods were gone."""
 
 
-class Claim(StatusBlock):
+class Claim(StatusModel):
     """Other models hold back their waiting pods, so that a freed card stays with this one."""
 
     pool: Text
@@ -87,7 +87,7 @@ class Claim(StatusBlock):
     """When the claim was made. The oldest one wins."""
 
 
-class RolloutStatus(StatusBlock):
+class RolloutStatus(StatusModel):
     """The operator's notes on the rollout. Read the conditions instead: these may change."""
 
     last_good: Text | None = None
@@ -120,7 +120,7 @@ class RolloutStatus(StatusBlock):
     """Why the Jobs that fetch the artifact last failed."""
 
 
-class ModelStatus(StatusBlock):
+class ModelStatus(StatusModel):
     """What serves now, and what is wrong."""
 
     observed_generation: int = -1

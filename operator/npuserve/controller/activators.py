@@ -42,7 +42,7 @@ class Activators:
         self._requested_at: dict[Key, datetime] = {}
         self._interested: set[Key] = set()
 
-    def activation(self, key: Key, *, is_diverted: bool) -> Activation:
+    def activation(self, key: Key, *, is_routed: bool) -> Activation:
         self._interested.add(key)
         port = self._routes.reserve_port(key)
         demands = {
@@ -55,7 +55,7 @@ class Activators:
             addresses=self._addresses,
             port=port,
             is_listening=bool(self._addresses) and demands.keys() >= set(self._addresses),
-            is_diverted=is_diverted,
+            is_routed=is_routed,
             held=sum(demand.held for demand in demands.values()),
             requested_at=self._requested_at.get(key),
             unreadable_since=min(self._unreadable_since.values(), default=None),
@@ -74,7 +74,7 @@ class Activators:
         path = kinds.POD.path(settings.release_namespace)
         pods = map(pod_view, (await self._client.request("GET", path, query=query))["items"])
         self._pods = {
-            pod.ip: bool(pod.ready_since and not pod.gone_by)
+            pod.ip: bool(pod.ready_since and not pod.deletion_timestamp)
             for pod in pods
             if pod.ip and not pod.has_ended
         }

@@ -5,24 +5,24 @@ from datetime import datetime
 
 from npuserve.controller.cache import Cache, Key
 from npuserve.kube_objects import kinds
-from npuserve.plan.observed import RivalClaim, Rivals
+from npuserve.plan.observed import CompetingModels, CompetingReservation
 from npuserve.render.workload import POOL_ANNOTATION
 
 
-class RivalIndex:
+class CompetingModelIndex:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._claims: dict[Key, RivalClaim] = {}
+        self._claims: dict[Key, CompetingReservation] = {}
         self._waiting: dict[str, set[Key]] = defaultdict(set)
         # Those that were planned under a claim, and so may be holding pods back.
         self._told_of_claims: set[Key] = set()
 
-    def rivals_of(self, model: Key) -> Rivals:
+    def competing_with(self, model: Key) -> CompetingModels:
         claims = [claim for claimant, claim in self._claims.items() if claimant != model]
         if claims:
             self._told_of_claims.add(model)
         pools = (pool for pool, models in self._waiting.items() if len(models) > (model in models))
-        return Rivals(claims, frozenset(pools))
+        return CompetingModels(claims, frozenset(pools))
 
     def refresh(self, model: Key) -> set[Key]:
         """Takes in a change to this model or its children. Returns the models that it affects."""
@@ -45,7 +45,7 @@ class RivalIndex:
             self._claims[model] = claim
         return affected
 
-    def _claim(self, model: Key) -> RivalClaim | None:
+    def _claim(self, model: Key) -> CompetingReservation | None:
         entry = self._cache.get(kinds.MODEL, model)
         if entry is None or "deletionTimestamp" in entry.body["metadata"]:
             return None
@@ -53,11 +53,13 @@ class RivalIndex:
         if "claim" not in notes:
             return None
         since = datetime.fromisoformat(notes["claim"]["since"])
-        return RivalClaim(notes["claim"]["pool"], "/".join(model), since, "handover" in notes)
+        return CompetingReservation(
+            notes["claim"]["pool"], "/".join(model), since, "handover" in notes
+        )
 
     def _waiting_pools(self, model: Key) -> set[str]:
         pods = [entry.pod for entry in self._cache.belonging_to(model, kinds.POD) if entry.pod]
-        live = [pod for pod in pods if not (pod.gone_by or pod.has_ended)]
+        live = [pod for pod in pods if not (pod.deletion_timestamp or pod.has_ended)]
         placed = Counter(pod.parent for pod in live if pod.node)
         with_unplaced_pods = {pod.parent for pod in live if not pod.node}
         pools = set()

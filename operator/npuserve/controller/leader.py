@@ -7,7 +7,7 @@ import aiohttp
 from npuserve.api.base import Json
 from npuserve.controller.cache import Cache, Entry, Key, key_of
 from npuserve.controller.children import Children
-from npuserve.controller.competing_models import RivalIndex
+from npuserve.controller.competing_models import CompetingModelIndex
 from npuserve.controller.listing import Lister, served_kinds
 from npuserve.controller.metrics import OperatorMetrics
 from npuserve.controller.network import NetworkObserver
@@ -31,7 +31,7 @@ class Leader:
         self._client, self._settings = client, settings
         self.queue = WorkQueue()
         self.cache = Cache(self._on_change)
-        self._rivals = RivalIndex(self.cache)
+        self._competing_models = CompetingModelIndex(self.cache)
         self.network = NetworkObserver(client, self.cache, settings, self.queue.add)
         self.metrics = OperatorMetrics(self.cache, self.queue)
         self._lister = Lister(client, self.cache, settings.watch_namespaces)
@@ -62,7 +62,7 @@ class Leader:
                 self._client,
                 self.cache,
                 children,
-                self._rivals,
+                self._competing_models,
                 self.network,
                 pod_session,
                 self._settings,
@@ -88,7 +88,7 @@ class Leader:
         self.metrics.on_change(entry)
         affected: set[Key] = set()
         if entry.model:
-            affected = {entry.model} | self._rivals.refresh(entry.model)
+            affected = {entry.model} | self._competing_models.refresh(entry.model)
         elif entry.kind is kinds.CLASS:
             affected = {model.key for model in self.cache.all(kinds.MODEL)}
         elif entry.kind is kinds.NODE:

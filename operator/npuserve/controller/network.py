@@ -58,8 +58,8 @@ class NetworkObserver:
         policy, notes = model.spec.autoscaling, model.status.autoscaling
         activation, policies = Activation(), {}
         if (policy and policy.min_replicas == 0) or (notes and notes.state != "Awake"):
-            is_diverted = any(self._cache.belonging_to(key, kinds.ENDPOINT_SLICE))
-            activation = self._activators.activation(key, is_diverted=is_diverted)
+            is_routed = any(self._cache.belonging_to(key, kinds.ENDPOINT_SLICE))
+            activation = self._activators.activation(key, is_routed=is_routed)
             policies = await self._policies.pod_selectors(key)
         return Network(
             activation,

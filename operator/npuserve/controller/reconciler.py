@@ -11,7 +11,7 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.controller.cache import Cache, Entry, Key
 from npuserve.controller.children import REFUSAL_REASONS, Children, Writes
-from npuserve.controller.competing_models import RivalIndex
+from npuserve.controller.competing_models import CompetingModelIndex
 from npuserve.controller.events import last_warning, post_events
 from npuserve.controller.network import NetworkObserver
 from npuserve.controller.scraper import Readings
@@ -35,7 +35,7 @@ class _Memory:
     uid: str
     refusal: Problem | None
     writes: Writes = field(default_factory=Writes)
-    inquiries: frozenset[str] = frozenset()
+    event_lookups: frozenset[str] = frozenset()
     workloads_to_read: list[Workload] = field(default_factory=list)
     readings: Readings = field(default_factory=Readings)
 
@@ -45,7 +45,7 @@ class Reconciler:
     client: Client
     cache: Cache
     children: Children
-    rivals: RivalIndex
+    competing_models: CompetingModelIndex
     network: NetworkObserver
     pod_session: aiohttp.ClientSession
     settings: Settings
@@ -77,7 +77,10 @@ class Reconciler:
         observed = await self._observe(entry.key, model, memory)
         now = datetime.now(UTC)
         wanted = plan(observed, self.settings, now)
-        memory.inquiries, memory.workloads_to_read = wanted.inquiries, wanted.workloads_to_read
+        memory.event_lookups, memory.workloads_to_read = (
+            wanted.event_lookups,
+            wanted.workloads_to_read,
+        )
 
         await self.children.ensure(wanted.records, memory.writes)
         # The status holds the rollout's decisions, so it is stored before they are acted on.
@@ -92,7 +95,7 @@ class Reconciler:
         memory.refusal = memory.writes.refusal
         if memory.refusal != observed.refusal:
             return 0
-        again = wanted.look_again_at
+        again = wanted.requeue_at
         due = (again - datetime.now(UTC)).total_seconds() if again else None
         return min(
             (delay for delay in (due, memory.writes.retry_in) if delay is not None), default=None
@@ -116,7 +119,9 @@ class Reconciler:
                 entry.body for entry in entries if entry.owner_uid in (model.metadata.uid, None)
             ]
 
-        warnings = {uid: await last_warning(self.client, key[0], uid) for uid in memory.inquiries}
+        warnings = {
+            uid: await last_warning(self.client, key[0], uid) for uid in memory.event_lookups
+        }
         if memory.workloads_to_read:
             await memory.readings.refresh(self.pod_session, model, memory.workloads_to_read, pods())
         else:
@@ -130,7 +135,7 @@ class Reconciler:
             jobs=list(map(job_view, bodies(kinds.JOB))),
             pods=pods(),
             nodes=self.cache.nodes,
-            rivals=self.rivals.rivals_of(key),
+            competing_models=self.competing_models.competing_with(key),
             readings=memory.readings.latest,
             load=memory.readings.meter.load,
             network=network,

@@ -92,6 +92,6 @@ class RouteTable:
         return sorted(
             host_and_port(pod.ip, port)
             for pod in pods
-            if pod and pod.ip and pod.ready_since and not (pod.gone_by or pod.has_ended)
+            if pod and pod.ip and pod.ready_since and not (pod.deletion_timestamp or pod.has_ended)
             if (port := ports.get(pod.parent))
         )

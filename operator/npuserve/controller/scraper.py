@@ -84,7 +84,7 @@ class Readings:
                 pod.uid: answer.counts if answer else None
                 for pod, answer in answers
                 # A pod that is stopping may well not answer.
-                if answer or not pod.gone_by
+                if answer or not pod.deletion_timestamp
             }
             keep = timedelta(seconds=parse_duration(policy.scale_down_after))
             self.meter.record(counts, datetime.now(UTC), keep)

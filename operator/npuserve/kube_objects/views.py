@@ -6,7 +6,7 @@ from kubernetes.utils.quantity import parse_quantity
 
 from npuserve.api.base import Json
 from npuserve.kube_objects.faults import all_containers, is_delayed_by_node, plain_text, pod_fault
-from npuserve.plan.observed import Deployment, Job, Node, Pod, Record
+from npuserve.plan.observed import ControllerRevision, Deployment, Job, Node, Pod
 from npuserve.render import names
 from npuserve.render.workload import SUMMARY_ANNOTATION
 
@@ -41,10 +41,10 @@ def pod_view(body: Json) -> Pod:
         ip=status.get("podIP"),
         ready_since=_moment(_condition(body, "Ready", "True").get("lastTransitionTime")),
         unready_since=_moment(_condition(body, "Ready", "False").get("lastTransitionTime")),
-        gone_by=_moment(metadata.get("deletionTimestamp")),
+        deletion_timestamp=_moment(metadata.get("deletionTimestamp")),
         has_ended=status.get("phase") in ("Succeeded", "Failed"),
         has_started="containerID" in first and not is_delayed_by_node(status),
-        has_relapsed=_has_relapsed(body),
+        is_crash_looping=_is_crash_looping(body),
         unschedulable=_verdict(verdict) if verdict.get("reason") == "Unschedulable" else None,
         # A container that was told to stop has not crashed.
         fault=None if "deletionTimestamp" in metadata else pod_fault(status),
@@ -62,7 +62,7 @@ def _last_step_at(body: Json) -> datetime | None:
     return _moment(max(filter(None, [placed, *ends]), default=None))
 
 
-def _has_relapsed(body: Json) -> bool:
+def _is_crash_looping(body: Json) -> bool:
     # A pod that has never served has been unready since before it was initialised.
     initialised = _condition(body, "Initialized", "True").get("lastTransitionTime")
     unready = _condition(body, "Ready", "False").get("lastTransitionTime")
@@ -103,8 +103,8 @@ def job_view(body: Json) -> Job:
     )
 
 
-def record_view(body: Json) -> Record:
-    return Record(body["metadata"]["name"], body["revision"], body.get("data") or {})
+def record_view(body: Json) -> ControllerRevision:
+    return ControllerRevision(body["metadata"]["name"], body["revision"], body.get("data") or {})
 
 
 def node_view(body: Json) -> Node:

@@ -33,9 +33,9 @@ class Plan:
     status: ModelStatus
     # Any other child of the model is deleted.
     objects: list[Json]
-    look_again_at: datetime | None = None
+    requeue_at: datetime | None = None
     # What the next plan wants to be told: Events by uid, and the metrics of these workloads' pods.
-    inquiries: frozenset[str] = frozenset()
+    event_lookups: frozenset[str] = frozenset()
     workloads_to_read: list[Workload] = field(default_factory=list)
     pods_to_delete: list[Pod] = field(default_factory=list)
 
@@ -68,7 +68,7 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
         status,
         objects,
         context.clock.next_change,
-        frozenset(context.inquiries),
+        frozenset(context.event_lookups),
         to_read,
         to_delete,
     )
@@ -94,5 +94,5 @@ def _retry(group: Group, rollout: Rollout, context: Context) -> int | None:
     if not (group.pod_refusal and group.placed < group.replicas):
         return None
     seconds = 3 if rollout.notes.handover else 20
-    context.clock.look_again_in(seconds)
+    context.clock.requeue_after(seconds)
     return int(context.clock.now.timestamp()) // seconds

@@ -16,7 +16,7 @@ class Clock:
             self.next_change = min(due, self.next_change or due)
         return due <= self.now
 
-    def look_again_in(self, seconds: float) -> None:
+    def requeue_after(self, seconds: float) -> None:
         self.has_passed(seconds, since=self.now)
 
     @property

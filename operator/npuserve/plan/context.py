@@ -18,7 +18,7 @@ class Context:
     settings: Settings
     clock: Clock
     # The uids of objects whose Events the next plan wants to see.
-    inquiries: set[str] = field(default_factory=set)
+    event_lookups: set[str] = field(default_factory=set)
 
     @property
     def model(self) -> InferenceModel:
@@ -28,6 +28,6 @@ class Context:
         """For faults that only an Event tells of, such as a volume that cannot be mounted."""
         if not self.clock.has_passed(_SILENCE_SECONDS, since=silent_since):
             return None
-        self.clock.look_again_in(_SILENCE_SECONDS if uid in self.observed.warnings else 0.5)
-        self.inquiries.add(uid)
+        self.clock.requeue_after(_SILENCE_SECONDS if uid in self.observed.warnings else 0.5)
+        self.event_lookups.add(uid)
         return self.observed.warnings.get(uid) or None

@@ -43,7 +43,7 @@ def expose(context: Context) -> Exposure:
         objects.append(render.network_policy(model, context.settings, templates))
     verdict, problem = None, None
     if spec.http_route:
-        context.clock.look_again_in(_ASK_AGAIN_SECONDS)
+        context.clock.requeue_after(_ASK_AGAIN_SECONDS)
     if spec.ingress:
         objects.append(render.ingress(model, spec.ingress))
         url = f"{'https' if spec.ingress.tls_secret_name else 'http'}://{spec.ingress.host}"

@@ -1,7 +1,7 @@
 """All that the plan knows of the cluster, for one model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from datetime import datetime
 
 from npuserve.accelerators import Classes
@@ -39,16 +39,22 @@ class Pod:
     ready_since: datetime | None = None
     unready_since: datetime | None = None
     # The end of its grace period, once it is being deleted.
-    gone_by: datetime | None = None
+    deletion_timestamp: datetime | None = None
     has_ended: bool = False
     has_started: bool = False
     # It served once, and a restart has not brought its server back.
-    has_relapsed: bool = False
+    is_crash_looping: bool = False
     # The scheduler's verdict, while it finds no node.
     unschedulable: str | None = None
     fault: Problem | None = None
     # The termination message of a pod that succeeded.
     result: str | None = None
+    # The frozen compatibility tests give `deletion_timestamp` by this name.
+    gone_by: InitVar[datetime | None] = None
+
+    def __post_init__(self, gone_by: datetime | None) -> None:
+        if gone_by:
+            object.__setattr__(self, "deletion_timestamp", gone_by)
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,11 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Record:
-    """A stored revision. The one with the highest sequence was wanted last."""
+class ControllerRevision:
+    """A stored revision. The one with the highest number was desired last."""
 
     name: str
-    sequence: int
+    revision: int
     data: Json
 
 
@@ -93,8 +99,8 @@ class Node:
 
 
 @dataclass(frozen=True)
-class RivalClaim:
-    """Another model's claim on a pool."""
+class CompetingReservation:
+    """Another model's reservation of a pool."""
 
     pool: str
     model_key: str
@@ -103,10 +109,10 @@ class RivalClaim:
 
 
 @dataclass(frozen=True)
-class Rivals:
+class CompetingModels:
     """What the other models want of the cards."""
 
-    claims: Sequence[RivalClaim] = ()
+    reservations: Sequence[CompetingReservation] = ()
     # The pools for which one of them has a pod waiting.
     waiting_pools: frozenset[str] = frozenset()
 
@@ -133,12 +139,12 @@ class Reading:
 class Observed:
     model: InferenceModel
     classes: Classes = field(default_factory=dict)
-    records: Sequence[Record] = ()
+    records: Sequence[ControllerRevision] = ()
     deployments: Sequence[Deployment] = ()
     jobs: Sequence[Job] = ()
     pods: Sequence[Pod] = ()
     nodes: Mapping[str, Node] = field(default_factory=dict)
-    rivals: Rivals = Rivals()
+    competing_models: CompetingModels = CompetingModels()
     # By pod uid. A pod that could not be read is missing.
     readings: Mapping[str, Reading] = field(default_factory=dict)
     load: Load = field(default_factory=Load)

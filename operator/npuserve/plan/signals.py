@@ -1,7 +1,7 @@
 """What the plan knows of a model's load, and of the network around it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from datetime import datetime
 
 from npuserve.api.base import Json
@@ -40,11 +40,17 @@ class Activation:
     # Every one of them has opened that port.
     is_listening: bool = False
     # Our EndpointSlice exists.
-    is_diverted: bool = False
+    is_routed: bool = False
     held: int = 0
     requested_at: datetime | None = None
     # Since when the operator has not known what one of them holds.
     unreadable_since: datetime | None = None
+    # The frozen compatibility tests give `is_routed` by this name.
+    is_diverted: InitVar[bool] = False
+
+    def __post_init__(self, is_diverted: bool) -> None:
+        if is_diverted:
+            object.__setattr__(self, "is_routed", True)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from npuserve.api.artifact import ResolvedArtifact
-from npuserve.api.base import Block, Json
+from npuserve.api.base import ApiModel, Json
 from npuserve.api.model import Accelerator, InferenceModel
 from npuserve.render import names
 from npuserve.render.child import child
@@ -31,7 +31,7 @@ from npuserve_runtime.contract.reasons import Reason
 _EMULATE = re.compile(r'[".]emulate":"(\w+)"')
 
 
-class Workload(Block):
+class Workload(ApiModel):
     """One variant of a revision: all that its Deployment needs but a replica count."""
 
     model_config = ConfigDict(extra="ignore")
@@ -72,7 +72,7 @@ class Workload(Block):
         return any(is_on(value) for config in configs for value in _EMULATE.findall(config))
 
 
-class Revision(Block):
+class Revision(ApiModel):
     model_config = ConfigDict(extra="ignore")
 
     format: Literal[1]
@@ -209,6 +209,6 @@ def record_name(model: InferenceModel, revision: Revision) -> str:
     return names.child_name(model.metadata.name, [each.name for each in revision.workloads])
 
 
-def revision_record(model: InferenceModel, name: str, data: Json, sequence: int) -> Json:
-    body = {"data": data, "revision": sequence}
+def revision_record(model: InferenceModel, name: str, data: Json, revision: int) -> Json:
+    body = {"data": data, "revision": revision}
     return child(model, "apps/v1", "ControllerRevision", name, body)

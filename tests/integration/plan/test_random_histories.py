@@ -46,7 +46,9 @@ def restart(world, model):
 
 def lose_pod(world, model):
     pods = [
-        p for p in world.cluster.pods if p.model == model.name and not (p.is_job or p.view.gone_by)
+        p
+        for p in world.cluster.pods
+        if p.model == model.name and not (p.is_job or p.view.deletion_timestamp)
     ]
     if pods:
         world.cluster.stop(world.random.choice(pods))
@@ -106,7 +108,7 @@ def check_settled(world, model):
     assert not model.holds("Reconciling"), model.message
     assert (status.rollout.claim, status.rollout.handover) == (None, None)
     # Only a model that has never served goes on looking for corrected bytes.
-    assert model.look_again_at is None or status.rollout.last_good is None
+    assert model.requeue_at is None or status.rollout.last_good is None
 
     wanted, serving = wanted_content(world, model), world.contents(model)
     has_room = any(world.cluster.free_cards(node) for node in world.cluster.nodes)

@@ -46,7 +46,7 @@ class SimulatedPod:
 
     @property
     def serves(self):
-        return self.view.ready_since is not None and self.view.gone_by is None
+        return self.view.ready_since is not None and self.view.deletion_timestamp is None
 
     def set(self, **fields):
         self.view = replace(self.view, **fields)
@@ -111,7 +111,7 @@ class Cluster:
         if pod.view.node is None:
             self.pods.remove(pod)
         else:
-            pod.set(gone_by=self.after(60), fault=None)
+            pod.set(deletion_timestamp=self.after(60), fault=None)
             pod.due = self.after(STOP_SECONDS)
 
     def set_node_ready(self, name, is_ready):
@@ -159,7 +159,7 @@ class Cluster:
     def _scale_deployments(self):
         live = {}
         for pod in self.pods:
-            if not pod.is_job and pod.view.gone_by is None:
+            if not pod.is_job and pod.view.deletion_timestamp is None:
                 live.setdefault((pod.model, pod.view.parent), []).append(pod)
         for key in sorted(live.keys() | self.deployments.keys()):
             pods, spec = live.get(key, []), self.deployments.get(key, {"replicas": 0})
@@ -216,7 +216,7 @@ class Cluster:
             self.jobs[key] = replace(job, has_failed=True)
 
     def _run_or_end(self, pod):
-        if pod.view.gone_by:
+        if pod.view.deletion_timestamp:
             self.pods.remove(pod)
             self.retry_waiting_pods()
             return

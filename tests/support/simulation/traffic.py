@@ -37,7 +37,7 @@ class TrafficWorld(World):
         self.models["m"].last_seen = None
 
     @property
-    def is_diverted(self):
+    def is_routed(self):
         return bool(self.models["m"].of_kind("EndpointSlice"))
 
     @property
@@ -53,8 +53,8 @@ class TrafficWorld(World):
             counts = Counts(self.concurrency / max(1, len(serving)), self.answered, 0)
             pods = {pod.view.uid: counts if self.is_readable else None for pod in serving}
             self.meter.record(pods, now, timedelta(seconds=parse_duration(policy.scale_down_after)))
-        held = self.concurrency if self.is_diverted and not serving else self.turned_away
-        activation = replace(self.activation, is_diverted=self.is_diverted, held=held)
+        held = self.concurrency if self.is_routed and not serving else self.turned_away
+        activation = replace(self.activation, is_routed=self.is_routed, held=held)
         observed = replace(
             observed, load=self.meter.load, network=Network(activation, self.policies)
         )
@@ -64,5 +64,5 @@ class TrafficWorld(World):
         notes = wanted.status.autoscaling
         if notes and self.sizes[-1:] != [notes.replicas]:
             self.sizes.append(notes.replicas)
-            assert notes.replicas or self.is_diverted, "the Service would lead nowhere"
+            assert notes.replicas or self.is_routed, "the Service would lead nowhere"
         return wanted

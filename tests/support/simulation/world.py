@@ -9,7 +9,7 @@ from npuserve.api.model import InferenceModel
 from npuserve.api.status import ModelStatus
 from npuserve.kube_objects.views import deployment_view, record_view
 from npuserve.plan import plan
-from npuserve.plan.observed import Observed, RivalClaim, Rivals
+from npuserve.plan.observed import CompetingModels, CompetingReservation, Observed
 from npuserve.render.revision import Revision
 from npuserve.render.workload import POOL_ANNOTATION
 from npuserve.settings import Settings
@@ -26,7 +26,7 @@ class Model:
     resource: InferenceModel | None = None
     children: dict = field(default_factory=dict)
     last_seen: Observed | None = None
-    look_again_at: datetime | None = None
+    requeue_at: datetime | None = None
     reads_metrics: bool = False
     writes: int = 0
     # How many replicas a rollout must keep, but for one. Faults and scaling lower it.
@@ -119,7 +119,7 @@ class World:
             if until and until():
                 return
             # Only the plan's own timer wakes it, so a missing one shows as a rollout that hangs.
-            timers = [self.cluster.next_due, *(m.look_again_at for m in self.models.values()), end]
+            timers = [self.cluster.next_due, *(m.requeue_at for m in self.models.values()), end]
             soonest = self.cluster.after(1)
             self.cluster.now = soonest if was_busy else max(soonest, min(filter(None, timers)))
         assert until is None, {name: model.message for name, model in self.models.items()}
@@ -154,17 +154,17 @@ class World:
             jobs=[job for (owner, _), job in self.cluster.jobs.items() if owner == model.name],
             pods=[view for owner, view in pods if owner == model.name],
             nodes=self.cluster.nodes,
-            rivals=self._rivals(model, pods),
+            competing_models=self._competing_models(model, pods),
         )
-        is_due = model.look_again_at and model.look_again_at <= self.cluster.now
+        is_due = model.requeue_at and model.requeue_at <= self.cluster.now
         if observed == model.last_seen and not is_due:
             return False
         model.last_seen = observed
         if model.reads_metrics:
             observed = replace(observed, readings=self.cluster.readings(model.name))
         wanted = plan(observed, self.settings, self.cluster.now)
-        model.look_again_at, model.reads_metrics = (
-            wanted.look_again_at,
+        model.requeue_at, model.reads_metrics = (
+            wanted.requeue_at,
             bool(wanted.workloads_to_read),
         )
         _check_conditions(wanted.status)
@@ -211,24 +211,28 @@ class World:
         elif kind == "Job":
             self.cluster.delete_job(model.name, name)
 
-    def _rivals(self, model, pods):
+    def _competing_models(self, model, pods):
         claims, waiting = [], set()
-        for rival in self.models.values():
-            if rival is model:
+        for competitor in self.models.values():
+            if competitor is model:
                 continue
-            notes = rival.status.rollout
+            notes = competitor.status.rollout
             if notes.claim:
-                key = f"default/{rival.name}"
+                key = f"default/{competitor.name}"
                 claims.append(
-                    RivalClaim(notes.claim.pool, key, notes.claim.since, bool(notes.handover))
+                    CompetingReservation(
+                        notes.claim.pool, key, notes.claim.since, bool(notes.handover)
+                    )
                 )
-            for body in rival.of_kind("Deployment"):
+            for body in competitor.of_kind("Deployment"):
                 live = [
-                    p for _, p in pods if p.parent == body["metadata"]["name"] and not p.gone_by
+                    p
+                    for _, p in pods
+                    if p.parent == body["metadata"]["name"] and not p.deletion_timestamp
                 ]
                 if max(len(live), body["spec"]["replicas"]) > sum(bool(p.node) for p in live):
                     waiting.add(body["metadata"]["annotations"].get(POOL_ANNOTATION))
-        return Rivals(claims, frozenset(waiting - {None}))
+        return CompetingModels(claims, frozenset(waiting - {None}))
 
     def _check_stop(self, pod):
         """The availability that the policy allows, each time the plan stops a serving pod."""

@@ -9,7 +9,7 @@ from npuserve.cli.commands.plan.forecast import Forecaster
 from npuserve.cli.commands.plan.preview import Present, Surroundings, preview
 from npuserve.cli.manifests.placeholders import placeholder_settings
 from npuserve.cli.reports.inventory import inventory_of
-from npuserve.plan.observed import Observed, Record
+from npuserve.plan.observed import ControllerRevision, Observed
 from npuserve.plan.revisions.history import History
 from npuserve.render.revision import render_revision
 from npuserve.render.variants import variants_of
@@ -36,7 +36,7 @@ def model(name="m", status=None, **spec):
 def serving(replicas):
     current = model(replicas=replicas)
     revision = render_revision(variants_of(current, {}), [ResolvedArtifact(DIGEST)], None, SETTINGS)
-    history = History(Observed(current, records=[Record("r", 1, revision.to_json())]))
+    history = History(Observed(current, records=[ControllerRevision("r", 1, revision.to_json())]))
     return Present(current, history, [revision.name] * replicas)
 
 

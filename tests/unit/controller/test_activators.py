@@ -39,9 +39,9 @@ def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
 
         async def is_unreadable_when_told():
             assert await asyncio.wait_for(told.get(), 60) == KEY
-            return activators.activation(KEY, is_diverted=False).unreadable_since is not None
+            return activators.activation(KEY, is_routed=False).unreadable_since is not None
 
-        activators.activation(KEY, is_diverted=False)
+        activators.activation(KEY, is_routed=False)
         await activators.find()
         following = asyncio.create_task(activators.keep_following())
         assert await is_unreadable_when_told()
@@ -75,7 +75,7 @@ async def test_a_leaving_activator_stays_in_use_until_its_successor_is_listed(mo
     activators = module.Activators(pods, settings, routes, told.put_nowait)
 
     def activation():
-        return activators.activation(KEY, is_diverted=True)
+        return activators.activation(KEY, is_routed=True)
 
     await activators.find()
     following = asyncio.create_task(activators.keep_following())

@@ -102,14 +102,14 @@ def test_a_sleeping_model_is_ready_and_at_rest_until_it_is_called(world):
     model = asleep(world)
     world.run(5)
     assert (model.reason, model.holds("Ready"), model.holds("Available")) == ("Asleep", True, True)
-    assert model.look_again_at is None
+    assert model.requeue_at is None
 
     model.reasons.clear()
     world.set(concurrency=25)
     world.run(30, until=lambda: world.state == "Awake")
     assert world.sizes == [1, 0, 3]
     assert model.reasons[0] == "Waking"
-    assert not world.is_diverted
+    assert not world.is_routed
     assert model.status.autoscaling.activator_port is None
 
 
@@ -127,7 +127,7 @@ def test_a_request_in_the_last_moment_calls_the_sleep_off(world):
     world.set(activation=replace(world.activation, requested_at=world.cluster.now))
     world.run(8)
     assert world.sizes == [1]
-    assert not world.is_diverted
+    assert not world.is_routed
 
 
 def test_the_service_is_not_diverted_to_activators_that_do_not_listen(world):
@@ -135,7 +135,7 @@ def test_the_service_is_not_diverted_to_activators_that_do_not_listen(world):
     model = started(world, SLEEPY)
     world.run(60)
     assert world.sizes == [1]
-    assert not world.is_diverted
+    assert not world.is_routed
     assert model.status.condition("SleepAllowed").reason == "ActivatorNotListening"
 
 
@@ -147,9 +147,9 @@ def test_requests_are_held_while_it_wakes_for_another_cause(world, change):
     else:
         world.annotate(model, {WAKE_ANNOTATION: "now"})
     world.run(30, until=lambda: world.cluster.serving("m"))
-    assert world.is_diverted
+    assert world.is_routed
     world.run(60)
-    assert world.is_diverted == (change is None)
+    assert world.is_routed == (change is None)
     assert len(world.cluster.serving("m")) == (change is not None)
 
 
@@ -186,7 +186,7 @@ def test_it_says_so_and_wakes_when_the_activators_cannot_be_read(world):
     assert (world.state, model.holds("Available")) == ("Asleep", False)
 
     world.run(70, until=lambda: world.cluster.serving("m"))
-    assert world.is_diverted
+    assert world.is_routed
     world.run(60)
     assert world.state == "Awake"
     assert model.status.condition("SleepAllowed").reason == "ActivatorUnreadable"
@@ -202,7 +202,7 @@ def test_the_port_stays_open_while_requests_wait_for_a_busy_pod(world):
     world.run(30, until=lambda: world.cluster.serving("m"))
     world.set(turned_away=1)
     world.run(40)
-    assert (world.state, world.is_diverted) == ("Waking", False)
+    assert (world.state, world.is_routed) == ("Waking", False)
     world.set(turned_away=0)
     world.run(5, until=lambda: world.state == "Awake")
 
@@ -228,7 +228,7 @@ def test_a_network_policy_that_selects_the_pods_wakes_the_model(world, selector,
     model = asleep(world)
     world.set(policies={"guard": selector})
     world.run(1)
-    assert world.is_diverted != selects
+    assert world.is_routed != selects
     assert (model.status.condition("SleepAllowed") is not None) == selects
 
     world.apply(autoscaling=SLEEPY | {"sleepDespiteNetworkPolicy": True})
@@ -238,5 +238,5 @@ def test_a_network_policy_that_selects_the_pods_wakes_the_model(world, selector,
 def test_a_model_with_its_own_network_policy_is_never_diverted(world):
     model = world.apply(content="v1", autoscaling=SLEEPY, expose={"networkPolicy": {"allow": [{}]}})
     world.run(1)
-    assert not world.is_diverted
+    assert not world.is_routed
     assert model.status.condition("SleepAllowed").reason == "NetworkPolicy"

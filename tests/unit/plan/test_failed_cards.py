@@ -34,7 +34,7 @@ def test_a_replica_that_still_works_serves_on(world):
 
 def test_only_the_replica_that_keeps_stopping_is_deleted_after_30_seconds(world):
     pod = world.cluster.serving("m")[0]
-    pod.set(ready_since=None, unready_since=world.cluster.now, has_relapsed=True)
+    pod.set(ready_since=None, unready_since=world.cluster.now, is_crash_looping=True)
     assert deleted_after(29, world) == []
     assert deleted_after(2, world) == [pod.view.name]
     assert world.models["m"].reason == "CardFailed"

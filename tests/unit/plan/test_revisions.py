@@ -29,7 +29,7 @@ def test_a_new_model_is_resolved_and_served_and_then_left_alone(world, model):
     assert model.status.url == "http://m.default.svc:8000"
     writes, model.last_seen = model.writes, None
     world.settle()
-    assert (model.writes, model.look_again_at) == (writes, None)
+    assert (model.writes, model.requeue_at) == (writes, None)
 
 
 def test_a_pinned_first_revision_needs_no_job(world):

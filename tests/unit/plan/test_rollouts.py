@@ -67,12 +67,12 @@ def test_a_fallback_serves_while_the_only_card_changes_hands(allow_downtime):
 def test_another_models_waiting_pod_never_gets_the_freed_card(content, seed):
     world = World(cards=[2], seed=seed, is_unreliable=True)
     model = serving(world, replicas=2)
-    rival = world.apply("rival", "r1")
+    competitor = world.apply("competitor", "r1")
     world.settle()
     world.apply(content=content)
     world.settle()
     assert world.contents(model) == (["v2"] * 2 if content == "v2" else ["v1"] * 2)
-    assert rival.reason == "InsufficientCapacity"
+    assert competitor.reason == "InsufficientCapacity"
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -84,7 +84,7 @@ def _ready_pod(connection: Connection, name: str, status: ModelStatus) -> Json |
         for pod in pods_of(connection, connection.namespace, name)
         if pod["metadata"]["labels"].get(names.ROLE) == "server"
         and (view := pod_view(pod)).ready_since
-        and not view.gone_by
+        and not view.deletion_timestamp
     ]
     # Not a canary or a fallback, while there is a choice.
     serving = preferred_part(status.revision or "")

@@ -7,17 +7,17 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from npuserve.api.base import Block, Json, LabelKey, LabelValue
+from npuserve.api.base import ApiModel, Json, LabelKey, LabelValue
 from npuserve.api.schema import structural_schema
 from npuserve.cli.manifests.documents import Document
 from npuserve.cli.manifests.findings import FieldPath, Finding
 from npuserve.cli.manifests.wording import explain
 
-Resource = TypeVar("Resource", bound=Block)
+Resource = TypeVar("Resource", bound=ApiModel)
 _MAX_ANNOTATION_BYTES = 256 << 10
 
 
-class _ObjectMeta(Block):
+class _ObjectMeta(ApiModel):
     """The rest of `metadata`, which the operator never reads and the API server still checks."""
 
     name: Any = None
@@ -54,7 +54,7 @@ def admit(document: Document, kind: type[Resource]) -> tuple[Resource | None, li
 
 
 @cache
-def _schema(kind: type[Block]) -> Json:
+def _schema(kind: type[ApiModel]) -> Json:
     schema = structural_schema(kind)
     ours = schema["properties"]["metadata"]
     others: Json = {str(field.alias): {} for field in _ObjectMeta.model_fields.values()}

@@ -9,7 +9,7 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.cli.manifests import placeholders
 from npuserve.plan import plan
-from npuserve.plan.observed import Deployment, Observed, Record
+from npuserve.plan.observed import ControllerRevision, Deployment, Observed
 from npuserve.plan.revisions.desired import last_restart
 from npuserve.render.revision import render_revision
 from npuserve.render.variants import variants_of
@@ -26,7 +26,7 @@ def rendered_objects(model: InferenceModel, classes: Classes, settings: Settings
     # The operator's own plan, at three moments: at first, once resolved, and once started.
     now, new = datetime.now(UTC), Observed(model, classes)
     jobs = [each for each in plan(new, settings, now).objects if each["kind"] == "Job"]
-    resolved = replace(new, records=[Record("", 1, revision.to_json())])
+    resolved = replace(new, records=[ControllerRevision("", 1, revision.to_json())])
     deployments = [
         Deployment(each["metadata"]["name"], each["spec"]["replicas"], "", each["spec"]["template"])
         for each in plan(resolved, settings, now).objects

@@ -18,7 +18,7 @@ def suspects(group: Group, context: Context) -> list[Pod]:
         node = context.observed.nodes.get(pod.node or "")
         return node is not None and group.pool in node.with_failed_cards
 
-    return [pod for pod in group.starting_pods if pod.has_relapsed and has_failed_card(pod)]
+    return [pod for pod in group.starting_pods if pod.is_crash_looping and has_failed_card(pod)]
 
 
 def pods_to_replace(groups: list[Group], context: Context) -> list[Pod]:

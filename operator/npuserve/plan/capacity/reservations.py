@@ -26,9 +26,12 @@ def yielded_pools(context: Context) -> set[str]:
         return rank < (notes.handover is None, ours.since, context.observed.key)
 
     return {
-        rival.pool
-        for rival in context.observed.rivals.claims
-        if precedes_us(rival.pool, (not rival.is_handing_over, rival.since, rival.model_key))
+        competitor.pool
+        for competitor in context.observed.competing_models.reservations
+        if precedes_us(
+            competitor.pool,
+            (not competitor.is_handing_over, competitor.since, competitor.model_key),
+        )
     }
 
 
@@ -80,7 +83,7 @@ def _claim_on(pool: str, context: Context) -> Claim:
 
 
 def _is_granted(claim: Claim, context: Context) -> bool:
-    if claim.pool not in context.observed.rivals.waiting_pools:
+    if claim.pool not in context.observed.competing_models.waiting_pools:
         return True
     return context.clock.has_passed(_PATIENCE_SECONDS, since=claim.since)
 

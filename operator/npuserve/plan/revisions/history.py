@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
-from npuserve.plan.observed import Observed, Record
+from npuserve.plan.observed import ControllerRevision, Observed
 from npuserve.render.revision import Revision, Workload, record_name, revision_record
 
 # Besides those in use. Reverting to one of them brings back its very bytes.
@@ -18,9 +18,9 @@ _KEPT_RECORDS = 10
 class History:
     def __init__(self, observed: Observed) -> None:
         self._observed = observed
-        self._newest_first: list[tuple[Record, Revision]] = []
-        self._unreadable: list[Record] = []
-        for record in sorted(observed.records, key=lambda each: (-each.sequence, each.name)):
+        self._newest_first: list[tuple[ControllerRevision, Revision]] = []
+        self._unreadable: list[ControllerRevision] = []
+        for record in sorted(observed.records, key=lambda each: (-each.revision, each.name)):
             try:
                 self._newest_first.append((record, Revision.from_json(record.data)))
             except ValidationError:
@@ -75,9 +75,9 @@ class History:
         for revision in [*in_use, *filter(None, [wanted])]:
             name = record_name(model, revision)
             stored = kept.get(name)
-            newest = max((each.sequence for each in kept.values()), default=0)
+            newest = max((each.revision for each in kept.values()), default=0)
             if stored is None:
-                kept[name] = Record(name, newest + 1, revision.to_json())
-            elif revision is wanted and stored.sequence < newest:
-                kept[name] = Record(name, newest + 1, stored.data)
-        return [revision_record(model, r.name, r.data, r.sequence) for r in kept.values()]
+                kept[name] = ControllerRevision(name, newest + 1, revision.to_json())
+            elif revision is wanted and stored.revision < newest:
+                kept[name] = ControllerRevision(name, newest + 1, stored.data)
+        return [revision_record(model, r.name, r.data, r.revision) for r in kept.values()]

@@ -27,7 +27,7 @@ class Verdict:
 def judge_canary(
     canary: Canary, started_at: datetime, new: list[Group], old: list[Group], context: Context
 ) -> Verdict:
-    context.clock.look_again_in(_READ_EVERY_SECONDS)
+    context.clock.requeue_after(_READ_EVERY_SECONDS)
     readings = context.observed.readings
     new_pods = [pod for group in new for pod in group.ready_pods]
     old_pods = [pod for group in old for pod in group.ready_pods]

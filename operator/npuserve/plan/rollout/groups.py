@@ -86,7 +86,7 @@ def group_of(workload: Workload, context: Context) -> Group:
     deployment = next((each for each in observed.deployments if each.name == workload.name), None)
     every_pod = observed.pods_of(workload.name)
     pods = [pod for pod in every_pod if not pod.has_ended]
-    live = [pod for pod in pods if pod.gone_by is None]
+    live = [pod for pod in pods if pod.deletion_timestamp is None]
     lost = [pod for pod in live if pod.node and _is_lost(pod.node, context)]
     running = [pod for pod in live if pod.node and pod not in lost]
     waiting = [pod for pod in live if pod.unschedulable and not pod.node]
@@ -111,9 +111,9 @@ def _is_lost(node_name: str, context: Context) -> bool:
 
 
 def _still_holds_cards(pod: Pod, context: Context) -> bool:
-    if pod.gone_by is None or pod.node is None or _is_lost(pod.node, context):
+    if pod.deletion_timestamp is None or pod.node is None or _is_lost(pod.node, context):
         return False
-    return not context.clock.has_passed(_OVERSTAY_SECONDS, since=pod.gone_by)
+    return not context.clock.has_passed(_OVERSTAY_SECONDS, since=pod.deletion_timestamp)
 
 
 def total_ready(groups: Iterable[Group]) -> int:

@@ -66,7 +66,7 @@ class Update:
         canary_started_at = self._so_far.canary_started_at if self._replicas else None
         if self._starts_canary(verdict, step):
             canary_started_at = self._context.clock.stamp
-            self._context.clock.look_again_in(0.5)
+            self._context.clock.requeue_after(0.5)
         is_held_by_canary = canary_started_at and not (verdict.has_passed or verdict.is_blind)
         ready = total_ready(self._target)
         progress_at = self._so_far.progress_at

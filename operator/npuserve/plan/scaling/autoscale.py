@@ -57,12 +57,12 @@ def autoscale(context: Context) -> Scaling:
         woken_at=last_wake_call(model),
     )
     objects = []
-    if sleep.is_diverted and activation.addresses and activation.port:
+    if sleep.is_routed and activation.addresses and activation.port:
         templates = [deployment.template for deployment in context.observed.deployments]
         objects.append(diversion(model, activation.addresses, activation.port, templates))
     needs_readings = policy is not None and replicas > 0
     if needs_readings:
-        context.clock.look_again_in(_READ_EVERY_SECONDS)
+        context.clock.requeue_after(_READ_EVERY_SECONDS)
     return Scaling(replicas, notes, objects, _facts(sleep, context), needs_readings)
 
 

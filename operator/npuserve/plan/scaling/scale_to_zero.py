@@ -36,7 +36,7 @@ _WAKE_UNHEARD_SECONDS = 60
 class Sleep:
     state: SleepState
     # Whether the Service leads to the activators.
-    is_diverted: bool = False
+    is_routed: bool = False
     # Why it cannot follow its policy.
     obstacle: Problem | None = None
 
@@ -71,13 +71,13 @@ def _next_state(state: SleepState, since: datetime, wants_sleep: bool, context: 
     is_called = notes is not None and notes.woken_at != last_wake_call(context.model)
     if state == "Asleep":
         is_asked_for = is_called or activation.held or (activation.requested_at or since) > since
-        return Sleep("Asleep" if wants_sleep and not is_asked_for else "Waking", is_diverted=True)
+        return Sleep("Asleep" if wants_sleep and not is_asked_for else "Waking", is_routed=True)
 
     ready_at = min((pod.ready_since for pod in _pods(context) if pod.ready_since), default=None)
     if wants_sleep and not is_called and _is_idle(state, since, ready_at is not None, context):
         return _toward_sleep(state, since, ready_at is not None, context)
     if ready_at is None:
-        return Sleep("Waking", is_diverted=True)
+        return Sleep("Waking", is_routed=True)
     if state == "Awake":
         return Sleep("Awake")
     # Requests that a full queue sent away are still held, and need the port.
@@ -85,27 +85,27 @@ def _next_state(state: SleepState, since: datetime, wants_sleep: bool, context: 
     if may_close and context.clock.has_passed(_LINGER_SECONDS, since=max(since, ready_at)):
         return Sleep("Awake")
     has_propagated = context.clock.has_passed(_PROPAGATION_SECONDS, since=ready_at)
-    return Sleep("Waking", is_diverted=activation.is_diverted and not has_propagated)
+    return Sleep("Waking", is_routed=activation.is_routed and not has_propagated)
 
 
 def _toward_sleep(state: SleepState, since: datetime, serves: bool, context: Context) -> Sleep:
     activation = context.observed.network.activation
     if not serves:
         # It found no card, and nobody waits for it any more.
-        return Sleep("Asleep" if activation.is_diverted else "Waking", is_diverted=True)
+        return Sleep("Asleep" if activation.is_routed else "Waking", is_routed=True)
     if state in ("Awake", "Waking") or not activation.is_listening:
         return Sleep("OpeningPort")
     # `since` is rounded down to a whole second.
-    is_safe = activation.is_diverted and context.clock.has_passed(
+    is_safe = activation.is_routed and context.clock.has_passed(
         _PROPAGATION_SECONDS + 1, since=since
     )
-    return Sleep("Asleep" if state == "Diverting" and is_safe else "Diverting", is_diverted=True)
+    return Sleep("Asleep" if state == "Diverting" and is_safe else "Diverting", is_routed=True)
 
 
 def _pods(context: Context) -> list[Pod]:
     observed = context.observed
     pods = (pod for each in observed.deployments for pod in observed.pods_of(each.name))
-    return [pod for pod in pods if not (pod.gone_by or pod.has_ended)]
+    return [pod for pod in pods if not (pod.deletion_timestamp or pod.has_ended)]
 
 
 def _is_idle(state: SleepState, since: datetime, serves: bool, context: Context) -> bool:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from npuserve.api.base import Block, Json
+from npuserve.api.base import ApiModel, Json
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
 
-class Series(Block):
+class Series(ApiModel):
     """The sum of a metric's samples that have these labels, times `scale`."""
 
     name: str
@@ -17,7 +17,7 @@ class Series(Block):
     scale: float = 1
 
 
-class Metrics(Block):
+class Metrics(ApiModel):
     """How to read a pod's traffic. Each figure is the sum of its series. Revisions store this."""
 
     path: str = "/metrics"

@@ -117,7 +117,7 @@ def _as_applied(
         for pod in pods_of(connection, namespace, name)
         if names.REVISION in pod["metadata"]["labels"]
         and (view := pod_view(pod)).node
-        and not (view.gone_by or view.has_ended)
+        and not (view.deletion_timestamp or view.has_ended)
     ]
     return after, Present(before, history, placed)
 

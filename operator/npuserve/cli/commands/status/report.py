@@ -82,7 +82,7 @@ def pod_report(pod: Json) -> PodReport:
     view = pod_view(pod)
     containers = containers_of(pod)
     running = next((each.name for each in containers if each.is_running), None)
-    if view.gone_by:
+    if view.deletion_timestamp:
         state = "Stopping"
     elif view.ready_since and names.REVISION in pod["metadata"]["labels"]:
         state = "Ready"
@@ -132,7 +132,7 @@ def _last_lines(connection: Connection, pods: list[Json], notes: list[str]) -> L
 
 def _crashed_container(pod: Json) -> Container | None:
     view = pod_view(pod)
-    if view.ready_since or view.gone_by:
+    if view.ready_since or view.deletion_timestamp:
         return None
     crashed = [
         each
