@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from npuserve.api.base import ApiModel, Json
 from npuserve.render.variants import Variant
-from npuserve_runtime.contract import layout
+from npuserve_runtime.contract import layout, metrics
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
@@ -31,11 +31,11 @@ class Metrics(ApiModel):
 
 
 OUR_METRICS = Metrics(
-    successes=[Series(name="npuserve_requests_total", labels={"outcome": "success"})],
-    errors=[Series(name="npuserve_requests_total", labels={"outcome": "server_error"})],
-    duration_seconds=[Series(name="npuserve_request_duration_seconds_sum")],
-    duration_count=[Series(name="npuserve_request_duration_seconds_count")],
-    in_flight=[Series(name="npuserve_requests_in_flight")],
+    successes=[Series(name=metrics.REQUESTS, labels={metrics.OUTCOME: metrics.SUCCESS})],
+    errors=[Series(name=metrics.REQUESTS, labels={metrics.OUTCOME: metrics.SERVER_ERROR})],
+    duration_seconds=[Series(name=f"{metrics.REQUEST_DURATION}_sum")],
+    duration_count=[Series(name=f"{metrics.REQUEST_DURATION}_count")],
+    in_flight=[Series(name=metrics.REQUESTS_IN_FLIGHT)],
 )
 
 
