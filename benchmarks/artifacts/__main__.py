@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.artifacts.clients import Client, Runner, boto3_one_by_one, npuserve, rclone
 from benchmarks.artifacts.delay_proxy import delay_proxy
-from benchmarks.figures import median_and_range
+from benchmarks.report import median_and_range
 from hack.common import HackError, progress, reporting_errors
 from npuserve_runtime.contract.digest import artifact_digest, folder_digest
 from tests.support.node_cache import running_node_cache

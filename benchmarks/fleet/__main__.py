@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.fleet.fleet import Fleet, fleet_of
-from benchmarks.fleet.usage import cpu_seconds, peak_mib, wait_until_quiet
+from benchmarks.usage import cpu_seconds, peak_mib, wait_until_quiet
 from hack.common import progress, reporting_errors, wait_until
 from tests.support.api_server import write_kubeconfig
 from tests.support.operator_process import OperatorProcess

@@ -12,7 +12,7 @@ from statistics import median
 
 from benchmarks.pipelines import handlers
 from benchmarks.server.builtin import serve, watch_card
-from benchmarks.server.dialects import Call
+from benchmarks.server.calls import Call
 from benchmarks.server.load import apply_load
 from benchmarks.server.processes import Launch, isolate, running
 from hack.common import HackError, reporting_errors

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.in_cluster import enter_cluster, new_namespace
-from benchmarks.rollouts import runs
-from benchmarks.rollouts.runs import Subject
+from benchmarks.rollouts import scenarios
+from benchmarks.rollouts.scenarios import Subject
 from hack.cluster import release
 from hack.cluster.layout import RELEASE
 from hack.common import progress, reporting_errors
@@ -42,11 +42,11 @@ def _each(run: Callable[[Subject], None], subjects: list[Subject]) -> None:
 
 _RUNS: dict[str, Callable[[list[Subject]], None]] = {
     "A node drain": _drain,
-    "An update with a spare card": partial(_each, runs.with_a_spare_card),
-    "An update with every card busy": partial(_each, runs.with_every_card_busy),
-    "A rollback from a model that will not load": partial(_each, runs.that_will_not_load),
-    "A rollback from one that fails its checks": partial(_each, runs.that_fails_its_checks),
-    "A move to a fallback and back": partial(_each, runs.to_a_fallback_and_back),
+    "An update with a spare card": partial(_each, scenarios.with_a_spare_card),
+    "An update with every card busy": partial(_each, scenarios.with_every_card_busy),
+    "A rollback from a model that will not load": partial(_each, scenarios.that_will_not_load),
+    "A rollback from one that fails its checks": partial(_each, scenarios.that_fails_its_checks),
+    "A move to a fallback and back": partial(_each, scenarios.to_a_fallback_and_back),
     "`helm upgrade`": _helm_upgrade,
 }
 
@@ -76,7 +76,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         subjects = []
         for runtime in runtimes:
-            pool = CardPool(runs.CARDS, {})
+            pool = CardPool(scenarios.CARDS, {})
             stack.callback(pool.delete)
             pool.create()
             subjects.append(Subject(runtime, stack.enter_context(new_namespace()), pool))

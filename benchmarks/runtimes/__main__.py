@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.figures import median_and_range
+from benchmarks.report import median_and_range
 from benchmarks.runtimes.servers import EXPECTED, FRAMEWORKS, Call, Contender
 from hack.common import HackError, progress, reporting_errors, run, wait_until
 from hack.tools import tool

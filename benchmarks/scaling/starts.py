@@ -10,7 +10,7 @@ from pathlib import Path
 
 import requests
 
-from benchmarks.figures import median_and_range
+from benchmarks.report import median_and_range
 from benchmarks.scaling.by_hand import deployment_and_service
 from hack.common import HackError, progress
 from npuserve_runtime.contract.digest import folder_digest

@@ -3,8 +3,8 @@
 import argparse
 
 from benchmarks.server.comparison import compare
-from benchmarks.server.endurance import endure
 from benchmarks.server.lengths import mix_lengths
+from benchmarks.server.memory import endure
 from benchmarks.server.peers import PEERS
 from benchmarks.server.processes import isolate
 from benchmarks.server.saturation import saturate

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import requests
 
-from benchmarks.server.dialects import HTTP_ADDRESS
+from benchmarks.server.calls import HTTP_ADDRESS
 from benchmarks.server.processes import Launch
 from npuserve.api.base import Json
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from benchmarks.figures import median_and_range
-from benchmarks.server.dialects import check_answer, check_answers
+from benchmarks.report import median_and_range
+from benchmarks.server.calls import check_answer, check_answers
 from benchmarks.server.load import apply_load
 from benchmarks.server.peers import Peer
 from benchmarks.server.processes import running

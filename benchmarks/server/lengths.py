@@ -12,9 +12,9 @@ from statistics import median
 import onnx
 from onnx import TensorProto, helper
 
-from benchmarks.figures import median_and_range
+from benchmarks.report import median_and_range
 from benchmarks.server.builtin import CardWork, serve, watch_card
-from benchmarks.server.dialects import check_answer, check_answers, open_inference
+from benchmarks.server.calls import check_answer, check_answers, open_inference
 from benchmarks.server.load import apply_http_load
 from benchmarks.server.peers import PEERS, launch_triton
 from benchmarks.server.processes import Launch, running

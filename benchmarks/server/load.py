@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.server.dialects import GRPC_ADDRESS, HTTP_ADDRESS, Call
+from benchmarks.server.calls import GRPC_ADDRESS, HTTP_ADDRESS, Call
 from hack.common import HackError, run
 from hack.tools import tool
 from npuserve_runtime.protocol.grpc_framing import frame

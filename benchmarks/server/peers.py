@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from benchmarks.server.dialects import Dialect, bare, open_inference
+from benchmarks.server.calls import Dialect, bare, open_inference
 from benchmarks.server.processes import Launch
 from benchmarks.server.workloads import MAX_BATCH_SIZE, MAX_DELAY_MS, Workload
 from hack.common import CACHE, ROOT, locked, progress, run

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.server.builtin import CardWork, serve, watch_card
-from benchmarks.server.dialects import check_answer, check_answers, open_inference
+from benchmarks.server.calls import check_answer, check_answers, open_inference
 from benchmarks.server.load import apply_load
 from benchmarks.server.processes import running
 from benchmarks.server.workloads import WORKLOADS, Workload

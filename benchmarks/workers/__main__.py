@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.server.builtin import serve
-from benchmarks.server.dialects import check_answer, check_answers, open_inference
+from benchmarks.server.calls import check_answer, check_answers, open_inference
 from benchmarks.server.load import apply_load
 from benchmarks.server.processes import Launch, isolate, running
 from benchmarks.server.workloads import WORKLOADS

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.server.dialects import check_answer, check_answers, open_inference
+from benchmarks.server.calls import check_answer, check_answers, open_inference
 from benchmarks.server.load import apply_load
 from benchmarks.server.peers import PEERS
 from benchmarks.server.processes import running
