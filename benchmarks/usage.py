@@ -1,25 +1,49 @@
-"""What a process has used, from /proc."""
+"""The CPU and memory that processes have used, from /proc."""
 
+import contextlib
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-_QUIET_SECONDS = 2
-_QUIET_SHARE = 0.03
+_IDLE_SECONDS = 2
+_IDLE_SHARE = 0.03
+
+
+def process_tree(pid: int) -> list[int]:
+    tree = [pid]
+    for parent in tree:
+        with contextlib.suppress(OSError):
+            for children in Path(f"/proc/{parent}/task").glob("*/children"):
+                tree += map(int, children.read_text().split())
+    return tree
 
 
 def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """The user and system time of the process and its descendants."""
+    stats = [text.rpartition(")")[2].split() for text in _read_across_tree(pid, "stat")]
+    return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
 
-def peak_mib(pid: int) -> float:
+def pss_mib(pid: int) -> float:
+    """The proportional set size of the process and its descendants."""
+    lines = "".join(_read_across_tree(pid, "smaps_rollup")).splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+
+
+def peak_rss_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def wait_until_quiet(pid: int) -> None:
+def wait_until_idle(pid: int) -> None:
     while True:
         before = cpu_seconds(pid)
-        time.sleep(_QUIET_SECONDS)
-        if cpu_seconds(pid) - before < _QUIET_SHARE * _QUIET_SECONDS:
+        time.sleep(_IDLE_SECONDS)
+        if cpu_seconds(pid) - before < _IDLE_SHARE * _IDLE_SECONDS:
             return
+
+
+def _read_across_tree(pid: int, name: str) -> Iterator[str]:
+    for member in process_tree(pid):
+        with contextlib.suppress(OSError):
+            yield Path(f"/proc/{member}/{name}").read_text()

@@ -36,13 +36,13 @@ def main() -> None:
     os.sched_setaffinity(0, cores[: len(cores) // 2] or cores)
     with tempfile.TemporaryDirectory() as temporary, running_s3(Path(temporary)) as s3:
         bench = _Bench(s3, Path(temporary) / "out", options.runs)
-        near = Runner(s3.environment, s3.endpoint, set(cores[len(cores) // 2 :]))
+        direct = Runner(s3.environment, s3.endpoint, set(cores[len(cores) // 2 :]))
         if options.runs:
-            bench.comparisons(near)
+            bench.comparisons(direct)
         print("\n| Figure | Value |\n|---|--:|")
-        bench.cached_start(near)
+        bench.cached_start(direct)
         if options.memory_gib:
-            bench.memory(near, options.memory_gib)
+            bench.memory(direct, options.memory_gib)
 
 
 class _Bench:
@@ -63,15 +63,15 @@ class _Bench:
             hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
             self._digests[workload] = artifact_digest(hashes, is_folder=True)
 
-    def comparisons(self, near: Runner) -> None:
+    def comparisons(self, direct: Runner) -> None:
         print("| Workload | Added delay | npuserve, s | Peer | Peer, s | npuserve / peer |")
         print("|---|--:|--:|---|--:|--:|")
-        self._compare(near, "large", "none", {"rclone": rclone})
-        self._compare(near, "small", "none", {"boto3": boto3_one_by_one, "rclone": rclone})
+        self._compare(direct, "large", "none", {"rclone": rclone})
+        self._compare(direct, "small", "none", {"boto3": boto3_one_by_one, "rclone": rclone})
         with delay_proxy(self._s3.port, _DELAY_SECONDS) as proxy:
-            far = replace(near, endpoint=proxy.endpoint)
+            delayed = replace(direct, endpoint=proxy.endpoint)
             for workload in _WORKLOADS:
-                self._compare(far, workload, "20 ms", {"rclone": rclone})
+                self._compare(delayed, workload, "20 ms", {"rclone": rclone})
 
     def _compare(self, runner: Runner, workload: str, delay: str, peers: dict[str, Client]) -> None:
         """Clients take turns, so that a slow spell of the machine falls on all of them."""
@@ -136,7 +136,7 @@ class _Bench:
             UploadId=upload,
             MultipartUpload={"Parts": [{"PartNumber": n, "ETag": tag} for n, tag in tags.items()]},
         )
-        peak = runner.peak_mebibytes(npuserve(f"{bucket}/{key}", self._out))
+        peak = runner.peak_rss_mib(npuserve(f"{bucket}/{key}", self._out))
         if (self._out / key).stat().st_size != gibibytes * _GIB:
             raise HackError("npuserve fetched another size than was uploaded")
         print(f"| Peak memory while fetching {gibibytes} GiB | {peak:.0f} MiB |")

@@ -30,17 +30,17 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def npuserve(place: str, folder: Path) -> list[str]:
-    return [str(Path(sys.executable).with_name("npuserve")), "fetch", f"s3://{place}", str(folder)]
+def npuserve(source: str, folder: Path) -> list[str]:
+    return [str(Path(sys.executable).with_name("npuserve")), "fetch", f"s3://{source}", str(folder)]
 
 
-def rclone(place: str, folder: Path) -> list[str]:
-    remote = f":s3,provider=Minio,env_auth:{place}"
+def rclone(source: str, folder: Path) -> list[str]:
+    remote = f":s3,provider=Minio,env_auth:{source}"
     return [str(tool("rclone")), "copy", "--config", os.devnull, remote, str(folder)]
 
 
-def boto3_one_by_one(place: str, folder: Path) -> list[str]:
-    return [sys.executable, "-c", _BOTO3_ONE_BY_ONE, place, str(folder)]
+def boto3_one_by_one(source: str, folder: Path) -> list[str]:
+    return [sys.executable, "-c", _BOTO3_ONE_BY_ONE, source, str(folder)]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Runner:
         self._run(command, variables)
         return time.perf_counter() - start
 
-    def peak_mebibytes(self, command: list[str]) -> float:
+    def peak_rss_mib(self, command: list[str]) -> float:
         return int(self._run([sys.executable, "-c", _PEAK_MEMORY, *command], {})) / 1024
 
     def _run(self, command: list[str], variables: Mapping[str, str]) -> str:

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.fleet.fleet import Fleet, fleet_of
-from benchmarks.usage import cpu_seconds, peak_mib, wait_until_quiet
+from benchmarks.usage import cpu_seconds, peak_rss_mib, wait_until_idle
 from hack.common import progress, reporting_errors, wait_until
 from tests.support.api_server import write_kubeconfig
 from tests.support.operator_process import OperatorProcess
@@ -19,12 +19,12 @@ _EDITS = 300
 _REST_SECONDS = 30
 
 
-def _settle(title: str, fleet: Fleet, pid: int) -> str:
+def _initial_sync(title: str, fleet: Fleet, pid: int) -> str:
     started = time.monotonic()
-    wait_until("every Deployment", fleet.has_settled, timeout=3600, interval=2)
-    wait_until_quiet(pid)
+    wait_until("every Deployment", fleet.has_every_deployment, timeout=3600, interval=2)
+    wait_until_idle(pid)
     return (
-        f"| {title} | {len(fleet.models):,} | {cpu_seconds(pid):.1f} | {peak_mib(pid):.0f}"
+        f"| {title} | {len(fleet.models):,} | {cpu_seconds(pid):.1f} | {peak_rss_mib(pid):.0f}"
         f" | {time.monotonic() - started:.0f} | {len(fleet.api.writes()):,} |"
     )
 
@@ -39,51 +39,57 @@ def _plain_kopf(size: int) -> str:
             "subjects": [{"kind": "Group", "name": "system:serviceaccounts"}],
         }
         api.call("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding)
-        login = write_kubeconfig(api.folder / "peer", api.url, api.operator_token(), api.authority)
+        kubeconfig = write_kubeconfig(
+            api.folder / "peer", api.url, api.operator_token(), api.authority
+        )
         handlers = Path(__file__).with_name("plain_kopf.py")
         command = [sys.executable, "-m", "kopf", "run", "--standalone", "-A", "-q", str(handlers)]
-        with subprocess.Popen(command, env=os.environ | {"KUBECONFIG": str(login)}) as peer:
+        with subprocess.Popen(command, env=os.environ | {"KUBECONFIG": str(kubeconfig)}) as peer:
             try:
-                return _settle("Plain kopf", fleet, peer.pid)
+                return _initial_sync("Plain kopf", fleet, peer.pid)
             finally:
                 peer.kill()
 
 
-def _wait_for_a_pass(operator: OperatorProcess, fleet: Fleet) -> None:
-    wait_until("a pass", lambda: operator.reconciles >= len(fleet.models), interval=3)
-    wait_until_quiet(operator.process.pid)
+def _wait_for_full_reconcile(operator: OperatorProcess, fleet: Fleet) -> None:
+    wait_until(
+        "every model to be reconciled", lambda: operator.reconciles >= len(fleet.models), interval=3
+    )
+    wait_until_idle(operator.process.pid)
 
 
-def _daily_life(fleet: Fleet, operator: OperatorProcess) -> dict[str, str]:
-    progress("At rest, edits, a takeover and foreign objects")
-    found, writes = {}, len(fleet.api.writes())
+def _steady_state(fleet: Fleet, operator: OperatorProcess) -> dict[str, str]:
+    progress("Idling, edits, a failover and unrelated objects")
+    figures, writes = {}, len(fleet.api.writes())
     time.sleep(_REST_SECONDS)
-    found[f"Writes in {_REST_SECONDS} s at rest"] = f"{len(fleet.api.writes()) - writes}"
+    figures[f"Writes in {_REST_SECONDS} s at rest"] = f"{len(fleet.api.writes()) - writes}"
 
     chosen = random.Random(0).choices(range(len(fleet.models)), k=_EDITS)
-    cuts = statistics.quantiles(map(fleet.time_edit, chosen), n=100, method="inclusive")
-    found["An edit reaches its Deployment"] = (
-        f"p50 {cuts[49] * 1000:.0f} ms, p99 {cuts[98] * 1000:.0f} ms"
+    percentiles = statistics.quantiles(map(fleet.time_edit, chosen), n=100, method="inclusive")
+    figures["An edit reaches its Deployment"] = (
+        f"p50 {percentiles[49] * 1000:.0f} ms, p99 {percentiles[98] * 1000:.0f} ms"
     )
 
-    wait_until_quiet(operator.process.pid)
+    wait_until_idle(operator.process.pid)
     writes = len(fleet.api.writes())
     with OperatorProcess(fleet.kubeconfig) as standby:
         wait_until("the standby", lambda: standby.get("/readyz"))
         operator.process.kill()
         killed = time.monotonic()
-        wait_until("the takeover", lambda: standby.leads)
-        found["A standby leads, after SIGKILL"] = f"{time.monotonic() - killed:.1f} s"
-        _wait_for_a_pass(standby, fleet)
-        found["Writes by the new leader"] = f"{len(fleet.api.writes()) - writes}"
-        found["Its peak memory"] = f"{peak_mib(standby.process.pid):.0f} MiB"
-        count = fleet.add_foreign_objects()
-        wait_until_quiet(standby.process.pid)
-        found[f"After {count:,} foreign objects came"] = f"{peak_mib(standby.process.pid):.0f} MiB"
+        wait_until("the failover", lambda: standby.leads)
+        figures["A standby leads, after SIGKILL"] = f"{time.monotonic() - killed:.1f} s"
+        _wait_for_full_reconcile(standby, fleet)
+        figures["Writes by the new leader"] = f"{len(fleet.api.writes()) - writes}"
+        figures["Its peak memory"] = f"{peak_rss_mib(standby.process.pid):.0f} MiB"
+        count = fleet.add_unrelated_objects()
+        wait_until_idle(standby.process.pid)
+        figures[f"After {count:,} foreign objects came"] = (
+            f"{peak_rss_mib(standby.process.pid):.0f} MiB"
+        )
     with OperatorProcess(fleet.kubeconfig) as restarted:
-        _wait_for_a_pass(restarted, fleet)
-        found["After a restart among them"] = f"{peak_mib(restarted.process.pid):.0f} MiB"
-    return found
+        _wait_for_full_reconcile(restarted, fleet)
+        figures["After a restart among them"] = f"{peak_rss_mib(restarted.process.pid):.0f} MiB"
+    return figures
 
 
 def main() -> None:
@@ -93,13 +99,13 @@ def main() -> None:
     print("| Operator | Models | CPU s | Peak MiB | Wall s | Writes |\n|---|--:|--:|--:|--:|--:|")
     print(_plain_kopf(first), flush=True)
     with fleet_of(first) as fleet, OperatorProcess(fleet.kubeconfig) as operator:
-        print(_settle("npuserve", fleet, operator.process.pid), flush=True)
-        found = _daily_life(fleet, operator)
+        print(_initial_sync("npuserve", fleet, operator.process.pid), flush=True)
+        figures = _steady_state(fleet, operator)
     for size in others:
         with fleet_of(size) as fleet, OperatorProcess(fleet.kubeconfig) as operator:
-            print(_settle("npuserve", fleet, operator.process.pid), flush=True)
+            print(_initial_sync("npuserve", fleet, operator.process.pid), flush=True)
     print(f"\n| With {first:,} models | |\n|---|---|")
-    print(*(f"| {name} | {value} |" for name, value in found.items()), sep="\n")
+    print(*(f"| {name} | {value} |" for name, value in figures.items()), sep="\n")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from tests.support.api_server import DEPLOYMENTS, MODELS, ApiServer, pinned_mode
 
 _PER_NAMESPACE = 100
 _ALL_DEPLOYMENTS = "/apis/apps/v1/deployments"
-_FOREIGN: dict[str, dict[str, Any]] = {
+_UNRELATED: dict[str, dict[str, Any]] = {
     "/api/v1/namespaces/{}/pods": {"spec": {"containers": [{"name": "a", "image": "a"}]}},
     "/api/v1/namespaces/{}/secrets": {"stringData": {"key": "x" * 2000}},
     "/api/v1/namespaces/{}/services": {"spec": {"clusterIP": "None"}},
@@ -31,21 +31,21 @@ class Fleet:
         )
         for namespace, _ in self.models[::_PER_NAMESPACE]:
             api.create_namespace(namespace)
-        # No pod ever starts here, and a missed deadline would be news to write.
+        # No pod ever starts here, and a missed deadline would cause a status write.
         spec = {"rollout": {"deadline": "24h"}}
         self._create([(MODELS.format(ns), pinned_model(name, **spec)) for ns, name in self.models])
 
-    def add_foreign_objects(self) -> int:
+    def add_unrelated_objects(self) -> int:
         objects = [
             (path.format(namespace), body | {"metadata": {"name": f"{name}-{copy}"}})
             for namespace, name in self.models
-            for path, body in _FOREIGN.items()
+            for path, body in _UNRELATED.items()
             for copy in "ab"
         ]
         self._create(objects)
         return len(objects)
 
-    def has_settled(self) -> bool:
+    def has_every_deployment(self) -> bool:
         page = self.api.call("GET", _ALL_DEPLOYMENTS, limit=1)
         count = len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
         return bool(count == len(self.models))

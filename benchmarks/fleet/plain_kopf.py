@@ -32,7 +32,7 @@ def configure(settings: kopf.OperatorSettings, **_: Any) -> None:
 
 @kopf.on.create("npuserve.io", "inferencemodels")
 def create(body: kopf.Body, namespace: str | None, patch: kopf.Patch, **_: Any) -> None:
-    wanted = plan(Observed(InferenceModel.from_json(dict(body))), Settings(), datetime.now(UTC))
-    for each in wanted.records + wanted.objects:
+    desired = plan(Observed(InferenceModel.from_json(dict(body))), Settings(), datetime.now(UTC))
+    for each in desired.records + desired.objects:
         _CREATE[each["kind"]](namespace, each)
-    patch.status.update(wanted.status.to_json())
+    patch.status.update(desired.status.to_json())

@@ -4,17 +4,16 @@ import argparse
 import json
 import shutil
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.pipelines import handlers
-from benchmarks.server.builtin import serve, watch_card
+from benchmarks.server.builtin import sample_card, serve
 from benchmarks.server.calls import Call
 from benchmarks.server.load import apply_load
-from benchmarks.server.processes import Launch, isolate, running
+from benchmarks.server.processes import Command, isolate, running
 from hack.common import HackError, reporting_errors
 from hack.tools import tool
 from tests.support import tiny_models
@@ -30,7 +29,7 @@ class Setup:
 
 
 _SETUPS = (
-    Setup("One `predict`, step after step", "InTurn"),
+    Setup("One `predict`, step after step", "Sequential"),
     Setup("Pipeline, stage in a thread", "Overlapped"),
     Setup("Pipeline, stage in a worker process", "Overlapped", in_worker=True),
 )
@@ -58,21 +57,21 @@ def main() -> None:
 def _run(setup: Setup, rounds: int, seconds: int) -> dict[int, tuple[float, float]]:
     """By the rows of a request, the medians of the card's busy share and of the rows a second."""
     results = {}
-    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with running(_prepare(folder, setup), folder, _check_answer):
             for rows in handlers.ROWS, 1:
                 clients = _BATCHES_IN_FLIGHT * handlers.ROWS // rows
-                load = pool.submit(apply_load, _call(rows), clients, rounds * seconds + 2, folder)
-                time.sleep(1)
-                busy, rates = zip(*(_measure(seconds) for _ in range(rounds)), strict=True)
-                load.result()
-                results[rows] = median(busy), median(rates)
+                samples = sample_card(partial(apply_load, _call(rows), clients), seconds, rounds)
+                results[rows] = (
+                    median(each.busy_share(handlers.CARD_SECONDS) for each in samples),
+                    median(each.rows / each.seconds for each in samples),
+                )
             _check_answer()
     return results
 
 
-def _prepare(folder: Path, setup: Setup) -> Launch:
+def _prepare(folder: Path, setup: Setup) -> Command:
     artifact = folder / "artifact"
     artifact.mkdir()
     shutil.copy(handlers.__file__, artifact)
@@ -97,12 +96,6 @@ def _check_answer() -> None:
     call = _call(1)
     if (answer := call.read(call.send())) != [1, 3, 5, 7]:
         raise HackError(f"the answer is {answer}")
-
-
-def _measure(seconds: int) -> tuple[float, float]:
-    work = watch_card(seconds)
-    # From the number of batches, so that no time of the server's own counts as the card's.
-    return work.batches * handlers.CARD_SECONDS / work.seconds, work.rows / work.seconds
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ PREPARE_SECONDS, CARD_SECONDS = 0.005, 0.010
 
 
 def prepare(x: Any) -> Any:
-    """Pure Python, which never lets go of the interpreter by itself: the hardest case."""
+    """Pure Python, which never releases the GIL by itself: the hardest case."""
     done = time.thread_time() + PREPARE_SECONDS * len(x) / ROWS
     while time.thread_time() < done:
         pass
@@ -33,7 +33,7 @@ class Overlapped(Pipeline):
         return self.model(self.prepare(x))
 
 
-class InTurn(Handler):
+class Sequential(Handler):
     inputs, outputs = Overlapped.inputs, Overlapped.outputs
 
     def predict(self, inputs: dict[str, Any]) -> Any:

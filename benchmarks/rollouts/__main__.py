@@ -9,7 +9,7 @@ from functools import partial
 
 from benchmarks.in_cluster import enter_cluster, new_namespace
 from benchmarks.rollouts import scenarios
-from benchmarks.rollouts.scenarios import Subject
+from benchmarks.rollouts.scenarios import DeployedModel
 from hack.cluster import release
 from hack.cluster.layout import RELEASE
 from hack.common import progress, reporting_errors
@@ -22,48 +22,50 @@ _RUNTIMES = ["triton", "ray-serve", "bentoml"]
 _PAUSE = 0.1
 
 
-def _drain(_: list[Subject]) -> None:
+def _drain(_: list[DeployedModel]) -> None:
     try:
         kubectl("drain", "npu-1", "--pod-selector=npuserve.io/model=m", "--delete-emptydir-data")
     finally:
         kubectl("uncordon", "npu-1")
 
 
-def _helm_upgrade(_: list[Subject]) -> None:
+def _helm_upgrade(_: list[DeployedModel]) -> None:
     """It replaces the operator's pod."""
-    mark = f"--set-string=operator.podAnnotations.run={secrets.token_hex(3)}"
-    release.helm("upgrade", RELEASE, str(release.CHART), "--reuse-values", mark, "--wait")
+    annotation = f"--set-string=operator.podAnnotations.run={secrets.token_hex(3)}"
+    release.helm("upgrade", RELEASE, str(release.CHART), "--reuse-values", annotation, "--wait")
 
 
-def _each(run: Callable[[Subject], None], subjects: list[Subject]) -> None:
+def _each(scenario: Callable[[DeployedModel], None], models: list[DeployedModel]) -> None:
     with ThreadPoolExecutor() as threads:
-        list(threads.map(run, subjects))
+        list(threads.map(scenario, models))
 
 
-_RUNS: dict[str, Callable[[list[Subject]], None]] = {
+_SCENARIOS: dict[str, Callable[[list[DeployedModel]], None]] = {
     "A node drain": _drain,
-    "An update with a spare card": partial(_each, scenarios.with_a_spare_card),
-    "An update with every card busy": partial(_each, scenarios.with_every_card_busy),
-    "A rollback from a model that will not load": partial(_each, scenarios.that_will_not_load),
-    "A rollback from one that fails its checks": partial(_each, scenarios.that_fails_its_checks),
-    "A move to a fallback and back": partial(_each, scenarios.to_a_fallback_and_back),
+    "An update with a spare card": partial(_each, scenarios.update_with_a_spare_card),
+    "An update with every card busy": partial(_each, scenarios.update_with_every_card_busy),
+    "A rollback from a model that will not load": partial(_each, scenarios.roll_back_load_failure),
+    "A rollback from one that fails its checks": partial(_each, scenarios.roll_back_failed_checks),
+    "A move to a fallback and back": partial(_each, scenarios.fall_back_and_return),
     "`helm upgrade`": _helm_upgrade,
 }
 
 
-def _measure(run: Callable[[list[Subject]], None], subjects: list[Subject]) -> list[str]:
+def _measure(
+    scenario: Callable[[list[DeployedModel]], None], models: list[DeployedModel]
+) -> list[str]:
     with contextlib.ExitStack() as stack:
         loads = [
             stack.enter_context(
                 steady_load(each.namespace, "m", grpc=each.runtime == "triton", pause=_PAUSE)
             )
-            for each in subjects
+            for each in models
         ]
-        run(subjects)
-        _each(Subject.settle, subjects)
-    for subject, load in zip(subjects, loads, strict=True):
+        scenario(models)
+        _each(DeployedModel.settle, models)
+    for model, load in zip(models, loads, strict=True):
         for failure in load.failures[:5]:
-            progress(f"{subject.runtime}: {failure}")
+            progress(f"{model.runtime}: {failure}")
     return [f"{len(x.failures)} of {x.answers.total() + len(x.failures):,}" for x in loads]
 
 
@@ -74,16 +76,16 @@ def main() -> None:
     enter_cluster(__package__, runtimes)
     rows = [["Failed requests", *runtimes], ["---"] * (1 + len(runtimes))]
     with contextlib.ExitStack() as stack:
-        subjects = []
+        models = []
         for runtime in runtimes:
             pool = CardPool(scenarios.CARDS, {})
             stack.callback(pool.delete)
             pool.create()
-            subjects.append(Subject(runtime, stack.enter_context(new_namespace()), pool))
-        _each(Subject.start, subjects)
-        for title, run in _RUNS.items():
+            models.append(DeployedModel(runtime, stack.enter_context(new_namespace()), pool))
+        _each(DeployedModel.start, models)
+        for title, scenario in _SCENARIOS.items():
             progress(title)
-            rows.append([title, *_measure(run, subjects)])
+            rows.append([title, *_measure(scenario, models)])
     print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
 
 

@@ -1,4 +1,4 @@
-"""What a model of two replicas, on three cards, is taken through. Each run follows the last."""
+"""The scenarios for a model of two replicas on three cards. Each starts where the last ended."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _REPLICAS = 2
 
 
 @dataclass(frozen=True)
-class Subject:
+class DeployedModel:
     runtime: str
     namespace: Namespace
     pool: CardPool
@@ -32,12 +32,12 @@ class Subject:
     def settle(self) -> None:
         """Until two replicas are ready and no other is left."""
 
-        def is_whole() -> bool:
+        def has_settled() -> bool:
             pods = self.namespace.list("pods", "npuserve.io/model=m,npuserve.io/role=server")
             states = [condition(pod, "Ready").get("status") for pod in pods]
             return states == ["True"] * _REPLICAS and len(self.namespace.pods("m")) == _REPLICAS
 
-        self.namespace.wait_for("two ready replicas", is_whole, timeout=600)
+        self.namespace.wait_for("two ready replicas", has_settled, timeout=600)
 
     def update(self, scale: int) -> None:
         artifact = {"uri": upload_affine(self.namespace, scale)}
@@ -49,42 +49,42 @@ class Subject:
         return bool(condition(self.namespace.model("m"), "Reconciling").get("status") == "False")
 
 
-def with_a_spare_card(subject: Subject) -> None:
-    subject.update(3)
+def update_with_a_spare_card(model: DeployedModel) -> None:
+    model.update(3)
 
 
-def with_every_card_busy(subject: Subject) -> None:
-    namespace = subject.namespace
+def update_with_every_card_busy(model: DeployedModel) -> None:
+    namespace = model.namespace
     namespace.apply_model(
-        "holder", upload_affine(namespace, 2), accelerator={"type": subject.pool.name}
+        "other", upload_affine(namespace, 2), accelerator={"type": model.pool.name}
     )
-    namespace.wait_ready("holder")
-    subject.update(4)
+    namespace.wait_ready("other")
+    model.update(4)
 
 
-def that_will_not_load(subject: Subject) -> None:
-    namespace = subject.namespace
+def roll_back_load_failure(model: DeployedModel) -> None:
+    namespace = model.namespace
     namespace.patch_model("m", artifact={"uri": namespace.upload({"model.onnx": b"junk"}, "junk")})
     namespace.wait_condition("m", "Stalled", saying="rolled back", timeout=600)
 
 
-def that_fails_its_checks(subject: Subject) -> None:
-    subject.namespace.patch_model("m", artifact={"uri": upload_affine(subject.namespace, 9)})
-    subject.namespace.wait_condition("m", "Stalled", reason="ChecksFailed", timeout=600)
+def roll_back_failed_checks(model: DeployedModel) -> None:
+    model.namespace.patch_model("m", artifact={"uri": upload_affine(model.namespace, 9)})
+    model.namespace.wait_condition("m", "Stalled", reason="ChecksFailed", timeout=600)
 
 
-def to_a_fallback_and_back(subject: Subject) -> None:
-    namespace = subject.namespace
+def fall_back_and_return(model: DeployedModel) -> None:
+    namespace = model.namespace
     fallback = {"accelerator": {"type": "cpu"}}
     namespace.patch_model("m", artifact={"uri": upload_affine(namespace, 4)}, fallbacks=[fallback])
     namespace.wait_ready("m", timeout=600)
     pod = namespace.pods("m")[0]
     name, node = pod["metadata"]["name"], pod["spec"]["nodeName"]
     card = namespace.kubectl("exec", name, "-cserver", "--", "printenv", "SIMULATED_NPU_DEVICES")
-    subject.pool.set_health(node, card.strip(), healthy=False)
+    model.pool.set_health(node, card.strip(), healthy=False)
     namespace.kubectl("delete", "pod", name, "--wait=false")
     namespace.wait_condition("m", "Ready", reason="ServingOnFallback", timeout=600)
-    subject.pool.set_health(node, card.strip(), healthy=True)
+    model.pool.set_health(node, card.strip(), healthy=True)
     wait_until_old_pods_are_gone(namespace, _REPLICAS)
 
 

@@ -1,1 +1,1 @@
-"""Our wrappers beside the same framework used directly."""
+"""Triton, Ray Serve and BentoML under npuserve, beside the same frameworks used directly."""

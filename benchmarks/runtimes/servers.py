@@ -1,14 +1,14 @@
-"""Three servers for each framework: used directly, with the same code under our wrapper, and with
-no code at all.
+"""Three servers for each framework: the framework used directly, the same code under npuserve's
+framework adapter, and a bare ONNX file under the adapter.
 """
 
+import json
 import shutil
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from benchmarks.server.calls import JSON_HEADERS, Call
 from npuserve_runtime.contract import layout
 from tests.support import tiny_models
 from tests.support.frameworks import Sandbox, framework_python, sandbox, triton, wrapper
@@ -18,32 +18,27 @@ _BATCHING = {"maxBatchSize": 32, "maxDelay": "1ms"}
 _PLAIN = {"modelName": "affine", "batching": _BATCHING}
 _ROW = [1.0, 2.0, 3.0, 4.0]
 EXPECTED = [3.0, 5.0, 7.0, 9.0]
-
-
-@dataclass(frozen=True)
-class Call:
-    path: str
-    body: object
-    read_row: Callable[[Any], list[float]]
-
-
+_TENSOR = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [_ROW]}
 _INFER = Call(
     "/v2/models/affine/infer",
-    {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [_ROW]}]},
-    lambda reply: reply["outputs"][0]["data"],
+    json.dumps({"inputs": [_TENSOR]}).encode(),
+    lambda reply: json.loads(reply)["outputs"][0]["data"],
+    JSON_HEADERS,
 )
-_PREDICT = Call("/predict", {"x": [_ROW]}, lambda reply: reply[0])
+_PREDICT = Call(
+    "/predict", json.dumps({"x": [_ROW]}).encode(), lambda reply: json.loads(reply)[0], JSON_HEADERS
+)
 
 
 @dataclass(frozen=True)
-class Contender:
+class Server:
     name: str
-    server: AbstractContextManager[Sandbox]
+    sandbox: AbstractContextManager[Sandbox]
     call: Call
     readiness: tuple[str, int] = ("/ready", layout.METRICS_PORT)
 
 
-def ray_serve(folder: Path) -> list[Contender]:
+def ray_serve(folder: Path) -> list[Server]:
     own, plain = _artifacts(folder)
     tuned = {
         "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
@@ -54,13 +49,13 @@ def ray_serve(folder: Path) -> list[Contender]:
     direct = sandbox(["env", f"--chdir={own}", serve, "run", "ray_app:app"], tuned)
     application = {"runtime": {"application": "ray_app:app"}}
     return [
-        Contender("`serve run`", direct, _INFER, ("/-/healthz", layout.HTTP_PORT)),
-        Contender("the same application", wrapper("ray-serve", own, application), _INFER),
-        Contender("a bare ONNX file", wrapper("ray-serve", plain, _PLAIN), _INFER),
+        Server("`serve run`", direct, _INFER, ("/-/healthz", layout.HTTP_PORT)),
+        Server("npuserve, the same application", wrapper("ray-serve", own, application), _INFER),
+        Server("npuserve, a bare ONNX file", wrapper("ray-serve", plain, _PLAIN), _INFER),
     ]
 
 
-def bentoml(folder: Path) -> list[Contender]:
+def bentoml(folder: Path) -> list[Server]:
     own, plain = _artifacts(folder)
     command = framework_python("bentoml").with_name("bentoml")
     direct = sandbox(
@@ -68,13 +63,13 @@ def bentoml(folder: Path) -> list[Contender]:
     )
     application = {"runtime": {"application": "bentoml_app:Affine"}, "batching": _BATCHING}
     return [
-        Contender("`bentoml serve`", direct, _PREDICT, ("/readyz", layout.HTTP_PORT)),
-        Contender("the same service", wrapper("bentoml", own, application), _PREDICT),
-        Contender("a bare ONNX file", wrapper("bentoml", plain, _PLAIN), _INFER),
+        Server("`bentoml serve`", direct, _PREDICT, ("/readyz", layout.HTTP_PORT)),
+        Server("npuserve, the same service", wrapper("bentoml", own, application), _PREDICT),
+        Server("npuserve, a bare ONNX file", wrapper("bentoml", plain, _PLAIN), _INFER),
     ]
 
 
-def triton_server(folder: Path) -> list[Contender]:
+def triton_server(folder: Path) -> list[Server]:
     _, plain = _artifacts(folder)
     repository = folder / "repository"
     shutil.copytree(plain, repository / "affine/1")
@@ -85,9 +80,9 @@ def triton_server(folder: Path) -> list[Contender]:
     direct = sandbox([*launch, f"--model-repository={repository}"], {})
     readiness = ("/v2/health/ready", layout.HTTP_PORT)
     return [
-        Contender("`tritonserver`", direct, _INFER, readiness),
-        Contender("the same repository", triton(repository, _PLAIN), _INFER, readiness),
-        Contender("a bare ONNX file", triton(plain, _PLAIN), _INFER, readiness),
+        Server("`tritonserver`", direct, _INFER, readiness),
+        Server("npuserve, the same repository", triton(repository, _PLAIN), _INFER, readiness),
+        Server("npuserve, a bare ONNX file", triton(plain, _PLAIN), _INFER, readiness),
     ]
 
 

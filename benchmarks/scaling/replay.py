@@ -42,13 +42,13 @@ class Outcome:
 
 def bursty_trace(seconds: int) -> Trace:
     """The first model is called all the time. Each of the others has one burst, at random."""
-    chance = random.Random(0)
+    generator = random.Random(0)
     periods = [(_MODELS[0], 0.0, seconds, _STEADY_PER_SECOND)] + [
-        (model, chance.uniform(0, seconds - _BURST_SECONDS), _BURST_SECONDS, _BURST_PER_SECOND)
+        (model, generator.uniform(0, seconds - _BURST_SECONDS), _BURST_SECONDS, _BURST_PER_SECOND)
         for model in _MODELS[1:]
     ]
     return sorted(
-        (start + chance.uniform(0, length), model)
+        (start + generator.uniform(0, length), model)
         for model, start, length, rate in periods
         for _ in range(length * rate)
     )

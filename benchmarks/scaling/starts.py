@@ -18,7 +18,7 @@ from tests.support import tiny_models
 from tests.support.cluster import Namespace
 from tests.support.load import request_body
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _CARD = {"type": "simulated-npu"}
 _ROWS = (
     ("Apply, digest pinned", "pinned", "apply by hand"),
@@ -55,32 +55,32 @@ def _round(namespace: Namespace, number: int, uri: str, digest: str) -> dict[str
     by_hand = deployment_and_service(name, uri, digest)
     times["apply by hand"] = _time_command(namespace, name, lambda: namespace.apply(*by_hand))
     namespace.kubectl("scale", f"deployment/{name}", "--replicas=0")
-    _wait_for_quiet(namespace)
+    _delete_pods(namespace)
     times["scale by hand"] = _time_command(
         namespace, name, lambda: namespace.kubectl("scale", f"deployment/{name}", "--replicas=1")
     )
     namespace.kubectl("delete", f"deployment/{name}")
-    _wait_for_quiet(namespace)
+    _delete_pods(namespace)
 
     name = f"pinned-{number}"
     manifest = namespace.manifest(name, uri, accelerator=_CARD, artifact={"digest": digest})
     times["pinned"] = _time_command(namespace, name, lambda: namespace.apply(manifest))
     namespace.kubectl("delete", f"inferencemodel/{name}")
-    _wait_for_quiet(namespace)
+    _delete_pods(namespace)
 
     name = f"unpinned-{number}"
     manifest = namespace.manifest(name, uri, accelerator=_CARD)
     times["unpinned"] = _time_command(namespace, name, lambda: namespace.apply(manifest))
     namespace.patch_model(name, autoscaling={"minReplicas": 0, "maxReplicas": 1, "idleAfter": "5s"})
     namespace.wait_condition(name, "Ready", reason="Asleep")
-    _wait_for_quiet(namespace)
+    _delete_pods(namespace)
     url = _infer_url(namespace, name)
     started = time.monotonic()
     # One request, which is never sent again.
-    requests.post(url, json=request_body(), timeout=_PATIENCE_SECONDS).raise_for_status()
+    requests.post(url, json=request_body(), timeout=_TIMEOUT_SECONDS).raise_for_status()
     times["wake"] = time.monotonic() - started
     namespace.kubectl("delete", f"inferencemodel/{name}")
-    _wait_for_quiet(namespace)
+    _delete_pods(namespace)
     return times
 
 
@@ -88,7 +88,7 @@ def _time_command(namespace: Namespace, name: str, command: Callable[[], object]
     started = time.monotonic()
     command()
     url = _infer_url(namespace, name)
-    while time.monotonic() - started < _PATIENCE_SECONDS:
+    while time.monotonic() - started < _TIMEOUT_SECONDS:
         with contextlib.suppress(requests.ConnectionError):
             if requests.post(url, json=request_body(), timeout=(0.05, 30)).ok:
                 return time.monotonic() - started
@@ -101,6 +101,6 @@ def _infer_url(namespace: Namespace, name: str) -> str:
     return f"http://{service['spec']['clusterIP']}:8000/v2/models/{name}/infer"
 
 
-def _wait_for_quiet(namespace: Namespace) -> None:
+def _delete_pods(namespace: Namespace) -> None:
     namespace.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
     namespace.wait_for("the pods to go", lambda: not namespace.list("pods"))

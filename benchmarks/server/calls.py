@@ -1,4 +1,4 @@
-"""How a request is put to each server, and how its answer is read."""
+"""How a request is encoded for each server, and how its answer is read."""
 
 import json
 from collections.abc import Callable
@@ -15,8 +15,8 @@ from hack.common import HackError
 
 HTTP_ADDRESS, GRPC_ADDRESS = "127.0.0.1:8000", "127.0.0.1:8001"
 _INFER_PATH = "/v2/models/m/infer"
-_JSON = {"Content-Type": "application/json"}
-_BYTES = {"Content-Type": "application/octet-stream"}
+JSON_HEADERS = {"Content-Type": "application/json"}
+_BINARY_HEADERS = {"Content-Type": "application/octet-stream"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Call:
         return response.content
 
 
-Dialect = Callable[[Workload, Floats], Call]
+CallBuilder = Callable[[Workload, Floats], Call]
 
 
 def open_inference(workload: Workload, sample: Floats) -> Call:
@@ -52,7 +52,9 @@ def open_inference(workload: Workload, sample: Floats) -> Call:
         return Call(path, message.SerializeToString(), _read_grpc, is_grpc=True)
     if workload.encoding == "json":
         body = json.dumps({"inputs": [tensor | {"data": sample.ravel().tolist()}]}).encode()
-        return Call(_INFER_PATH, body, lambda reply: json.loads(reply)["outputs"][0]["data"], _JSON)
+        return Call(
+            _INFER_PATH, body, lambda reply: json.loads(reply)["outputs"][0]["data"], JSON_HEADERS
+        )
     header = json.dumps(
         {
             "inputs": [tensor | {"parameters": {"binary_data_size": sample.nbytes}}],
@@ -63,17 +65,21 @@ def open_inference(workload: Workload, sample: Floats) -> Call:
         _INFER_PATH,
         header + sample.tobytes(),
         lambda reply: np.frombuffer(reply[-4 * workload.output_width :], np.float32),
-        _BYTES | {"Inference-Header-Content-Length": str(len(header))},
+        _BINARY_HEADERS | {"Inference-Header-Content-Length": str(len(header))},
     )
 
 
-def bare(json_path: str, binary_path: str) -> Dialect:
-    """For servers without the protocol: `{"x": rows}` to rows, or the tensor's bytes alone."""
+def plain_http(json_path: str, binary_path: str) -> CallBuilder:
+    """For servers without the Open Inference Protocol: `{"x": rows}`, or the tensor's bytes."""
 
     def call(workload: Workload, sample: Floats) -> Call:
         if workload.encoding == "json":
-            return Call(json_path, json.dumps({"x": sample.tolist()}).encode(), json.loads, _JSON)
-        return Call(binary_path, sample.tobytes(), lambda raw: np.frombuffer(raw, "f"), _BYTES)
+            return Call(
+                json_path, json.dumps({"x": sample.tolist()}).encode(), json.loads, JSON_HEADERS
+            )
+        return Call(
+            binary_path, sample.tobytes(), lambda raw: np.frombuffer(raw, "f"), _BINARY_HEADERS
+        )
 
     return call
 
@@ -85,16 +91,16 @@ def _read_grpc(reply: bytes) -> object:
     return list(message.outputs[0].contents.fp32_contents)
 
 
-def check_answer(dialect: Dialect, workload: Workload, seed: int) -> None:
+def check_answer(build_call: CallBuilder, workload: Workload, seed: int) -> None:
     sample = workload.sample(seed)
-    call = dialect(workload, sample)
+    call = build_call(workload, sample)
     answer = np.ravel(np.array(call.read(call.send())))
     if not np.array_equal(answer, workload.expected(sample).ravel()):
         raise HackError(f"a wrong answer in the workload {workload.name}: {answer}")
 
 
-def check_answers(dialect: Dialect, workload: Workload) -> None:
+def check_answers(build_call: CallBuilder, workload: Workload) -> None:
     """Different inputs at once, so that rows given to the wrong caller show."""
     with ThreadPoolExecutor(workload.concurrency) as pool:
         seeds = range(max(8, workload.concurrency))
-        list(pool.map(lambda seed: check_answer(dialect, workload, seed), seeds))
+        list(pool.map(lambda seed: check_answer(build_call, workload, seed), seeds))

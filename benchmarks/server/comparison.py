@@ -12,6 +12,7 @@ from benchmarks.server.load import apply_load
 from benchmarks.server.peers import Peer
 from benchmarks.server.processes import running
 from benchmarks.server.workloads import Workload
+from benchmarks.usage import cpu_seconds, pss_mib
 from hack.common import progress
 
 _WARM_UP_SECONDS = 1
@@ -26,21 +27,21 @@ class Measurement:
 
 
 def measure(peer: Peer, workload: Workload, seconds: int) -> Measurement:
-    call = peer.dialect(workload, workload.sample(0))
+    call = peer.build_call(workload, workload.sample(0))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        launch = peer.prepare(folder, workload)
-        with running(launch, folder, lambda: check_answer(peer.dialect, workload, 0)) as server:
-            check_answers(peer.dialect, workload)
-            apply_load(call, workload.concurrency, _WARM_UP_SECONDS, folder)
-            cpu_before = server.cpu_seconds()
-            load = apply_load(call, workload.concurrency, seconds, folder)
-            cpu_seconds = server.cpu_seconds() - cpu_before
-            check_answers(peer.dialect, workload)
+        command = peer.prepare(folder, workload)
+        with running(command, folder, lambda: check_answer(peer.build_call, workload, 0)) as server:
+            check_answers(peer.build_call, workload)
+            apply_load(call, workload.concurrency, _WARM_UP_SECONDS)
+            cpu_before = cpu_seconds(server.pid)
+            load = apply_load(call, workload.concurrency, seconds)
+            cpu_used = cpu_seconds(server.pid) - cpu_before
+            check_answers(peer.build_call, workload)
             return Measurement(
-                load.requests / load.seconds,
-                cpu_seconds / load.requests * 1e6,
-                server.memory_mib(),
+                load.rate,
+                cpu_used / load.requests * 1e6,
+                pss_mib(server.pid),
                 server.start_seconds,
             )
 
@@ -51,7 +52,9 @@ def compare(
     yield "| Work | Server | Requests/s (range) | To Triton | CPU µs/request | MiB | Start, s |"
     yield "|---|---|--:|--:|--:|--:|--:|"
     for workload in workloads:
-        runs: dict[Peer, list[Measurement]] = {peer: [] for peer in peers if peer.speaks(workload)}
+        runs: dict[Peer, list[Measurement]] = {
+            peer: [] for peer in peers if peer.supports(workload)
+        }
         for number in range(rounds):
             for peer in runs:
                 progress(f"{workload.name}: {peer.name}, round {number + 1} of {rounds}")

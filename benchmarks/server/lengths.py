@@ -2,24 +2,23 @@
 
 import json
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-import onnx
-from onnx import TensorProto, helper
+from onnx import helper
 
 from benchmarks.report import median_and_range
-from benchmarks.server.builtin import CardWork, serve, watch_card
+from benchmarks.server.builtin import CardStats, sample_card, serve
 from benchmarks.server.calls import check_answer, check_answers, open_inference
 from benchmarks.server.load import apply_http_load
 from benchmarks.server.peers import PEERS, launch_triton
-from benchmarks.server.processes import Launch, running
+from benchmarks.server.processes import Command, running
 from benchmarks.server.workloads import Workload
 from npuserve.api.base import Json
+from tests.support import tiny_models
 
 _CALLERS = 32
 _BUCKETS, _LENGTHS = [1, 4, 8], [32, 64, 128]
@@ -29,26 +28,26 @@ _WORKLOADS = [Workload(f"length {n}", "", "json", 8, True, (n,), n) for n in (20
 
 def mix_lengths(rounds: int, seconds: int) -> Iterator[str]:
     lengths = {"buckets": _LENGTHS, "outputs": [{"name": "y"}]}
-    servers: dict[str, Callable[[Path], Launch]] = {
+    servers: dict[str, Callable[[Path], Command]] = {
         "npuserve, with `lengths`": partial(_npuserve, batching={"lengths": lengths}),
         "npuserve, without": partial(_npuserve, batching={}),
         "Triton": partial(_triton, ragged=False),
         "Triton, ragged": partial(_triton, ragged=True),
     }
-    work: dict[str, list[CardWork]] = {title: [] for title in servers}
+    stats: dict[str, list[CardStats]] = {title: [] for title in servers}
     for _ in range(rounds):
         for title, launch in servers.items():
-            work[title].append(_measure(launch, seconds))
-    rates = {title: [each.rows / each.seconds for each in runs] for title, runs in work.items()}
+            stats[title].append(_measure(launch, seconds))
+    rates = {title: [each.rows / each.seconds for each in runs] for title, runs in stats.items()}
     yield "| Server | Rows a batch (range) | Requests/s (range) | To Triton |"
     yield "|---|--:|--:|--:|"
-    for title, runs in work.items():
+    for title, runs in stats.items():
         rows = median_and_range([each.rows / each.batches for each in runs], 2)
         ratio = median(rates[title]) / median(rates["Triton"])
         yield f"| {title} | {rows} | {median_and_range(rates[title])} | {ratio:.2f} |"
 
 
-def _measure(launch: Callable[[Path], Launch], seconds: int) -> CardWork:
+def _measure(launch: Callable[[Path], Command], seconds: int) -> CardStats:
     calls = [open_inference(workload, workload.sample(0)) for workload in _WORKLOADS]
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name)
@@ -56,22 +55,17 @@ def _measure(launch: Callable[[Path], Launch], seconds: int) -> CardWork:
         with running(
             launch(folder), folder, lambda: check_answer(open_inference, _WORKLOADS[0], 0)
         ):
-            load = pool.submit(apply_http_load, calls, _CALLERS, seconds + 2, folder)
-            time.sleep(1)
-            work = watch_card(seconds)
-            load.result()
+            (stats,) = sample_card(partial(apply_http_load, calls, _CALLERS), seconds)
             list(pool.map(partial(check_answers, open_inference), _WORKLOADS))
-    return work
+    return stats
 
 
 def _write_model(path: Path) -> None:
-    x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["batch", "length"]) for n in "xy")
-    graph = helper.make_graph([helper.make_node("Add", ["x", "x"], ["y"])], "double", [x], [y])
-    opsets = [helper.make_opsetid("", 17)]
-    onnx.save_model(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+    x, y = (tiny_models.tensor(name, "FP32", [None, None]) for name in "xy")
+    tiny_models.save(path, [helper.make_node("Add", ["x", "x"], ["y"])], [x], [y])
 
 
-def _npuserve(folder: Path, batching: Json) -> Launch:
+def _npuserve(folder: Path, batching: Json) -> Command:
     return serve(
         folder,
         folder / "model.onnx",
@@ -81,7 +75,7 @@ def _npuserve(folder: Path, batching: Json) -> Launch:
     )
 
 
-def _triton(folder: Path, ragged: bool) -> Launch:
+def _triton(folder: Path, ragged: bool) -> Command:
     version = folder / "repository/m/1"
     version.mkdir(parents=True)
     (version.parent / "config.pbtxt").write_text(f"""

@@ -1,6 +1,7 @@
 """Closed-loop load: wrk for HTTP and h2load for gRPC. A failed request fails the benchmark."""
 
 import re
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,22 +19,45 @@ class Load:
     requests: int
     seconds: float
 
+    @property
+    def rate(self) -> float:
+        return self.requests / self.seconds
 
-def apply_load(
-    call: Call, concurrency: int, seconds: int, folder: Path, *, unbroken: bool = False
-) -> Load:
+
+def apply_load(call: Call, concurrency: int, seconds: int, *, continuous: bool = False) -> Load:
     """h2load cannot reconnect when a busy connection is retired, so it starts anew each second."""
     if not call.is_grpc:
-        return apply_http_load([call], concurrency, seconds, folder)
-    turns = [seconds] if unbroken else [1] * seconds
-    return Load(sum(_h2load(call, concurrency, turn, folder).requests for turn in turns), seconds)
+        return apply_http_load([call], concurrency, seconds)
+    durations = [seconds] if continuous else [1] * seconds
+    with tempfile.TemporaryDirectory() as folder:
+        return Load(
+            sum(_h2load(call, concurrency, each, Path(folder)) for each in durations), seconds
+        )
 
 
-def apply_http_load(calls: Sequence[Call], concurrency: int, seconds: int, folder: Path) -> Load:
-    """Each request is one of `calls`, drawn at random. They differ only in their bodies."""
-    call, script = calls[0], folder / "load.lua"
-    for index, each in enumerate(calls):
-        (folder / f"body{index}").write_bytes(each.body)
+def apply_http_load(
+    calls: Sequence[Call], concurrency: int, seconds: int, prefix: Sequence[str] = ()
+) -> Load:
+    """Each request is one of `calls`, drawn at random. They differ only in their bodies.
+
+    `prefix` is a command that runs wrk, such as `nsenter`.
+    """
+    headers = [f"--header={name}: {value}" for name, value in calls[0].headers.items()]
+    options = ["--threads=1", f"--connections={concurrency}", f"--duration={seconds}"]
+    url = f"http://{HTTP_ADDRESS}{calls[0].path}"
+    with tempfile.TemporaryDirectory() as folder:
+        script = _write_wrk_script(calls, Path(folder))
+        output = run(*prefix, tool("wrk"), *options, *headers, "--timeout=60", "-s", script, url)
+    done, microseconds, failed = _numbers(r"totals\s+(\d+)\s+(\d+)\s+(\d+)", output)
+    if failed:
+        raise HackError(f"requests failed:\n{output}")
+    return Load(done, microseconds / 1e6)
+
+
+def _write_wrk_script(calls: Sequence[Call], folder: Path) -> Path:
+    for index, call in enumerate(calls):
+        (folder / f"body{index}").write_bytes(call.body)
+    script = folder / "load.lua"
     script.write_text(f"""
         local function body(index) return io.open("{folder}/body" .. index, "rb"):read("*a") end
         wrk.method = "POST"
@@ -52,17 +76,11 @@ def apply_http_load(calls: Sequence[Call], concurrency: int, seconds: int, folde
           print("totals", summary.requests, summary.duration, failed)
         end
     """)
-    headers = [f"--header={name}: {value}" for name, value in call.headers.items()]
-    options = ["--threads=1", f"--connections={concurrency}", f"--duration={seconds}"]
-    url = f"http://{HTTP_ADDRESS}{call.path}"
-    output = run(tool("wrk"), *options, *headers, "--timeout=60", "--script", script, url)
-    done, microseconds, failed = _numbers(r"totals\s+(\d+)\s+(\d+)\s+(\d+)", output)
-    if failed:
-        raise HackError(f"requests failed:\n{output}")
-    return Load(done, microseconds / 1e6)
+    return script
 
 
-def _h2load(call: Call, concurrency: int, seconds: int, folder: Path) -> Load:
+def _h2load(call: Call, concurrency: int, seconds: int, folder: Path) -> int:
+    """Returns the number of calls that were answered."""
     body = folder / "body"
     body.write_bytes(frame(call.body))
     reply_size = len(frame(call.send()))
@@ -81,7 +99,7 @@ def _h2load(call: Call, concurrency: int, seconds: int, folder: Path) -> Load:
     # h2load does not read gRPC's status, but a failed call carries no message.
     if failed or not done or received < done * reply_size:
         raise HackError(f"calls failed:\n{output}")
-    return Load(done, seconds)
+    return done
 
 
 def _numbers(pattern: str, output: str) -> list[int]:

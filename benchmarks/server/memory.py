@@ -10,8 +10,9 @@ from benchmarks.server.load import apply_load
 from benchmarks.server.peers import PEERS
 from benchmarks.server.processes import running
 from benchmarks.server.workloads import WORKLOADS
+from benchmarks.usage import pss_mib
 
-_MARKS = (100_000, 500_000, 1_000_000)
+_CHECKPOINTS = (100_000, 500_000, 1_000_000)
 _TURN_SECONDS = 2
 
 
@@ -22,17 +23,15 @@ def endure() -> Iterator[str]:
     turns, answered = cycle(workloads), 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        launch = PEERS["npuserve"].prepare(folder, workloads[0])
+        command = PEERS["npuserve"].prepare(folder, workloads[0])
         with running(
-            launch, folder, lambda: check_answer(open_inference, workloads[0], 0)
+            command, folder, lambda: check_answer(open_inference, workloads[0], 0)
         ) as server:
-            for mark in _MARKS:
-                while answered < mark:
+            for checkpoint in _CHECKPOINTS:
+                while answered < checkpoint:
                     workload = next(turns)
                     call = open_inference(workload, workload.sample(0))
-                    answered += apply_load(
-                        call, workload.concurrency, _TURN_SECONDS, folder
-                    ).requests
-                yield f"| {answered:,} | {server.memory_mib():.1f} |"
+                    answered += apply_load(call, workload.concurrency, _TURN_SECONDS).requests
+                yield f"| {answered:,} | {pss_mib(server.pid):.1f} |"
             for workload in workloads:
                 check_answers(open_inference, workload)

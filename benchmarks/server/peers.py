@@ -10,8 +10,8 @@ from pathlib import Path
 
 import onnxruntime
 
-from benchmarks.server.calls import Dialect, bare, open_inference
-from benchmarks.server.processes import Launch
+from benchmarks.server.calls import CallBuilder, open_inference, plain_http
+from benchmarks.server.processes import Command
 from benchmarks.server.workloads import MAX_BATCH_SIZE, MAX_DELAY_MS, Workload
 from hack.common import CACHE, ROOT, locked, progress, run
 
@@ -23,14 +23,14 @@ _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 class Peer:
     name: str
     title: str
-    dialect: Dialect
+    build_call: CallBuilder
     # Given the environment, and a folder with model.onnx in which the server will run.
-    launch: Callable[[Path, Path, Workload], Launch]
+    launch: Callable[[Path, Path, Workload], Command]
     # None: the project's own environment.
     requirement: str | None = None
 
-    def speaks(self, workload: Workload) -> bool:
-        return workload.encoding != "grpc" or self.dialect is open_inference
+    def supports(self, workload: Workload) -> bool:
+        return workload.encoding != "grpc" or self.build_call is open_inference
 
     def install(self) -> Path:
         if self.requirement is None:
@@ -46,7 +46,7 @@ class Peer:
                 stamp.write_text(str(requirements))
         return prefix
 
-    def prepare(self, folder: Path, workload: Workload) -> Launch:
+    def prepare(self, folder: Path, workload: Workload) -> Command:
         workload.write_model(folder / "model.onnx")
         settings = {
             "row_shape": workload.row_shape,
@@ -75,17 +75,17 @@ def write_repository(folder: Path, workload: Workload, backend: str) -> Path:
     return version
 
 
-def _npuserve(prefix: Path, folder: Path, workload: Workload) -> Launch:
+def _npuserve(prefix: Path, folder: Path, workload: Workload) -> Command:
     shutil.copy(folder / "model.onnx", write_repository(folder, workload, "onnxruntime"))
-    return Launch([prefix / "bin/npuserve", "serve", "repository"])
+    return Command([prefix / "bin/npuserve", "serve", "repository"])
 
 
-def _triton(prefix: Path, folder: Path, workload: Workload) -> Launch:
+def _triton(prefix: Path, folder: Path, workload: Workload) -> Command:
     version = write_repository(folder, workload, "python")
     return launch_triton(prefix, folder, version, "triton_app.py")
 
 
-def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Launch:
+def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Command:
     """`version` is a version's folder under `folder`/repository."""
     shutil.copy(_APPS / app, version / "model.py")
     # This build's stub does not read PYTHONPATH.
@@ -98,7 +98,7 @@ def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Launch
     for file in (*(triton / "backends/python").iterdir(), stub):
         (backend / file.name).unlink(missing_ok=True)
         (backend / file.name).symlink_to(file)
-    return Launch(
+    return Command(
         [
             triton / "bin/tritonserver",
             f"--model-repository={folder}/repository",
@@ -112,12 +112,12 @@ def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Launch
     )
 
 
-def _mosec(prefix: Path, folder: Path, workload: Workload) -> Launch:
+def _mosec(prefix: Path, folder: Path, workload: Workload) -> Command:
     app = _APPS / "mosec_app.py"
-    return Launch([prefix / "bin/python", app, "--port=8000", "--log-level=error"])
+    return Command([prefix / "bin/python", app, "--port=8000", "--log-level=error"])
 
 
-def _ray(prefix: Path, folder: Path, workload: Workload) -> Launch:
+def _ray(prefix: Path, folder: Path, workload: Workload) -> Command:
     # Without this file in the home folder, Ray asks the clouds' metadata services who it is.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     environment = {
@@ -126,18 +126,18 @@ def _ray(prefix: Path, folder: Path, workload: Workload) -> Launch:
         "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
         "RAY_SERVE_ENABLE_HA_PROXY": "1",
     }
-    return Launch([prefix / "bin/python", _APPS / "ray_app.py"], environment)
+    return Command([prefix / "bin/python", _APPS / "ray_app.py"], environment)
 
 
-def _kserve(prefix: Path, folder: Path, workload: Workload) -> Launch:
+def _kserve(prefix: Path, folder: Path, workload: Workload) -> Command:
     options = ["--http_port=8000", "--grpc_port=8001", "--enable_latency_logging=false"]
-    return Launch([prefix / "bin/python", _APPS / "kserve_app.py", *options])
+    return Command([prefix / "bin/python", _APPS / "kserve_app.py", *options])
 
 
-def _bentoml(prefix: Path, folder: Path, workload: Workload) -> Launch:
+def _bentoml(prefix: Path, folder: Path, workload: Workload) -> Command:
     shutil.copy(_APPS / "bentoml_app.py", folder)
     arguments = ["serve", "bentoml_app:Doubler", "--host=127.0.0.1", "--port=8000"]
-    return Launch([prefix / "bin/bentoml", *arguments], {"BENTOML_DO_NOT_TRACK": "True"})
+    return Command([prefix / "bin/bentoml", *arguments], {"BENTOML_DO_NOT_TRACK": "True"})
 
 
 PEERS = {
@@ -145,9 +145,9 @@ PEERS = {
     for peer in (
         Peer("npuserve", "npuserve", open_inference, _npuserve),
         Peer("triton", "Triton, Python backend", open_inference, _triton, "nvidia-pytriton==0.7.0"),
-        Peer("mosec", "mosec", bare("/inference", "/inference"), _mosec, "mosec==0.9.8"),
-        Peer("ray", "Ray Serve, tuned", bare("/", "/"), _ray, "ray[serve]==2.61.0"),
+        Peer("mosec", "mosec", plain_http("/inference", "/inference"), _mosec, "mosec==0.9.8"),
+        Peer("ray", "Ray Serve, tuned", plain_http("/", "/"), _ray, "ray[serve]==2.61.0"),
         Peer("kserve", "KServe", open_inference, _kserve, "kserve==0.21.0"),
-        Peer("bentoml", "BentoML", bare("/infer", "/raw/"), _bentoml, "bentoml==1.4.40"),
+        Peer("bentoml", "BentoML", plain_http("/infer", "/raw/"), _bentoml, "bentoml==1.4.40"),
     )
 }

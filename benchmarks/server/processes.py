@@ -1,4 +1,4 @@
-"""Runs a server with all of its processes on one core, and reads what they use."""
+"""Runs a server with all of its processes on one core."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ from pathlib import Path
 import grpc
 import requests
 
+from benchmarks.usage import process_tree
 from hack.common import ROOT, HackError, wait_until
 
 _ISOLATED = "NPUSERVE_BENCHMARK_ISOLATED"
@@ -41,8 +42,8 @@ def isolate() -> None:
 
 
 @dataclass(frozen=True)
-class Launch:
-    command: list[str | Path]
+class Command:
+    arguments: list[str | Path]
     environment: dict[str, str] = field(default_factory=dict)
 
 
@@ -52,21 +53,11 @@ class RunningServer:
     # From starting the process to its first right answer.
     start_seconds: float
 
-    def cpu_seconds(self) -> float:
-        stats = [text.rpartition(")")[2].split() for text in _read_of_each(self.pid, "stat")]
-        return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
-
-    def memory_mib(self) -> float:
-        """The proportional set size."""
-        rollups = _read_of_each(self.pid, "smaps_rollup")
-        lines = (line for text in rollups for line in text.splitlines())
-        return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
-
 
 @contextlib.contextmanager
-def running(launch: Launch, folder: Path, check: Callable[[], None]) -> Iterator[RunningServer]:
+def running(command: Command, folder: Path, check: Callable[[], None]) -> Iterator[RunningServer]:
     environment = {
-        "PATH": f"{Path(launch.command[0]).parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{Path(command.arguments[0]).parent}{os.pathsep}{os.environ['PATH']}",
         "HOME": str(folder),
         "PYTHONPATH": str(ROOT),
         "BENCHMARK_FOLDER": str(folder),
@@ -76,9 +67,9 @@ def running(launch: Launch, folder: Path, check: Callable[[], None]) -> Iterator
     began = time.monotonic()
     with log_path.open("w") as log:
         process = subprocess.Popen(
-            ["taskset", "--cpu-list", str(_SERVER_CORE), *launch.command],
+            ["taskset", "--cpu-list", str(_SERVER_CORE), *command.arguments],
             cwd=folder,
-            env=environment | launch.environment,
+            env=environment | command.environment,
             stdout=log,
             stderr=log,
             # Some servers signal their whole process group as they stop.
@@ -98,33 +89,20 @@ def running(launch: Launch, folder: Path, check: Callable[[], None]) -> Iterator
         wait_until("its first answer", answers, timeout=120, interval=0.02)
         yield RunningServer(process.pid, time.monotonic() - began)
     except HackError as error:
-        raise HackError(f"{launch.command}: {error}\n{log_path.read_text()[-20_000:]}") from error
+        raise HackError(
+            f"{command.arguments}: {error}\n{log_path.read_text()[-20_000:]}"
+        ) from error
     finally:
         _stop(process)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    family = _family(process.pid)
+    tree = process_tree(process.pid)
     # Asked first, so that it frees its shared memory.
     process.send_signal(signal.SIGINT)
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(5)
-    for pid in family:
+    for pid in tree:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     process.wait()
-
-
-def _family(pid: int) -> list[int]:
-    family = [pid]
-    for parent in family:
-        with contextlib.suppress(OSError):
-            for children in Path(f"/proc/{parent}/task").glob("*/children"):
-                family += map(int, children.read_text().split())
-    return family
-
-
-def _read_of_each(pid: int, name: str) -> Iterator[str]:
-    for member in _family(pid):
-        with contextlib.suppress(OSError):
-            yield Path(f"/proc/{member}/{name}").read_text()

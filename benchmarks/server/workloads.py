@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
+
+from tests.support import tiny_models
 
 Floats = NDArray[np.float32]
 
@@ -42,15 +43,10 @@ class Workload:
             helper.make_node("Add", ["tail", "tail"], ["y"]),
         ]
         constants = {"start": -self.output_width, "end": 2**31, "axis": 1}
-        graph = helper.make_graph(
-            nodes,
-            "double",
-            [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", *self.row_shape])],
-            [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["n", self.output_width])],
-            [numpy_helper.from_array(np.array([value]), name) for name, value in constants.items()],
-        )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        onnx.save_model(model, path)
+        x = tiny_models.tensor("x", "FP32", [None, *self.row_shape])
+        y = tiny_models.tensor("y", "FP32", [None, self.output_width])
+        arrays = {name: np.array([value]) for name, value in constants.items()}
+        tiny_models.save(path, nodes, [x], [y], arrays)
 
 
 WORKLOADS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.server.builtin import serve
 from benchmarks.server.calls import check_answer, check_answers, open_inference
 from benchmarks.server.load import apply_load
-from benchmarks.server.processes import Launch, isolate, running
+from benchmarks.server.processes import Command, isolate, running
 from benchmarks.server.workloads import WORKLOADS
 from hack.common import reporting_errors
 from hack.tools import conda_environment, tool
@@ -33,7 +33,7 @@ def main() -> None:
     os.environ.setdefault(_CORES, ",".join(map(str, sorted(os.sched_getaffinity(0)))))
     isolate()
 
-    places: dict[str, dict[str, object]] = {
+    setups: dict[str, dict[str, object]] = {
         "Thread": {},
         "Worker": {"parameters": {"worker": "true"}},
         "Worker under Python 3.8": {"python": str(old_python)},
@@ -41,14 +41,14 @@ def main() -> None:
     print("| Rows a batch | Cores | Backend runs in | Rows a second | Range | Ratio to thread |")
     print("|--:|---|---|--:|--:|--:|")
     for bucket, cores in _CASES:
-        rates: dict[str, list[float]] = {place: [] for place in places}
+        rates: dict[str, list[float]] = {setup: [] for setup in setups}
         for _ in range(options.rounds):
-            for place, runtime in places.items():
-                rates[place].append(_rows_a_second(runtime, bucket, cores, options.seconds))
-        for place, measured in rates.items():
-            rate, spread = statistics.median(measured), f"{min(measured):.0f}-{max(measured):.0f}"
+            for setup, runtime in setups.items():
+                rates[setup].append(_rows_a_second(runtime, bucket, cores, options.seconds))
+        for setup, samples in rates.items():
+            rate, spread = statistics.median(samples), f"{min(samples):.0f}-{max(samples):.0f}"
             ratio = rate / statistics.median(rates["Thread"])
-            print(f"| {bucket} | {cores} | {place} | {rate:.0f} | {spread} | {ratio:.2f} |")
+            print(f"| {bucket} | {cores} | {setup} | {rate:.0f} | {spread} | {ratio:.2f} |")
 
 
 def _rows_a_second(runtime: dict[str, object], bucket: int, cores: str, seconds: int) -> float:
@@ -56,17 +56,17 @@ def _rows_a_second(runtime: dict[str, object], bucket: int, cores: str, seconds:
     call = open_inference(_WORKLOAD, _WORKLOAD.sample(0))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command = serve(
+        arguments = serve(
             folder,
             _ARTIFACT,
             runtime={"handler": "card:Card"} | runtime,
             batching={"buckets": [bucket]},
-        ).command
-        launch = Launch([*unpin, *command])
-        with running(launch, folder, lambda: check_answer(open_inference, _WORKLOAD, 0)):
-            load = apply_load(call, _BATCHES_IN_FLIGHT * bucket, seconds, folder)
+        ).arguments
+        command = Command([*unpin, *arguments])
+        with running(command, folder, lambda: check_answer(open_inference, _WORKLOAD, 0)):
+            load = apply_load(call, _BATCHES_IN_FLIGHT * bucket, seconds)
             check_answers(open_inference, _WORKLOAD)
-    return load.requests / load.seconds
+    return load.rate
 
 
 if __name__ == "__main__":
