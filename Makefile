@@ -95,7 +95,7 @@ generate: $(SYNCED) ## Refresh the CRDs, the schema, the protobuf modules and th
 	$(PYTHON) -m hack.protobufs
 	$(PYTHON) -m hack.kustomize
 
-bench: $(SYNCED) ## Every benchmark, or those in AREAS="..."
+bench: $(SYNCED) ## Measure, and update the tables and charts in docs/benchmarks: [AREAS="..."]
 	@set -e; for area in $(AREAS); do $(PYTHON) -m benchmarks.$$area; done
 
 cluster-up: $(SYNCED) ## Start or update the development cluster; RUNTIMES="triton ..." adds images

@@ -1,4 +1,4 @@
-"""Prints the table of docs/benchmarks/artifacts.md. Needs 25 GiB of free disk."""
+"""Measures the tables of docs/benchmarks/artifacts.md. Needs 25 GiB of free disk."""
 
 import argparse
 import hashlib
@@ -9,12 +9,13 @@ import shutil
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.artifacts.clients import Client, Runner, boto3_one_by_one, npuserve, rclone
 from benchmarks.artifacts.delay_proxy import delay_proxy
-from benchmarks.report import median_and_range
+from benchmarks.report import Report, median_and_range
 from hack.common import HackError, progress, reporting_errors
 from npuserve_runtime.contract.digest import artifact_digest, folder_digest
 from tests.support.node_cache import running_node_cache
@@ -29,7 +30,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="0 leaves the comparisons out")
     parser.add_argument("--memory-gib", type=int, default=10, help="0 leaves that run out")
-    options = parser.parse_args()
+    report = Report("artifacts", parser)
+    options = report.options
 
     # The server and the proxy inherit the first half of the cores, and clients get the rest.
     cores = sorted(os.sched_getaffinity(0))
@@ -38,11 +40,10 @@ def main() -> None:
         bench = _Bench(s3, Path(temporary) / "out", options.runs)
         direct = Runner(s3.environment, s3.endpoint, set(cores[len(cores) // 2 :]))
         if options.runs:
-            bench.comparisons(direct)
-        print("\n| Figure | Value |\n|---|--:|")
-        bench.cached_start(direct)
+            report.table("comparison", bench.comparisons(direct))
+        report.table("node-cache", bench.cached_start(direct))
         if options.memory_gib:
-            bench.memory(direct, options.memory_gib)
+            report.table("memory", bench.memory(direct, options.memory_gib))
 
 
 class _Bench:
@@ -63,17 +64,21 @@ class _Bench:
             hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
             self._digests[workload] = artifact_digest(hashes, is_folder=True)
 
-    def comparisons(self, direct: Runner) -> None:
-        print("| Workload | Added delay | npuserve, s | Peer | Peer, s | npuserve / peer |")
-        print("|---|--:|--:|---|--:|--:|")
-        self._compare(direct, "large", "none", {"rclone": rclone})
-        self._compare(direct, "small", "none", {"boto3": boto3_one_by_one, "rclone": rclone})
+    def comparisons(self, direct: Runner) -> Iterator[str]:
+        yield "| Workload | Added delay | npuserve, s | Peer | Peer, s | npuserve / peer |"
+        yield "|---|---|--:|---|--:|--:|"
+        yield from self._compare(direct, "large", "none", {"rclone": rclone})
+        yield from self._compare(
+            direct, "small", "none", {"boto3": boto3_one_by_one, "rclone": rclone}
+        )
         with delay_proxy(self._s3.port, _DELAY_SECONDS) as proxy:
             delayed = replace(direct, endpoint=proxy.endpoint)
             for workload in _WORKLOADS:
-                self._compare(delayed, workload, "20 ms", {"rclone": rclone})
+                yield from self._compare(delayed, workload, "20 ms", {"rclone": rclone})
 
-    def _compare(self, runner: Runner, workload: str, delay: str, peers: dict[str, Client]) -> None:
+    def _compare(
+        self, runner: Runner, workload: str, delay: str, peers: dict[str, Client]
+    ) -> Iterator[str]:
         """Clients take turns, so that a slow spell of the machine falls on all of them."""
         clients = {"npuserve": npuserve, **peers}
         times: dict[str, list[float]] = {name: [] for name in clients}
@@ -85,9 +90,7 @@ class _Bench:
         for name in peers:
             ratio = statistics.median(times["npuserve"]) / statistics.median(times[name])
             ours, theirs = (median_and_range(times[each], 2) for each in ("npuserve", name))
-            print(
-                f"| {_WORKLOADS[workload]} | {delay} | {ours} | {name} | {theirs} | {ratio:.2f} |"
-            )
+            yield f"| {_WORKLOADS[workload]} | {delay} | {ours} | {name} | {theirs} | {ratio:.2f} |"
 
     def _time(self, runner: Runner, client: Client, workload: str) -> float:
         seconds = runner.seconds(client(f"{self._bucket}/{workload}/", self._out))
@@ -96,9 +99,11 @@ class _Bench:
         shutil.rmtree(self._out)
         return seconds
 
-    def cached_start(self, runner: Runner) -> None:
+    def cached_start(self, runner: Runner) -> Iterator[str]:
+        yield "| Start with 1 GiB | Seconds | S3 requests |"
+        yield "|---|--:|--:|"
         with delay_proxy(self._s3.port, 0) as proxy, running_node_cache("--size=2Gi") as cache:
-            for start in ("first", "cached"):
+            for start in ("First", "Cached"):
                 request = {
                     "uri": f"s3://{self._bucket}/large/",
                     "digest": self._digests["large"],
@@ -110,13 +115,10 @@ class _Bench:
                     [sys.executable, "-m", "npuserve_runtime", "fetch"],
                     NPUSERVE_ARTIFACT=json.dumps(request),
                 )
-                print(
-                    f"| A pod's {start} start with the node cache, 1 GiB "
-                    f"| {seconds:.2f} s, {proxy.requests} requests |"
-                )
+                yield f"| {start} | {seconds:.2f} | {proxy.requests} |"
         shutil.rmtree(self._out)
 
-    def memory(self, runner: Runner, gibibytes: int) -> None:
+    def memory(self, runner: Runner, gibibytes: int) -> Iterator[str]:
         progress(f"Making an object of {gibibytes} GiB")
         client, bucket, key = self._s3.client, self._bucket, "huge.bin"
         upload = client.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
@@ -139,7 +141,7 @@ class _Bench:
         peak = runner.peak_rss_mib(npuserve(f"{bucket}/{key}", self._out))
         if (self._out / key).stat().st_size != gibibytes * _GIB:
             raise HackError("npuserve fetched another size than was uploaded")
-        print(f"| Peak memory while fetching {gibibytes} GiB | {peak:.0f} MiB |")
+        yield from ("| Artifact | Peak MiB |", "|---|--:|", f"| {gibibytes} GiB | {peak:.0f} |")
 
 
 if __name__ == "__main__":

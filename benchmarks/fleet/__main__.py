@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.fleet.fleet import Fleet, fleet_of
+from benchmarks.report import Report
 from benchmarks.usage import cpu_seconds, peak_rss_mib, wait_until_idle
 from hack.common import progress, reporting_errors, wait_until
 from tests.support.api_server import write_kubeconfig
@@ -23,10 +24,12 @@ def _initial_sync(title: str, fleet: Fleet, pid: int) -> str:
     started = time.monotonic()
     wait_until("every Deployment", fleet.has_every_deployment, timeout=3600, interval=2)
     wait_until_idle(pid)
-    return (
+    row = (
         f"| {title} | {len(fleet.models):,} | {cpu_seconds(pid):.1f} | {peak_rss_mib(pid):.0f}"
         f" | {time.monotonic() - started:.0f} | {len(fleet.api.writes()):,} |"
     )
+    progress(row)
+    return row
 
 
 def _plain_kopf(size: int) -> str:
@@ -62,11 +65,11 @@ def _steady_state(fleet: Fleet, operator: OperatorProcess) -> dict[str, str]:
     progress("Idling, edits, a failover and unrelated objects")
     figures, writes = {}, len(fleet.api.writes())
     time.sleep(_REST_SECONDS)
-    figures[f"Writes in {_REST_SECONDS} s at rest"] = f"{len(fleet.api.writes()) - writes}"
+    figures[f"Writes in {_REST_SECONDS} s with no change"] = f"{len(fleet.api.writes()) - writes}"
 
     chosen = random.Random(0).choices(range(len(fleet.models)), k=_EDITS)
     percentiles = statistics.quantiles(map(fleet.time_edit, chosen), n=100, method="inclusive")
-    figures["An edit reaches its Deployment"] = (
+    figures["Time for an edit to reach its Deployment"] = (
         f"p50 {percentiles[49] * 1000:.0f} ms, p99 {percentiles[98] * 1000:.0f} ms"
     )
 
@@ -77,35 +80,39 @@ def _steady_state(fleet: Fleet, operator: OperatorProcess) -> dict[str, str]:
         operator.process.kill()
         killed = time.monotonic()
         wait_until("the failover", lambda: standby.leads)
-        figures["A standby leads, after SIGKILL"] = f"{time.monotonic() - killed:.1f} s"
+        figures["Failover after SIGKILL of the leader"] = f"{time.monotonic() - killed:.1f} s"
         _wait_for_full_reconcile(standby, fleet)
         figures["Writes by the new leader"] = f"{len(fleet.api.writes()) - writes}"
-        figures["Its peak memory"] = f"{peak_rss_mib(standby.process.pid):.0f} MiB"
+        figures["Peak memory of the new leader"] = f"{peak_rss_mib(standby.process.pid):.0f} MiB"
         count = fleet.add_unrelated_objects()
         wait_until_idle(standby.process.pid)
-        figures[f"After {count:,} foreign objects came"] = (
+        figures[f"Peak memory after adding {count:,} unrelated objects"] = (
             f"{peak_rss_mib(standby.process.pid):.0f} MiB"
         )
     with OperatorProcess(fleet.kubeconfig) as restarted:
         _wait_for_full_reconcile(restarted, fleet)
-        figures["After a restart among them"] = f"{peak_rss_mib(restarted.process.pid):.0f} MiB"
+        figures["Peak memory after a restart with those objects"] = (
+            f"{peak_rss_mib(restarted.process.pid):.0f} MiB"
+        )
     return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, nargs="+", default=[1000, 10_000])
-    first, *others = parser.parse_args().models
-    print("| Operator | Models | CPU s | Peak MiB | Wall s | Writes |\n|---|--:|--:|--:|--:|--:|")
-    print(_plain_kopf(first), flush=True)
+    report = Report("fleet", parser)
+    first, *others = report.options.models
+    rows = [_plain_kopf(first)]
     with fleet_of(first) as fleet, OperatorProcess(fleet.kubeconfig) as operator:
-        print(_initial_sync("npuserve", fleet, operator.process.pid), flush=True)
+        rows.append(_initial_sync("npuserve", fleet, operator.process.pid))
         figures = _steady_state(fleet, operator)
+    lines = (f"| {name} | {value} |" for name, value in figures.items())
+    report.table("steady-state", [f"| With {first:,} models | Result |", "|---|---|", *lines])
     for size in others:
         with fleet_of(size) as fleet, OperatorProcess(fleet.kubeconfig) as operator:
-            print(_initial_sync("npuserve", fleet, operator.process.pid), flush=True)
-    print(f"\n| With {first:,} models | |\n|---|---|")
-    print(*(f"| {name} | {value} |" for name, value in figures.items()), sep="\n")
+            rows.append(_initial_sync("npuserve", fleet, operator.process.pid))
+    header = "| Operator | Models | CPU, s | Peak MiB | Elapsed, s | Writes |"
+    report.table("sync", [header, "|---|--:|--:|--:|--:|--:|", *rows])
 
 
 if __name__ == "__main__":

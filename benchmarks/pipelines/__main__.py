@@ -1,15 +1,17 @@
-"""`python -m benchmarks.pipelines`: prints the table of docs/benchmarks/pipelines.md."""
+"""Measures the table of docs/benchmarks/pipelines.md."""
 
 import argparse
 import json
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.pipelines import handlers
+from benchmarks.report import Report
 from benchmarks.server.builtin import sample_card, serve
 from benchmarks.server.calls import Call
 from benchmarks.server.load import apply_load
@@ -29,29 +31,31 @@ class Setup:
 
 
 _SETUPS = (
-    Setup("One `predict`, step after step", "Sequential"),
-    Setup("Pipeline, stage in a thread", "Overlapped"),
-    Setup("Pipeline, stage in a worker process", "Overlapped", in_worker=True),
+    Setup("In the model's `predict`", "Sequential"),
+    Setup("A pipeline stage, in a thread", "Overlapped"),
+    Setup("A pipeline stage, in a worker", "Overlapped", in_worker=True),
 )
 
 
 def main() -> None:
-    arguments = argparse.ArgumentParser(prog="python -m benchmarks.pipelines")
-    arguments.add_argument("--rounds", type=int, default=3)
-    arguments.add_argument("--seconds", type=int, default=2, help="measured in each round")
-    options = arguments.parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=2, help="measured in each round")
+    report = Report("pipelines", parser)
+    options = report.options
     tool("wrk")
     isolate()
+    report.table("utilization", _table(options.rounds, options.seconds))
 
-    print("| Preprocessing | Rows a request | Card busy | Rows a second | Against the first |")
-    print("|---|--:|--:|--:|--:|")
-    baseline: dict[int, float] = {}
-    for setup in _SETUPS:
-        for rows, (busy, rate) in _run(setup, options.rounds, options.seconds).items():
-            ratio = rate / baseline.setdefault(rows, rate)
-            print(
-                f"| {setup.title} | {rows} | {busy:.1%} | {rate:.0f} | {ratio:.2f}x |", flush=True
-            )
+
+def _table(rounds: int, seconds: int) -> Iterator[str]:
+    results = {setup: _run(setup, rounds, seconds) for setup in _SETUPS}
+    yield "| Preprocessing | Rows a request | Card busy | Rows a second | Ratio to `predict` |"
+    yield "|---|--:|--:|--:|--:|"
+    for rows, (_, baseline) in results[_SETUPS[0]].items():
+        for setup in _SETUPS:
+            busy, rate = results[setup][rows]
+            yield f"| {setup.title} | {rows} | {busy:.1%} | {rate:.0f} | {rate / baseline:.2f} |"
 
 
 def _run(setup: Setup, rounds: int, seconds: int) -> dict[int, tuple[float, float]]:

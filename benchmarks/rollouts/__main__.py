@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.in_cluster import enter_cluster, new_namespace
+from benchmarks.report import Report
 from benchmarks.rollouts import scenarios
 from benchmarks.rollouts.scenarios import DeployedModel
 from hack.cluster import release
@@ -45,7 +46,9 @@ _SCENARIOS: dict[str, Callable[[list[DeployedModel]], None]] = {
     "An update with a spare card": partial(_each, scenarios.update_with_a_spare_card),
     "An update with every card busy": partial(_each, scenarios.update_with_every_card_busy),
     "A rollback from a model that will not load": partial(_each, scenarios.roll_back_load_failure),
-    "A rollback from one that fails its checks": partial(_each, scenarios.roll_back_failed_checks),
+    "A rollback from a model that fails its checks": partial(
+        _each, scenarios.roll_back_failed_checks
+    ),
     "A move to a fallback and back": partial(_each, scenarios.fall_back_and_return),
     "`helm upgrade`": _helm_upgrade,
 }
@@ -72,9 +75,10 @@ def _measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runtimes", nargs="+", choices=_RUNTIMES, default=_RUNTIMES)
-    runtimes = parser.parse_args().runtimes
+    report = Report("rollouts", parser)
+    runtimes = report.options.runtimes
     enter_cluster(__package__, runtimes)
-    rows = [["Failed requests", *runtimes], ["---"] * (1 + len(runtimes))]
+    rows = [["Failed requests", *(f"`{x}`" for x in runtimes)], ["---", *["--:"] * len(runtimes)]]
     with contextlib.ExitStack() as stack:
         models = []
         for runtime in runtimes:
@@ -86,7 +90,7 @@ def main() -> None:
         for title, scenario in _SCENARIOS.items():
             progress(title)
             rows.append([title, *_measure(scenario, models)])
-    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    report.table("failures", (f"| {' | '.join(row)} |" for row in rows))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.report import median_and_range
+from benchmarks.report import Report, median_and_range
 from benchmarks.runtimes.servers import EXPECTED, FRAMEWORKS, Server
 from benchmarks.server.calls import Call
 from benchmarks.server.load import apply_http_load
@@ -22,20 +22,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="0 only checks the answers")
     parser.add_argument("--seconds", type=int, default=3)
-    options = parser.parse_args()
+    report = Report("runtimes", parser)
+    options = report.options
     for runtime in ("ray-serve", "bentoml", "triton"):
         framework_python(runtime)
+    report.table("throughput", _table(options.rounds, options.seconds))
 
-    print("| Framework | Server | Requests a second (least-most) | Ratio |\n|---|---|--:|--:|")
+
+def _table(rounds: int, seconds: int) -> Iterator[str]:
+    yield "| Framework | Server | Requests/s (range) | Ratio to direct use |"
+    yield "|---|---|--:|--:|"
     for framework, servers_in in FRAMEWORKS.items():
         progress(f"Measuring {framework}")
         with tempfile.TemporaryDirectory() as folder:
             servers = servers_in(Path(folder))
-            rates = _measure(servers, options.rounds, options.seconds)
-        for server, own in zip(servers, rates, strict=True) if options.rounds else ():
+            rates = _measure(servers, rounds, seconds)
+        for server, own in zip(servers, rates, strict=True) if rounds else ():
             figure = median_and_range(own)
             ratio = statistics.median(own) / statistics.median(rates[0])
-            print(f"| {framework} | {server.name} | {figure} | {ratio:.2f} |", flush=True)
+            yield f"| {framework} | {server.name} | {figure} | {ratio:.2f} |"
 
 
 def _measure(servers: list[Server], rounds: int, seconds: int) -> list[list[float]]:

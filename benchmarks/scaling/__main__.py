@@ -3,7 +3,8 @@
 import argparse
 
 from benchmarks.in_cluster import enter_cluster, new_namespace
-from benchmarks.scaling.replay import compare_on_trace
+from benchmarks.report import Report
+from benchmarks.scaling.replay import compare_on_trace, time_scale_up
 from benchmarks.scaling.starts import compare_starts
 from hack.common import reporting_errors
 
@@ -14,14 +15,16 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--rounds", type=int, default=5, help="of each kind of start")
     parser.add_argument("--seconds", type=int, default=100, help="the length of the trace")
-    options = parser.parse_args()
+    report = Report("scaling", parser)
+    options = report.options
     enter_cluster(__package__)
     if "starts" in options.tables:
         with new_namespace() as namespace:
-            compare_starts(namespace, options.rounds)
+            report.table("starts", compare_starts(namespace, options.rounds))
     if "trace" in options.tables:
         with new_namespace() as namespace:
-            compare_on_trace(namespace, options.seconds)
+            report.table("trace", compare_on_trace(namespace, options.seconds))
+            report.table("scale-up", time_scale_up(namespace))
 
 
 if __name__ == "__main__":

@@ -1,23 +1,27 @@
-"""A bursty trace over eight models on the cluster's four cards."""
+"""A bursty trace over eight models on the cluster's four cards, and how soon one scales up."""
 
 import asyncio
 import math
 import random
+import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import aiohttp
 
-from benchmarks.scaling.burst import time_scale_up
 from benchmarks.scaling.starts import upload_model
 from hack.common import progress
 from npuserve.api.base import Json
+from tests.support.affine_models import scale_served
 from tests.support.cluster import Namespace
 from tests.support.load import request_body
 
 _MODELS = [f"model-{number}" for number in range(8)]
 _CARDS = 4
+_CALLERS = 8
 _STEADY_PER_SECOND = 10
 _BURST_PER_SECOND = 20
 _BURST_SECONDS = 5
@@ -54,7 +58,7 @@ def bursty_trace(seconds: int) -> Trace:
     )
 
 
-def compare_on_trace(namespace: Namespace, seconds: int) -> None:
+def compare_on_trace(namespace: Namespace, seconds: int) -> Iterator[str]:
     trace, (uri, digest) = bursty_trace(seconds), upload_model(namespace)
     spec = _SPEC | {"artifact": {"digest": digest}}
     busiest = [model for model, _ in Counter(model for _, model in trace).most_common(_CARDS)]
@@ -76,14 +80,39 @@ def compare_on_trace(namespace: Namespace, seconds: int) -> None:
     namespace.wait_for("the cards to be free", lambda: not _cards_held(namespace))
     scaled = asyncio.run(_replay(namespace, trace))
 
-    print(f"\n| {len(trace)} requests in {seconds} s | Card-seconds | p50, s | p99, s | Failed |")
-    print("|---|---|---|---|---|")
+    yield "| Replicas | Card-seconds | p50, s | p99, s | Failed |"
+    yield "|---|--:|--:|--:|--:|"
     for title, outcome in ("Fixed replicas", fixed), ("`minReplicas: 0`", scaled):
         p50, p99 = (_percentile(outcome.latencies, share) for share in (0.5, 0.99))
-        print(
-            f"| {title} | {outcome.card_seconds:.0f} | {p50:.3f} | {p99:.3f} | {outcome.failed} |"
-        )
-    time_scale_up(namespace, _MODELS[0])
+        yield f"| {title} | {outcome.card_seconds:.0f} | {p50:.3f} | {p99:.3f} | {outcome.failed} |"
+
+
+def time_scale_up(namespace: Namespace) -> list[str]:
+    """How soon a burst gets a second pod. It uses a model that `compare_on_trace` deployed."""
+    name = _MODELS[0]
+    policy = {"minReplicas": 1, "maxReplicas": 2, "targetConcurrency": 2}
+    namespace.patch_model(name, autoscaling=policy)
+    url, stop = namespace.wait_ready(name), threading.Event()
+
+    def call() -> None:
+        while not stop.is_set():
+            scale_served(url, name)
+
+    with ThreadPoolExecutor(_CALLERS) as threads:
+        started = time.monotonic()
+        callers = [threads.submit(call) for _ in range(_CALLERS)]
+        try:
+            namespace.wait_for("a second pod", lambda: len(namespace.pods(name)) == 2)
+            seconds = time.monotonic() - started
+        finally:
+            stop.set()
+    for caller in callers:
+        caller.result()
+    return [
+        "| Scaling up | Seconds |",
+        "|---|--:|",
+        f"| Until a second pod exists | {seconds:.1f} |",
+    ]
 
 
 def _percentile(ordered: list[float], share: float) -> float:

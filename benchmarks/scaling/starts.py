@@ -5,7 +5,7 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import requests
@@ -34,7 +34,7 @@ def upload_model(namespace: Namespace) -> tuple[str, str]:
         return namespace.upload(Path(folder)), folder_digest(Path(folder))
 
 
-def compare_starts(namespace: Namespace, rounds: int) -> None:
+def compare_starts(namespace: Namespace, rounds: int) -> Iterator[str]:
     uri, digest = upload_model(namespace)
     times: dict[str, list[float]] = defaultdict(list)
     for number in range(rounds):
@@ -42,11 +42,12 @@ def compare_starts(namespace: Namespace, rounds: int) -> None:
         for name, seconds in _round(namespace, number, uri, digest).items():
             times[name].append(seconds)
 
-    print("\n| To the first answer | npuserve, s | By hand, s | Ratio |\n|---|---|---|---|")
+    yield "| Time to the first answer | npuserve, s | Hand-written Deployment, s | Ratio |"
+    yield "|---|--:|--:|--:|"
     for title, ours, theirs in _ROWS:
         ratio = statistics.median(times[ours]) / statistics.median(times[theirs])
         figures = " | ".join(median_and_range(times[each], 1) for each in (ours, theirs))
-        print(f"| {title} | {figures} | {ratio:.2f} |")
+        yield f"| {title} | {figures} | {ratio:.2f} |"
 
 
 def _round(namespace: Namespace, number: int, uri: str, digest: str) -> dict[str, float]:

@@ -46,10 +46,13 @@ def measure(peer: Peer, workload: Workload, seconds: int) -> Measurement:
             )
 
 
-def compare(
+def compare_servers(
     peers: Sequence[Peer], workloads: Sequence[Workload], rounds: int, seconds: int
 ) -> Iterator[str]:
-    yield "| Work | Server | Requests/s (range) | To Triton | CPU µs/request | MiB | Start, s |"
+    yield (
+        "| Workload | Server | Requests/s (range) | Ratio to Triton "
+        "| CPU µs/request | MiB | Start, s |"
+    )
     yield "|---|---|--:|--:|--:|--:|--:|"
     for workload in workloads:
         runs: dict[Peer, list[Measurement]] = {

@@ -26,11 +26,11 @@ _LATENCY_MS = 10
 _WORKLOADS = [Workload(f"length {n}", "", "json", 8, True, (n,), n) for n in (20, 50, 100)]
 
 
-def mix_lengths(rounds: int, seconds: int) -> Iterator[str]:
+def measure_lengths(rounds: int, seconds: int) -> Iterator[str]:
     lengths = {"buckets": _LENGTHS, "outputs": [{"name": "y"}]}
     servers: dict[str, Callable[[Path], Command]] = {
         "npuserve, with `lengths`": partial(_npuserve, batching={"lengths": lengths}),
-        "npuserve, without": partial(_npuserve, batching={}),
+        "npuserve, without `lengths`": partial(_npuserve, batching={}),
         "Triton": partial(_triton, ragged=False),
         "Triton, ragged": partial(_triton, ragged=True),
     }
@@ -39,7 +39,7 @@ def mix_lengths(rounds: int, seconds: int) -> Iterator[str]:
         for title, launch in servers.items():
             stats[title].append(_measure(launch, seconds))
     rates = {title: [each.rows / each.seconds for each in runs] for title, runs in stats.items()}
-    yield "| Server | Rows a batch (range) | Requests/s (range) | To Triton |"
+    yield "| Server | Rows a batch (range) | Requests/s (range) | Ratio to Triton |"
     yield "|---|--:|--:|--:|"
     for title, runs in stats.items():
         rows = median_and_range([each.rows / each.batches for each in runs], 2)

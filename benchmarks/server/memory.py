@@ -16,7 +16,7 @@ _CHECKPOINTS = (100_000, 500_000, 1_000_000)
 _TURN_SECONDS = 2
 
 
-def endure() -> Iterator[str]:
+def measure_memory() -> Iterator[str]:
     yield "| Requests answered | MiB |"
     yield "|--:|--:|"
     workloads = WORKLOADS["json"], WORKLOADS["grpc"]

@@ -21,8 +21,8 @@ _CASES = {
 }
 
 
-def saturate(seconds: int) -> Iterator[str]:
-    yield "| Work | Bucket | Card busy | In device calls | Rows a batch |"
+def measure_saturation(seconds: int) -> Iterator[str]:
+    yield "| Workload | Bucket | Card busy | In device calls | Rows a batch |"
     yield "|---|--:|--:|--:|--:|"
     for title, (workload, bucket) in _CASES.items():
         stats = _measure(workload, bucket, seconds)

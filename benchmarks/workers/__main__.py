@@ -4,8 +4,10 @@ import argparse
 import os
 import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.report import Report
 from benchmarks.server.builtin import serve
 from benchmarks.server.calls import check_answer, check_answers, open_inference
 from benchmarks.server.load import apply_load
@@ -26,29 +28,33 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=3)
-    options = parser.parse_args()
+    report = Report("workers", parser)
+    options = report.options
     tool("wrk")
     old_python = conda_environment("python=3.8", "numpy") / "bin" / "python"
     # Before `isolate` moves this process to the load's core.
     os.environ.setdefault(_CORES, ",".join(map(str, sorted(os.sched_getaffinity(0)))))
     isolate()
+    report.table("throughput", _table(old_python, options.rounds, options.seconds))
 
+
+def _table(old_python: Path, rounds: int, seconds: int) -> Iterator[str]:
     setups: dict[str, dict[str, object]] = {
         "Thread": {},
         "Worker": {"parameters": {"worker": "true"}},
         "Worker under Python 3.8": {"python": str(old_python)},
     }
-    print("| Rows a batch | Cores | Backend runs in | Rows a second | Range | Ratio to thread |")
-    print("|--:|---|---|--:|--:|--:|")
+    yield "| Rows a batch | Cores | Backend runs in | Rows a second | Range | Ratio to thread |"
+    yield "|--:|---|---|--:|--:|--:|"
     for bucket, cores in _CASES:
         rates: dict[str, list[float]] = {setup: [] for setup in setups}
-        for _ in range(options.rounds):
+        for _ in range(rounds):
             for setup, runtime in setups.items():
-                rates[setup].append(_rows_a_second(runtime, bucket, cores, options.seconds))
+                rates[setup].append(_rows_a_second(runtime, bucket, cores, seconds))
         for setup, samples in rates.items():
             rate, spread = statistics.median(samples), f"{min(samples):.0f}-{max(samples):.0f}"
             ratio = rate / statistics.median(rates["Thread"])
-            print(f"| {bucket} | {cores} | {setup} | {rate:.0f} | {spread} | {ratio:.2f} |")
+            yield f"| {bucket} | {cores} | {setup} | {rate:.0f} | {spread} | {ratio:.2f} |"
 
 
 def _rows_a_second(runtime: dict[str, object], bucket: int, cores: str, seconds: int) -> float:
