@@ -1,17 +1,59 @@
-"""The flags that several commands share, spelled as kubectl spells them."""
+"""The flags that several commands share, named as kubectl names them, and their completion."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from npuserve.cli import completion
 from npuserve_runtime.contract.durations import parse_duration
 
 if TYPE_CHECKING:
     from npuserve.kube_client.connection import Connection
+
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+def _completer(find: Callable[[click.Context], Iterable[str]]) -> Completer:
+    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        try:
+            return [name for name in find(context) if name.startswith(typed)]
+        except Exception:
+            # Any message would land in the middle of the line that is being typed.
+            return []
+
+    return complete
+
+
+def _connect(context: click.Context) -> "Connection":
+    from npuserve.kube_client.connection import Connection
+
+    return Connection(*map(context.params.get, ("kubeconfig", "context", "namespace")))
+
+
+@_completer
+def models(context: click.Context) -> list[str]:
+    from npuserve.cli.cluster.models import list_models
+
+    connection = _connect(context)
+    return [model["metadata"]["name"] for model in list_models(connection, connection.namespace)]
+
+
+@_completer
+def namespaces(context: click.Context) -> list[str]:
+    from npuserve.kube_objects.kinds import Kind
+
+    found = _connect(context).items(Kind("Namespace", "v1", "namespaces", False), None)
+    return [namespace["metadata"]["name"] for namespace in found]
+
+
+@_completer
+def contexts(context: click.Context) -> list[str]:
+    from npuserve.kube_client.kubeconfig import context_names
+
+    return context_names(context.params.get("kubeconfig"))
+
 
 Command = Callable[..., None]
 
@@ -37,13 +79,13 @@ def cluster_options(command: Command) -> Command:
         "-n",
         "--namespace",
         metavar="NAMESPACE",
-        shell_complete=completion.namespaces,
+        shell_complete=namespaces,
         help="Default: the context's.",
     )
     @click.option(
         "--context",
         metavar="CONTEXT",
-        shell_complete=completion.contexts,
+        shell_complete=contexts,
         help="The kubeconfig context to use.",
     )
     @click.option(
@@ -69,9 +111,7 @@ def model_argument(*, required: bool = True) -> Callable[[Command], Command]:
         is_kind = kind.partition(".")[0].lower() in ("im", "inferencemodel", "inferencemodels")
         return rest if rest and is_kind else name
 
-    return click.argument(
-        "name", required=required, callback=without_kind, shell_complete=completion.models
-    )
+    return click.argument("name", required=required, callback=without_kind, shell_complete=models)
 
 
 def duration(text: str) -> float:

@@ -7,8 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from npuserve.cli.commands.infer.npy import read_npy
-from npuserve.cli.commands.infer.tensors import tensor_request
+from npuserve.cli.commands.infer.arrays import read_npy, tensor_request
 from npuserve_runtime.contract.failure import Failure
 
 

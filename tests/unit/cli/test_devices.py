@@ -1,9 +1,7 @@
 from npuserve.accelerators import shipped_classes
 from npuserve.cli import terminal
-from npuserve.cli.commands.devices.report import devices_report
-from npuserve.cli.commands.devices.view import details
-from npuserve.cli.reports.dra import dra_devices
-from npuserve.cli.reports.inventory import inventory_of
+from npuserve.cli.cluster.inventory import dra_devices, inventory_of
+from npuserve.cli.commands.devices.report import details, devices_report
 from tests.support.inventories import container, node, pod
 
 LABELS = {

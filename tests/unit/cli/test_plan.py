@@ -4,11 +4,11 @@ import pytest
 
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
+from npuserve.cli.cluster.inventory import inventory_of
 from npuserve.cli.commands.plan.changes import spec_after_apply
-from npuserve.cli.commands.plan.forecast import Forecaster
 from npuserve.cli.commands.plan.preview import Present, Surroundings, preview
-from npuserve.cli.manifests.placeholders import placeholder_settings
-from npuserve.cli.reports.inventory import inventory_of
+from npuserve.cli.commands.plan.simulation import Forecaster
+from npuserve.cli.manifests.rendering import placeholder_settings
 from npuserve.plan.observed import ControllerRevision, Observed
 from npuserve.plan.revisions.history import History
 from npuserve.render.revision import render_revision

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from npuserve.cli.commands.plan.forecast import Forecaster
+from npuserve.cli.cluster.inventory import inventory_of
 from npuserve.cli.commands.plan.preview import Present, Surroundings, preview
-from npuserve.cli.reports.inventory import inventory_of
+from npuserve.cli.commands.plan.simulation import Forecaster
 from npuserve.kube_objects.views import record_view
 from npuserve.plan.observed import Observed
 from npuserve.plan.revisions.history import History

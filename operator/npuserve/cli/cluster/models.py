@@ -1,4 +1,4 @@
-"""Reads and restarts InferenceModels. They stay plain, since a newer CRD may have more fields."""
+"""Reads InferenceModels and their children, as plain JSON, since a newer CRD has more fields."""
 
 import difflib
 from datetime import UTC, datetime
@@ -6,8 +6,12 @@ from http import HTTPStatus
 
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
+from npuserve.api.model import InferenceModel
 from npuserve.kube_client.connection import FIELD_MANAGER, Connection, Refused, object_path
 from npuserve.kube_objects import kinds
+from npuserve.kube_objects.views import controller_uid, deployment_view, record_view
+from npuserve.plan.observed import Observed
+from npuserve.plan.revisions.history import History
 from npuserve.render import names
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
@@ -75,4 +79,27 @@ def stamp(connection: Connection, name: str, annotation: str) -> None:
         {"metadata": {"annotations": {annotation: now}}},
         query={"fieldManager": FIELD_MANAGER},
         content_type="application/merge-patch+json",
+    )
+
+
+def read_history(connection: Connection, body: Json) -> History | None:
+    """None if the caller may list neither its revisions nor its Deployments."""
+    metadata = body["metadata"]
+
+    def children(kind: kinds.Kind) -> list[Json] | None:
+        selector = children_selector(metadata["name"])
+        found = connection.items_if_allowed(kind, metadata["namespace"], labelSelector=selector)
+        # Those of a deleted namesake linger for a moment.
+        return found and [c for c in found if controller_uid(c["metadata"]) == metadata["uid"]]
+
+    records, deployments = children(kinds.RECORD), children(kinds.DEPLOYMENT)
+    if records is None and deployments is None:
+        return None
+    return History(
+        Observed(
+            # Looking up what is stored does not read the model, whose spec may be newer than we.
+            InferenceModel.model_construct(),
+            records=list(map(record_view, records or [])),
+            deployments=list(map(deployment_view, deployments or [])),
+        )
     )

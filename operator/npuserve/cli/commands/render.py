@@ -25,16 +25,16 @@ def command(
 ) -> None:
     """Print the objects that manifests become, with no cluster."""
     from npuserve.cli import terminal
-    from npuserve.cli.findings import valid_manifests
-    from npuserve.cli.manifests import placeholders
+    from npuserve.cli.manifests import rendering
     from npuserve.cli.manifests.dialect import to_yaml
     from npuserve.cli.manifests.rendering import rendered_objects
+    from npuserve.cli.manifests.validation import valid_manifests
     from npuserve.settings import load_settings
     from npuserve_runtime.contract.failure import Failure
 
     manifests = valid_manifests(filenames)
     manifests.place_in(namespace or "default", insist=namespace is not None)
-    settings = placeholders.placeholder_settings(manifests.classes)
+    settings = rendering.placeholder_settings(manifests.classes)
     if settings_path:
         settings = load_settings(settings_path)
     objects = []
@@ -48,5 +48,5 @@ def command(
         terminal.print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
         return
     text = to_yaml(*objects)
-    legend = _LEGEND.format(mark=placeholders.MARK) if placeholders.MARK in text else ""
+    legend = _LEGEND.format(mark=rendering.MARK) if rendering.MARK in text else ""
     click.echo(legend + text, nl=False)

@@ -16,7 +16,7 @@ def command(filenames: tuple[str, ...], strict: bool, output: str | None) -> Non
     only a cluster's own classes or images could cure, such as an unknown accelerator.
     """
     from npuserve.cli import terminal
-    from npuserve.cli.findings import reviewed, show_findings
+    from npuserve.cli.manifests.validation import reviewed, show_findings
 
     manifests, findings = reviewed(filenames)
     errors = sum(finding.severity == "error" for finding in findings)

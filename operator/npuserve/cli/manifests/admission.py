@@ -9,9 +9,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from npuserve.api.base import ApiModel, Json, LabelKey, LabelValue
 from npuserve.api.schema import structural_schema
-from npuserve.cli.manifests.documents import Document
-from npuserve.cli.manifests.findings import FieldPath, Finding
-from npuserve.cli.manifests.wording import explain
+from npuserve.cli.manifests.documents import Document, FieldPath, Finding
+from npuserve.cli.manifests.messages import explain
 
 Resource = TypeVar("Resource", bound=ApiModel)
 _MAX_ANNOTATION_BYTES = 256 << 10

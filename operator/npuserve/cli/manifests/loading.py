@@ -9,8 +9,15 @@ from npuserve.api import GROUP
 from npuserve.api.accelerator_class import AcceleratorClass, AcceleratorClassSpec
 from npuserve.api.model import InferenceModel
 from npuserve.cli.manifests.admission import admit
-from npuserve.cli.manifests.documents import Document, decode, parse
-from npuserve.cli.manifests.findings import Finding, Unreadable, closest, spelled
+from npuserve.cli.manifests.documents import (
+    Document,
+    Finding,
+    Unreadable,
+    closest,
+    decode,
+    parse,
+    spelled,
+)
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
 

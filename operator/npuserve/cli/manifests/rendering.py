@@ -1,13 +1,13 @@
-"""The objects that a model becomes, worked out with no cluster."""
+"""Renders a model's objects with no cluster, using placeholders for what only a cluster knows."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from npuserve.accelerators import Classes
+from npuserve.accelerators import Classes, with_shipped
+from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.cli.manifests import placeholders
 from npuserve.plan import plan
 from npuserve.plan.observed import ControllerRevision, Deployment, Observed
 from npuserve.plan.revisions.desired import last_restart
@@ -16,11 +16,34 @@ from npuserve.render.variants import variants_of
 from npuserve.render.workload import workload_objects
 from npuserve.settings import Settings
 
+MARK = "PLACEHOLDER"
+DIGEST = f"sha256:{MARK}"
+# For a class that we cannot see. It refuses nothing that the real one might allow.
+ANY_CLASS = AcceleratorClassSpec(
+    resource_name="unknown.example/npu",
+    product_label="unknown.example/product",
+    driver_version_labels=[f"unknown.example/driver-{place}" for place in range(4)],
+    images={"custom": f"{MARK}/custom"},
+)
+
+
+def placeholder_settings(classes: Classes) -> Settings:
+    """As if the chart named an image for every runtime, with every vendor's SDK."""
+    runtimes = list(Settings().images)
+    with_sdk = [name for name, spec in with_shipped(classes).items() if spec.sdk]
+    return Settings(
+        utility_image=f"{MARK}/operator",
+        images={runtime: f"{MARK}/{runtime}" for runtime in runtimes},
+        class_images={
+            name: {runtime: f"{MARK}/{runtime}-{name}" for runtime in runtimes} for name in with_sdk
+        },
+    )
+
 
 def rendered_objects(model: InferenceModel, classes: Classes, settings: Settings) -> list[Json]:
     """The Jobs that resolve it, then what serves it. Raises Failure for what would be refused."""
     variants = variants_of(model, classes)
-    digests = [ResolvedArtifact(each.artifact.digest or placeholders.DIGEST) for each in variants]
+    digests = [ResolvedArtifact(each.artifact.digest or DIGEST) for each in variants]
     revision = render_revision(variants, digests, last_restart(model), settings)
 
     # The operator's own plan, at three moments: at first, once resolved, and once started.

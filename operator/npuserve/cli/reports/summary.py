@@ -7,7 +7,7 @@ from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
 from npuserve.api.status import ModelStatus
-from npuserve.cli.reports.report import Report
+from npuserve.cli.output import Report
 from npuserve.render.revision import preferred_part
 from npuserve_runtime.contract.reasons import Reason
 

@@ -11,8 +11,7 @@ from npuserve.cli.options import Cluster, cluster_options, output_option
 def command(cluster: Cluster, output: str | None) -> None:
     """List each node's cards, and who holds them."""
     from npuserve.cli import terminal
-    from npuserve.cli.commands.devices.report import read_devices
-    from npuserve.cli.commands.devices.view import details
+    from npuserve.cli.commands.devices.report import details, read_devices
 
     report = read_devices(cluster.connect())
     if output:

@@ -53,9 +53,8 @@ def command(
     """
     if bool(inputs or filenames) == (data is not None):
         raise click.UsageError("give either an INPUT or --data")
+    from npuserve.cli.commands.infer.client import Target, infer, print_answer
     from npuserve.cli.commands.infer.payload import Body, read_payload, text_body
-    from npuserve.cli.commands.infer.sending import Target, infer
-    from npuserve.cli.commands.infer.view import print_answer
 
     payload = read_payload(inputs + filenames) if data is None else text_body(data)
     if content_type and not isinstance(payload, Body):

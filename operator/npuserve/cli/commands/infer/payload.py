@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve.cli.commands.infer.npy import MAGIC, Array, read_npy
+from npuserve.cli.commands.infer.arrays import MAGIC, Array, read_npy
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
 

@@ -13,10 +13,9 @@ def command(filenames: tuple[str, ...], cluster: Cluster, output: str | None) ->
     It changes nothing. The exit code is 3 if downtime would follow, or a rollout could not finish.
     """
     from npuserve.cli import terminal
-    from npuserve.cli.commands.plan.forecast import BAD_VERDICTS
-    from npuserve.cli.commands.plan.report import read_plan
-    from npuserve.cli.commands.plan.view import details
-    from npuserve.cli.findings import valid_manifests
+    from npuserve.cli.commands.plan.report import details, read_plan
+    from npuserve.cli.commands.plan.simulation import BAD_VERDICTS
+    from npuserve.cli.manifests.validation import valid_manifests
 
     manifests = valid_manifests(filenames)
     connection = cluster.connect()

@@ -7,8 +7,8 @@ from typing import Any
 
 from npuserve.api.base import Json
 from npuserve.api.model import ModelSpec
-from npuserve.cli.manifests.findings import FieldPath, spelled
-from npuserve.cli.reports.report import Report
+from npuserve.cli.manifests.documents import FieldPath, spelled
+from npuserve.cli.output import Report
 from npuserve.cli.reports.summary import shown_uri
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

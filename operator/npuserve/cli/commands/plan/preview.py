@@ -8,9 +8,9 @@ from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import ModelStatus
 from npuserve.cli.commands.plan.changes import Change, changes_between
-from npuserve.cli.commands.plan.forecast import Forecaster, Move, Verdict, worst_case
-from npuserve.cli.manifests import placeholders
-from npuserve.cli.reports.report import Report, counted
+from npuserve.cli.commands.plan.simulation import Forecaster, Move, Verdict, worst_case
+from npuserve.cli.manifests import rendering
+from npuserve.cli.output import Report, counted
 from npuserve.cli.reports.summary import wanted_replicas
 from npuserve.plan.revisions.desired import last_restart
 from npuserve.plan.revisions.history import History
@@ -88,7 +88,7 @@ def preview(model: InferenceModel, present: Present | None, around: Surroundings
         outdated=outdated,
         allow_downtime=model.spec.rollout.allow_downtime,
     )
-    is_resolved = all(each.digest != placeholders.DIGEST for each in revision.workloads)
+    is_resolved = all(each.digest != rendering.DIGEST for each in revision.workloads)
     verdict, room = _room(move, around.forecaster)
     return report.model_copy(
         update={
@@ -105,7 +105,7 @@ def _revision(model: InferenceModel, present: Present | None, around: Surroundin
     def resolution(variant: Variant) -> ResolvedArtifact:
         key, pinned = artifact_key(variant, last_restart(model)), variant.artifact.digest
         stored = present.history.resolution(key, pinned) if present else None
-        return stored or ResolvedArtifact(pinned or placeholders.DIGEST)
+        return stored or ResolvedArtifact(pinned or rendering.DIGEST)
 
     variants = variants_of(model, around.classes)
     resolutions = list(map(resolution, variants))

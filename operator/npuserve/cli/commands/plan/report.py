@@ -1,23 +1,25 @@
-"""Reads what `npuserve plan` needs from the cluster. It writes nothing, so `view` rights do."""
+"""Reads what `npuserve plan` needs from the cluster, and prints the plan. `view` rights suffice."""
 
 import contextlib
+import json
 
 import yaml
 from pydantic import ValidationError
+from rich.text import Text
 
 from npuserve.accelerators import Classes, with_shipped
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.cli.cluster.models import list_models, pods_of
-from npuserve.cli.commands.plan.changes import spec_after_apply
-from npuserve.cli.commands.plan.forecast import Forecaster
+from npuserve.cli.cluster.inventory import NO_CLASSES, NO_NODES, read_classes, read_inventory
+from npuserve.cli.cluster.models import list_models, pods_of, read_history
+from npuserve.cli.commands.plan.changes import Change, spec_after_apply
 from npuserve.cli.commands.plan.preview import Present, Preview, Surroundings, preview
-from npuserve.cli.manifests import Manifests, placeholders
+from npuserve.cli.commands.plan.simulation import BAD_VERDICTS, Forecaster
+from npuserve.cli.manifests import Manifests, rendering
 from npuserve.cli.manifests.documents import Document
-from npuserve.cli.reports.inventory import NO_CLASSES, NO_NODES, read_classes, read_inventory
-from npuserve.cli.reports.report import Report
-from npuserve.cli.reports.stored import read_history
+from npuserve.cli.output import Report
+from npuserve.cli.terminal import text
 from npuserve.kube_client.connection import Connection, Refused
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import pod_view
@@ -58,9 +60,7 @@ def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
         if here is None:
             unwatched = f"no operator watches the namespace {namespace}."
             notes.append(unwatched if settings else _NO_SETTINGS)
-        around = Surroundings(
-            classes, here or placeholders.placeholder_settings(classes), forecaster
-        )
+        around = Surroundings(classes, here or rendering.placeholder_settings(classes), forecaster)
         # The cluster may override a shipped class, so one is assumed only to count cards.
         trusted = classes if inventory else {"cpu": classes["cpu"], **manifests.classes}
         if own is None and (unseen := _unknown_classes(written, trusted)):
@@ -72,9 +72,7 @@ def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
 def _unknown_classes(model: InferenceModel, classes: Classes) -> Classes:
     """A revision's name does not depend on its class, so a stand-in still tells what restarts."""
     types = [model.spec.accelerator.type, *(f.accelerator.type for f in model.spec.fallbacks)]
-    return {
-        name: placeholders.ANY_CLASS for name in types if name not in classes and "/" not in name
-    }
+    return {name: rendering.ANY_CLASS for name in types if name not in classes and "/" not in name}
 
 
 def _read_settings(connection: Connection) -> dict[str, Settings]:
@@ -131,3 +129,32 @@ def _readable(body: Json, otherwise: str) -> InferenceModel:
         raise Failure(
             CommandReason.INVALID_MANIFEST, f"{otherwise}: {field}: {first['msg']}"
         ) from error
+
+
+_ACTIONS = {"Create": "would be created", "Update": "would change", "None": "is unchanged"}
+
+
+def details(preview: Preview) -> list[Text]:
+    name = text(f"{preview.namespace}/{preview.name}", "bold")
+    lines = [Text.assemble(name, f" {_ACTIONS[preview.action]}")]
+    if preview.action == "None":
+        return lines
+    lines += map(_change, preview.changes)
+    lines.append(text(f"  {preview.pods}"))
+    if preview.room:
+        style = "green" if preview.verdict in ("Fits", "Surge") else "yellow"
+        style = "red" if preview.verdict in BAD_VERDICTS else style
+        lines.append(Text.assemble("  ", text(f"{preview.verdict}: ", style), text(preview.room)))
+    return lines
+
+
+def _change(change: Change) -> Text:
+    before, after = (
+        value if isinstance(value, str) else json.dumps(value)
+        for value in (change.before, change.after)
+    )
+    if change.before is None:
+        return text(f"  + {change.field}: {after}", "green")
+    if change.after is None:
+        return text(f"  - {change.field}: {before}", "red")
+    return text(f"  ~ {change.field}: {before} -> {after}", "yellow")

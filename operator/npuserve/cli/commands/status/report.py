@@ -5,13 +5,11 @@ from http import HTTPStatus
 
 from npuserve.accelerators import with_shipped
 from npuserve.api.base import Json
+from npuserve.cli.cluster.inventory import NO_NODES, explain_room, read_classes, read_inventory
 from npuserve.cli.cluster.logs import Container, LogOptions, containers_of, log_lines
-from npuserve.cli.cluster.models import get_model, pods_of
+from npuserve.cli.cluster.models import get_model, pods_of, read_history
 from npuserve.cli.commands.status.next_steps import next_step
-from npuserve.cli.reports.capacity import explain_room
-from npuserve.cli.reports.inventory import NO_NODES, read_classes, read_inventory
-from npuserve.cli.reports.report import Report
-from npuserve.cli.reports.stored import read_history
+from npuserve.cli.output import Report
 from npuserve.cli.reports.summary import Summary, summarise
 from npuserve.kube_client.connection import Connection, Refused
 from npuserve.kube_objects.faults import pod_fault

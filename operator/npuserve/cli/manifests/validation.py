@@ -1,19 +1,49 @@
-"""What the operator would say to models that the API server takes."""
+"""Validates the manifests that -f names as the operator would, and prints the findings."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+
+import click
 
 from npuserve.accelerators import Classes, find_class
 from npuserve.api.model import InferenceModel
-from npuserve.cli.manifests.documents import Document
-from npuserve.cli.manifests.findings import FieldPath, Finding, Severity
-from npuserve.cli.manifests.loading import Manifests
-from npuserve.cli.manifests.placeholders import ANY_CLASS, placeholder_settings
+from npuserve.cli import terminal
+from npuserve.cli.manifests.documents import Document, FieldPath, Finding, Severity
+from npuserve.cli.manifests.loading import Manifests, read_manifests
+from npuserve.cli.manifests.rendering import ANY_CLASS, placeholder_settings
 from npuserve.render.revision import check_variant
 from npuserve.render.variants import variants_of
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.reasons import CommandReason, Reason
+
+
+def reviewed(filenames: Sequence[str]) -> tuple[Manifests, list[Finding]]:
+    manifests = read_manifests(filenames)
+    findings = review(manifests)
+    if not (manifests.models or manifests.classes or findings):
+        named = ", ".join("standard input" if name == "-" else name for name in filenames)
+        raise Failure(CommandReason.INVALID_MANIFEST, f"there is no InferenceModel in {named}")
+    return manifests, findings
+
+
+def valid_manifests(filenames: Sequence[str]) -> Manifests:
+    """Ends the command if any has an error."""
+    manifests, findings = reviewed(filenames)
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        show_findings(errors)
+        raise click.exceptions.Exit(1)
+    return manifests
+
+
+def show_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        line = terminal.text(finding)
+        line.highlight_words([f"{finding.file}:{finding.line}:"], "bold")
+        colour = "red" if finding.severity == "error" else "yellow"
+        line.highlight_words([f" {finding.severity}:"], colour)
+        terminal.console(stderr=True).print(line, soft_wrap=True)
+
 
 # A cluster's own AcceleratorClasses and chart values may cure these.
 _DEPENDS_ON_THE_CLUSTER = {

@@ -1,15 +1,17 @@
-"""Sends one request to a model, and explains an answer that is an error."""
+"""Sends one request to a model, and prints the answer or explains the error."""
 
 import json
 import os
+import sys
 from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import quote
 
 import urllib3
 
+from npuserve.cli import terminal
+from npuserve.cli.commands.infer.arrays import tensor_request
 from npuserve.cli.commands.infer.payload import Arrays, Body
-from npuserve.cli.commands.infer.tensors import tensor_request
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
@@ -81,3 +83,22 @@ def _advice(status: int, path: str) -> str:
     if path == "/" and status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
         return '\nSend a .npy file or JSON with "inputs", or name the route with --path.'
     return ""
+
+
+def print_answer(answer: bytes, output: str | None) -> None:
+    """A pipe or a file gets the very bytes."""
+    if output:
+        try:
+            terminal.print_data(json.loads(answer), output)
+        except ValueError:
+            raise Failure(
+                CommandReason.REQUEST_FAILED, "the answer is not JSON. Leave -o out."
+            ) from None
+    elif not sys.stdout.isatty():
+        sys.stdout.buffer.write(answer)
+        sys.stdout.buffer.flush()
+    else:
+        try:
+            print(answer.decode().removesuffix("\n"))
+        except UnicodeDecodeError:
+            terminal.show_notes([f"the answer is {len(answer)} bytes of data. Send it to a file."])

@@ -1,0 +1,290 @@
+"""The cluster's cards and the pods that they are allocated to, as far as the caller may see."""
+
+import contextlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kubernetes.utils.quantity import parse_quantity
+from pydantic import ValidationError
+
+from npuserve.accelerators import Classes
+from npuserve.api.accelerator_class import AcceleratorClassSpec
+from npuserve.api.base import Json
+from npuserve.cli.output import counted, listed
+from npuserve.kube_client.connection import Connection
+from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Kind
+from npuserve.kube_objects.views import node_view
+from npuserve.plan.capacity.fit import describe_need, describe_offers, fits
+from npuserve.plan.observed import Node
+from npuserve.render import names
+from npuserve.render.revision import Workload
+
+
+@dataclass(frozen=True)
+class Holding:
+    node: str
+    # An extended resource, or a DRA device class.
+    pool: str
+    cards: int
+    namespace: str
+    pod: str
+    # None for a pod that serves no InferenceModel.
+    model: str | None
+
+    @property
+    def holder(self) -> str:
+        if self.model:
+            return f"{self.namespace}/{self.model}"
+        return f"pod {self.namespace}/{self.pod}"
+
+
+def holding(pod: Json, pool: str, cards: int) -> Holding:
+    metadata = pod["metadata"]
+    model = metadata.get("annotations", {}).get(names.MODEL)
+    node = pod["spec"].get("nodeName", "")
+    return Holding(node, pool, cards, metadata["namespace"], metadata["name"], model)
+
+
+def holdings_of(pod: Json) -> list[Holding]:
+    has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    if has_ended or not pod["spec"].get("nodeName"):
+        return []
+    # Sidecars run beside all that starts after them, and other init containers one at a time.
+    sidecars: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in pod["spec"].get("initContainers", []):
+        peak |= sidecars + _cards(container)
+        if container.get("restartPolicy") == "Always":
+            sidecars += _cards(container)
+    peak |= sum(map(_cards, pod["spec"]["containers"]), sidecars)
+    return [holding(pod, pool, cards) for pool, cards in peak.items()]
+
+
+def _cards(container: Json) -> Counter[str]:
+    resources = container.get("resources", {})
+    return extended_resources(resources.get("limits", {}) | resources.get("requests", {}))
+
+
+def extended_resources(amounts: Json) -> Counter[str]:
+    return Counter(
+        {
+            name: int(parse_quantity(amount))
+            for name, amount in amounts.items()
+            if "/" in name and not name.partition("/")[0].endswith("kubernetes.io")
+        }
+    )
+
+
+_API_VERSION = "resource.k8s.io/v1"
+SLICE = Kind("ResourceSlice", _API_VERSION, "resourceslices", is_namespaced=False)
+DEVICE_CLASS = Kind("DeviceClass", _API_VERSION, "deviceclasses", is_namespaced=False)
+CLAIM = Kind("ResourceClaim", _API_VERSION, "resourceclaims")
+
+_DRIVER_TEST = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
+
+
+@dataclass(frozen=True)
+class DraDevices:
+    # By node, then by device class, or by driver where no class of ours selects it.
+    totals: dict[str, Counter[str]]
+    holdings: list[Holding]
+
+
+def dra_devices(
+    slices: list[Json], device_classes: list[Json], claims: list[Json], pods: list[Json]
+) -> DraDevices:
+    """A class is taken to hold all devices of the driver that it names: we run no CEL."""
+    class_of_driver = {
+        driver: device_class["metadata"]["name"]
+        for device_class in reversed(device_classes)
+        for selector in device_class["spec"].get("selectors", [])
+        for driver in _DRIVER_TEST.findall(selector.get("cel", {}).get("expression", ""))
+    }
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    node_of_pool = {}
+    for spec in _current(slices):
+        if node := spec.get("nodeName"):
+            pool = class_of_driver.get(spec["driver"]) or spec["driver"]
+            totals[node][pool] += len(spec.get("devices", []))
+            node_of_pool[spec["driver"], spec["pool"]["name"]] = node
+
+    pods_by_uid = {pod["metadata"]["uid"]: pod for pod in pods}
+    holdings = []
+    for claim in claims:
+        status, metadata = claim.get("status", {}), claim["metadata"]
+        results = status.get("allocation", {}).get("devices", {}).get("results", [])
+        users = (pods_by_uid.get(user["uid"]) for user in status.get("reservedFor", []))
+        user = next(filter(None, users), {"metadata": metadata})
+        held = Counter((r["driver"], r["pool"]) for r in results if not r.get("adminAccess"))
+        for (driver, pool), cards in held.items():
+            if node := node_of_pool.get((driver, pool)):
+                on_node = user | {"spec": {"nodeName": node}}
+                holdings.append(holding(on_node, class_of_driver.get(driver, driver), cards))
+    return DraDevices(totals, holdings)
+
+
+def _current(slices: list[Json]) -> list[Json]:
+    """While a driver republishes a pool, slices of its last generation are still there."""
+    specs = sorted((each["spec"] for each in slices), key=lambda spec: spec["pool"]["generation"])
+    newest = {(spec["driver"], spec["pool"]["name"]): spec["pool"]["generation"] for spec in specs}
+    return [s for s in specs if newest[s["driver"], s["pool"]["name"]] == s["pool"]["generation"]]
+
+
+NO_NODES = "you may not list nodes, so free cards are not known."
+NO_PODS = "you may not list pods in all namespaces, so free cards are not known."
+NO_CLASSES = "you may not list AcceleratorClasses, so only the shipped classes are known."
+_RUNNING = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+@dataclass(frozen=True)
+class Stock:
+    """One node's cards of one kind."""
+
+    node: str
+    pool: str
+    total: int
+    healthy: int
+    holdings: Sequence[Holding] = ()
+
+    @property
+    def free(self) -> int:
+        return max(0, self.healthy - sum(each.cards for each in self.holdings))
+
+
+@dataclass(frozen=True)
+class Inventory:
+    nodes: dict[str, Node]
+    stocks: list[Stock]
+    cordoned: frozenset[str] = frozenset()
+    # False if only some namespaces' pods could be read, so that `free` may be too high.
+    sees_every_pod: bool = True
+    notes: list[str] = field(default_factory=list)
+
+    def stock(self, node: str, pool: str) -> Stock:
+        return self._by_place.get((node, pool)) or Stock(node, pool, 0, 0)
+
+    @cached_property
+    def _by_place(self) -> dict[tuple[str, str], Stock]:
+        return {(stock.node, stock.pool): stock for stock in self.stocks}
+
+
+def read_classes(connection: Connection) -> Classes | None:
+    """The cluster's own. None if the caller may not list them."""
+    bodies = connection.items_if_allowed(kinds.CLASS, None)
+    classes = {}
+    for body in bodies or []:
+        with contextlib.suppress(ValidationError):
+            classes[body["metadata"]["name"]] = AcceleratorClassSpec.from_json(body["spec"])
+    return None if bodies is None else classes
+
+
+def read_inventory(connection: Connection, classes: Classes) -> Inventory | None:
+    """None if the caller may not list nodes. `classes` includes the shipped ones."""
+    nodes = connection.items_if_allowed(kinds.NODE, None)
+    if nodes is None:
+        return None
+    every_pod = connection.items_if_allowed(kinds.POD, None, fieldSelector=_RUNNING)
+    pods = every_pod
+    if pods is None:
+        pods = connection.items_if_allowed(kinds.POD, connection.namespace) or []
+    notes = [NO_PODS] if every_pod is None else []
+
+    slices = connection.items_if_allowed(SLICE, None)
+    claims = connection.items_if_allowed(CLAIM, None) if slices else []
+    ours = {spec.device_class_name for spec in classes.values()}
+    device_classes = connection.items_if_allowed(DEVICE_CLASS, None) if slices else []
+    if slices is None or claims is None or device_classes is None:
+        notes.append("you may not list DRA's slices, classes or claims, so its cards are left out.")
+        slices = claims = device_classes = []
+    device_classes = [each for each in device_classes if each["metadata"]["name"] in ours]
+    devices = dra_devices(slices, device_classes, claims, pods)
+    return inventory_of(nodes, pods, devices, sees_every_pod=every_pod is not None, notes=notes)
+
+
+def inventory_of(
+    nodes: list[Json],
+    pods: list[Json],
+    devices: DraDevices | None = None,
+    *,
+    sees_every_pod: bool = True,
+    notes: Sequence[str] = (),
+) -> Inventory:
+    devices = devices or DraDevices({}, [])
+    held: dict[tuple[str, str], list[Holding]] = {}
+    for each in [*(h for pod in pods for h in holdings_of(pod)), *devices.holdings]:
+        held.setdefault((each.node, each.pool), []).append(each)
+
+    stocks = []
+    for node in nodes:
+        name, status = node["metadata"]["name"], node.get("status", {})
+        published = devices.totals.get(name, Counter())
+        # A device plugin that is gone leaves a count of zero behind, which `+` drops.
+        totals = extended_resources(status.get("capacity", {})) + published
+        healthy = extended_resources(status.get("allocatable", {})) + published
+        stocks += [
+            Stock(name, pool, total, healthy[pool], held.get((name, pool), []))
+            for pool, total in sorted(totals.items())
+        ]
+    return Inventory(
+        {node["metadata"]["name"]: node_view(node) for node in nodes},
+        stocks,
+        frozenset(n["metadata"]["name"] for n in nodes if n.get("spec", {}).get("unschedulable")),
+        sees_every_pod,
+        list(notes),
+    )
+
+
+_NAMED_HOLDERS = 5
+
+
+def usable_stocks(workload: Workload, inventory: Inventory) -> list[Stock]:
+    """On the nodes that could run it, were they empty."""
+    stocks = (
+        inventory.stock(node.name, workload.pool or "")
+        for node in inventory.nodes.values()
+        if fits(workload, node) and node.name not in inventory.cordoned
+    )
+    return sorted((s for s in stocks if s.healthy >= workload.cards), key=lambda s: s.node)
+
+
+def explain_room(workload: Workload, inventory: Inventory) -> str:
+    """Such as: needs 2 rbln-atom; the best node, npu-1, has 1 free; the other is held by a/b."""
+    stocks = usable_stocks(workload, inventory)
+    if not stocks:
+        offers = describe_offers(workload, inventory.nodes)
+        return f"needs {describe_need(workload)}; no node fits. {offers}".removesuffix(".")
+    need = f"needs {workload.cards} {workload.accelerator.type}"
+    if not workload.cards:
+        return f"needs no card, and fits {counted(len(stocks), 'node')}"
+    if not inventory.sees_every_pod:
+        return f"{need}, which {listed([stock.node for stock in stocks[:3]])} could give"
+    best = max(stocks, key=lambda stock: stock.free)
+    parts = [need, f"the best node, {best.node}, has {best.free or 'none'} free"]
+    if best.free < workload.cards:
+        parts += _in_the_way(best)
+    return "; ".join(parts)
+
+
+def _in_the_way(stock: Stock) -> list[str]:
+    by_holder: Counter[str] = Counter()
+    for each in stock.holdings:
+        by_holder[each.holder] += each.cards
+    held = by_holder.total()
+    holders = [
+        f"{holder} ({cards})" if len(by_holder) > 1 and held > len(by_holder) else holder
+        for holder, cards in sorted(by_holder.items())
+    ]
+    if len(holders) > _NAMED_HOLDERS:
+        holders[_NAMED_HOLDERS:] = [f"{len(holders) - _NAMED_HOLDERS} more"]
+    if held == 1:
+        subject = "the other is" if stock.free else "its card is"
+    else:
+        subject = f"the other {held} are" if stock.free else f"its {held} cards are"
+    parts = [f"{subject} held by {listed(holders)}"] if held else []
+    if broken := stock.total - stock.healthy:
+        parts.append(f"{broken} more {'is' if broken == 1 else 'are'} unhealthy")
+    return parts
