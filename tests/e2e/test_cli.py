@@ -127,7 +127,7 @@ def test_status_and_devices_say_who_holds_the_cards(namespace, new_namespace, ca
     assert pool.resource in report("devices")["unmatchedResources"]
 
 
-def test_plan_foretells_what_the_operator_then_does(namespace, card_pool, uri):
+def test_plan_predicts_what_the_operator_then_does(namespace, card_pool, uri):
     pool = card_pool(per_node={"npu-2": 1})
     manifest = namespace.manifest("m", uri, accelerator={"type": pool.name})
     namespace.apply(manifest)

@@ -12,50 +12,10 @@ from npuserve_runtime.contract.durations import parse_duration
 if TYPE_CHECKING:
     from npuserve.kube_client.connection import Connection
 
-Completer = Callable[[click.Context, click.Parameter, str], list[str]]
-
-
-def _completer(find: Callable[[click.Context], Iterable[str]]) -> Completer:
-    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-        try:
-            return [name for name in find(context) if name.startswith(typed)]
-        except Exception:
-            # Any message would land in the middle of the line that is being typed.
-            return []
-
-    return complete
-
-
-def _connect(context: click.Context) -> "Connection":
-    from npuserve.kube_client.connection import Connection
-
-    return Connection(*map(context.params.get, ("kubeconfig", "context", "namespace")))
-
-
-@_completer
-def models(context: click.Context) -> list[str]:
-    from npuserve.cli.cluster.models import list_models
-
-    connection = _connect(context)
-    return [model["metadata"]["name"] for model in list_models(connection, connection.namespace)]
-
-
-@_completer
-def namespaces(context: click.Context) -> list[str]:
-    from npuserve.kube_objects.kinds import Kind
-
-    found = _connect(context).items(Kind("Namespace", "v1", "namespaces", False), None)
-    return [namespace["metadata"]["name"] for namespace in found]
-
-
-@_completer
-def contexts(context: click.Context) -> list[str]:
-    from npuserve.kube_client.kubeconfig import context_names
-
-    return context_names(context.params.get("kubeconfig"))
-
-
 Command = Callable[..., None]
+
+# The exit code of a command that worked and found a problem, such as a model that is not ready.
+EXIT_PROBLEM_FOUND = 3
 
 
 @dataclass(frozen=True)
@@ -72,6 +32,45 @@ class Cluster:
         return Connection(self.kubeconfig, self.context, self.namespace)
 
 
+def _completer(
+    find: Callable[[Cluster], Iterable[str]],
+) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion, in the cluster that the flags typed so far ask for."""
+
+    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        cluster = Cluster(*map(context.params.get, ("kubeconfig", "context", "namespace")))
+        try:
+            return [name for name in find(cluster) if name.startswith(typed)]
+        except Exception:
+            # Any message would land in the middle of the line that is being typed.
+            return []
+
+    return complete
+
+
+@_completer
+def _complete_model(cluster: Cluster) -> list[str]:
+    from npuserve.cli.cluster.models import list_models
+
+    connection = cluster.connect()
+    return [model["metadata"]["name"] for model in list_models(connection, connection.namespace)]
+
+
+@_completer
+def _complete_namespace(cluster: Cluster) -> list[str]:
+    from npuserve.kube_objects.kinds import Kind
+
+    found = cluster.connect().items(Kind("Namespace", "v1", "namespaces", False), None)
+    return [namespace["metadata"]["name"] for namespace in found]
+
+
+@_completer
+def _complete_context(cluster: Cluster) -> list[str]:
+    from npuserve.kube_client.kubeconfig import context_names
+
+    return context_names(cluster.kubeconfig)
+
+
 def cluster_options(command: Command) -> Command:
     """Adds -n, --context and --kubeconfig, and passes them on as `cluster: Cluster`."""
 
@@ -79,13 +78,13 @@ def cluster_options(command: Command) -> Command:
         "-n",
         "--namespace",
         metavar="NAMESPACE",
-        shell_complete=namespaces,
+        shell_complete=_complete_namespace,
         help="Default: the context's.",
     )
     @click.option(
         "--context",
         metavar="CONTEXT",
-        shell_complete=contexts,
+        shell_complete=_complete_context,
         help="The kubeconfig context to use.",
     )
     @click.option(
@@ -111,7 +110,9 @@ def model_argument(*, required: bool = True) -> Callable[[Command], Command]:
         is_kind = kind.partition(".")[0].lower() in ("im", "inferencemodel", "inferencemodels")
         return rest if rest and is_kind else name
 
-    return click.argument("name", required=required, callback=without_kind, shell_complete=models)
+    return click.argument(
+        "name", required=required, callback=without_kind, shell_complete=_complete_model
+    )
 
 
 def duration(text: str) -> float:
@@ -135,6 +136,3 @@ filenames_option = click.option(
     type=click.Path(exists=True, allow_dash=True),
     help="A manifest, a folder of them, or - for standard input. May be repeated.",
 )
-
-# The exit code of a command that worked and has bad news, such as a model that is not ready.
-BAD_NEWS = 3

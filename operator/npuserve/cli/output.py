@@ -1,12 +1,18 @@
-"""What every report is built from."""
+"""`-o json` and `-o yaml`."""
+
+import json
+import sys
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from npuserve.api.base import Json
+from npuserve.cli.manifests.dialect import to_yaml
 
 
-class Report(BaseModel):
+class OutputModel(BaseModel):
+    """Its fields, in camelCase, are the keys that users' scripts read."""
+
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True)
 
     def to_json(self) -> Json:
@@ -14,9 +20,8 @@ class Report(BaseModel):
         return self.model_dump(mode="json", by_alias=True)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+def print_data(data: Json, output: str, *, in_stream: bool = False) -> None:
+    if in_stream and output == "yaml":
+        print("---")
+    sys.stdout.write(to_yaml(data) if output == "yaml" else json.dumps(data, indent=2) + "\n")
+    sys.stdout.flush()

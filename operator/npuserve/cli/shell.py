@@ -1,4 +1,4 @@
-"""Words for the commands that we print for a person to run."""
+"""Shell quoting, for the commands that we print for a person to run."""
 
 import shlex
 from pathlib import Path

@@ -1,6 +1,5 @@
 """Printing. Whatever comes from a cluster or a file is text: never markup, never control codes."""
 
-import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -9,13 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from npuserve.api.base import Json
 from npuserve.cli import streams
-from npuserve.cli.manifests.dialect import to_yaml
 from npuserve.terminal_codes import without_terminal_codes
 
 # Through a pipe nothing is wrapped, so that grep finds whole sentences.
 _PIPE_WIDTH = 100_000
+
+Parts = list[Text | Table]
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -59,8 +58,9 @@ def show_notes(notes: Iterable[str]) -> None:
         show(text(f"note: {note}", "dim"), stderr=True)
 
 
-def print_data(data: Json, output: str, *, in_stream: bool = False) -> None:
-    if in_stream and output == "yaml":
-        print("---")
-    sys.stdout.write(to_yaml(data) if output == "yaml" else json.dumps(data, indent=2) + "\n")
-    sys.stdout.flush()
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -1,4 +1,4 @@
-"""Progress bars for `push` and `fetch`."""
+"""Progress bars for transfers. Not in `terminal`, so that Rich is imported only to draw them."""
 
 import sys
 from collections.abc import Iterator

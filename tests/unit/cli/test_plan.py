@@ -6,8 +6,8 @@ from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
 from npuserve.cli.cluster.inventory import inventory_of
 from npuserve.cli.commands.plan.changes import spec_after_apply
-from npuserve.cli.commands.plan.preview import Present, Surroundings, preview
-from npuserve.cli.commands.plan.simulation import Forecaster
+from npuserve.cli.commands.plan.preview import LiveModel, preview
+from npuserve.cli.commands.plan.simulation import CapacityCheck
 from npuserve.cli.manifests.rendering import placeholder_settings
 from npuserve.plan.observed import ControllerRevision, Observed
 from npuserve.plan.revisions.history import History
@@ -37,22 +37,26 @@ def serving(replicas):
     current = model(replicas=replicas)
     revision = render_revision(variants_of(current, {}), [ResolvedArtifact(DIGEST)], None, SETTINGS)
     history = History(Observed(current, records=[ControllerRevision("r", 1, revision.to_json())]))
-    return Present(current, history, [revision.name] * replicas)
+    return LiveModel(current, history, [revision.name] * replicas)
 
 
-def around(nodes, pods, **options):
-    return Surroundings({}, SETTINGS, Forecaster(inventory_of(nodes, pods, **options)))
+def capacity_of(nodes, pods, **options):
+    return CapacityCheck(inventory_of(nodes, pods, **options))
+
+
+def plan(written, live, capacity):
+    return preview(written, live, {}, SETTINGS, capacity)
 
 
 def update(running, cards, /, **spec):
     """On one node, where a neighbour holds one more card."""
     pods = [pod("us/m", "npu-1")] * running + [pod("team-a/bert", "npu-1")]
-    surroundings = around([node("npu-1", cards + 1)], pods)
-    return preview(model(**{"replicas": running} | spec), serving(running), surroundings)
+    capacity = capacity_of([node("npu-1", cards + 1)], pods)
+    return plan(model(**{"replicas": running} | spec), serving(running), capacity)
 
 
 @pytest.mark.parametrize(
-    ("running", "cards", "spec", "verdict", "saying"),
+    ("running", "cards", "spec", "verdict", "message"),
     [
         (1, 2, SLOWER, "Surge", "No downtime"),
         (3, 3, SLOWER, "Swap", "2 of 3 replicas serve meanwhile"),
@@ -67,10 +71,10 @@ def update(running, cards, /, **spec):
         (2, 3, SLOWER | {"replicas": 5}, "Blocked", "2 of 5 replicas would find no room"),
     ],
 )
-def test_an_update_says_how_the_new_pods_get_their_cards(running, cards, spec, verdict, saying):
+def test_an_update_says_how_the_new_pods_get_their_cards(running, cards, spec, verdict, message):
     planned = update(running, cards, **spec)
     assert (planned.restarts_pods, planned.verdict) == (True, verdict)
-    assert saying in planned.room
+    assert message in planned.explanation
 
 
 @pytest.mark.parametrize(
@@ -118,33 +122,33 @@ def test_new_bytes_restart_the_pods_before_their_digest_is_known():
     assert (planned.restarts_pods, planned.revision) == (True, None)
 
 
-def test_a_revision_that_was_rolled_back_is_not_promised():
+def test_a_revision_that_was_rolled_back_is_blocked():
     rejection = {"revision": update(1, 2, **SLOWER).revision, "reason": "Crashed", "message": ""}
     planned = update(1, 2, status={"rollout": {"rejected": [rejection]}}, **SLOWER)
     assert planned.verdict == "Blocked"
-    assert "rolled back (Crashed)" in planned.room
+    assert "rolled back (Crashed)" in planned.explanation
 
 
-def test_a_new_model_names_the_best_node_and_who_is_in_the_way():
+def test_a_new_model_names_the_best_node_and_who_holds_its_cards():
     nodes = [node("npu-1", 2), node("npu-2", 2), node("npu-3", 2, unschedulable=True)]
-    surroundings = around(nodes, [pod("team-a/bert", "npu-1"), pod("team-b/gpt", "npu-2", 2)])
-    planned = preview(model(accelerator={"type": "rbln-atom", "count": 2}), None, surroundings)
-    assert planned.room.endswith(
+    capacity = capacity_of(nodes, [pod("team-a/bert", "npu-1"), pod("team-b/gpt", "npu-2", 2)])
+    planned = plan(model(accelerator={"type": "rbln-atom", "count": 2}), None, capacity)
+    assert planned.explanation.endswith(
         "needs 2 rbln-atom; the best node, npu-1, has 1 free; the other is held by team-a/bert."
     )
 
 
-def test_two_new_models_are_not_promised_the_same_card():
-    surroundings = around([node("npu-1", 1)], [])
-    verdicts = [preview(model(name), None, surroundings).verdict for name in ("a", "b")]
+def test_two_new_models_are_not_given_the_same_card():
+    capacity = capacity_of([node("npu-1", 1)], [])
+    verdicts = [plan(model(name), None, capacity).verdict for name in ("a", "b")]
     assert verdicts == ["Fits", "Blocked"]
 
 
-def test_room_is_unknown_to_a_caller_who_cannot_see_every_pod():
-    surroundings = around([node("npu-1", 9)], [], sees_every_pod=False)
-    planned = preview(model(rollout={"allowDowntime": True}, **SLOWER), serving(1), surroundings)
+def test_capacity_is_unknown_to_a_caller_who_cannot_see_every_pod():
+    capacity = capacity_of([node("npu-1", 9)], [], sees_every_pod=False)
+    planned = plan(model(rollout={"allowDowntime": True}, **SLOWER), serving(1), capacity)
     assert planned.verdict == "Unknown"
-    assert planned.room.endswith("With none, downtime follows.")
+    assert planned.explanation.endswith("With none, downtime follows.")
 
 
 def test_an_apply_keeps_what_it_never_set_and_removes_what_it_did():
@@ -157,3 +161,7 @@ def test_an_apply_keeps_what_it_never_set_and_removes_what_it_did():
         "replicas": 4,
         "batching": {"timeout": "1s", "maxQueueSize": 9},
     }
+
+
+def test_the_explanation_keeps_its_released_key():
+    assert update(1, 2, **SLOWER).to_json()["room"].endswith("No downtime.")

@@ -1,4 +1,4 @@
-"""What `plan` foretells is what the operator's own plan then does, in the simulated cluster."""
+"""What `npuserve plan` predicts is what the operator then does, in the simulated cluster."""
 
 import os
 import random
@@ -6,8 +6,8 @@ import random
 import pytest
 
 from npuserve.cli.cluster.inventory import inventory_of
-from npuserve.cli.commands.plan.preview import Present, Surroundings, preview
-from npuserve.cli.commands.plan.simulation import Forecaster
+from npuserve.cli.commands.plan.preview import LiveModel, preview
+from npuserve.cli.commands.plan.simulation import CapacityCheck
 from npuserve.kube_objects.views import record_view
 from npuserve.plan.observed import Observed
 from npuserve.plan.revisions.history import History
@@ -26,7 +26,7 @@ def test_the_verdict_comes_true(seed):
     world.run(600, until=lambda: model.holds("Ready"))
     records = list(map(record_view, model.of_kind("ControllerRevision")))
     history = History(Observed(model.resource, records=records))
-    present = Present(model.resource, history, [model.status.revision] * running)
+    live = LiveModel(model.resource, history, [model.status.revision] * running)
     inventory = inventory_of(
         [node("npu-1", cards, resource=POOL)], [pod("default/m", "npu-1", resource=POOL)] * running
     )
@@ -39,21 +39,21 @@ def test_the_verdict_comes_true(seed):
         rollout={"allowDowntime": choose([False, True]), "deadline": "2m"},
         fallbacks=choose([[], [], [{"accelerator": {"type": "cpu"}}]]),
     )
-    foretold = preview(
-        model.resource, present, Surroundings({}, world.settings, Forecaster(inventory))
-    )
+    predicted = preview(model.resource, live, {}, world.settings, CapacityCheck(inventory))
     world.run(400)
 
     before, fewest = min(running, replicas), model.least_serving
-    facts = f"{cards} cards, {running} running, {model.spec}: {model.message}; {foretold.room}"
-    if foretold.verdict == "Downtime":
-        assert fewest == 0, facts
-    elif foretold.verdict == "Blocked":
-        assert (model.holds("Stalled"), fewest > 0) == (True, True), facts
+    scenario = (
+        f"{cards} cards, {running} running, {model.spec}: {model.message}; {predicted.explanation}"
+    )
+    if predicted.verdict == "Downtime":
+        assert fewest == 0, scenario
+    elif predicted.verdict == "Blocked":
+        assert (model.holds("Stalled"), fewest > 0) == (True, True), scenario
     else:
-        assert model.status.revision == foretold.revision, facts
-        assert model.holds("Ready"), facts
+        assert model.status.revision == predicted.revision, scenario
+        assert model.holds("Ready"), scenario
         least = {"Surge": [before], "Swap": [before - 1]}.get(
-            foretold.verdict, range(1, before + 1)
+            predicted.verdict, range(1, before + 1)
         )
-        assert fewest in least, facts
+        assert fewest in least, scenario

@@ -76,7 +76,8 @@ def test_after_a_rollback_the_next_step_is_a_restart():
     rejected = [{"revision": "abc", "reason": "ChecksFailed", "message": ""}]
     message = "Revision abc was rolled back to def."
     summary = summarise(body("Stalled", "ChecksFailed", message, rollout={"rejected": rejected}))
-    step = next_step(
-        "m", "us", summary.state, summary.reason, was_rolled_back=summary.rolled_back, has_log=False
-    )
-    assert "`npuserve restart m -n us`" in step
+    assert "`npuserve restart m -n us`" in next_step(summary, has_log=False)
+
+
+def test_the_desired_replicas_keep_their_released_key():
+    assert summarise(body()).to_json()["wantedReplicas"] == 4

@@ -51,7 +51,7 @@ def findings(text, code=1):
         ("runtime: {name: triton, python: /bin/python}", "spec.runtime.python", "cannot honour"),
     ],
 )
-def test_a_slip_gets_its_line_its_field_and_the_right_spelling(line, field, advice):
+def test_a_mistake_gets_its_line_its_field_and_a_correction(line, field, advice):
     (finding,) = findings(f"{CLEAN}  {line}\n")
     assert (finding["line"], finding["field"], finding["severity"]) == (8, field, "error")
     assert advice in finding["message"]
@@ -125,7 +125,7 @@ def test_numbers_are_read_as_kubectl_reads_them(tmp_path):
     assert (check.tolerance, check.request) == (0.001, ["1:30", "2026-01-01", False])
 
 
-def test_a_folder_is_searched_and_other_files_are_passed_over(tmp_path):
+def test_a_folder_is_searched_and_other_files_are_skipped(tmp_path):
     (tmp_path / "team" / ".git").mkdir(parents=True)
     (tmp_path / "team" / ".git" / "old.yaml").write_text(HEAD)
     (tmp_path / "values.yaml").write_text("replicas: {{ count }}")

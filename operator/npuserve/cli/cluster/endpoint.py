@@ -13,7 +13,7 @@ from websocket import WebSocketBadStatusException, WebSocketException
 
 from npuserve.api.base import Json
 from npuserve.api.status import ModelStatus
-from npuserve.cli.cluster.models import get_model, pods_of, stamp
+from npuserve.cli.cluster.models import annotate_with_time, get_model, pods_of
 from npuserve.kube_client.connection import Connection, Refused, object_path, refusal_of, root_cause
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import pod_view
@@ -27,6 +27,7 @@ from npuserve_runtime.contract.reasons import CommandReason, Reason
 # Outside the cluster, a resolver may take long to give up on a Service's name.
 _LOOKUP_SECONDS = 1
 _POLL_SECONDS = 0.5
+_CHUNK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def model_endpoint(
         return
     pod = _ready_pod(connection, name, status) or _wake(connection, name, status, wait)
     pod_name = pod["metadata"]["name"]
-    with port_forward(connection, connection.namespace, pod_name, _http_port(pod)) as address:
+    with _port_forward(connection, pod_name, _http_port(pod)) as address:
         yield Endpoint(f"http://{address}", served_name)
 
 
@@ -103,7 +104,7 @@ def _wake(connection: Connection, name: str, status: ModelStatus, wait: float) -
     why = f" ({condition.reason})" if condition else ""
     if condition and condition.reason in (Reason.ASLEEP, Reason.WAKING):
         # A port-forward goes past the Service, where a request would wake it.
-        stamp(connection, name, WAKE_ANNOTATION)
+        annotate_with_time(connection, name, WAKE_ANNOTATION)
         deadline, why = time.monotonic() + wait, f" {wait:g}s after it was woken"
         while time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -121,14 +122,11 @@ def _http_port(pod: Json) -> int:
     return int(next(port["containerPort"] for port in server["ports"] if port["name"] == "http"))
 
 
-_CHUNK_BYTES = 1 << 18
-
-
 @contextlib.contextmanager
-def port_forward(connection: Connection, namespace: str, pod: str, port: int) -> Iterator[str]:
+def _port_forward(connection: Connection, pod: str, port: int) -> Iterator[str]:
     """Yields `127.0.0.1:PORT`, which takes any number of connections."""
-    # Opened now, so that a refusal reaches the caller and not a thread.
-    spare = [_open_tunnel(connection, namespace, pod, port)]
+    # Opened now, so that an error reaches the caller and not a thread.
+    spare = [_open_tunnel(connection, pod, port)]
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
@@ -137,9 +135,9 @@ def port_forward(connection: Connection, namespace: str, pod: str, port: int) ->
                 try:
                     tunnel = spare.pop()
                 except IndexError:
-                    tunnel = _open_tunnel(connection, namespace, pod, port)
+                    tunnel = _open_tunnel(connection, pod, port)
                 with contextlib.closing(tunnel):
-                    _join(self.request, tunnel.socket(port))
+                    _relay(self.request, tunnel.socket(port))
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
         listener.daemon_threads = True
@@ -152,10 +150,8 @@ def port_forward(connection: Connection, namespace: str, pod: str, port: int) ->
                 unused.close()
 
 
-def _open_tunnel(
-    connection: Connection, namespace: str, pod: str, port: int
-) -> ws_client.PortForward:
-    path = f"{object_path(kinds.POD, namespace, pod)}/portforward"
+def _open_tunnel(connection: Connection, pod: str, port: int) -> ws_client.PortForward:
+    path = f"{object_path(kinds.POD, connection.namespace, pod)}/portforward"
     url, headers = connection.address(path, {"ports": port})
     try:
         websocket = ws_client.create_websocket(
@@ -170,7 +166,7 @@ def _open_tunnel(
     return ws_client.PortForward(websocket, [port])
 
 
-def _join(local: socket.socket, remote: socket.socket) -> None:
+def _relay(local: socket.socket, remote: socket.socket) -> None:
     local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sender = threading.Thread(target=_copy, args=(local, remote), daemon=True)
     sender.start()

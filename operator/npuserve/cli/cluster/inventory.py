@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from kubernetes.utils.quantity import parse_quantity
 from pydantic import ValidationError
@@ -13,7 +12,7 @@ from pydantic import ValidationError
 from npuserve.accelerators import Classes
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.base import Json
-from npuserve.cli.output import counted, listed
+from npuserve.cli.terminal import counted, listed
 from npuserve.kube_client.connection import Connection
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
@@ -23,9 +22,24 @@ from npuserve.plan.observed import Node
 from npuserve.render import names
 from npuserve.render.revision import Workload
 
+NO_NODES = "you may not list nodes, so free cards are not known."
+_NO_PODS = "you may not list pods in all namespaces, so free cards are not known."
+NO_CLASSES = "you may not list AcceleratorClasses, so only the shipped classes are known."
+_RUNNING = "status.phase!=Succeeded,status.phase!=Failed"
+_NAMED_HOLDERS = 5
+
+_DRA_VERSION = "resource.k8s.io/v1"
+_RESOURCE_SLICE = Kind("ResourceSlice", _DRA_VERSION, "resourceslices", is_namespaced=False)
+_DEVICE_CLASS = Kind("DeviceClass", _DRA_VERSION, "deviceclasses", is_namespaced=False)
+_RESOURCE_CLAIM = Kind("ResourceClaim", _DRA_VERSION, "resourceclaims")
+
+_DRIVER_TEST = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
+
 
 @dataclass(frozen=True)
-class Holding:
+class Allocation:
+    """The cards of one pool that one pod holds."""
+
     node: str
     # An extended resource, or a DRA device class.
     pool: str
@@ -37,19 +51,22 @@ class Holding:
 
     @property
     def holder(self) -> str:
-        if self.model:
-            return f"{self.namespace}/{self.model}"
-        return f"pod {self.namespace}/{self.pod}"
+        return holder_name(self.namespace, self.pod, self.model)
 
 
-def holding(pod: Json, pool: str, cards: int) -> Holding:
+def holder_name(namespace: str, pod: str, model: str | None) -> str:
+    return f"{namespace}/{model}" if model else f"pod {namespace}/{pod}"
+
+
+def _allocation(pod: Json, pool: str, cards: int) -> Allocation:
     metadata = pod["metadata"]
     model = metadata.get("annotations", {}).get(names.MODEL)
     node = pod["spec"].get("nodeName", "")
-    return Holding(node, pool, cards, metadata["namespace"], metadata["name"], model)
+    return Allocation(node, pool, cards, metadata["namespace"], metadata["name"], model)
 
 
-def holdings_of(pod: Json) -> list[Holding]:
+def _pod_allocations(pod: Json) -> list[Allocation]:
+    """Counted as the scheduler counts them."""
     has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     if has_ended or not pod["spec"].get("nodeName"):
         return []
@@ -61,15 +78,15 @@ def holdings_of(pod: Json) -> list[Holding]:
         if container.get("restartPolicy") == "Always":
             sidecars += _cards(container)
     peak |= sum(map(_cards, pod["spec"]["containers"]), sidecars)
-    return [holding(pod, pool, cards) for pool, cards in peak.items()]
+    return [_allocation(pod, pool, cards) for pool, cards in peak.items()]
 
 
 def _cards(container: Json) -> Counter[str]:
     resources = container.get("resources", {})
-    return extended_resources(resources.get("limits", {}) | resources.get("requests", {}))
+    return _extended_resources(resources.get("limits", {}) | resources.get("requests", {}))
 
 
-def extended_resources(amounts: Json) -> Counter[str]:
+def _extended_resources(amounts: Json) -> Counter[str]:
     return Counter(
         {
             name: int(parse_quantity(amount))
@@ -79,19 +96,13 @@ def extended_resources(amounts: Json) -> Counter[str]:
     )
 
 
-_API_VERSION = "resource.k8s.io/v1"
-SLICE = Kind("ResourceSlice", _API_VERSION, "resourceslices", is_namespaced=False)
-DEVICE_CLASS = Kind("DeviceClass", _API_VERSION, "deviceclasses", is_namespaced=False)
-CLAIM = Kind("ResourceClaim", _API_VERSION, "resourceclaims")
-
-_DRIVER_TEST = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
-
-
 @dataclass(frozen=True)
 class DraDevices:
+    """Cards that a DRA driver publishes in ResourceSlices, and the claims that hold them."""
+
     # By node, then by device class, or by driver where no class of ours selects it.
     totals: dict[str, Counter[str]]
-    holdings: list[Holding]
+    allocations: list[Allocation]
 
 
 def dra_devices(
@@ -106,14 +117,14 @@ def dra_devices(
     }
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     node_of_pool = {}
-    for spec in _current(slices):
+    for spec in _newest_slices(slices):
         if node := spec.get("nodeName"):
             pool = class_of_driver.get(spec["driver"]) or spec["driver"]
             totals[node][pool] += len(spec.get("devices", []))
             node_of_pool[spec["driver"], spec["pool"]["name"]] = node
 
     pods_by_uid = {pod["metadata"]["uid"]: pod for pod in pods}
-    holdings = []
+    allocations = []
     for claim in claims:
         status, metadata = claim.get("status", {}), claim["metadata"]
         results = status.get("allocation", {}).get("devices", {}).get("results", [])
@@ -123,53 +134,41 @@ def dra_devices(
         for (driver, pool), cards in held.items():
             if node := node_of_pool.get((driver, pool)):
                 on_node = user | {"spec": {"nodeName": node}}
-                holdings.append(holding(on_node, class_of_driver.get(driver, driver), cards))
-    return DraDevices(totals, holdings)
+                allocations.append(_allocation(on_node, class_of_driver.get(driver, driver), cards))
+    return DraDevices(totals, allocations)
 
 
-def _current(slices: list[Json]) -> list[Json]:
+def _newest_slices(slices: list[Json]) -> list[Json]:
     """While a driver republishes a pool, slices of its last generation are still there."""
     specs = sorted((each["spec"] for each in slices), key=lambda spec: spec["pool"]["generation"])
     newest = {(spec["driver"], spec["pool"]["name"]): spec["pool"]["generation"] for spec in specs}
     return [s for s in specs if newest[s["driver"], s["pool"]["name"]] == s["pool"]["generation"]]
 
 
-NO_NODES = "you may not list nodes, so free cards are not known."
-NO_PODS = "you may not list pods in all namespaces, so free cards are not known."
-NO_CLASSES = "you may not list AcceleratorClasses, so only the shipped classes are known."
-_RUNNING = "status.phase!=Succeeded,status.phase!=Failed"
-
-
 @dataclass(frozen=True)
-class Stock:
-    """One node's cards of one kind."""
+class NodeCapacity:
+    """One node's cards of one pool."""
 
     node: str
     pool: str
     total: int
     healthy: int
-    holdings: Sequence[Holding] = ()
+    allocations: Sequence[Allocation] = ()
 
     @property
     def free(self) -> int:
-        return max(0, self.healthy - sum(each.cards for each in self.holdings))
+        return max(0, self.healthy - sum(each.cards for each in self.allocations))
 
 
 @dataclass(frozen=True)
 class Inventory:
     nodes: dict[str, Node]
-    stocks: list[Stock]
+    # By node and pool.
+    capacities: dict[tuple[str, str], NodeCapacity]
     cordoned: frozenset[str] = frozenset()
     # False if only some namespaces' pods could be read, so that `free` may be too high.
     sees_every_pod: bool = True
     notes: list[str] = field(default_factory=list)
-
-    def stock(self, node: str, pool: str) -> Stock:
-        return self._by_place.get((node, pool)) or Stock(node, pool, 0, 0)
-
-    @cached_property
-    def _by_place(self) -> dict[tuple[str, str], Stock]:
-        return {(stock.node, stock.pool): stock for stock in self.stocks}
 
 
 def read_classes(connection: Connection) -> Classes | None:
@@ -191,12 +190,12 @@ def read_inventory(connection: Connection, classes: Classes) -> Inventory | None
     pods = every_pod
     if pods is None:
         pods = connection.items_if_allowed(kinds.POD, connection.namespace) or []
-    notes = [NO_PODS] if every_pod is None else []
+    notes = [_NO_PODS] if every_pod is None else []
 
-    slices = connection.items_if_allowed(SLICE, None)
-    claims = connection.items_if_allowed(CLAIM, None) if slices else []
+    slices = connection.items_if_allowed(_RESOURCE_SLICE, None)
+    claims = connection.items_if_allowed(_RESOURCE_CLAIM, None) if slices else []
     ours = {spec.device_class_name for spec in classes.values()}
-    device_classes = connection.items_if_allowed(DEVICE_CLASS, None) if slices else []
+    device_classes = connection.items_if_allowed(_DEVICE_CLASS, None) if slices else []
     if slices is None or claims is None or device_classes is None:
         notes.append("you may not list DRA's slices, classes or claims, so its cards are left out.")
         slices = claims = device_classes = []
@@ -214,64 +213,61 @@ def inventory_of(
     notes: Sequence[str] = (),
 ) -> Inventory:
     devices = devices or DraDevices({}, [])
-    held: dict[tuple[str, str], list[Holding]] = {}
-    for each in [*(h for pod in pods for h in holdings_of(pod)), *devices.holdings]:
+    held: dict[tuple[str, str], list[Allocation]] = {}
+    for each in [*(a for pod in pods for a in _pod_allocations(pod)), *devices.allocations]:
         held.setdefault((each.node, each.pool), []).append(each)
 
-    stocks = []
+    capacities = {}
     for node in nodes:
         name, status = node["metadata"]["name"], node.get("status", {})
         published = devices.totals.get(name, Counter())
         # A device plugin that is gone leaves a count of zero behind, which `+` drops.
-        totals = extended_resources(status.get("capacity", {})) + published
-        healthy = extended_resources(status.get("allocatable", {})) + published
-        stocks += [
-            Stock(name, pool, total, healthy[pool], held.get((name, pool), []))
-            for pool, total in sorted(totals.items())
-        ]
+        totals = _extended_resources(status.get("capacity", {})) + published
+        healthy = _extended_resources(status.get("allocatable", {})) + published
+        for pool, total in sorted(totals.items()):
+            allocations = held.get((name, pool), [])
+            capacities[name, pool] = NodeCapacity(name, pool, total, healthy[pool], allocations)
     return Inventory(
         {node["metadata"]["name"]: node_view(node) for node in nodes},
-        stocks,
+        capacities,
         frozenset(n["metadata"]["name"] for n in nodes if n.get("spec", {}).get("unschedulable")),
         sees_every_pod,
         list(notes),
     )
 
 
-_NAMED_HOLDERS = 5
-
-
-def usable_stocks(workload: Workload, inventory: Inventory) -> list[Stock]:
-    """On the nodes that could run it, were they empty."""
-    stocks = (
-        inventory.stock(node.name, workload.pool or "")
+def usable_capacities(workload: Workload, inventory: Inventory) -> list[NodeCapacity]:
+    """On the nodes that could run the workload if they were empty."""
+    pool = workload.pool or ""
+    capacities = (
+        inventory.capacities.get((node.name, pool)) or NodeCapacity(node.name, pool, 0, 0)
         for node in inventory.nodes.values()
         if fits(workload, node) and node.name not in inventory.cordoned
     )
-    return sorted((s for s in stocks if s.healthy >= workload.cards), key=lambda s: s.node)
+    return sorted((c for c in capacities if c.healthy >= workload.cards), key=lambda c: c.node)
 
 
-def explain_room(workload: Workload, inventory: Inventory) -> str:
+def explain_capacity(workload: Workload, inventory: Inventory) -> str:
     """Such as: needs 2 rbln-atom; the best node, npu-1, has 1 free; the other is held by a/b."""
-    stocks = usable_stocks(workload, inventory)
-    if not stocks:
+    capacities = usable_capacities(workload, inventory)
+    if not capacities:
         offers = describe_offers(workload, inventory.nodes)
         return f"needs {describe_need(workload)}; no node fits. {offers}".removesuffix(".")
     need = f"needs {workload.cards} {workload.accelerator.type}"
     if not workload.cards:
-        return f"needs no card, and fits {counted(len(stocks), 'node')}"
+        return f"needs no card, and fits {counted(len(capacities), 'node')}"
     if not inventory.sees_every_pod:
-        return f"{need}, which {listed([stock.node for stock in stocks[:3]])} could give"
-    best = max(stocks, key=lambda stock: stock.free)
+        return f"{need}, which {listed([capacity.node for capacity in capacities[:3]])} could give"
+    best = max(capacities, key=lambda capacity: capacity.free)
     parts = [need, f"the best node, {best.node}, has {best.free or 'none'} free"]
     if best.free < workload.cards:
-        parts += _in_the_way(best)
+        parts += _describe_unavailable(best)
     return "; ".join(parts)
 
 
-def _in_the_way(stock: Stock) -> list[str]:
+def _describe_unavailable(capacity: NodeCapacity) -> list[str]:
     by_holder: Counter[str] = Counter()
-    for each in stock.holdings:
+    for each in capacity.allocations:
         by_holder[each.holder] += each.cards
     held = by_holder.total()
     holders = [
@@ -281,10 +277,10 @@ def _in_the_way(stock: Stock) -> list[str]:
     if len(holders) > _NAMED_HOLDERS:
         holders[_NAMED_HOLDERS:] = [f"{len(holders) - _NAMED_HOLDERS} more"]
     if held == 1:
-        subject = "the other is" if stock.free else "its card is"
+        subject = "the other is" if capacity.free else "its card is"
     else:
-        subject = f"the other {held} are" if stock.free else f"its {held} cards are"
+        subject = f"the other {held} are" if capacity.free else f"its {held} cards are"
     parts = [f"{subject} held by {listed(holders)}"] if held else []
-    if broken := stock.total - stock.healthy:
-        parts.append(f"{broken} more {'is' if broken == 1 else 'are'} unhealthy")
+    if unhealthy := capacity.total - capacity.healthy:
+        parts.append(f"{unhealthy} more {'is' if unhealthy == 1 else 'are'} unhealthy")
     return parts

@@ -40,7 +40,7 @@ class Container:
         return str(self.status["name"])
 
     @property
-    def run(self) -> str | None:
+    def id(self) -> str | None:
         """Changes when it starts again. None until it has started."""
         return self.status.get("containerID")
 
@@ -49,7 +49,7 @@ class Container:
         return "running" in self.status.get("state", {})
 
     @property
-    def has_ended_before(self) -> bool:
+    def has_previous_log(self) -> bool:
         return "terminated" in self.status.get("lastState", {})
 
     @property
@@ -82,9 +82,9 @@ def log_lines(
         yield from (
             line for line in connection.lines(path, query) if not line.startswith(_LOG_IS_GONE)
         )
-    except Refused as refusal:
+    except Refused as error:
         # The pod has gone or started again since it was listed.
-        if refusal.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST):
+        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST):
             raise
 
 
@@ -104,7 +104,7 @@ def read_logs(connection: Connection, name: str, options: LogOptions) -> Iterato
 
 
 def follow_logs(connection: Connection, name: str, options: LogOptions) -> Iterator[Line | Failure]:
-    """Never ends, and takes up new pods and restarted containers as they come."""
+    """Never ends, and picks up new pods and restarted containers as they come."""
     get_model(connection, name)
     lines: queue.Queue[Line | Failure] = queue.Queue(_BUFFERED_LINES)
 
@@ -115,13 +115,13 @@ def follow_logs(connection: Connection, name: str, options: LogOptions) -> Itera
     seen: set[str | None] = set()
     while True:
         containers = _with_logs(connection, name, options)
-        for container in (each for each in containers if each.run not in seen):
+        for container in (each for each in containers if each.id not in seen):
             if container.is_running:
                 threading.Thread(target=copy, args=(container, options), daemon=True).start()
             else:
                 yield from _lines_or_failure(connection, container, options, follow=False)
-        seen = {container.run for container in containers}
-        # What starts from now on is shown whole.
+        seen = {container.id for container in containers}
+        # What starts from now on is shown from its first line.
         options = replace(options, tail=None)
         next_poll = time.monotonic() + _POLL_SECONDS
         while (wait := next_poll - time.monotonic()) > 0:
@@ -137,7 +137,7 @@ def _with_logs(connection: Connection, name: str, options: LogOptions) -> list[C
         for pod in pods_of(connection, connection.namespace, name)
         for container in containers_of(pod)
         if options.container in (None, container.name)
-        and (container.has_ended_before if options.previous else container.run)
+        and (container.has_previous_log if options.previous else container.id)
     ]
 
 

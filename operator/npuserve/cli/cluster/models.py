@@ -4,9 +4,9 @@ import difflib
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.api.status import ModelStatus
 from npuserve.kube_client.connection import FIELD_MANAGER, Connection, Refused, object_path
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import controller_uid, deployment_view, record_view
@@ -20,20 +20,20 @@ from npuserve_runtime.contract.reasons import CommandReason
 def list_models(connection: Connection, namespace: str | None) -> list[Json]:
     try:
         return connection.items(kinds.MODEL, namespace)
-    except Refused as refusal:
-        if refusal.status != HTTPStatus.NOT_FOUND:
+    except Refused as error:
+        if error.status != HTTPStatus.NOT_FOUND:
             raise
         raise Failure(
             CommandReason.NOT_INSTALLED,
             f"the cluster at {connection.configuration.host} does not know InferenceModels."
             " Install npuserve there, or choose another with --context.",
-        ) from refusal
+        ) from error
 
 
 def get_model(connection: Connection, name: str) -> Json:
     model = connection.get(kinds.MODEL, connection.namespace, name) if name else None
     if model is None:
-        hint = _where_to_look(connection, name)
+        hint = _did_you_mean(connection, name)
         raise Failure(
             CommandReason.NOT_FOUND,
             f"there is no model {name!r} in the namespace {connection.namespace}.{hint}",
@@ -41,7 +41,7 @@ def get_model(connection: Connection, name: str) -> Json:
     return model
 
 
-def _where_to_look(connection: Connection, name: str) -> str:
+def _did_you_mean(connection: Connection, name: str) -> str:
     try:
         here = [each["metadata"]["name"] for each in list_models(connection, connection.namespace)]
     except Refused:
@@ -50,27 +50,22 @@ def _where_to_look(connection: Connection, name: str) -> str:
         return f" Did you mean {close[0]}?"
     if name.replace("-", "").replace(".", "").isalnum():
         selector = f"metadata.name={name}"
-        if namesakes := connection.items_if_allowed(kinds.MODEL, None, fieldSelector=selector):
-            return f" Did you mean -n {namesakes[0]['metadata']['namespace']}?"
+        if elsewhere := connection.items_if_allowed(kinds.MODEL, None, fieldSelector=selector):
+            return f" Did you mean -n {elsewhere[0]['metadata']['namespace']}?"
     return ""
 
 
 def pods_of(connection: Connection, namespace: str, name: str) -> list[Json]:
-    """Those that serve and those of its Jobs, oldest first."""
-    pods = connection.items(kinds.POD, namespace, labelSelector=children_selector(name))
+    """A model's serving pods and the pods of its Jobs, oldest first."""
+    pods = connection.items(kinds.POD, namespace, labelSelector=_children_selector(name))
     return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
 
 
-def children_selector(name: str) -> str:
+def _children_selector(name: str) -> str:
     return f"{names.MODEL}={names.model_label(name)}"
 
 
-def restart(connection: Connection, name: str) -> None:
-    get_model(connection, name)
-    stamp(connection, name, RESTART_ANNOTATION)
-
-
-def stamp(connection: Connection, name: str, annotation: str) -> None:
+def annotate_with_time(connection: Connection, name: str, annotation: str) -> None:
     # With microseconds, so that two calls in one second are two changes.
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     connection.request(
@@ -87,19 +82,32 @@ def read_history(connection: Connection, body: Json) -> History | None:
     metadata = body["metadata"]
 
     def children(kind: kinds.Kind) -> list[Json] | None:
-        selector = children_selector(metadata["name"])
+        selector = _children_selector(metadata["name"])
         found = connection.items_if_allowed(kind, metadata["namespace"], labelSelector=selector)
-        # Those of a deleted namesake linger for a moment.
+        # The children of a deleted model of the same name remain for a moment.
         return found and [c for c in found if controller_uid(c["metadata"]) == metadata["uid"]]
 
-    records, deployments = children(kinds.RECORD), children(kinds.DEPLOYMENT)
-    if records is None and deployments is None:
+    revisions, deployments = children(kinds.RECORD), children(kinds.DEPLOYMENT)
+    if revisions is None and deployments is None:
         return None
     return History(
         Observed(
-            # Looking up what is stored does not read the model, whose spec may be newer than we.
+            # History does not read the model, whose spec may have fields that we do not know.
             InferenceModel.model_construct(),
-            records=list(map(record_view, records or [])),
+            records=list(map(record_view, revisions or [])),
             deployments=list(map(deployment_view, deployments or [])),
         )
     )
+
+
+def desired_replicas(spec: Json, status: ModelStatus) -> int:
+    if "autoscaling" not in spec:
+        return int(spec.get("replicas", 1))
+    least, most = spec["autoscaling"].get("minReplicas", 1), spec["autoscaling"]["maxReplicas"]
+    now = status.autoscaling.replicas if status.autoscaling else max(1, least)
+    return int(min(max(now, least), most))
+
+
+def redacted_uri(uri: str) -> str:
+    """A URL's query may be a signature."""
+    return uri.partition("?")[0] if uri.startswith("https://") else uri

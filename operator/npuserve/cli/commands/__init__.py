@@ -1,1 +1,1 @@
-"""Flags only. `--help` loads every module here, so each imports its work inside its function."""
+"""One module or package per command. `--help` loads them all, so each imports its work lazily."""

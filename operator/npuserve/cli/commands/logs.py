@@ -3,6 +3,7 @@ import math
 import click
 
 from npuserve.cli.options import Cluster, cluster_options, duration, model_argument
+from npuserve_runtime.contract.failure import Failure
 
 
 @click.command("logs")
@@ -28,7 +29,6 @@ def command(
     if follow and previous:
         raise click.UsageError("--previous shows runs that have ended, so it cannot --follow")
     from npuserve.cli.cluster.logs import LogOptions, follow_logs, read_logs
-    from npuserve_runtime.contract.failure import Failure
 
     options = LogOptions(
         container=container,
@@ -37,13 +37,13 @@ def command(
         previous=previous,
         timestamps=timestamps,
     )
-    is_whole = True
+    is_complete = True
     for line in (follow_logs if follow else read_logs)(cluster.connect(), name, options):
         if isinstance(line, Failure):
-            is_whole = False
+            is_complete = False
             click.echo(f"Error: {line.message}", err=True)
         else:
             source, text = line
             click.echo(f"[{source.pod}/{source.name}] {text}")
-    if not is_whole:
+    if not is_complete:
         raise click.exceptions.Exit(1)

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from npuserve.cli.options import filenames_option
+from npuserve_runtime.contract.failure import Failure
 
 _LEGEND = """\
 # {mark} stands for what only the cluster knows: a digest that is not yet resolved, or an
@@ -24,17 +25,15 @@ def command(
     filenames: tuple[str, ...], namespace: str | None, settings_path: Path | None, output: str
 ) -> None:
     """Print the objects that manifests become, with no cluster."""
-    from npuserve.cli import terminal
-    from npuserve.cli.manifests import rendering
     from npuserve.cli.manifests.dialect import to_yaml
-    from npuserve.cli.manifests.rendering import rendered_objects
-    from npuserve.cli.manifests.validation import valid_manifests
+    from npuserve.cli.manifests.rendering import PLACEHOLDER, placeholder_settings, rendered_objects
+    from npuserve.cli.manifests.validation import read_valid_manifests
+    from npuserve.cli.output import print_data
     from npuserve.settings import load_settings
-    from npuserve_runtime.contract.failure import Failure
 
-    manifests = valid_manifests(filenames)
-    manifests.place_in(namespace or "default", insist=namespace is not None)
-    settings = rendering.placeholder_settings(manifests.classes)
+    manifests = read_valid_manifests(filenames)
+    manifests.set_namespace(namespace or "default", enforce=namespace is not None)
+    settings = placeholder_settings(manifests.classes)
     if settings_path:
         settings = load_settings(settings_path)
     objects = []
@@ -45,8 +44,8 @@ def command(
             place = f"{document.file}:{document.lines[()]}"
             raise Failure(failure.reason, f"{place}: {failure.message}") from failure
     if output == "json":
-        terminal.print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
+        print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
         return
     text = to_yaml(*objects)
-    legend = _LEGEND.format(mark=rendering.MARK) if rendering.MARK in text else ""
+    legend = _LEGEND.format(mark=PLACEHOLDER) if PLACEHOLDER in text else ""
     click.echo(legend + text, nl=False)

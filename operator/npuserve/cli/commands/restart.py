@@ -12,8 +12,10 @@ def command(name: str, cluster: Cluster) -> None:
     This also takes up a newer runtime image, and tries again after a rollback. The model's
     rollout policy applies.
     """
-    from npuserve.cli.cluster.models import restart
+    from npuserve.api import RESTART_ANNOTATION
+    from npuserve.cli.cluster.models import annotate_with_time, get_model
 
     connection = cluster.connect()
-    restart(connection, name)
+    get_model(connection, name)
+    annotate_with_time(connection, name, RESTART_ANNOTATION)
     click.echo(f"inferencemodel.npuserve.io/{name} restarted")

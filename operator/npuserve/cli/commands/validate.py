@@ -15,15 +15,15 @@ def command(filenames: tuple[str, ...], strict: bool, output: str | None) -> Non
     An error is what the API server refuses, or what no runtime can honour. A warning is what
     only a cluster's own classes or images could cure, such as an unknown accelerator.
     """
-    from npuserve.cli import terminal
-    from npuserve.cli.manifests.validation import reviewed, show_findings
+    from npuserve.cli.manifests.validation import show_findings, validate_manifests
+    from npuserve.cli.output import print_data
 
-    manifests, findings = reviewed(filenames)
+    manifests, findings = validate_manifests(filenames)
     errors = sum(finding.severity == "error" for finding in findings)
     is_valid = not (findings if strict else errors)
     if output:
         listed = [dataclasses.asdict(finding) for finding in findings]
-        terminal.print_data({"valid": is_valid, "findings": listed}, output)
+        print_data({"valid": is_valid, "findings": listed}, output)
     else:
         show_findings(findings)
         if is_valid:

@@ -1,4 +1,4 @@
-"""What the API server would say to one document."""
+"""Validates one document as the API server would."""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from npuserve.api.base import ApiModel, Json, LabelKey, LabelValue
 from npuserve.api.schema import structural_schema
-from npuserve.cli.manifests.documents import Document, FieldPath, Finding
-from npuserve.cli.manifests.messages import explain
+from npuserve.cli.manifests.documents import Document, FieldPath, ManifestFinding
+from npuserve.cli.manifests.messages import explain_error
 
 Resource = TypeVar("Resource", bound=ApiModel)
 _MAX_ANNOTATION_BYTES = 256 << 10
@@ -36,7 +36,9 @@ class _ObjectMeta(ApiModel):
     deletion_grace_period_seconds: Annotated[int, Field(strict=True)] = 0
 
 
-def admit(document: Document, kind: type[Resource]) -> tuple[Resource | None, list[Finding]]:
+def admit(
+    document: Document, kind: type[Resource]
+) -> tuple[Resource | None, list[ManifestFinding]]:
     body = _as_stored(document.body, _schema(kind))
     # What `kubectl get -o yaml` saved has a status, which an apply ignores.
     body.pop("status", None)
@@ -77,9 +79,10 @@ def _as_stored(value: Any, schema: Json) -> Any:
 
 def _findings(
     document: Document, error: ValidationError, prefix: FieldPath, schema: Json
-) -> Iterator[Finding]:
+) -> Iterator[ManifestFinding]:
     explained = dict(
-        explain(details, (*prefix, *details["loc"]), document, schema) for details in error.errors()
+        explain_error(details, (*prefix, *details["loc"]), document, schema)
+        for details in error.errors()
     )
     # A misspelt field is not also reported as missing.
     meant = {
@@ -92,7 +95,7 @@ def _findings(
             yield document.finding(path, message)
 
 
-def _metadata_findings(document: Document, schema: Json) -> Iterator[Finding]:
+def _metadata_findings(document: Document, schema: Json) -> Iterator[ManifestFinding]:
     metadata = document.body.get("metadata")
     if not isinstance(metadata, dict):
         return

@@ -2,10 +2,8 @@
 
 import base64
 import codecs
-import difflib
 import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,9 +16,18 @@ from npuserve_runtime.contract.reasons import AnyReason, CommandReason
 FieldPath = tuple[str | int, ...]
 Severity = Literal["error", "warning"]
 
+_PLAIN = "!plain"
+_MAX_DEPTH = 100
+# A few aliases can unfold into more than memory holds. No object that etcd takes is this large.
+_MAX_VALUES = 1_000_000
+_TOO_DEEP = "this is nested too deeply, or its aliases repeat too much."
+_TYPOGRAPHIC = "\u00a0\u200b\u2018\u2019\u201c\u201d"
+
 
 @dataclass(frozen=True)
-class Finding:
+class ManifestFinding:
+    """What is wrong with a manifest, and where. The fields are the keys of `validate -o json`."""
+
     file: str
     line: int
     field: str
@@ -35,7 +42,7 @@ class Finding:
         return ": ".join(filter(None, parts))
 
 
-class Unreadable(Exception):
+class ParseError(Exception):
     """A file's text is not a manifest."""
 
     def __init__(self, line: int, message: str, path: FieldPath = ()) -> None:
@@ -43,28 +50,10 @@ class Unreadable(Exception):
         self.line, self.message, self.path = line, message, path
 
 
-def spelled(path: FieldPath) -> str:
+def format_path(path: FieldPath) -> str:
+    """Such as `spec.inputs[0].name`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return "".join(steps).removeprefix(".")
-
-
-def closest(word: str, choices: Iterable[str]) -> str | None:
-    """Whatever its case, and with or without `_` and `-`."""
-
-    def bare(text: str) -> str:
-        return text.lower().replace("_", "").replace("-", "")
-
-    by_bare = {bare(choice): choice for choice in choices}
-    close = difflib.get_close_matches(bare(word), by_bare, n=1, cutoff=0.65)
-    return by_bare[close[0]] if close else None
-
-
-_PLAIN = "!plain"
-_MAX_DEPTH = 100
-# A few aliases can unfold into more than memory holds. No object that etcd takes is this large.
-_MAX_VALUES = 1_000_000
-_TOO_DEEP = "this is nested too deeply, or its aliases repeat too much."
-_TYPOGRAPHIC = "\u00a0\u200b\u2018\u2019\u201c\u201d"
 
 
 class _Composer(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
@@ -80,12 +69,14 @@ class Document:
     body: Any = None
     lines: dict[FieldPath, int] = field(default_factory=dict)
     # Unquoted scalars as they were typed.
-    spellings: dict[FieldPath, str] = field(default_factory=dict)
+    raw_scalars: dict[FieldPath, str] = field(default_factory=dict)
 
-    def finding(self, path: FieldPath, message: str, severity: Severity = "error") -> Finding:
+    def finding(
+        self, path: FieldPath, message: str, severity: Severity = "error"
+    ) -> ManifestFinding:
         """A field that is missing is reported on the line of its block."""
         known = next(path[:n] for n in range(len(path), -1, -1) if path[:n] in self.lines)
-        return Finding(self.file, self.lines[known], spelled(path), message, severity)
+        return ManifestFinding(self.file, self.lines[known], format_path(path), message, severity)
 
     def item(self, index: int) -> "Document":
         """One entry of a `kind: List`."""
@@ -94,7 +85,7 @@ class Document:
             self.file,
             self.body["items"][index],
             {path[2:]: line for path, line in self.lines.items() if path[:2] == prefix},
-            {path[2:]: text for path, text in self.spellings.items() if path[:2] == prefix},
+            {path[2:]: text for path, text in self.raw_scalars.items() if path[:2] == prefix},
         )
 
 
@@ -104,13 +95,13 @@ def decode(data: bytes) -> str:
         text = data.decode("utf-16" if is_utf16 else "utf-8")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(line, "this is not UTF-8. Save the file as UTF-8.") from None
+        raise ParseError(line, "this is not UTF-8. Save the file as UTF-8.") from None
     # Files that were joined have a byte-order mark at the start of each.
     return re.sub("(?m)^\ufeff", "", re.sub("\r\n?", "\n", text))
 
 
 def parse(file: str, text: str) -> list[Document]:
-    """Empty documents are left out. Raises Unreadable."""
+    """Empty documents are left out. Raises ParseError."""
     documents = []
     try:
         for node in yaml.compose_all(text, _Composer):
@@ -123,11 +114,11 @@ def parse(file: str, text: str) -> list[Document]:
     except yaml.reader.ReaderError as error:
         character = chr(error.character)
         line = text.partition(character)[0].count("\n") + 1
-        raise Unreadable(line, f"YAML does not allow the character {character!r}.") from None
+        raise ParseError(line, f"YAML does not allow the character {character!r}.") from None
     return documents
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> ParseError:
     lines = text.split("\n")
     # An unclosed quote or a key with no colon is noticed later than where it is.
     is_noticed_late = (error.context or "").startswith("while scanning a ") and not (
@@ -142,7 +133,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
         advice = "Remove the Markdown fence around the manifest."
     elif odd := typographic_advice("".join(lines[max(0, index - 1) : index + 1])):
         advice = odd
-    return Unreadable(index + 1, f"this is not YAML: {error.problem}. {advice}")
+    return ParseError(index + 1, f"this is not YAML: {error.problem}. {advice}")
 
 
 def typographic_advice(text: str) -> str | None:
@@ -155,7 +146,7 @@ def typographic_advice(text: str) -> str | None:
 def _value(node: yaml.Node, path: FieldPath, document: Document) -> Any:
     line = node.start_mark.line + 1
     if len(path) > _MAX_DEPTH or len(document.lines) > _MAX_VALUES:
-        raise Unreadable(line, _TOO_DEEP)
+        raise ParseError(line, _TOO_DEEP)
     if isinstance(node, yaml.SequenceNode):
         document.lines |= {(*path, i): n.start_mark.line + 1 for i, n in enumerate(node.value)}
         return [_value(item, (*path, index), document) for index, item in enumerate(node.value)]
@@ -166,12 +157,12 @@ def _value(node: yaml.Node, path: FieldPath, document: Document) -> Any:
             data = base64.b64decode("".join(node.value.split()), validate=True)
             return data.decode(errors="replace")
         except ValueError:
-            raise Unreadable(line, "this is not base64.", path) from None
+            raise ParseError(line, "this is not base64.", path) from None
     if node.tag != _PLAIN and not node.tag.endswith((":int", ":float", ":bool", ":null")):
         return node.value
     if NOT_FINITE.fullmatch(node.value):
-        raise Unreadable(line, f"Kubernetes cannot store {node.value}.", path)
-    document.spellings[path] = node.value
+        raise ParseError(line, f"Kubernetes cannot store {node.value}.", path)
+    document.raw_scalars[path] = node.value
     return plain_value(node.value)
 
 
@@ -181,7 +172,7 @@ def _mapping(node: yaml.MappingNode, path: FieldPath, document: Document) -> dic
     for key_node, value_node in node.value:
         line = key_node.start_mark.line + 1
         if not isinstance(key_node, yaml.ScalarNode):
-            raise Unreadable(line, "a key must be text. Is this an unfilled template?", path)
+            raise ParseError(line, "a key must be text. Is this an unfilled template?", path)
         key = plain_value(key_node.value) if key_node.tag == _PLAIN else key_node.value
         name = key if isinstance(key, str) else json.dumps(key)
         if name == "<<" and key_node.tag == _PLAIN:
@@ -190,7 +181,7 @@ def _mapping(node: yaml.MappingNode, path: FieldPath, document: Document) -> dic
         if name in own_lines:
             message = f"this is given twice, first on line {own_lines[name]}."
             hint = " Put --- between manifests." if name == "apiVersion" else ""
-            raise Unreadable(line, message + hint, (*path, name))
+            raise ParseError(line, message + hint, (*path, name))
         own_lines[name] = document.lines[*path, name] = line
         fields[name] = _value(value_node, (*path, name), document)
     return fields
@@ -200,10 +191,10 @@ def _merged(node: yaml.Node, path: FieldPath, document: Document) -> dict[str, A
     fields: dict[str, Any] = {}
     for source in reversed(node.value if isinstance(node, yaml.SequenceNode) else [node]):
         if not isinstance(source, yaml.MappingNode):
-            raise Unreadable(source.start_mark.line + 1, "<< takes a block of fields.", path)
+            raise ParseError(source.start_mark.line + 1, "<< takes a block of fields.", path)
         try:
             fields |= _mapping(source, path, document)
         except RecursionError:
             # A block that merges itself goes no deeper in the document.
-            raise Unreadable(source.start_mark.line + 1, _TOO_DEEP) from None
+            raise ParseError(source.start_mark.line + 1, _TOO_DEEP) from None
     return fields

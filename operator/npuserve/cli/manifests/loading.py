@@ -11,13 +11,13 @@ from npuserve.api.model import InferenceModel
 from npuserve.cli.manifests.admission import admit
 from npuserve.cli.manifests.documents import (
     Document,
-    Finding,
-    Unreadable,
-    closest,
+    ManifestFinding,
+    ParseError,
     decode,
+    format_path,
     parse,
-    spelled,
 )
+from npuserve.cli.manifests.messages import closest
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
 
@@ -32,19 +32,13 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 class Manifests:
     models: list[tuple[Document, InferenceModel]] = field(default_factory=list)
     classes: dict[str, AcceleratorClassSpec] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[ManifestFinding] = field(default_factory=list)
 
-    def raise_for_errors(self) -> None:
-        if errors := [str(each) for each in self.findings if each.severity == "error"]:
-            raise Failure(
-                CommandReason.INVALID_MANIFEST, "\n".join(["the manifest is not valid", *errors])
-            )
-
-    def place_in(self, namespace: str, *, insist: bool) -> None:
-        """Gives it to the models that name none. Like kubectl, refuses a -n that contradicts."""
+    def set_namespace(self, namespace: str, *, enforce: bool) -> None:
+        """For the models that name none. With `enforce`, refuses any other, as kubectl -n does."""
         for index, (document, model) in enumerate(self.models):
             own = document.body["metadata"].get("namespace")
-            if insist and own and own != namespace:
+            if enforce and own and own != namespace:
                 message = f"this is {own}, but -n says {namespace}."
                 finding = document.finding(("metadata", "namespace"), message)
                 raise Failure(CommandReason.INVALID_MANIFEST, str(finding))
@@ -53,19 +47,19 @@ class Manifests:
 
 
 def read_manifests(sources: Iterable[str]) -> Manifests:
-    """Each source is a file, a folder or `-`. Objects of other kinds are passed over."""
+    """Each source is a file, a folder or `-`. Objects of other kinds are skipped."""
     manifests = Manifests()
     for file, data, was_named in _files(sources):
         try:
             documents = parse(file, decode(data))
-        except Unreadable as error:
+        except ParseError as error:
             # A folder may also hold Helm templates and other files that are not for us.
             if was_named or any(name.encode() in data for name in (GROUP, *_KINDS)):
-                finding = Finding(file, error.line, spelled(error.path), error.message)
+                finding = ManifestFinding(file, error.line, format_path(error.path), error.message)
                 manifests.findings.append(finding)
             continue
         for document in _without_lists(documents):
-            _take(document, was_named, manifests)
+            _add_document(document, was_named, manifests)
     return manifests
 
 
@@ -73,8 +67,28 @@ def read_text(label: str, text: str) -> Manifests:
     """For YAML that we wrote ourselves."""
     manifests = Manifests()
     for document in parse(label, text):
-        _take(document, True, manifests)
+        _add_document(document, True, manifests)
     return manifests
+
+
+def load_models(path: Path) -> list[InferenceModel]:
+    """Every InferenceModel in a file. Raises Failure with each mistake and its line."""
+    manifests = read_manifests([str(path)])
+    if errors := [str(each) for each in manifests.findings if each.severity == "error"]:
+        raise Failure(
+            CommandReason.INVALID_MANIFEST, "\n".join(["the manifest is not valid", *errors])
+        )
+    return [model for _, model in manifests.models]
+
+
+def load_only_model(path: Path) -> InferenceModel:
+    models = load_models(path)
+    if len(models) != 1:
+        raise Failure(
+            CommandReason.INVALID_MANIFEST,
+            f"{path} must hold one InferenceModel, and has {len(models)}",
+        )
+    return models[0]
 
 
 def _files(sources: Iterable[str]) -> Iterator[tuple[str, bytes, bool]]:
@@ -110,7 +124,7 @@ def _without_lists(documents: list[Document]) -> Iterator[Document]:
                 yield document
 
 
-def _take(document: Document, was_named: bool, manifests: Manifests) -> None:
+def _add_document(document: Document, was_named: bool, manifests: Manifests) -> None:
     body = document.body if isinstance(document.body, dict) else {}
     kind, api_version = str(body.get("kind") or ""), str(body.get("apiVersion") or "")
     has_our_group = api_version.lower().startswith("npuserve")

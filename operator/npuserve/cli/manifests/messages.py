@@ -1,8 +1,9 @@
 """Turns a pydantic error into a message that says what is wrong and suggests a correction."""
 
+import difflib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -16,8 +17,7 @@ from npuserve.api.runtime import PythonObject
 from npuserve.cli.manifests.documents import (
     Document,
     FieldPath,
-    closest,
-    spelled,
+    format_path,
     typographic_advice,
 )
 from npuserve_runtime.contract.failure import Failure
@@ -44,9 +44,47 @@ _SIZES = {
     "too_long": "this may have at most {max_length} entries.",
     "too_short": "this must not be empty. Fill it in, or leave it out.",
 }
+_FORMATS_BY_TYPE: list[tuple[Any, str]] = [
+    (base.Duration, "a duration with its unit (us, ms, s, m or h)"),
+    (base.Quantity, "a quantity such as 2, 500m or 4Gi"),
+    (base.ObjectName, "a name of lower-case letters, digits, '-' and '.'"),
+    (base.DnsLabel, "a name of lower-case letters, digits and '-'"),
+    (base.LabelKey, "a label's key, as NAME or DOMAIN/NAME"),
+    (base.LabelValue, "text of letters, digits, '-', '_' and '.'"),
+    (base.AbsolutePath, "a path that starts with /"),
+    (base.Image, "an image, with no spaces"),
+    (Digest, "sha256: and 64 lower-case hexadecimal digits"),
+    (AcceleratorType, "a class such as rbln-atom, or a resource such as vendor.com/npu"),
+    (DriverVersion, 'a version such as "1.2.92"'),
+    (ModelName, "a name of letters, digits, '-', '_' and '.'"),
+    (PythonObject, "module:name, such as handler:Classifier"),
+]
+_FORMATS = {TypeAdapter(kind).json_schema()["pattern"]: form for kind, form in _FORMATS_BY_TYPE} | {
+    SIZE_PATTERN: "a size such as 64Gi"
+}
+_UNITS = {
+    "us": "\u00b5s|\u03bcs|usecs?|microseconds?",
+    "ms": "msecs?|millis(econds?)?",
+    "s": "secs?|seconds?",
+    "m": "mins?|minutes?",
+    "h": "hrs?|hours?",
+}
+# Triton's, NumPy's and ONNX's names for the protocol's datatypes.
+_SYNONYMS = {
+    "float": "FP32",
+    "float32": "FP32",
+    "float16": "FP16",
+    "half": "FP16",
+    "bfloat16": "BF16",
+    "float64": "FP64",
+    "double": "FP64",
+    "string": "BYTES",
+    "ray": "ray-serve",
+    "tritonserver": "triton",
+}
 
 
-def explain(
+def explain_error(
     error: ErrorDetails, location: FieldPath, document: Document, root: Json
 ) -> tuple[FieldPath, str]:
     """The field that is at fault, and what to write there."""
@@ -58,14 +96,14 @@ def explain(
         return path, "this is required."
     if kind == "rule":
         field = context["field"]
-        advice = uri_advice(value[field]) if field == "uri" else None
+        advice = _uri_advice(value[field]) if field == "uri" else None
         return (*path, *field.split(".")), advice or f"{context['message']}."
     if kind in _SIZES:
         return path, _SIZES[kind].format(**context)
     if kind in _BOUNDS:
         return path, f"this must be {_BOUNDS[kind].format(**context)}, not {value}."
-    spelling = document.spellings.get(path)
-    return path, _wrong_value(str(path[-1]), value, spelling, schema) or f"{error['msg']}."
+    raw = document.raw_scalars.get(path)
+    return path, _wrong_value(str(path[-1]), value, raw, schema) or f"{error['msg']}."
 
 
 def _descend(location: FieldPath, schema: Json) -> tuple[FieldPath, Json]:
@@ -94,7 +132,7 @@ def _unknown_field(path: FieldPath, root: Json) -> str:
         same = [each for each in everywhere if each[-1] == far]
     if same:
         nearest = min(same, key=lambda each: (each[: len(path) - 1] != path[:-1], len(each)))
-        return f"there is no such field here. Did you mean {spelled(nearest)}?"
+        return f"there is no such field here. Did you mean {format_path(nearest)}?"
     return f"there is no such field. The fields here are {', '.join(siblings)}."
 
 
@@ -104,87 +142,47 @@ def _all_fields(schema: Json, path: FieldPath) -> Iterator[FieldPath]:
         yield from _all_fields(field, (*path, name))
 
 
-def _wrong_value(field: str, value: Any, spelling: str | None, schema: Json) -> str | None:
-    shown = spelling or json.dumps(value, ensure_ascii=False)[:80]
+def _wrong_value(field: str, value: Any, raw: str | None, schema: Json) -> str | None:
+    shown = raw or json.dumps(value, ensure_ascii=False)[:80]
     if "enum" in schema:
         choices = [str(choice) for choice in schema["enum"]]
-        meant = choices[0] if len(choices) == 1 else corrected(shown.strip('"'), schema)
+        meant = choices[0] if len(choices) == 1 else _corrected(shown.strip('"'), schema)
         listed = f"Did you mean {meant}?" if meant else f"Choose from {', '.join(choices)}."
         return f"{shown} is not known. {listed}"
-    expected = form_of(schema) or _TYPE_NAMES.get(schema.get("type", ""))
+    expected = _describe_format(schema) or _TYPE_NAMES.get(schema.get("type", ""))
     if expected is None:
         return None
-    advice = typographic_advice(shown) or _advice(field, value, spelling, schema)
+    advice = typographic_advice(shown) or _advice(field, value, raw, schema)
     return f"this must be {expected}, not {shown}. {advice or ''}".rstrip()
 
 
-def _advice(field: str, value: Any, spelling: str | None, schema: Json) -> str | None:
-    wanted = schema.get("type", "string")
+def _advice(field: str, value: Any, raw: str | None, schema: Json) -> str | None:
+    expected_type = schema.get("type", "string")
     if value is None or isinstance(value, dict | list):
-        return "Start each entry with '- '." if wanted == "array" and value else None
-    text = spelling or str(value)
-    if wanted == "array":
+        return "Start each entry with '- '." if expected_type == "array" and value else None
+    text = raw or str(value)
+    if expected_type == "array":
         return f"Write [{', '.join(re.split(r'[ ,]+', text.strip()))}]."
-    if wanted == "object":
+    if expected_type == "object":
         key = next(iter(schema.get("required") or schema.get("properties") or ["KEY"]))
         return f"Did you mean {{{key}: {text}}}?"
-    if wanted != "string":
-        right = corrected(text, schema)
-        return right and f"Write {right}{', without quotes' if spelling is None else ''}."
+    if expected_type != "string":
+        right = _corrected(text, schema)
+        return right and f"Write {right}{', without quotes' if raw is None else ''}."
     if not isinstance(value, str) and re.search(schema.get("pattern", ""), text):
         return f'Put it in quotes: "{text}".'
-    right = corrected(text, schema, field)
+    right = _corrected(text, schema, field)
     return right and f"Did you mean {right}?"
 
 
-_FORMS_BY_TYPE: list[tuple[Any, str]] = [
-    (base.Duration, "a duration with its unit (us, ms, s, m or h)"),
-    (base.Quantity, "a quantity such as 2, 500m or 4Gi"),
-    (base.ObjectName, "a name of lower-case letters, digits, '-' and '.'"),
-    (base.DnsLabel, "a name of lower-case letters, digits and '-'"),
-    (base.LabelKey, "a label's key, as NAME or DOMAIN/NAME"),
-    (base.LabelValue, "text of letters, digits, '-', '_' and '.'"),
-    (base.AbsolutePath, "a path that starts with /"),
-    (base.Image, "an image, with no spaces"),
-    (Digest, "sha256: and 64 lower-case hexadecimal digits"),
-    (AcceleratorType, "a class such as rbln-atom, or a resource such as vendor.com/npu"),
-    (DriverVersion, 'a version such as "1.2.92"'),
-    (ModelName, "a name of letters, digits, '-', '_' and '.'"),
-    (PythonObject, "module:name, such as handler:Classifier"),
-]
-_FORMS = {TypeAdapter(kind).json_schema()["pattern"]: form for kind, form in _FORMS_BY_TYPE} | {
-    SIZE_PATTERN: "a size such as 64Gi"
-}
-_UNITS = {
-    "us": "\u00b5s|\u03bcs|usecs?|microseconds?",
-    "ms": "msecs?|millis(econds?)?",
-    "s": "secs?|seconds?",
-    "m": "mins?|minutes?",
-    "h": "hrs?|hours?",
-}
-# Triton's, NumPy's and ONNX's names for the protocol's datatypes.
-_SYNONYMS = {
-    "float": "FP32",
-    "float32": "FP32",
-    "float16": "FP16",
-    "half": "FP16",
-    "bfloat16": "BF16",
-    "float64": "FP64",
-    "double": "FP64",
-    "string": "BYTES",
-    "ray": "ray-serve",
-    "tritonserver": "triton",
-}
-
-
-def form_of(schema: Json) -> str | None:
+def _describe_format(schema: Json) -> str | None:
     pattern = schema.get("pattern")
     if pattern and pattern.startswith("^https?://"):
         return "a URL that starts with https:// or http://"
-    return pattern and _FORMS.get(pattern, f"text that matches {pattern}")
+    return pattern and _FORMATS.get(pattern, f"text that matches {pattern}")
 
 
-def corrected(text: str, schema: Json, field: str = "") -> str | None:
+def _corrected(text: str, schema: Json, field: str = "") -> str | None:
     """A value close to `text` that the schema takes."""
     text = text.strip()
     if "enum" in schema:
@@ -217,8 +215,8 @@ def _guesses(text: str, field: str) -> Iterator[str]:
         yield re.sub(r"[^a-z0-9.]+", "-", text.lower()).strip("-.")
 
 
-def uri_advice(uri: str) -> str | None:
-    """The very URI that was meant, where that can be told."""
+def _uri_advice(uri: str) -> str | None:
+    """Suggests the URI that was meant, or else says what is wrong with this one."""
     scheme, _, rest = uri.strip().partition("://")
     guesses = [f"{scheme.lower()}://{rest}"]
     if scheme.lower() in ("s3a", "s3n", "minio"):
@@ -241,3 +239,14 @@ def _is_valid(uri: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The most similar choice, if any is near. Case, `_` and `-` do not count."""
+
+    def bare(text: str) -> str:
+        return text.lower().replace("_", "").replace("-", "")
+
+    by_bare = {bare(choice): choice for choice in choices}
+    close = difflib.get_close_matches(bare(word), by_bare, n=1, cutoff=0.65)
+    return by_bare[close[0]] if close else None

@@ -16,14 +16,14 @@ from npuserve.render.variants import variants_of
 from npuserve.render.workload import workload_objects
 from npuserve.settings import Settings
 
-MARK = "PLACEHOLDER"
-DIGEST = f"sha256:{MARK}"
-# For a class that we cannot see. It refuses nothing that the real one might allow.
-ANY_CLASS = AcceleratorClassSpec(
+PLACEHOLDER = "PLACEHOLDER"
+PLACEHOLDER_DIGEST = f"sha256:{PLACEHOLDER}"
+# For an AcceleratorClass that we cannot see. It refuses nothing that the real one might allow.
+PLACEHOLDER_CLASS = AcceleratorClassSpec(
     resource_name="unknown.example/npu",
     product_label="unknown.example/product",
     driver_version_labels=[f"unknown.example/driver-{place}" for place in range(4)],
-    images={"custom": f"{MARK}/custom"},
+    images={"custom": f"{PLACEHOLDER}/custom"},
 )
 
 
@@ -32,10 +32,11 @@ def placeholder_settings(classes: Classes) -> Settings:
     runtimes = list(Settings().images)
     with_sdk = [name for name, spec in with_shipped(classes).items() if spec.sdk]
     return Settings(
-        utility_image=f"{MARK}/operator",
-        images={runtime: f"{MARK}/{runtime}" for runtime in runtimes},
+        utility_image=f"{PLACEHOLDER}/operator",
+        images={runtime: f"{PLACEHOLDER}/{runtime}" for runtime in runtimes},
         class_images={
-            name: {runtime: f"{MARK}/{runtime}-{name}" for runtime in runtimes} for name in with_sdk
+            name: {runtime: f"{PLACEHOLDER}/{runtime}-{name}" for runtime in runtimes}
+            for name in with_sdk
         },
     )
 
@@ -43,7 +44,7 @@ def placeholder_settings(classes: Classes) -> Settings:
 def rendered_objects(model: InferenceModel, classes: Classes, settings: Settings) -> list[Json]:
     """The Jobs that resolve it, then what serves it. Raises Failure for what would be refused."""
     variants = variants_of(model, classes)
-    digests = [ResolvedArtifact(each.artifact.digest or DIGEST) for each in variants]
+    digests = [ResolvedArtifact(each.artifact.digest or PLACEHOLDER_DIGEST) for each in variants]
     revision = render_revision(variants, digests, last_restart(model), settings)
 
     # The operator's own plan, at three moments: at first, once resolved, and once started.

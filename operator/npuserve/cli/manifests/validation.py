@@ -9,34 +9,41 @@ import click
 from npuserve.accelerators import Classes, find_class
 from npuserve.api.model import InferenceModel
 from npuserve.cli import terminal
-from npuserve.cli.manifests.documents import Document, FieldPath, Finding, Severity
+from npuserve.cli.manifests.documents import Document, FieldPath, ManifestFinding, Severity
 from npuserve.cli.manifests.loading import Manifests, read_manifests
-from npuserve.cli.manifests.rendering import ANY_CLASS, placeholder_settings
+from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS, placeholder_settings
 from npuserve.render.revision import check_variant
 from npuserve.render.variants import variants_of
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason, Reason
 
+# A cluster's own AcceleratorClasses and chart values may resolve these, so they are only warnings.
+_DEPENDS_ON_THE_CLUSTER = {
+    Reason.UNKNOWN_ACCELERATOR_CLASS,
+    Reason.INVALID_ACCELERATOR,
+    Reason.NO_IMAGE,
+}
 
-def reviewed(filenames: Sequence[str]) -> tuple[Manifests, list[Finding]]:
+
+def validate_manifests(filenames: Sequence[str]) -> tuple[Manifests, list[ManifestFinding]]:
     manifests = read_manifests(filenames)
-    findings = review(manifests)
+    findings = _all_findings(manifests)
     if not (manifests.models or manifests.classes or findings):
         named = ", ".join("standard input" if name == "-" else name for name in filenames)
         raise Failure(CommandReason.INVALID_MANIFEST, f"there is no InferenceModel in {named}")
     return manifests, findings
 
 
-def valid_manifests(filenames: Sequence[str]) -> Manifests:
-    """Ends the command if any has an error."""
-    manifests, findings = reviewed(filenames)
+def read_valid_manifests(filenames: Sequence[str]) -> Manifests:
+    """Prints the errors and ends the command, if there are any."""
+    manifests, findings = validate_manifests(filenames)
     if errors := [finding for finding in findings if finding.severity == "error"]:
         show_findings(errors)
         raise click.exceptions.Exit(1)
     return manifests
 
 
-def show_findings(findings: Iterable[Finding]) -> None:
+def show_findings(findings: Iterable[ManifestFinding]) -> None:
     for finding in findings:
         line = terminal.text(finding)
         line.highlight_words([f"{finding.file}:{finding.line}:"], "bold")
@@ -45,20 +52,12 @@ def show_findings(findings: Iterable[Finding]) -> None:
         terminal.console(stderr=True).print(line, soft_wrap=True)
 
 
-# A cluster's own AcceleratorClasses and chart values may cure these.
-_DEPENDS_ON_THE_CLUSTER = {
-    Reason.UNKNOWN_ACCELERATOR_CLASS,
-    Reason.INVALID_ACCELERATOR,
-    Reason.NO_IMAGE,
-}
-
-
-def review(manifests: Manifests) -> list[Finding]:
-    """All findings, in the order of the files."""
+def _all_findings(manifests: Manifests) -> list[ManifestFinding]:
+    """The API server's and the operator's, in the order of the files."""
     findings = list(manifests.findings)
     first_lines: dict[tuple[str, str, str], int] = {}
     for document, model in manifests.models:
-        findings += _refusals(document, model, manifests.classes)
+        findings += _operator_findings(document, model, manifests.classes)
         # Overlays in other files may well repeat a name.
         key = (document.file, model.metadata.namespace, model.metadata.name)
         if first_lines.setdefault(key, document.lines[()]) != document.lines[()]:
@@ -67,7 +66,9 @@ def review(manifests: Manifests) -> list[Finding]:
     return sorted(findings, key=lambda finding: (finding.file, finding.line))
 
 
-def _refusals(document: Document, model: InferenceModel, classes: Classes) -> Iterator[Finding]:
+def _operator_findings(
+    document: Document, model: InferenceModel, classes: Classes
+) -> Iterator[ManifestFinding]:
     blocks: dict[FieldPath, str] = {("spec",): model.spec.accelerator.type}
     for index, fallback in enumerate(model.spec.fallbacks):
         blocks["spec", "fallbacks", index] = fallback.accelerator.type
@@ -77,7 +78,7 @@ def _refusals(document: Document, model: InferenceModel, classes: Classes) -> It
             find_class(accelerator_type, classes)
         except Failure as failure:
             yield _finding(document, (*path, "accelerator", "type"), failure)
-            known[accelerator_type] = ANY_CLASS
+            known[accelerator_type] = PLACEHOLDER_CLASS
 
     for path, variant in zip(blocks, variants_of(model, known), strict=True):
         try:
@@ -86,7 +87,7 @@ def _refusals(document: Document, model: InferenceModel, classes: Classes) -> It
             yield _finding(document, _field_named_in(failure.message) or path, failure)
 
 
-def _finding(document: Document, path: FieldPath, failure: Failure) -> Finding:
+def _finding(document: Document, path: FieldPath, failure: Failure) -> ManifestFinding:
     severity: Severity = "warning" if failure.reason in _DEPENDS_ON_THE_CLUSTER else "error"
     return replace(document.finding(path, failure.message, severity), reason=failure.reason)
 

@@ -1,1 +1,1 @@
-"""What `status`, `devices` and `plan` find out. A report's fields are their `-o json`."""
+"""What `status` reports of every model."""

@@ -1,13 +1,16 @@
-"""What a model's own status says. It needs no right but to read the model."""
+"""Summarises a model's own status, which needs only the right to read the model."""
 
 from datetime import datetime
 from typing import Literal, cast, get_args
+
+from pydantic import Field
 
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
 from npuserve.api.status import ModelStatus
-from npuserve.cli.output import Report
+from npuserve.cli.cluster.models import desired_replicas, redacted_uri
+from npuserve.cli.output import OutputModel
 from npuserve.render.revision import preferred_part
 from npuserve_runtime.contract.reasons import Reason
 
@@ -15,27 +18,27 @@ State = Literal["Ready", "Reconciling", "Stalled"]
 _STATES = get_args(State)
 
 
-class Variant(Report):
+class VariantSummary(OutputModel):
     accelerator: str
     revision: str
     replicas: int
     ready_replicas: int
 
 
-class Progress(Report):
+class RolloutSummary(OutputModel):
     from_revision: str | None
     to_revision: str
     ready_replicas: int
     old_ready_replicas: int
 
 
-class Notice(Report):
+class Notice(OutputModel):
     type: str
     reason: str
     message: str
 
 
-class Summary(Report):
+class Summary(OutputModel):
     name: str
     namespace: str
     state: State
@@ -49,10 +52,10 @@ class Summary(Report):
     artifact_uri: str
     artifact_digest: str | None
     revision: str | None
-    wanted_replicas: int
+    desired_replicas: int = Field(serialization_alias="wantedReplicas")
     ready_replicas: int
-    variants: list[Variant]
-    rollout: Progress | None
+    variants: list[VariantSummary]
+    rollout: RolloutSummary | None
     # The conditions that are present only while they apply.
     notices: list[Notice]
 
@@ -60,8 +63,8 @@ class Summary(Report):
 def summarise(body: Json) -> Summary:
     metadata, spec = body["metadata"], body["spec"]
     status = ModelStatus.from_json(body.get("status", {}))
-    holding = (c for c in status.conditions if c.type in _STATES and c.status == "True")
-    condition = next(holding, None)
+    true_states = (c for c in status.conditions if c.type in _STATES and c.status == "True")
+    condition = next(true_states, None)
     # A restart changes only an annotation, and so not the generation.
     asked = stamp_in(metadata.get("annotations", {}), RESTART_ANNOTATION)
     is_observed = status.observed_generation >= metadata["generation"] and (
@@ -85,16 +88,16 @@ def summarise(body: Json) -> Summary:
         and any(f"Revision {each.revision} " in message for each in status.rollout.rejected),
         accelerator=spec.get("accelerator", {}).get("type", "cpu"),
         url=status.url,
-        artifact_uri=shown_uri(spec["artifact"]["uri"]),
+        artifact_uri=redacted_uri(spec["artifact"]["uri"]),
         artifact_digest=status.artifact_digest,
         revision=status.revision,
-        wanted_replicas=wanted_replicas(spec, status),
+        desired_replicas=desired_replicas(spec, status),
         ready_replicas=status.ready_replicas or 0,
         variants=[
-            Variant(**each.model_dump(include=set(Variant.model_fields)))
+            VariantSummary(**each.model_dump(include=set(VariantSummary.model_fields)))
             for each in status.variants
         ],
-        rollout=_progress(status),
+        rollout=_rollout(status),
         notices=[
             Notice(type=each.type, reason=each.reason, message=each.message)
             for each in status.conditions
@@ -103,20 +106,7 @@ def summarise(body: Json) -> Summary:
     )
 
 
-def wanted_replicas(spec: Json, status: ModelStatus) -> int:
-    if "autoscaling" not in spec:
-        return int(spec.get("replicas", 1))
-    least, most = spec["autoscaling"].get("minReplicas", 1), spec["autoscaling"]["maxReplicas"]
-    now = status.autoscaling.replicas if status.autoscaling else max(1, least)
-    return int(min(max(now, least), most))
-
-
-def shown_uri(uri: str) -> str:
-    """A URL's query may be a signature."""
-    return uri.partition("?")[0] if uri.startswith("https://") else uri
-
-
-def _progress(status: ModelStatus) -> Progress | None:
+def _rollout(status: ModelStatus) -> RolloutSummary | None:
     target, last_good = status.rollout.target, status.rollout.last_good
     if target is None:
         return None
@@ -124,7 +114,7 @@ def _progress(status: ModelStatus) -> Progress | None:
     old = [variant for variant in status.variants if variant not in new]
     if not old and last_good in (None, target):
         return None
-    return Progress(
+    return RolloutSummary(
         from_revision=old[0].revision if old and last_good == target else last_good,
         to_revision=target,
         ready_replicas=sum(variant.ready_replicas for variant in new),

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from rich.table import Table
 from rich.text import Text
 
 from npuserve.accelerators import Classes, with_shipped
@@ -10,26 +9,29 @@ from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.cli.cluster.inventory import (
     NO_CLASSES,
     Inventory,
-    Stock,
+    NodeCapacity,
+    holder_name,
     read_classes,
     read_inventory,
 )
-from npuserve.cli.output import Report, listed
-from npuserve.cli.terminal import table, text
+from npuserve.cli.output import OutputModel
+from npuserve.cli.terminal import Parts, listed, table, text
 from npuserve.kube_client.connection import Connection
 from npuserve.plan.observed import Node
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
 
+_HEADERS = ["NODE", "CLASS", "PRODUCT", "DRIVER", "TOTAL", "FREE", "HELD BY"]
 
-class Holder(Report):
+
+class Holder(OutputModel):
     namespace: str
     pod: str
     model: str | None
     cards: int
 
 
-class Devices(Report):
+class NodeDevices(OutputModel):
     node: str
     node_state: str
     resource: str
@@ -44,8 +46,8 @@ class Devices(Report):
     holders: list[Holder]
 
 
-class DevicesReport(Report):
-    devices: list[Devices]
+class DevicesReport(OutputModel):
+    devices: list[NodeDevices]
     unmatched_resources: list[str]
     notes: list[str]
 
@@ -64,8 +66,8 @@ def read_devices(connection: Connection) -> DevicesReport:
 
 
 def devices_report(inventory: Inventory, classes: Classes, notes: list[str]) -> DevicesReport:
-    stocks = sorted(inventory.stocks, key=lambda stock: (stock.node, stock.pool))
-    devices = [_devices(stock, inventory, classes) for stock in stocks]
+    capacities = sorted(inventory.capacities.items())
+    devices = [_devices(capacity, inventory, classes) for _, capacity in capacities]
     return DevicesReport(
         devices=devices,
         unmatched_resources=sorted({each.resource for each in devices if not each.classes}),
@@ -73,29 +75,29 @@ def devices_report(inventory: Inventory, classes: Classes, notes: list[str]) -> 
     )
 
 
-def _devices(stock: Stock, inventory: Inventory, classes: Classes) -> Devices:
-    node = inventory.nodes[stock.node]
+def _devices(capacity: NodeCapacity, inventory: Inventory, classes: Classes) -> NodeDevices:
+    node = inventory.nodes[capacity.node]
     matching = {
         name: spec
         for name, spec in sorted(classes.items())
-        if spec.pool == stock.pool and spec.node_selector.items() <= node.labels.items()
+        if spec.pool == capacity.pool and spec.node_selector.items() <= node.labels.items()
     }
     products = (node.labels.get(spec.product_label or "") for spec in matching.values())
     drivers = (_driver(spec, node) for spec in matching.values())
     state = "Cordoned" if node.name in inventory.cordoned else "Ready"
-    return Devices(
+    return NodeDevices(
         node=node.name,
         node_state=state if node.is_ready else "NotReady",
-        resource=stock.pool,
+        resource=capacity.pool,
         classes=list(matching),
         product=next(filter(None, products), None),
         driver=next(filter(None, drivers), None),
-        total=stock.total,
-        unhealthy=stock.total - stock.healthy,
-        free=stock.free if inventory.sees_every_pod else None,
+        total=capacity.total,
+        unhealthy=capacity.total - capacity.healthy,
+        free=capacity.free if inventory.sees_every_pod else None,
         holders=[
             Holder(namespace=each.namespace, pod=each.pod, model=each.model, cards=each.cards)
-            for each in stock.holdings
+            for each in capacity.allocations
         ],
     )
 
@@ -104,13 +106,10 @@ def _driver(spec: AcceleratorClassSpec, node: Node) -> str:
     return ".".join(node.labels[key] for key in spec.driver_version_labels if key in node.labels)
 
 
-_HEADERS = ["NODE", "CLASS", "PRODUCT", "DRIVER", "TOTAL", "FREE", "HELD BY"]
-
-
-def details(report: DevicesReport) -> list[Text | Table]:
+def details(report: DevicesReport) -> Parts:
     if not report.devices:
         return [text("No node advertises a card. Check that the vendor's device plugin runs.")]
-    parts: list[Text | Table] = [table(_HEADERS, map(_row, report.devices))]
+    parts: Parts = [table(_HEADERS, map(_row, report.devices))]
     if unmatched := report.unmatched_resources:
         advice = (
             f"No class matches {listed(unmatched)}. Create an AcceleratorClass, or give the"
@@ -120,14 +119,11 @@ def details(report: DevicesReport) -> list[Text | Table]:
     return parts
 
 
-def _row(devices: Devices) -> list[object]:
+def _row(devices: NodeDevices) -> list[object]:
     is_usable = devices.node_state == "Ready"
     held: Counter[str] = Counter()
     for each in devices.holders:
-        name = (
-            f"{each.namespace}/{each.model}" if each.model else f"pod {each.namespace}/{each.pod}"
-        )
-        held[name] += each.cards
+        held[holder_name(each.namespace, each.pod, each.model)] += each.cards
     return [
         devices.node if is_usable else text(f"{devices.node} ({devices.node_state})", "red"),
         ", ".join(devices.classes) or text(f"{devices.resource} (no class)", "yellow"),

@@ -53,7 +53,7 @@ def command(
     """
     if bool(inputs or filenames) == (data is not None):
         raise click.UsageError("give either an INPUT or --data")
-    from npuserve.cli.commands.infer.client import Target, infer, print_answer
+    from npuserve.cli.commands.infer.client import InferTarget, infer, print_answer
     from npuserve.cli.commands.infer.payload import Body, read_payload, text_body
 
     payload = read_payload(inputs + filenames) if data is None else text_body(data)
@@ -69,5 +69,5 @@ def command(
                 model_endpoint(cluster.connect(), name, always_forward=port_forward, wait=timeout)
             )
             url, name = endpoint.url, endpoint.served_name
-        answer = infer(Target(url, model_name or name, timeout), payload, path)
+        answer = infer(InferTarget(url, model_name or name, timeout), payload, path)
     print_answer(answer, output)

@@ -15,14 +15,14 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
 
 MAGIC = b"\x93NUMPY"
-# The protocol's datatype for each of NumPy's, and `struct`'s letter for that.
+# The protocol's datatype for each of NumPy's, and `struct`'s format code for that.
 _DATATYPES = {
     "b1": "BOOL",
     "u1": "UINT8", "u2": "UINT16", "u4": "UINT32", "u8": "UINT64",
     "i1": "INT8", "i2": "INT16", "i4": "INT32", "i8": "INT64",
     "f2": "FP16", "f4": "FP32", "f8": "FP64",
 }  # fmt: skip
-LETTERS = dict(zip(_DATATYPES.values(), "?BHIQbhiqefd", strict=True))
+_STRUCT_CODES = dict(zip(_DATATYPES.values(), "?BHIQbhiqefd", strict=True))
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Array:
 
 
 def read_npy(data: bytes, file: str) -> Array:
+    """Without NumPy, which the base install lacks. A pickle is never run."""
     try:
         start = 10 if data[6] == 1 else 12
         end = start + int.from_bytes(data[8:start], "little")
@@ -50,7 +51,7 @@ def read_npy(data: bytes, file: str) -> Array:
 def _values(dtype: str, count: int, data: bytes, file: str) -> tuple[str, tuple[Any, ...]]:
     order = ">" if dtype.startswith(">") else "<"
     if datatype := _DATATYPES.get(dtype[1:]):
-        return datatype, struct.unpack(f"{order}{count}{LETTERS[datatype]}", data)
+        return datatype, struct.unpack(f"{order}{count}{_STRUCT_CODES[datatype]}", data)
     if not (text := re.fullmatch(r"[<>|]([SU])([1-9][0-9]*)", dtype)):
         what = "Python objects" if dtype == "|O" else f"the dtype {dtype}"
         raise Failure(
@@ -120,7 +121,7 @@ def _encoded(array: Array, datatype: str, name: str) -> bytes:
             # The upper half of each FP32.
             wide = struct.pack(f"<{len(values)}f", *values)
             return memoryview(wide).cast("H")[1::2].tobytes()
-        return struct.pack(f"<{len(values)}{LETTERS[datatype]}", *values)
+        return struct.pack(f"<{len(values)}{_STRUCT_CODES[datatype]}", *values)
     except (struct.error, OverflowError, KeyError):
         raise Failure(
             CommandReason.INVALID_INPUT, f"{cannot} values that do not fit that"

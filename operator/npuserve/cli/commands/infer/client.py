@@ -12,6 +12,7 @@ import urllib3
 from npuserve.cli import terminal
 from npuserve.cli.commands.infer.arrays import tensor_request
 from npuserve.cli.commands.infer.payload import Arrays, Body
+from npuserve.cli.output import print_data
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
@@ -20,7 +21,7 @@ _QUOTED_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
-class Target:
+class InferTarget:
     url: str
     served_name: str
     timeout: float
@@ -30,7 +31,7 @@ class Target:
         return f"/v2/models/{quote(self.served_name, safe='')}"
 
 
-def infer(target: Target, payload: Body | Arrays, path: str | None) -> bytes:
+def infer(target: InferTarget, payload: Body | Arrays, path: str | None) -> bytes:
     infer_path = f"{target.model_path}/infer"
     if isinstance(payload, Body):
         route = path or (infer_path if payload.has_tensors else "/")
@@ -49,7 +50,7 @@ def infer(target: Target, payload: Body | Arrays, path: str | None) -> bytes:
 
 
 def _call(
-    target: Target, method: str, path: str, data: bytes | None, headers: dict[str, str]
+    target: InferTarget, method: str, path: str, data: bytes | None, headers: dict[str, str]
 ) -> bytes:
     if api_key := os.environ.get(API_KEY_VARIABLE, "").strip():
         headers = headers | {"Authorization": f"Bearer {api_key}"}
@@ -86,10 +87,10 @@ def _advice(status: int, path: str) -> str:
 
 
 def print_answer(answer: bytes, output: str | None) -> None:
-    """A pipe or a file gets the very bytes."""
+    """A pipe or a file gets the bytes unchanged."""
     if output:
         try:
-            terminal.print_data(json.loads(answer), output)
+            print_data(json.loads(answer), output)
         except ValueError:
             raise Failure(
                 CommandReason.REQUEST_FAILED, "the answer is not JSON. Leave -o out."

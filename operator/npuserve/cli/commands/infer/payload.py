@@ -45,11 +45,11 @@ def read_payload(arguments: Sequence[str]) -> Body | Arrays:
                 CommandReason.INVALID_INPUT, "give one file, or one INPUT=FILE.npy for each input"
             )
         else:
-            return body_of(data, file)
+            return _file_body(data, file)
     return arrays
 
 
-def body_of(data: bytes, file: str) -> Body:
+def _file_body(data: bytes, file: str) -> Body:
     content_type = mimetypes.guess_type(file)[0]
     if content_type in (None, "application/json"):
         try:
@@ -71,7 +71,7 @@ def body_of(data: bytes, file: str) -> Body:
 def text_body(text: str) -> Body:
     data = text.encode(errors="surrogateescape")
     if text.lstrip().startswith(("{", "[")):
-        return body_of(data, _INLINE)
+        return _file_body(data, _INLINE)
     return Body(data, "text/plain; charset=utf-8")
 
 

@@ -1,6 +1,12 @@
 import click
 
-from npuserve.cli.options import BAD_NEWS, Cluster, cluster_options, filenames_option, output_option
+from npuserve.cli.options import (
+    EXIT_PROBLEM_FOUND,
+    Cluster,
+    cluster_options,
+    filenames_option,
+    output_option,
+)
 
 
 @click.command("plan")
@@ -14,18 +20,19 @@ def command(filenames: tuple[str, ...], cluster: Cluster, output: str | None) ->
     """
     from npuserve.cli import terminal
     from npuserve.cli.commands.plan.report import details, read_plan
-    from npuserve.cli.commands.plan.simulation import BAD_VERDICTS
-    from npuserve.cli.manifests.validation import valid_manifests
+    from npuserve.cli.commands.plan.simulation import FAILING_VERDICTS
+    from npuserve.cli.manifests.validation import read_valid_manifests
+    from npuserve.cli.output import print_data
 
-    manifests = valid_manifests(filenames)
+    manifests = read_valid_manifests(filenames)
     connection = cluster.connect()
-    manifests.place_in(connection.namespace, insist=cluster.namespace is not None)
+    manifests.set_namespace(connection.namespace, enforce=cluster.namespace is not None)
     report = read_plan(connection, manifests)
     if output:
-        terminal.print_data(report.to_json(), output)
+        print_data(report.to_json(), output)
     else:
         for preview in report.models:
             terminal.show(*details(preview))
         terminal.show_notes(report.notes)
-    if any(preview.verdict in BAD_VERDICTS for preview in report.models):
-        raise click.exceptions.Exit(BAD_NEWS)
+    if any(preview.verdict in FAILING_VERDICTS for preview in report.models):
+        raise click.exceptions.Exit(EXIT_PROBLEM_FOUND)

@@ -1,4 +1,4 @@
-"""The spec that applying a manifest would leave, and how it differs from the present one."""
+"""The spec that applying a manifest would leave, and how it differs from the live one."""
 
 import contextlib
 import json
@@ -7,14 +7,14 @@ from typing import Any
 
 from npuserve.api.base import Json
 from npuserve.api.model import ModelSpec
-from npuserve.cli.manifests.documents import FieldPath, spelled
-from npuserve.cli.output import Report
-from npuserve.cli.reports.summary import shown_uri
+from npuserve.cli.cluster.models import redacted_uri
+from npuserve.cli.manifests.documents import FieldPath, format_path
+from npuserve.cli.output import OutputModel
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class Change(Report):
+class Change(OutputModel):
     field: str
     before: Any
     after: Any
@@ -41,7 +41,7 @@ def _three_way(live: Json, applied: Json, written: Json) -> Json:
 
 
 def changes_between(before: ModelSpec, after: ModelSpec) -> list[Change]:
-    """Defaults count as written out, so that spelling one out is no change."""
+    """Defaults count as written out, so that adding one to a manifest is no change."""
     old, new = (
         spec.model_dump(mode="json", by_alias=True, exclude_none=True) for spec in (before, after)
     )
@@ -61,9 +61,9 @@ def _differences(old: Any, new: Any, path: FieldPath) -> Iterator[Change]:
             yield from _differences(before, after, (*path, index))
     elif path[-1] == "uri" and isinstance(old, str) and isinstance(new, str):
         if old.rstrip("/") != new.rstrip("/"):
-            yield Change(field=spelled(path), before=shown_uri(old), after=shown_uri(new))
+            yield Change(field=format_path(path), before=redacted_uri(old), after=redacted_uri(new))
     else:
-        yield Change(field=spelled(path), before=old, after=new)
+        yield Change(field=format_path(path), before=old, after=new)
 
 
 def _are_blocks(value: Any) -> bool:

@@ -1,17 +1,25 @@
-"""What applying one manifest would do. It reads nothing itself."""
+"""What applying one manifest would do. It makes no call to the cluster."""
 
 from dataclasses import dataclass
 from typing import Literal
+
+from pydantic import Field
 
 from npuserve.accelerators import Classes
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import ModelStatus
+from npuserve.cli.cluster.models import desired_replicas
 from npuserve.cli.commands.plan.changes import Change, changes_between
-from npuserve.cli.commands.plan.simulation import Forecaster, Move, Verdict, worst_case
-from npuserve.cli.manifests import rendering
-from npuserve.cli.output import Report, counted
-from npuserve.cli.reports.summary import wanted_replicas
+from npuserve.cli.commands.plan.simulation import (
+    CapacityCheck,
+    PlannedRollout,
+    PlanVerdict,
+    worst_case,
+)
+from npuserve.cli.manifests.rendering import PLACEHOLDER_DIGEST
+from npuserve.cli.output import OutputModel
+from npuserve.cli.terminal import counted
 from npuserve.plan.revisions.desired import last_restart
 from npuserve.plan.revisions.history import History
 from npuserve.render.revision import Revision, artifact_key, render_revision
@@ -20,7 +28,7 @@ from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Failure
 
 
-class Preview(Report):
+class Preview(OutputModel):
     name: str
     namespace: str
     action: Literal["Create", "Update", "None"]
@@ -29,88 +37,89 @@ class Preview(Report):
     # None until the artifact has been resolved.
     revision: str | None
     pods: str
-    verdict: Verdict
-    room: str | None
+    verdict: PlanVerdict
+    explanation: str | None = Field(serialization_alias="room")
 
 
 @dataclass(frozen=True)
-class Present:
+class LiveModel:
     """The model as it is in the cluster."""
 
     model: InferenceModel
     history: History
     # The revision of each serving pod that has a node.
-    placed: list[str]
+    pod_revisions: list[str]
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    classes: Classes
-    settings: Settings
-    # None if the caller may not list nodes.
-    forecaster: Forecaster | None
-
-
-def preview(model: InferenceModel, present: Present | None, around: Surroundings) -> Preview:
-    changes = changes_between(present.model.spec, model.spec) if present else []
-    if present and last_restart(model) != last_restart(present.model):
-        before, after = last_restart(present.model), last_restart(model)
+def preview(
+    model: InferenceModel,
+    live: LiveModel | None,
+    classes: Classes,
+    settings: Settings,
+    capacity: CapacityCheck | None,
+) -> Preview:
+    """`live` is None for a new model, and `capacity` is None if cards cannot be counted."""
+    changes = changes_between(live.model.spec, model.spec) if live else []
+    if live and last_restart(model) != last_restart(live.model):
+        before, after = last_restart(live.model), last_restart(model)
         changes.append(Change(field="the restart annotation", before=before, after=after))
     report = Preview(
         name=model.metadata.name,
         namespace=model.metadata.namespace,
-        action="Create" if present is None else "Update" if changes else "None",
+        action="Create" if live is None else "Update" if changes else "None",
         changes=changes,
         restarts_pods=False,
-        revision=present.model.status.revision if present else None,
+        revision=live.model.status.revision if live else None,
         pods="No pod restarts.",
         verdict="NoChange",
-        room=None,
+        explanation=None,
     )
     if report.action == "None":
         return report
     try:
-        revision = _revision(model, present, around)
+        revision = _revision(model, live, classes, settings)
     except Failure as failure:
         stalls = f"The model would stall with {failure.reason}: {failure.message}"
-        return report.model_copy(update={"verdict": "Blocked", "room": stalls})
+        return report.model_copy(update={"verdict": "Blocked", "explanation": stalls})
     if rejection := _rejection(revision, model.status):
-        return report.model_copy(update={"verdict": "Blocked", "room": rejection})
+        return report.model_copy(update={"verdict": "Blocked", "explanation": rejection})
 
-    placed = present.placed if present else []
+    pod_revisions = live.pod_revisions if live else []
     kept = {workload.revision for workload in revision.workloads}
-    outdated = sum(each not in kept for each in placed)
-    move = Move(
+    outdated = sum(each not in kept for each in pod_revisions)
+    rollout = PlannedRollout(
         f"{model.metadata.namespace}/{model.metadata.name}",
         revision.workloads,
-        replicas=wanted_replicas(model.spec.to_json(), model.status),
-        running=len(placed),
+        replicas=desired_replicas(model.spec.to_json(), model.status),
+        running=len(pod_revisions),
         outdated=outdated,
         allow_downtime=model.spec.rollout.allow_downtime,
     )
-    is_resolved = all(each.digest != rendering.DIGEST for each in revision.workloads)
-    verdict, room = _room(move, around.forecaster)
+    is_resolved = all(each.digest != PLACEHOLDER_DIGEST for each in revision.workloads)
+    verdict, explanation = _verdict(rollout, capacity)
     return report.model_copy(
         update={
-            "restarts_pods": outdated > 0 and move.replicas > 0,
+            "restarts_pods": outdated > 0 and rollout.replicas > 0,
             "revision": revision.name if is_resolved else None,
-            "pods": _describe_pods(move, is_resolved),
+            "pods": _describe_pods(rollout, is_resolved),
             "verdict": verdict,
-            "room": room,
+            "explanation": explanation,
         }
     )
 
 
-def _revision(model: InferenceModel, present: Present | None, around: Surroundings) -> Revision:
+def _revision(
+    model: InferenceModel, live: LiveModel | None, classes: Classes, settings: Settings
+) -> Revision:
     def resolution(variant: Variant) -> ResolvedArtifact:
         key, pinned = artifact_key(variant, last_restart(model)), variant.artifact.digest
-        stored = present.history.resolution(key, pinned) if present else None
-        return stored or ResolvedArtifact(pinned or rendering.DIGEST)
+        stored = live.history.resolution(key, pinned) if live else None
+        return stored or ResolvedArtifact(pinned or PLACEHOLDER_DIGEST)
 
-    variants = variants_of(model, around.classes)
+    variants = variants_of(model, classes)
     resolutions = list(map(resolution, variants))
-    fresh = render_revision(variants, resolutions, last_restart(model), around.settings)
-    return present.history.as_stored(fresh) if present else fresh
+    fresh = render_revision(variants, resolutions, last_restart(model), settings)
+    return live.history.as_stored(fresh) if live else fresh
 
 
 def _rejection(revision: Revision, status: ModelStatus) -> str | None:
@@ -123,21 +132,23 @@ def _rejection(revision: Revision, status: ModelStatus) -> str | None:
     return None
 
 
-def _room(move: Move, forecaster: Forecaster | None) -> tuple[Verdict, str | None]:
-    if move.replicas == 0 and move.running:
+def _verdict(
+    rollout: PlannedRollout, capacity: CapacityCheck | None
+) -> tuple[PlanVerdict, str | None]:
+    if rollout.replicas == 0 and rollout.running:
         return "Downtime", "Every replica stops, and nothing answers."
-    if not move.outdated and move.replicas <= move.running:
+    if not rollout.outdated and rollout.replicas <= rollout.running:
         return "NoChange", None
-    return forecaster.forecast(move) if forecaster else ("Unknown", worst_case(move))
+    return capacity.check(rollout) if capacity else ("Unknown", worst_case(rollout))
 
 
-def _describe_pods(move: Move, is_resolved: bool) -> str:
-    replaced = min(move.outdated, move.replicas)
+def _describe_pods(rollout: PlannedRollout, is_resolved: bool) -> str:
+    replaced = min(rollout.outdated, rollout.replicas)
     parts = []
-    if move.running:
+    if rollout.running:
         verb = "restarts" if replaced == 1 else "restart"
         parts.append(f"{counted(replaced, 'pod')} {verb}." if replaced else "No pod restarts.")
-    if growth := move.replicas - move.running:
+    if growth := rollout.replicas - rollout.running:
         verb = "start" if growth > 0 else "stop"
         parts.append(f"{counted(abs(growth), 'pod')} {verb}{'s' if abs(growth) == 1 else ''}.")
     if not is_resolved:

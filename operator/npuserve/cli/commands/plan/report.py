@@ -14,11 +14,12 @@ from npuserve.api.model import InferenceModel
 from npuserve.cli.cluster.inventory import NO_CLASSES, NO_NODES, read_classes, read_inventory
 from npuserve.cli.cluster.models import list_models, pods_of, read_history
 from npuserve.cli.commands.plan.changes import Change, spec_after_apply
-from npuserve.cli.commands.plan.preview import Present, Preview, Surroundings, preview
-from npuserve.cli.commands.plan.simulation import BAD_VERDICTS, Forecaster
-from npuserve.cli.manifests import Manifests, rendering
+from npuserve.cli.commands.plan.preview import LiveModel, Preview, preview
+from npuserve.cli.commands.plan.simulation import FAILING_VERDICTS, CapacityCheck
 from npuserve.cli.manifests.documents import Document
-from npuserve.cli.output import Report
+from npuserve.cli.manifests.loading import Manifests
+from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS, placeholder_settings
+from npuserve.cli.output import OutputModel
 from npuserve.cli.terminal import text
 from npuserve.kube_client.connection import Connection, Refused
 from npuserve.kube_objects import kinds
@@ -32,9 +33,10 @@ _CONFIG_MAP = kinds.Kind("ConfigMap", "v1", "configmaps")
 _CHART_SELECTOR = "app.kubernetes.io/name=npuserve"
 _EVERY_NAMESPACE = "*"
 _NO_SETTINGS = "the operator's settings cannot be read, so images are not checked."
+_ACTIONS = {"Create": "would be created", "Update": "would change", "None": "is unchanged"}
 
 
-class PlanReport(Report):
+class PlanReport(OutputModel):
     models: list[Preview]
     notes: list[str]
 
@@ -50,7 +52,7 @@ def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
         for name, spec in manifests.classes.items()
         if own is not None and own.get(name) != spec
     ]
-    forecaster = Forecaster(inventory) if inventory else None
+    capacity = CapacityCheck(inventory) if inventory else None
     settings = _read_settings(connection)
 
     previews = []
@@ -60,19 +62,21 @@ def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
         if here is None:
             unwatched = f"no operator watches the namespace {namespace}."
             notes.append(unwatched if settings else _NO_SETTINGS)
-        around = Surroundings(classes, here or rendering.placeholder_settings(classes), forecaster)
+            here = placeholder_settings(classes)
         # The cluster may override a shipped class, so one is assumed only to count cards.
         trusted = classes if inventory else {"cpu": classes["cpu"], **manifests.classes}
-        if own is None and (unseen := _unknown_classes(written, trusted)):
-            around = Surroundings({**classes, **unseen}, around.settings, None)
-        previews.append(preview(*_as_applied(connection, document, written), around))
+        unknown = _unknown_classes(written, trusted) if own is None else {}
+        model, live = _as_applied(connection, document, written)
+        previews.append(
+            preview(model, live, {**classes, **unknown}, here, None if unknown else capacity)
+        )
     return PlanReport(models=previews, notes=list(dict.fromkeys(notes)))
 
 
 def _unknown_classes(model: InferenceModel, classes: Classes) -> Classes:
-    """A revision's name does not depend on its class, so a stand-in still tells what restarts."""
+    """A revision's name does not depend on its class, so a placeholder shows what restarts."""
     types = [model.spec.accelerator.type, *(f.accelerator.type for f in model.spec.fallbacks)]
-    return {name: rendering.ANY_CLASS for name in types if name not in classes and "/" not in name}
+    return {name: PLACEHOLDER_CLASS for name in types if name not in classes and "/" not in name}
 
 
 def _read_settings(connection: Connection) -> dict[str, Settings]:
@@ -87,7 +91,7 @@ def _read_settings(connection: Connection) -> dict[str, Settings]:
 
 def _as_applied(
     connection: Connection, document: Document, written: InferenceModel
-) -> tuple[InferenceModel, Present | None]:
+) -> tuple[InferenceModel, LiveModel | None]:
     namespace, name = written.metadata.namespace, written.metadata.name
     live = connection.get(kinds.MODEL, namespace, name)
     if live is None:
@@ -100,8 +104,10 @@ def _as_applied(
     if restart := written.metadata.annotations.get(RESTART_ANNOTATION):
         metadata["annotations"] = {RESTART_ANNOTATION: restart}
     spec = spec_after_apply(live, document.body["spec"])
-    before = _readable(live, f"{name} in the cluster has fields that this npuserve does not know")
-    after = _readable(
+    before = _parse_model(
+        live, f"{name} in the cluster has fields that this npuserve does not know"
+    )
+    after = _parse_model(
         live | {"metadata": metadata, "spec": spec},
         f"the manifest of {name} conflicts with fields that were set in the cluster",
     )
@@ -110,28 +116,25 @@ def _as_applied(
         raise Failure(
             CommandReason.REFUSED, f"you may not list Deployments in {namespace}, which plan needs."
         )
-    placed = [
+    pod_revisions = [
         pod["metadata"]["labels"][names.REVISION]
         for pod in pods_of(connection, namespace, name)
         if names.REVISION in pod["metadata"]["labels"]
         and (view := pod_view(pod)).node
         and not (view.deletion_timestamp or view.has_ended)
     ]
-    return after, Present(before, history, placed)
+    return after, LiveModel(before, history, pod_revisions)
 
 
-def _readable(body: Json, otherwise: str) -> InferenceModel:
+def _parse_model(body: Json, error_prefix: str) -> InferenceModel:
     try:
         return InferenceModel.from_json(body)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
         raise Failure(
-            CommandReason.INVALID_MANIFEST, f"{otherwise}: {field}: {first['msg']}"
+            CommandReason.INVALID_MANIFEST, f"{error_prefix}: {field}: {first['msg']}"
         ) from error
-
-
-_ACTIONS = {"Create": "would be created", "Update": "would change", "None": "is unchanged"}
 
 
 def details(preview: Preview) -> list[Text]:
@@ -141,10 +144,11 @@ def details(preview: Preview) -> list[Text]:
         return lines
     lines += map(_change, preview.changes)
     lines.append(text(f"  {preview.pods}"))
-    if preview.room:
+    if preview.explanation:
         style = "green" if preview.verdict in ("Fits", "Surge") else "yellow"
-        style = "red" if preview.verdict in BAD_VERDICTS else style
-        lines.append(Text.assemble("  ", text(f"{preview.verdict}: ", style), text(preview.room)))
+        style = "red" if preview.verdict in FAILING_VERDICTS else style
+        verdict = text(f"{preview.verdict}: ", style)
+        lines.append(Text.assemble("  ", verdict, text(preview.explanation)))
     return lines
 
 

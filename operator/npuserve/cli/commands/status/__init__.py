@@ -1,7 +1,7 @@
 import click
 
 from npuserve.cli.options import (
-    BAD_NEWS,
+    EXIT_PROBLEM_FOUND,
     Cluster,
     cluster_options,
     duration,
@@ -45,4 +45,4 @@ def command(
     else:
         report = show_model(connection, name, output)
     if report.state != "Ready":
-        raise click.exceptions.Exit(BAD_NEWS)
+        raise click.exceptions.Exit(EXIT_PROBLEM_FOUND)

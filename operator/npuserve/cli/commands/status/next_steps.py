@@ -1,5 +1,6 @@
-"""What to do about a condition's reason. Its message gives the particulars."""
+"""What to do about a condition's reason. Its message gives the details."""
 
+from npuserve.cli.reports.summary import Summary
 from npuserve_runtime.contract.reasons import Reason
 
 _EDIT = "kubectl edit im {model}"
@@ -52,7 +53,7 @@ _STEPS = {
     "Check that the operator runs, and watches this namespace:"
     " `kubectl get pods -A -l app.kubernetes.io/name=npuserve`.": (Reason.NOT_OBSERVED,),
 }
-STEP_BY_REASON: dict[str, str] = {
+_STEP_BY_REASON: dict[str, str] = {
     reason: step for step, reasons in _STEPS.items() for reason in reasons
 }
 _WATCH = "Wait, or follow it with `npuserve status {model} --watch`."
@@ -63,17 +64,17 @@ _RETRY = "Correct the model, or try the same revision again with `npuserve resta
 _LOOK_UP = "Look up {reason} in docs/troubleshooting.md."
 
 
-def next_step(
-    name: str, namespace: str, state: str, reason: str, *, was_rolled_back: bool, has_log: bool
-) -> str | None:
-    if was_rolled_back:
+def next_step(model: Summary, *, has_log: bool) -> str | None:
+    if model.rolled_back:
         step = _RETRY
-    elif reason in STEP_BY_REASON:
-        step = STEP_BY_REASON[reason]
-    elif state == "Ready":
+    elif model.reason in _STEP_BY_REASON:
+        step = _STEP_BY_REASON[model.reason]
+    elif model.state == "Ready":
         return None
-    elif state == "Reconciling":
+    elif model.state == "Reconciling":
         step = _WATCH
     else:
         step = _READ_LOG if has_log else _LOOK_UP
-    return step.format(model=f"{name} -n {namespace}", namespace=namespace, reason=reason)
+    return step.format(
+        model=f"{model.name} -n {model.namespace}", namespace=model.namespace, reason=model.reason
+    )

@@ -1,15 +1,15 @@
-"""Explains one model: its status, its pods, who holds the cards it waits for, and what next."""
+"""Explains one model: its status, its pods, who holds the cards it needs, and the next step."""
 
 from datetime import datetime
 from http import HTTPStatus
 
 from npuserve.accelerators import with_shipped
 from npuserve.api.base import Json
-from npuserve.cli.cluster.inventory import NO_NODES, explain_room, read_classes, read_inventory
+from npuserve.cli.cluster.inventory import NO_NODES, explain_capacity, read_classes, read_inventory
 from npuserve.cli.cluster.logs import Container, LogOptions, containers_of, log_lines
 from npuserve.cli.cluster.models import get_model, pods_of, read_history
 from npuserve.cli.commands.status.next_steps import next_step
-from npuserve.cli.output import Report
+from npuserve.cli.output import OutputModel
 from npuserve.cli.reports.summary import Summary, summarise
 from npuserve.kube_client.connection import Connection, Refused
 from npuserve.kube_objects.faults import pod_fault
@@ -19,7 +19,7 @@ from npuserve.render import names
 _LOG_LINES = 15
 
 
-class PodReport(Report):
+class PodReport(OutputModel):
     name: str
     revision: str | None
     node: str | None
@@ -28,7 +28,7 @@ class PodReport(Report):
     created_at: datetime
 
 
-class LastLines(Report):
+class LogTail(OutputModel):
     pod: str
     container: str
     lines: list[str]
@@ -38,7 +38,7 @@ class StatusReport(Summary):
     pods: list[PodReport]
     # For each kind of pod that finds no node.
     cards: list[str]
-    log: LastLines | None
+    log: LogTail | None
     next_step: str | None
     # What the caller's rights hide.
     notes: list[str]
@@ -50,33 +50,26 @@ def read_status(connection: Connection, name: str) -> StatusReport:
     notes: list[str] = []
     try:
         pods = pods_of(connection, connection.namespace, name)
-    except Refused as refusal:
-        if refusal.status != HTTPStatus.FORBIDDEN:
+    except Refused as error:
+        if error.status != HTTPStatus.FORBIDDEN:
             raise
         pods = []
         notes.append("you may not list pods, so they and their logs are left out.")
     # A Job's pod stays after it has succeeded, to hold its result.
     pods = [pod for pod in pods if pod.get("status", {}).get("phase") != "Succeeded"]
     cards = _cards(connection, body, pods, notes)
-    log = _last_lines(connection, pods, notes) if summary.state != "Ready" else None
+    log = _log_tail(connection, pods, notes) if summary.state != "Ready" else None
     return StatusReport(
         **dict(summary),
-        pods=list(map(pod_report, pods)),
+        pods=list(map(_pod_report, pods)),
         cards=cards,
         log=log,
-        next_step=next_step(
-            name,
-            summary.namespace,
-            summary.state,
-            summary.reason,
-            was_rolled_back=summary.rolled_back,
-            has_log=log is not None,
-        ),
+        next_step=next_step(summary, has_log=log is not None),
         notes=notes,
     )
 
 
-def pod_report(pod: Json) -> PodReport:
+def _pod_report(pod: Json) -> PodReport:
     view = pod_view(pod)
     containers = containers_of(pod)
     running = next((each.name for each in containers if each.is_running), None)
@@ -110,21 +103,23 @@ def _cards(connection: Connection, body: Json, pods: list[Json], notes: list[str
         return []
     inventory = read_inventory(connection, with_shipped(read_classes(connection) or {}))
     notes += inventory.notes if inventory else [NO_NODES]
-    return list(dict.fromkeys(explain_room(w, inventory) for w in workloads)) if inventory else []
+    return (
+        list(dict.fromkeys(explain_capacity(w, inventory) for w in workloads)) if inventory else []
+    )
 
 
-def _last_lines(connection: Connection, pods: list[Json], notes: list[str]) -> LastLines | None:
+def _log_tail(connection: Connection, pods: list[Json], notes: list[str]) -> LogTail | None:
     for container in filter(None, map(_crashed_container, reversed(pods))):
         options = LogOptions(tail=_LOG_LINES, previous=container.is_running)
         try:
             lines = list(log_lines(connection, container, options))
-        except Refused as refusal:
-            if refusal.status == HTTPStatus.FORBIDDEN:
+        except Refused as error:
+            if error.status == HTTPStatus.FORBIDDEN:
                 notes.append("you may not read pods' logs.")
                 return None
             continue
         if lines:
-            return LastLines(pod=container.pod, container=container.name, lines=lines)
+            return LogTail(pod=container.pod, container=container.name, lines=lines)
     return None
 
 
@@ -135,7 +130,7 @@ def _crashed_container(pod: Json) -> Container | None:
     crashed = [
         each
         for each in containers_of(pod)
-        if each.run and pod_fault({"containerStatuses": [each.status]})
+        if each.id and pod_fault({"containerStatuses": [each.status]})
     ]
     # A server that crashes also fails its checks.
     return min(crashed, key=lambda each: each.name == names.CHECKS_CONTAINER, default=None)

@@ -7,17 +7,23 @@ from typing import TypeVar
 
 from rich.console import Group
 from rich.live import Live
-from rich.table import Table
-from rich.text import Text
 
 from npuserve.cli import terminal
 from npuserve.cli.cluster.models import list_models
 from npuserve.cli.commands.status import view
 from npuserve.cli.commands.status.report import StatusReport, read_status
+from npuserve.cli.output import print_data
 from npuserve.cli.reports.summary import Summary, summarise
+from npuserve.cli.terminal import Parts
 from npuserve.kube_client.connection import Connection
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 1
+# An API server that restarts, or a laptop that changes networks, should not end a watch.
+_RECONNECT_TIMEOUT_SECONDS = 30
 
 
 def show_model(connection: Connection, name: str, output: str | None) -> StatusReport:
@@ -30,18 +36,18 @@ def watch_model(
     connection: Connection, name: str, output: str | None, timeout: float | None
 ) -> StatusReport:
     """Until it is ready or stalled."""
-    reports = readings(
-        lambda: read_status(connection, name), lambda seen: seen.state != "Reconciling", timeout
+    reports = _poll(
+        lambda: read_status(connection, name), lambda each: each.state != "Reconciling", timeout
     )
     if output:
-        return print_changes(
-            reports, StatusReport.to_json, lambda seen: _print_model(seen, output, in_stream=True)
+        return _print_changes(
+            reports, StatusReport.to_json, lambda each: _print_model(each, output, in_stream=True)
         )
     if sys.stdout.isatty():
-        report = redraw(reports, view.details)
+        report = _redraw(reports, view.details)
     else:
-        report = print_changes(
-            reports, view.progress_line, lambda seen: terminal.show(view.progress_line(seen))
+        report = _print_changes(
+            reports, view.progress_line, lambda each: terminal.show(view.progress_line(each))
         )
         print()
     _print_model(report, None)
@@ -50,7 +56,7 @@ def watch_model(
 
 def _print_model(report: StatusReport, output: str | None, *, in_stream: bool = False) -> None:
     if output:
-        terminal.print_data(report.to_json(), output, in_stream=in_stream)
+        print_data(report.to_json(), output, in_stream=in_stream)
     else:
         terminal.show(*view.details(report))
         terminal.show_notes(report.notes)
@@ -72,65 +78,55 @@ def show_models(
     def show(models: list[Summary]) -> None:
         if output:
             items = [model.to_json() for model in models]
-            terminal.print_data({"items": items}, output, in_stream=watch)
+            print_data({"items": items}, output, in_stream=watch)
         elif models:
             terminal.show(*draw(models))
         else:
             where = f"the namespace {namespace}" if namespace else "any namespace"
             terminal.show(terminal.text(f"There is no model in {where}."), stderr=True)
 
-    lists = readings(
+    lists = _poll(
         lambda: list(map(summarise, list_models(connection, namespace))),
         lambda _: not watch,
         timeout,
     )
     if watch and not output and sys.stdout.isatty():
-        show(redraw(lists, draw))
+        show(_redraw(lists, draw))
     else:
-        print_changes(lists, lambda models: models, show)
+        _print_changes(lists, lambda models: models, show)
 
 
-Seen = TypeVar("Seen")
-Parts = list[Text | Table]
-
-_POLL_SECONDS = 1
-# An API server that restarts, or a laptop that changes networks, should not end a watch.
-_PATIENCE_SECONDS = 30
-
-
-def readings(
-    read: Callable[[], Seen], is_final: Callable[[Seen], bool], timeout: float | None
-) -> Iterator[Seen]:
-    """At least one, and the last is final unless the time ran out."""
+def _poll(
+    read: Callable[[], T], is_final: Callable[[T], bool], timeout: float | None
+) -> Iterator[T]:
+    """Yields at least once. The last result is final unless the time ran out."""
     started = time.monotonic()
-    seen, seen_at = read(), started
-    yield seen
-    while not is_final(seen) and not (timeout and time.monotonic() - started >= timeout):
+    latest, read_at = read(), started
+    yield latest
+    while not is_final(latest) and not (timeout and time.monotonic() - started >= timeout):
         time.sleep(_POLL_SECONDS)
         try:
-            seen, seen_at = read(), time.monotonic()
+            latest, read_at = read(), time.monotonic()
         except Failure as failure:
             if (
                 failure.reason != Reason.NO_CLUSTER
-                or time.monotonic() - seen_at > _PATIENCE_SECONDS
+                or time.monotonic() - read_at > _RECONNECT_TIMEOUT_SECONDS
             ):
                 raise
-        yield seen
+        yield latest
 
 
-def redraw(source: Iterator[Seen], draw: Callable[[Seen], Parts]) -> Seen:
+def _redraw(source: Iterator[T], draw: Callable[[T], Parts]) -> T:
     with Live(console=terminal.console(), auto_refresh=False, transient=True) as screen:
-        for seen in source:
-            screen.update(Group(*draw(seen)), refresh=True)
-    return seen
+        for latest in source:
+            screen.update(Group(*draw(latest)), refresh=True)
+    return latest
 
 
-def print_changes(
-    source: Iterator[Seen], key: Callable[[Seen], object], show: Callable[[Seen], None]
-) -> Seen:
+def _print_changes(source: Iterator[T], key: Callable[[T], object], show: Callable[[T], None]) -> T:
     shown = None
-    for seen in source:
-        if key(seen) != shown:
-            shown = key(seen)
-            show(seen)
-    return seen
+    for latest in source:
+        if key(latest) != shown:
+            shown = key(latest)
+            show(latest)
+    return latest

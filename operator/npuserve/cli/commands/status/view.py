@@ -1,3 +1,5 @@
+"""Lays out the text and tables of `npuserve status`."""
+
 from datetime import UTC, datetime
 
 from rich.table import Table
@@ -5,14 +7,14 @@ from rich.text import Text
 
 from npuserve.cli.commands.status.report import StatusReport
 from npuserve.cli.reports.summary import Summary
-from npuserve.cli.terminal import table, text
+from npuserve.cli.terminal import Parts, table, text
 from npuserve_runtime.contract.reasons import Reason
 
 _COLOURS = {"Ready": "green", "Reconciling": "yellow", "Stalled": "red"}
 _BAR_WIDTH = 20
 
 
-def age(moment: datetime) -> str:
+def _age(moment: datetime) -> str:
     seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:
@@ -28,7 +30,7 @@ def overview(models: list[Summary], *, with_namespaces: bool) -> Table:
             model.name,
             text(model.state, _COLOURS[model.state]),
             model.reason,
-            f"{model.ready_replicas}/{model.wanted_replicas}",
+            f"{model.ready_replicas}/{model.desired_replicas}",
             model.accelerator,
             model.revision or "-",
         ]
@@ -38,9 +40,9 @@ def overview(models: list[Summary], *, with_namespaces: bool) -> Table:
     return table(headers[first:], [row[first:] for row in rows])
 
 
-def details(report: StatusReport) -> list[Text | Table]:
-    """The cause and the next step come last, where the eye lands."""
-    parts: list[Text | Table] = [headline(report), Text(), table(["", ""], _facts(report))]
+def details(report: StatusReport) -> Parts:
+    """The cause and the next step come last, next to the prompt."""
+    parts: Parts = [_headline(report), Text(), table(["", ""], _properties(report))]
     if len(report.variants) > 1:
         variants = [
             (each.accelerator, each.revision, f"{each.ready_replicas}/{each.replicas}")
@@ -49,19 +51,19 @@ def details(report: StatusReport) -> list[Text | Table]:
         parts += [Text(), table(["VARIANT", "REVISION", "READY"], variants)]
     if report.pods:
         pods = [
-            (p.name, p.state, p.revision or "-", p.node or "-", p.restarts, age(p.created_at))
+            (p.name, p.state, p.revision or "-", p.node or "-", p.restarts, _age(p.created_at))
             for p in report.pods
         ]
         parts += [Text(), table(["POD", "STATE", "REVISION", "NODE", "RESTARTS", "AGE"], pods)]
     if log := report.log:
         parts += [Text(), text(f"Last lines of {log.pod}/{log.container}:", "bold")]
         parts += [text(f"  {line}") for line in log.lines]
-    if verdict := _verdict(report):
-        parts += [Text(), table(["", ""], verdict)]
+    if diagnosis := _diagnosis(report):
+        parts += [Text(), table(["", ""], diagnosis)]
     return parts
 
 
-def headline(report: Summary) -> Text:
+def _headline(report: Summary) -> Text:
     return Text.assemble(
         text(f"{report.namespace}/{report.name}", "bold"),
         " is ",
@@ -70,10 +72,10 @@ def headline(report: Summary) -> Text:
     )
 
 
-def _facts(report: StatusReport) -> list[tuple[Text, object]]:
+def _properties(report: StatusReport) -> list[tuple[Text, object]]:
     answering = "" if report.available else "; requests are not answered"
-    facts: dict[str, object] = {
-        "Replicas": f"{report.ready_replicas} of {report.wanted_replicas} ready{answering}",
+    properties: dict[str, object] = {
+        "Replicas": f"{report.ready_replicas} of {report.desired_replicas} ready{answering}",
         "Accelerator": report.accelerator,
         "Revision": report.revision,
         "Artifact": report.artifact_uri,
@@ -81,21 +83,21 @@ def _facts(report: StatusReport) -> list[tuple[Text, object]]:
         "URL": report.url,
         "Rollout": _rollout(report),
     }
-    return [(text(label, "bold"), value) for label, value in facts.items() if value]
+    return [(text(label, "bold"), value) for label, value in properties.items() if value]
 
 
 def _rollout(report: StatusReport) -> str | None:
     if (rollout := report.rollout) is None:
         return None
-    done = min(rollout.ready_replicas, report.wanted_replicas)
-    filled = _BAR_WIDTH * done // max(1, report.wanted_replicas)
+    done = min(rollout.ready_replicas, report.desired_replicas)
+    filled = _BAR_WIDTH * done // max(1, report.desired_replicas)
     return (
         f"{rollout.from_revision} -> {rollout.to_revision} [{'#' * filled:.<{_BAR_WIDTH}}]"
-        f" {done} of {report.wanted_replicas} new replicas ready, {rollout.old_ready_replicas} old"
+        f" {done} of {report.desired_replicas} new replicas ready, {rollout.old_ready_replicas} old"
     )
 
 
-def _verdict(report: StatusReport) -> list[tuple[Text, object]]:
+def _diagnosis(report: StatusReport) -> list[tuple[Text, object]]:
     rows = [("Notice", notice.message) for notice in report.notices]
     if report.reason != Reason.SERVING:
         # The log above has the lines that a crash's message quotes.
