@@ -12,7 +12,7 @@ from npuserve_runtime.backends import openvino_options
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
-from npuserve_runtime.backends.per_shape import compile_each
+from npuserve_runtime.backends.shapes import compile_each
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 

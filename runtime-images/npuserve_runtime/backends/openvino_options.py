@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from npuserve_runtime.backends.base import BackendOptions
-from npuserve_runtime.backends.cpus import cpu_allowance
+from npuserve_runtime.backends.base import BackendOptions, cpu_allowance
 from npuserve_runtime.contract.parameters import bad_parameter, one_of, with_prefix
 
 _PRECISIONS = {"YES": "bf16", "NO": "f32"}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from npuserve_runtime.backends.base import Backend, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.errors import loading
-from npuserve_runtime.backends.per_shape import PerShapeBackend, Size, joint_notes
+from npuserve_runtime.backends.shapes import PerShapeBackend, Size, joint_notes
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 

@@ -1,11 +1,101 @@
-"""The fixed shapes that buckets and lengths stand for."""
+"""One model that runs as several programs, each compiled for one batch size and one length."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
 
-from npuserve_runtime.backends.base import Description, ModelTensor
+from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
+from npuserve_runtime.sdk.handler import BadRequest
+
+
+class Size(NamedTuple):
+    """What a program was compiled for. 0 stands for a dimension that is left as it is."""
+
+    rows: int
+    length: int
+
+    @property
+    def tag(self) -> str:
+        return ".".join(f"{letter}{size}" for letter, size in zip("bl", self) if size)
+
+
+class Program(Protocol):
+    def run(self, inputs: Arrays) -> Any: ...
+
+
+class PerShapeBackend(Backend):
+    """Gives each batch to the program of its shape. `model` describes them all as one."""
+
+    def __init__(
+        self, options: BackendOptions, programs: Mapping[Size, Program], model: Description
+    ) -> None:
+        super().__init__(options)
+        self._programs = dict(programs)
+        self._model = replace(
+            model,
+            buckets=tuple(sorted({size.rows for size in programs} - {0})),
+            lengths=tuple(sorted({size.length for size in programs} - {0})),
+        )
+
+    def describe(self) -> Description:
+        return self._model
+
+    def run(self, inputs: Arrays) -> Any:
+        model = self._model
+        rows = {len(array) for array in inputs.values()} if model.buckets else {0}
+        lengths = {
+            inputs[name].shape[axis] for name, axis in model.length_axes.items() if name in inputs
+        }
+        sizes = [Size(*each) for each in itertools.product(rows, lengths or {0})]
+        if len(sizes) == 1 and sizes[0] in self._programs:
+            return self._programs[sizes[0]].run(inputs)
+        shapes = {name: list(array.shape) for name, array in inputs.items()}
+        compiled = {"batch sizes": model.buckets, "lengths": model.lengths}
+        wanted = " and ".join(f"the {what} {list(each)}" for what, each in compiled.items() if each)
+        raise BadRequest(f"the inputs have the shapes {shapes}; the model is compiled for {wanted}")
+
+    def close(self) -> None:
+        self._programs.clear()
+
+
+def compile_each(
+    options: BackendOptions,
+    source: Description,
+    compile_for: Callable[[Mapping[str, tuple[int, ...]]], Program],
+) -> PerShapeBackend:
+    """Compiles a model whose shapes vary once for each declared bucket and length.
+
+    `compile_for` gets the inputs' shapes by name, or none if the model is to stay as it is.
+    """
+    declared = options.declared
+    if not all(tensor.shape and tensor.shape[0] == -1 for tensor in source.inputs):
+        declared = replace(declared, buckets=())
+    whole = {tensor.name: tensor.shape or () for tensor in source.inputs}
+    axes = length_axes(source.inputs, declared)
+    if not axes or any(whole.get(name, ())[axis:][:1] != (-1,) for name, axis in axes.items()):
+        # The file fixes them itself. Whether it agrees with the declaration is checked later.
+        declared, axes = replace(declared, lengths=()), {}
+    programs = {}
+    for size, shapes in fixed_shapes(source.inputs, declared).items():
+        # A declared rank that is not the model's is refused later, with the two shapes.
+        fitting = {name: new for name, new in shapes.items() if len(new) == len(whole[name]) > 0}
+        programs[Size(*size)] = compile_for(fitting if any(size) else {})
+    return PerShapeBackend(options, programs, replace(source, length_axes=axes))
+
+
+def joint_notes(notes: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """One note for each topic, of the notes of several programs by name."""
+    joint = {}
+    for topic in dict.fromkeys(topic for each in notes.values() for topic in each):
+        texts = {name: each[topic] for name, each in notes.items() if topic in each}
+        if len(texts) == len(notes) and len(set(texts.values())) == 1:
+            joint[topic] = next(iter(texts.values()))
+        else:
+            joint[topic] = "; ".join(f"{name}: {text}" for name, text in texts.items())
+    return joint
 
 
 def length_axes(inputs: Sequence[ModelTensor], declared: Description) -> dict[str, int]:

@@ -12,13 +12,13 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 from npuserve_runtime.backends.base import Description, ModelTensor
 from npuserve_runtime.backends.datatypes import DTYPES
 from npuserve_runtime.contract.config import (
-    DeclaredBatching,
     DeclaredTensor,
     Lengths,
     ServingConfig,
 )
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.models.policy import asks_for_rows
 from npuserve_runtime.models.repository.selection import file_inside
 from npuserve_runtime.models.signature import TensorSpec
 from npuserve_runtime.models.triton_config.pbtxt import (
@@ -117,18 +117,6 @@ def says_unbatched(file_config: ModelConfig, config_path: Path | None) -> bool:
     if file_config.input or file_config.output:
         return True
     return config_path is not None and writes_zero_batch_size(config_path)
-
-
-def asks_for_rows(batching: DeclaredBatching) -> bool:
-    """Whether `spec.batching` makes sense only for a model with a batch dimension."""
-    return bool(
-        batching.enabled
-        or (batching.max_batch_size or 1) > 1
-        or batching.buckets
-        or batching.preferred_batch_sizes
-        or batching.max_delay
-        or (batching.lengths and not batching.lengths.shared)
-    )
 
 
 def _from_resource(tensor: DeclaredTensor, labels: tuple[str, ...]) -> TensorSpec:

@@ -12,7 +12,7 @@ from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.registry import BACKENDS, create_backend
 from npuserve_runtime.contract.parameters import bad_parameter, seconds, switch, whole_number
 from npuserve_runtime.models.onnx.rewrites import rewrite
-from npuserve_runtime.workers.backend import WorkerBackend
+from npuserve_runtime.workers.worker import WorkerBackend
 
 # The keys of `runtime.parameters` that mean the same for every backend.
 _COMMON_PARAMETERS = ("file", "instances", "worker", "hang_timeout")

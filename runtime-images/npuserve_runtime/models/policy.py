@@ -1,13 +1,23 @@
-"""The batching policy in force."""
+"""The batching policy, and how `spec.batching`, config.pbtxt and the model decide it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from npuserve_runtime.contract.config import Lengths
+from npuserve_runtime.backends.base import Description
+from npuserve_runtime.contract.config import DeclaredBatching, Lengths
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.models.signature import Signature
+
+if TYPE_CHECKING:
+    # The codecs import this module, and have no use for gRPC.
+    from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 # For a model that takes any number of rows, when nothing sets a limit.
 DEFAULT_MAX_BATCH_SIZE = 32
 # The limit on bytes does not bound rows that are tiny or empty.
 MAX_REQUEST_ROWS = 1_000_000
+_MICROSECOND = 1e-6
 
 
 @dataclass(frozen=True)
@@ -40,3 +50,103 @@ def row_count_refusal(rows: int, limit: int) -> str:
         ". Send fewer, or raise batching.maxBatchSize" if limit < rows <= MAX_REQUEST_ROWS else ""
     )
     return f"a request must have from 1 to {limit} rows{advice}"
+
+
+def asks_for_rows(batching: DeclaredBatching) -> bool:
+    """Whether `spec.batching` makes sense only for a model with a batch dimension."""
+    return bool(
+        batching.enabled
+        or (batching.max_batch_size or 1) > 1
+        or batching.buckets
+        or batching.preferred_batch_sizes
+        or batching.max_delay
+        or (batching.lengths and not batching.lengths.shared)
+    )
+
+
+def resolve_policy(
+    batching: DeclaredBatching,
+    file_config: "ModelConfig",
+    signature: Signature,
+    model: Description,
+    merges_by_default: bool,
+) -> BatchingPolicy:
+    """`spec.batching` wins over config.pbtxt, field by field, and that over the model."""
+    has_dynamic_batching = file_config.HasField("dynamic_batching")
+    dynamic = file_config.dynamic_batching
+    queue = dynamic.default_queue_policy
+    timeout = batching.timeout
+    if timeout is None:
+        timeout = queue.default_timeout_microseconds * _MICROSECOND
+    max_delay = batching.max_delay
+    if max_delay is None:
+        max_delay = dynamic.max_queue_delay_microseconds * _MICROSECOND
+    limit, buckets = _sizes(batching, file_config, model) if signature.batched else (0, ())
+    return BatchingPolicy(
+        max_batch_size=limit,
+        merge_requests=signature.batched
+        and (merges_by_default or has_dynamic_batching or asks_for_rows(batching)),
+        max_delay=max_delay if signature.batched else 0.0,
+        buckets=buckets,
+        preferred_batch_sizes=_preferred_sizes(batching, file_config, limit),
+        max_queue_size=batching.max_queue_size or queue.max_queue_size or None,
+        timeout=timeout or None,
+        allow_timeout_override=queue.allow_timeout_override
+        or not dynamic.HasField("default_queue_policy"),
+    )
+
+
+def _compiled_sizes(model: Description) -> tuple[int, ...]:
+    if model.buckets:
+        return tuple(sorted(model.buckets))
+    fixed = {t.name: t.shape[0] for t in model.inputs if t.shape and t.shape[0] != -1}
+    if len(set(fixed.values())) > 1:
+        raise Failure(
+            Reason.INVALID_CONFIG,
+            f"batching is configured, but the model's inputs share no batch dimension: {fixed}",
+        )
+    return tuple(set(fixed.values()))
+
+
+def _sizes(
+    batching: DeclaredBatching, file_config: "ModelConfig", model: Description
+) -> tuple[int, tuple[int, ...]]:
+    """The row limit and the buckets."""
+    compiled = _compiled_sizes(model)
+    buckets = tuple(sorted(set(batching.buckets or compiled)))
+    if compiled and not set(buckets) <= set(compiled):
+        raise Failure(
+            Reason.INVALID_CONFIG,
+            f"batching.buckets is {list(buckets)}, but the model is compiled for {list(compiled)}",
+        )
+    limit = (
+        batching.max_batch_size
+        or max(batching.buckets or [0])
+        or file_config.max_batch_size
+        or max(buckets or (DEFAULT_MAX_BATCH_SIZE, *(batching.preferred_batch_sizes or ())))
+    )
+    if buckets and limit > buckets[-1]:
+        field = "batching.maxBatchSize" if batching.max_batch_size else "max_batch_size"
+        raise Failure(
+            Reason.INVALID_CONFIG,
+            f"{field} is {limit}, but the model takes at most {buckets[-1]} rows at a time",
+        )
+    largest_needed = min((size for size in buckets if size >= limit), default=0)
+    return limit, tuple(size for size in buckets if size <= largest_needed)
+
+
+def _preferred_sizes(
+    batching: DeclaredBatching, file_config: "ModelConfig", limit: int
+) -> tuple[int, ...]:
+    sizes = batching.preferred_batch_sizes
+    field, allowed = "batching.preferredBatchSizes", limit
+    if sizes is None:
+        sizes = tuple(file_config.dynamic_batching.preferred_batch_size) if limit else ()
+        # The resource may lower the file's limit, and the sizes above it then fall away.
+        field, allowed = "preferred_batch_size", max(limit, file_config.max_batch_size)
+    if not all(1 <= size <= allowed for size in sizes):
+        raise Failure(
+            Reason.INVALID_CONFIG,
+            f"{field} is {list(sizes)}, but a batch holds 1 to {allowed} rows",
+        )
+    return tuple(sorted({size for size in sizes if size <= limit}))

@@ -12,17 +12,17 @@ from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.models.declared import asks_for_rows, read_declared
+from npuserve_runtime.models.declared import read_declared
 from npuserve_runtime.models.handlers.loading import HandlerSource, start_steps
 from npuserve_runtime.models.handlers.processing import Processing
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.lengths import resolve_lengths, with_any_length
 from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.policy import asks_for_rows, resolve_policy
 from npuserve_runtime.models.probes import Probes
 from npuserve_runtime.models.repository.layout import ModelFolder
 from npuserve_runtime.models.repository.selection import choose_backend, choose_files
-from npuserve_runtime.models.resolve_policy import resolve_policy
 from npuserve_runtime.models.resolve_signature import resolve_signature
 from npuserve_runtime.models.rows.decision import (
     REFUSAL,
@@ -30,14 +30,13 @@ from npuserve_runtime.models.rows.decision import (
     has_rows_to_prove,
     resolve_batching,
 )
-from npuserve_runtime.models.rows.hints import row_hints
-from npuserve_runtime.models.rows.onnx_flow import RowFlow, follow_rows
+from npuserve_runtime.models.rows.hints import RowFlow, follow_rows, row_hints
 from npuserve_runtime.models.triton_config import features
-from npuserve_runtime.models.triton_config.backend_parameters import backend_parameters
 from npuserve_runtime.models.triton_config.effective import effective_config
+from npuserve_runtime.models.triton_config.parameters import backend_parameters
 from npuserve_runtime.models.triton_config.warmup_samples import read_samples
 from npuserve_runtime.models.warmup import run_first_batch
-from npuserve_runtime.workers.arena import server_arena
+from npuserve_runtime.workers.channel import server_arena
 
 _log = logging.getLogger(__name__)
 

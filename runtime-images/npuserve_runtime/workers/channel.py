@@ -6,10 +6,18 @@ bytes, and the bytes of a large one stay in shared memory.
 
 from __future__ import annotations
 
+import functools
 import io
+import math
+import mmap
+import os
 import pickle
 import socket
 import struct
+import tempfile
+import threading
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,13 +25,78 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Array
 from npuserve_runtime.backends.datatypes import DTYPES
-from npuserve_runtime.workers.arena import SMALLEST_SHARED_BYTES, Arena
+
+# Address space only: a page costs memory from its first use. What does not fit goes by socket.
+_ARENA_BYTES = 4 << 30
+# A smaller tensor is cheaper to send by socket.
+_SMALLEST_SHARED_BYTES = 64 << 10
 
 # The newest that Python 3.8 reads.
 _PICKLE_PROTOCOL = 5
 _LENGTH = struct.Struct("<Q")
 _READ_BYTES = 96 << 10
 _PLAIN_TYPES = frozenset({str, int, float, bool, bytes, tuple, list, dict, type(None)})
+
+
+def create_memory() -> int:
+    """A descriptor of memory with no name, so that no crash leaves it behind.
+
+    Unlike a file in /dev/shm, it is not bound by that folder's 64 MiB in a pod.
+    """
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("npuserve-tensors")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, _ARENA_BYTES)
+    return descriptor
+
+
+class Arena:
+    """Memory that two processes share, with one of them allocating arrays in it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._bytes = np.frombuffer(mmap.mmap(descriptor, _ARENA_BYTES), np.uint8)
+        self._address: int = self._bytes.ctypes.data
+        self._lock = threading.Lock()
+        self._used = 0
+        # Offsets by block size. The collector appends from any thread, so it must take no lock.
+        self._free: dict[int, deque[int]] = defaultdict(deque)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Like `numpy.empty`. The block is reused once the array and its views are gone."""
+        dtype = np.dtype(dtype)
+        size = dtype.itemsize * int(math.prod(shape))
+        if dtype.hasobject or size < _SMALLEST_SHARED_BYTES:
+            return np.empty(shape, dtype)
+        block_size = 1 << (size - 1).bit_length()
+        with self._lock:
+            free = self._free[block_size]
+            if free:
+                offset = free.pop()
+            elif self._used + block_size <= _ARENA_BYTES:
+                offset, self._used = self._used, self._used + block_size
+            else:
+                return np.empty(shape, dtype)
+        # Through a memoryview, so that NumPy makes this array the base of every view of it.
+        block = np.frombuffer(self._bytes.data[offset : offset + size], np.uint8)
+        weakref.finalize(block, free.append, offset)
+        return block.view(dtype).reshape(shape)
+
+    def offset_of(self, array: Array) -> int | None:
+        """None unless the array lies in this arena in one piece."""
+        offset: int = array.__array_interface__["data"][0] - self._address
+        return offset if 0 <= offset < _ARENA_BYTES and array.flags.c_contiguous else None
+
+    def view(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return np.ndarray(shape, dtype, self._bytes, offset)
+
+
+@functools.lru_cache(maxsize=None)
+def server_arena() -> Arena:
+    """Shared with every worker, so that a batch can be built before its instance is known."""
+    return Arena(create_memory())
 
 
 class Channel:
@@ -84,7 +157,7 @@ class Channel:
         if array.dtype.hasobject:
             return "O", array.shape, array.ravel().tolist()
         dtype = "BF16" if array.dtype.kind == "V" and array.itemsize == 2 else array.dtype.str
-        if array.nbytes >= SMALLEST_SHARED_BYTES:
+        if array.nbytes >= _SMALLEST_SHARED_BYTES:
             if (offset := self._own.offset_of(array)) is None:
                 original, array = array, self._own.empty(array.shape, array.dtype)
                 array[...] = original

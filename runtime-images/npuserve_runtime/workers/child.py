@@ -15,8 +15,7 @@ from typing import Any
 
 from npuserve_runtime.backends.errors import for_caller
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.workers.arena import Arena
-from npuserve_runtime.workers.channel import Channel
+from npuserve_runtime.workers.channel import Arena, Channel
 
 
 class _Host:

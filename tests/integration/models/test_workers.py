@@ -16,7 +16,7 @@ import requests
 from npuserve_runtime import BadRequest, Request
 from npuserve_runtime.backends.base import InferenceError, WorkerLost
 from npuserve_runtime.backends.datatypes import DTYPES
-from npuserve_runtime.workers.arena import Arena, create_memory
+from npuserve_runtime.workers.channel import Arena, create_memory
 from npuserve_runtime.workers.worker import Worker
 from tests.support import tiny_models
 from tests.support.loading import old_python, write, write_handler

@@ -8,8 +8,7 @@ import pytest
 from onnx import helper
 
 from npuserve_runtime import BadRequest
-from npuserve_runtime.backends.base import InferenceError
-from npuserve_runtime.backends.cpus import cpu_allowance
+from npuserve_runtime.backends.base import InferenceError, cpu_allowance
 from npuserve_runtime.backends.datatypes import DTYPES
 from tests.support import tiny_models
 from tests.support.loading import rows, write

@@ -6,8 +6,7 @@ import os
 import re
 from typing import Any
 
-from npuserve_runtime.backends.base import BackendOptions
-from npuserve_runtime.backends.cpus import cpu_allowance
+from npuserve_runtime.backends.base import BackendOptions, cpu_allowance
 from npuserve_runtime.contract.parameters import bad_parameter, one_of, switch, whole_number
 
 # Each is off unless asked for. Threads that spin between batches burn the server's CPU quota.

@@ -16,7 +16,7 @@ from npuserve_runtime.models.handlers.processing import Steps
 from npuserve_runtime.sdk.handler import Handler, Request
 from npuserve_runtime.sdk.pipeline import Pipeline
 from npuserve_runtime.top_folder import code_folder, module_files
-from npuserve_runtime.workers.backend import WorkerBackend
+from npuserve_runtime.workers.worker import WorkerBackend
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
+import orjson
+
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.backends.errors import for_caller
 from npuserve_runtime.models.conversion import by_name, to_array
-from npuserve_runtime.models.handlers.responses import to_response
 from npuserve_runtime.models.signature import Signature, TensorSpec, is_too_long, shape_fits
 from npuserve_runtime.sdk.handler import BadRequest, Request, Response
 
@@ -69,7 +70,7 @@ class Processing:
     def postprocess(self, outputs: Arrays, request: Request) -> Response:
         try:
             with self._watching(_POSTPROCESS):
-                return to_response(self._steps.postprocess(outputs, request))
+                return _to_response(self._steps.postprocess(outputs, request))
         except (Exception, SystemExit) as error:
             raise for_caller(error, _POSTPROCESS) from None
 
@@ -101,3 +102,37 @@ class Processing:
             f"{_PREPROCESS} returned {tensor.name!r} with the shape {list(array.shape)},"
             f" but the model takes {list(shape)}"
         )
+
+
+def _to_response(reply: Any) -> Response:
+    if isinstance(reply, Response):
+        return _checked_response(reply.body, reply.content_type)
+    if isinstance(reply, bytes | bytearray | memoryview):
+        return Response(bytes(reply))
+    if isinstance(reply, str):
+        return Response(reply.encode(), "text/plain; charset=utf-8")
+    body = orjson.dumps(
+        reply, default=_to_plain, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+    )
+    return Response(body, "application/json")
+
+
+def _checked_response(body: object, content_type: object) -> Response:
+    """A fault found while sending would break the connection after a 200."""
+    if isinstance(body, str):
+        body = body.encode()
+    if not isinstance(body, bytes | bytearray | memoryview):
+        raise TypeError(f"a Response's body must be bytes or text, not {type(body).__name__}")
+    if not (
+        isinstance(content_type, str) and content_type.isascii() and content_type.isprintable()
+    ):
+        raise TypeError(f"a Response's content_type cannot be {content_type!r}")
+    return Response(bytes(body), content_type)
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist()

@@ -7,6 +7,7 @@ import json
 import locale
 import mmap
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -14,10 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from npuserve_runtime.backends.base import Description, ModelTensor
-from npuserve_runtime.models.onnx.categories import Categories, known_categories
 from npuserve_runtime.models.onnx.graph import all_nodes, read_model
 
 # By operator, part of the name of the attribute that lists the texts which it knows.
@@ -32,6 +32,14 @@ _OWN_CASE_RULES = ("tr_", "az_", "crh_", "ku_", "tt_")
 _KEEPS_COLUMNS = ("Identity", "Cast", "Normalizer", "Softmax")
 
 Columns = list[int] | list[str]
+
+_VALUES_KEPT = 16
+_KEEP_VALUES = ("Identity", "Cast", "Imputer", "Reshape", "Flatten")
+_PICK_COLUMNS = ("ArrayFeatureExtractor", "Gather")
+# As in `ModelTensor.categories`.
+Categories = tuple[tuple[int, tuple[int | bytes, ...]], ...]
+# An input's name, and an index on its last axis.
+_Column = tuple[str, int]
 
 
 @dataclass
@@ -73,7 +81,7 @@ def rewrite(path: Path, cleanup: ExitStack) -> Rewrite | None:
     if model is None or any(node.op_type == "EPContext" for node in model.graph.node):
         return None
     result = Rewrite(
-        path, known_texts=_known_texts(model.graph), categories=known_categories(model.graph)
+        path, known_texts=_known_texts(model.graph), categories=_known_categories(model.graph)
     )
     _replace_map_inputs(model.graph, result)
     _replace_container_outputs(model, result)
@@ -247,3 +255,45 @@ def _set(repeated: Any, items: Iterable[Any]) -> None:
     items = list(items)
     del repeated[:]
     repeated.extend(items)
+
+
+def _known_categories(graph: onnx.GraphProto) -> dict[str, Categories]:
+    """By input, the columns that the graph's encoders read, and the values that they know.
+
+    A OneHotEncoder refuses any other value, so a model cannot be tried with synthetic ones.
+    """
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    origins = {value.name: _columns_of(value) for value in graph.input}
+    found: dict[str, dict[int, tuple[int | bytes, ...]]] = defaultdict(dict)
+    for node in graph.node:
+        if not (node.input and (columns := origins.get(node.input[0]))):
+            continue
+        if node.op_type in _KEEP_VALUES:
+            origins[node.output[0]] = columns
+        elif node.op_type == "Concat" and all(map(origins.get, node.input)):
+            origins[node.output[0]] = [each for name in node.input for each in origins[name]]
+        elif node.op_type in _PICK_COLUMNS and node.input[1] in constants:
+            origins[node.output[0]] = _picked(columns, constants[node.input[1]])
+        elif node.op_type == "OneHotEncoder":
+            values: list[int | bytes] = []
+            for each in node.attribute:
+                if each.name.startswith("cats_"):
+                    values += [*each.ints, *each.strings]
+            if values:
+                for name, index in columns:
+                    found[name][index] = tuple(values[:_VALUES_KEPT])
+    return {name: tuple(by_column.items()) for name, by_column in found.items()}
+
+
+def _columns_of(value: onnx.ValueInfoProto) -> list[_Column]:
+    dims = value.type.tensor_type.shape.dim
+    count = {1: 1, 2: dims[-1].dim_value if dims else 0}.get(len(dims), 0)
+    return [(value.name, index) for index in range(count)]
+
+
+def _picked(columns: list[_Column], indices: onnx.TensorProto) -> list[_Column]:
+    if indices.data_location == onnx.TensorProto.EXTERNAL:
+        return []
+    wanted = numpy_helper.to_array(indices).ravel().tolist()
+    inside = all(isinstance(each, int) and 0 <= each < len(columns) for each in wanted)
+    return [columns[each] for each in wanted] if inside else []

@@ -11,8 +11,11 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.repository.layout import ModelFolder, is_model_file, model_files
-from npuserve_runtime.models.triton_config.advice import NeedsTriton, lacking_backends
-from npuserve_runtime.models.triton_config.features import backend_named
+from npuserve_runtime.models.triton_config.features import (
+    NeedsTriton,
+    backend_named,
+    lacking_backends,
+)
 from npuserve_runtime.top_folder import folder_with
 
 _CPU_BACKENDS = ("onnx", "openvino")

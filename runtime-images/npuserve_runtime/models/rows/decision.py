@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from npuserve_runtime.models.lengths import at_compiled_length
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.probes import Probes
-from npuserve_runtime.models.rows.experiment import Experiment, Run
 from npuserve_runtime.models.rows.hints import RowHints
-from npuserve_runtime.models.rows.independence import Rows, Verdict, judge_rows
+from npuserve_runtime.models.rows.independence import Experiment, Rows, Run, Verdict, judge_rows
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.models.triton_config.warmup_samples import WarmupSample
 

@@ -3,7 +3,7 @@
 The list is of what is honoured, so a field that a later Triton adds is refused too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from google.protobuf.message import Message
 from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
@@ -11,13 +11,13 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.models.repository.layout import CONFIG_NAME, ModelFolder
-from npuserve_runtime.models.triton_config.advice import (
-    NeedsTriton,
-    lacking_backends,
-    lacking_features,
+from npuserve_runtime.models.repository.layout import (
+    CONFIG_NAME,
+    TRITON_FILES,
+    ModelFolder,
+    model_files,
 )
-from npuserve_runtime.models.triton_config.pbtxt import short_path
+from npuserve_runtime.models.triton_config.pbtxt import read_config, short_path
 
 # Honoured with all that lies under them.
 _HONOURED = {
@@ -41,6 +41,15 @@ _CONTAINERS = {
     "optimization",
 }  # fmt: skip
 
+_IN_OUR_IMAGE = ("python", "onnxruntime", "onnxruntime_onnx", "npuserve", "ensemble")
+# Triton's core does these by itself, whatever the backend.
+_SCHEDULING = (
+    *("ensemble_scheduling", "sequence_batching", "dynamic_batching", "metric_tags"),
+    *("instance_group.rate_limiter", "instance_group.passive", "optimization.eager_batching"),
+)
+# Our image's `python` backend is Triton's own. Its `onnxruntime` is the built-in runtime's code.
+_BY_NATIVE_BACKENDS = ("model_transaction_policy", "input.allow_ragged_batch", "runtime")
+
 
 def check_features(
     config: ModelConfig,
@@ -61,7 +70,7 @@ def check_features(
     ]
     if features or backends:
         others = [each for each in folders if each != folder or not own_backend]
-        lacking = lacking_backends(others) + lacking_features(config, features, folder)
+        lacking = lacking_backends(others) + _lacking_features(config, features, folder)
         raise NeedsTriton(f"{where} uses {', '.join(features + backends)}", lacking)
     on_gpu = any(group.kind == ModelInstanceGroup.KIND_GPU for group in config.instance_group)
     if on_gpu and not card_count:
@@ -95,3 +104,47 @@ def _unsupported_fields(message: Message, prefix: str) -> Iterator[str]:
             continue  # The pod's first card is the one that is used.
         elif path not in _HONOURED:
             yield path
+
+
+class NeedsTriton(Failure):
+    """`lacking` is what our own Triton image does not have of what the model needs."""
+
+    def __init__(self, what: str, lacking: Iterable[str]) -> None:
+        self.what = what
+        self.lacking = ", ".join(dict.fromkeys(lacking))
+        advice = "Serve this model with `runtime.name: triton`"
+        if self.lacking:
+            advice = (
+                f"npuserve's Triton image does not either: it lacks {self.lacking}. Only a"
+                " `runtime.image` that has that can serve this model, with `runtime.name: triton`"
+            )
+        super().__init__(
+            Reason.UNSUPPORTED_CONFIG,
+            f"{what}, which the built-in runtime does not support. {advice}",
+        )
+
+
+def _lacking_features(config: ModelConfig, features: list[str], folder: ModelFolder) -> list[str]:
+    is_python = "python" in _backends(folder, config)
+    ours = _SCHEDULING + (_BY_NATIVE_BACKENDS if is_python else ())
+    lacking = [feature for feature in features if not feature.startswith(ours)]
+    sequences = config.sequence_batching
+    if (sequences.control_input or sequences.state) and not is_python:
+        lacking.append("a native backend, for the control inputs and state of sequences")
+    return lacking
+
+
+def lacking_backends(folders: Iterable[ModelFolder]) -> list[str]:
+    """Of all the models, since Triton is ready only once each of them is."""
+    names = [
+        name for folder in folders for name in _backends(folder, read_config(folder.config_path))
+    ]
+    return [f"the {name} backend" for name in names if name not in _IN_OUR_IMAGE]
+
+
+def _backends(folder: ModelFolder, config: ModelConfig) -> list[str]:
+    if named := config.backend or config.platform:
+        return [named]
+    files = model_files(folder.versions[max(folder.versions)])
+    kinds = {"*.onnx": "onnxruntime", **TRITON_FILES, "*.xml": "openvino"}
+    return [name for pattern, name in kinds.items() if any(f.match(pattern) for f in files)][:1]

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import shlex
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,24 +12,31 @@ from pathlib import Path
 
 import onnx
 
-from npuserve.cli.commands.compile.comparison import Comparison, compare_answers
-from npuserve.cli.commands.compile.output import mark_unbatched, staging
-from npuserve.cli.commands.compile.source import Shapes, Source, plan_shapes
+from npuserve.cli.commands.compile.source import (
+    Comparison,
+    Shapes,
+    Source,
+    compare_answers,
+    plan_shapes,
+)
 from npuserve.cli.commands.compile.targets import Target, load_target
 from npuserve.cli.commands.verify.report import columns
 from npuserve.cli.shell import path_word
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.errors import loading
-from npuserve_runtime.backends.per_shape import Size
 from npuserve_runtime.backends.registry import create_backend
 from npuserve_runtime.backends.shape_files import untagged
+from npuserve_runtime.backends.shapes import Size
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.models.declared import says_unbatched
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.onnx.graph import compiled_for
+from npuserve_runtime.models.repository.layout import CONFIG_NAME
+from npuserve_runtime.models.triton_config.pbtxt import read_config
 
 Say = Callable[[str], None]
 
@@ -56,12 +64,12 @@ def compile_artifact(job: Job, say: Say) -> None:
             CommandReason.INVALID_INPUT, f"--chip is {chip}; choose from {', '.join(target.CHIPS)}"
         )
     with (
-        staging(job.output, job.source, target.SUFFIX) as (binaries, work),
+        _staging(job.output, job.source, target.SUFFIX) as (binaries, work),
         contextlib.closing(_load_source(job)) as model,
     ):
         source = plan_shapes(model, job.buckets, job.lengths, job.inputs)
         if not model.signature.batched:
-            mark_unbatched(binaries, job.output)
+            _mark_unbatched(binaries, job.output)
         say(f"Compiling {job.source} with {job.target} for the chip {chip}")
         graph = onnx.load(job.source)
         target.prepare(graph)
@@ -185,3 +193,42 @@ def _next_commands(job: Job, results: Mapping[str, list[Comparison]]) -> Iterato
     yield f"npuserve init {artifact} --emulate > {manifest}"
     yield f"npuserve verify {artifact} -f {manifest} {' '.join(flags)}"
     yield f"npuserve serve {artifact} -f {manifest}"
+
+
+@contextlib.contextmanager
+def _staging(output: Path, source: Path, suffix: str) -> Iterator[tuple[Path, Path]]:
+    """A folder whose files move to `output` if all goes well, and one for work in progress."""
+    own_source = untagged(source).name
+    for file in sorted(output.glob(f"*{suffix}")):
+        if not (file.name == own_source and file.samefile(source)):
+            raise Failure(
+                CommandReason.INVALID_INPUT,
+                f"{output} holds {file.name} already, and an artifact holds one model. Remove its"
+                f" {suffix} files but for the source, or choose another --output",
+            )
+    # On the output's file system, where a file moves at once. A pod passes over hidden folders.
+    nearest = next(folder for folder in (output, *output.absolute().parents) if folder.exists())
+    with tempfile.TemporaryDirectory(prefix=".npuserve-compile-", dir=nearest) as temporary:
+        binaries, work = Path(temporary, "binaries"), Path(temporary, "work")
+        binaries.mkdir()
+        work.mkdir()
+        yield binaries, work
+        if output.exists():
+            for file in binaries.iterdir():
+                file.rename(output / file.name)
+        else:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            binaries.rename(output)
+
+
+def _mark_unbatched(binaries: Path, output: Path) -> None:
+    """A binary for one row looks batched, so a server would split a request into its rows."""
+    existing = output / CONFIG_NAME
+    if not existing.exists():
+        text = "# The model takes each request whole.\nmax_batch_size: 0\n"
+        (binaries / CONFIG_NAME).write_text(text)
+    elif not says_unbatched(read_config(existing), existing):
+        raise Failure(
+            CommandReason.INVALID_INPUT,
+            f"the source cannot be batched, so {existing} needs max_batch_size: 0",
+        )

@@ -20,7 +20,7 @@ def command(path: Path, emulate: bool, **flags: str | None) -> None:
     and never run. AWS_ENDPOINT_URL, if set, becomes the store's endpoint.
     """
     try:
-        from npuserve.cli.commands.init.draft import Choices
+        from npuserve.cli.commands.init.inspection import Choices
         from npuserve.cli.commands.init.manifest import draft_manifest
     except ModuleNotFoundError as error:
         raise click.ClickException(

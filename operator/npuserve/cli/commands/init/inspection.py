@@ -1,18 +1,79 @@
 """Works out how an artifact is served, with the very rules that its pod will use."""
 
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from npuserve.accelerators import shipped_classes
+from npuserve.accelerators import find_class, shipped_classes
+from npuserve.api.base import Json
 from npuserve.cli.commands.init.code import Code
-from npuserve.cli.commands.init.draft import Choices, Draft
-from npuserve.cli.commands.init.models import inspect_models, remark_on_left_out
+from npuserve.cli.commands.init.upload import needed_files
 from npuserve_runtime import bundled
+from npuserve_runtime.backends.onnx.providers import CPU, QNN
 from npuserve_runtime.backends.registry import BACKENDS
+from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
+from npuserve_runtime.contract.config import Hardware, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving.loading import WRAPPER_PLACES
-from npuserve_runtime.models.repository.layout import ModelFolder, find_models, model_files
+from npuserve_runtime.models.declared import read_declared, says_unbatched
+from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.loading import load_models
+from npuserve_runtime.models.onnx.graph import compiled_for
+from npuserve_runtime.models.repository.layout import (
+    ModelFolder,
+    find_models,
+    model_files,
+    served_versions,
+)
+from npuserve_runtime.models.repository.left_out import left_out, served_files
+from npuserve_runtime.models.repository.selection import choose_backend, choose_files
+from npuserve_runtime.models.triton_config import features
+from npuserve_runtime.models.triton_config.features import NeedsTriton
+from npuserve_runtime.models.triton_config.parameters import backend_parameters
+from npuserve_runtime.models.triton_config.pbtxt import read_config
 from npuserve_runtime.top_folder import folder_with, top_folders
+
+# They need no card and no vendor's SDK, so the model can be loaded here.
+_LOADABLE_BACKENDS = ("onnx", "simulated")
+# What providers write as an EPContext node's source, where that is not their name.
+_PROVIDERS = {"QNN": QNN, "OpenVINO": "OpenVINOExecutionProvider"}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The command's flags. None leaves a matter to `init`."""
+
+    name: str | None = None
+    uri: str | None = None
+    accelerator: str | None = None
+    secret: str | None = None
+    image: str | None = None
+    emulate: bool = False
+
+
+@dataclass
+class Draft:
+    accelerator: str
+    runtime: Json = field(default_factory=dict)
+    batching: Json = field(default_factory=dict)
+    # The names that a Triton repository gives its models, and the one whose folder has the handler.
+    model_names: list[str] = field(default_factory=list)
+    handlers_model: str | None = None
+    # The packages to bundle with the artifact.
+    requirements: Path | None = None
+    # Why npuserve's own image will not do.
+    needed_image: str | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    def choose(self, candidates: list[str]) -> str:
+        if others := candidates[1:]:
+            self.remarks.append(f"In place of {candidates[0]} you could serve {', '.join(others)}.")
+        return candidates[0]
+
+    def set_parameter(self, key: str, value: str) -> None:
+        self.runtime.setdefault("parameters", {})[key] = value
 
 
 def inspect_artifact(path: Path, choices: Choices, file: Path | None = None) -> Draft:
@@ -43,12 +104,12 @@ def inspect_artifact(path: Path, choices: Choices, file: Path | None = None) -> 
             if handler in code.without_inputs and not any(each.config_path for each in folders):
                 draft.remarks.append(f"Add spec.inputs and spec.outputs: {handler} declares none.")
             if handler not in code.pipelines:
-                remark_on_left_out(path, folders, draft, backend="python")
+                _remark_on_left_out(path, folders, draft, backend="python")
         # With no model file, the module that cannot be read may have been the model.
         elif code.unreadable and not model_files(path):
             raise Failure(Reason.INVALID_ARTIFACT, code.unreadable[0])
         else:
-            inspect_models(path, folders, file, draft)
+            _inspect_models(path, folders, file, draft)
     if len(folders) > 1:
         draft.remarks.append(f"It serves {', '.join(draft.model_names)}.")
     return draft
@@ -86,3 +147,175 @@ def _class_for(path: Path) -> str:
         if spec.backend in BACKENDS and any(map(BACKENDS[spec.backend].accepts, compiled)):
             return name
     return "cpu"
+
+
+def _inspect_models(
+    path: Path, folders: list[ModelFolder], file: Path | None, draft: Draft
+) -> None:
+    """`file` is the model's file, where the user named one in the folder `path`."""
+    if file and model_files(path) != [file]:
+        draft.set_parameter("file", file.name)
+    try:
+        files = {folder.name: _inspect_folder(folder, folders, draft) for folder in folders}
+    except NeedsTriton as failure:
+        if not any(folder.config_path or folder.versioned for folder in folders):
+            raise Failure(
+                failure.reason,
+                f"{failure.message}, in Triton's layout: NAME/config.pbtxt and NAME/1/FILE",
+            ) from None
+        draft.runtime = {"name": "triton"} | draft.runtime
+        draft.remarks.append(f"It needs Triton: {failure.what}.")
+        if failure.lacking:
+            draft.needed_image = f"npuserve's Triton image lacks {failure.lacking}"
+        _remark_on_left_out(path, folders, draft, backend="python")
+        return
+    backends = {backend for backend, _ in files.values()}
+    is_compiled = _add_provider([each for _, own in files.values() for each in own], draft)
+    _remark_on_left_out(path, folders, draft)
+    sdk = find_class(draft.accelerator, {}).sdk
+    if sdk and not draft.needed_image:
+        draft.remarks.append(f"It needs an image with the vendor's SDK: `make image VENDOR={sdk}`.")
+    elif "openvino" in backends and not sdk:
+        draft.needed_image = "`make image VENDOR=openvino` builds one with OpenVINO"
+    if backends <= set(_LOADABLE_BACKENDS) and not is_compiled:
+        _load(path, folders, backends, draft)
+        return
+    for folder in folders:
+        _, notes = backend_parameters(
+            files[folder.name][0], _settings(draft), read_config(folder.config_path)
+        )
+        draft.remarks += [f"{folder.name}: {note}." for note in notes.values()]
+
+
+def _remark_on_left_out(
+    path: Path, folders: list[ModelFolder], draft: Draft, backend: str | None = None
+) -> None:
+    config = _settings(draft)
+    config = replace(config, backend=backend or config.backend)
+    served: dict[Path, list[Path] | None] = {}
+    for folder in folders:
+        served |= served_files(folder, config, read_config(folder.config_path))
+    draft.remarks += [f"{line}." for line in left_out(path, folders, served, config)]
+
+
+def _settings(draft: Draft) -> ServingConfig:
+    hardware = find_class(draft.accelerator, {})
+    return ServingConfig(
+        hardware=Hardware(draft.accelerator, 1 if hardware.pool else 0, hardware.backend),
+        backend=draft.runtime.get("backend"),
+        handler=draft.runtime.get("handler"),
+        parameters=draft.runtime.get("parameters", {}),
+    )
+
+
+def _inspect_folder(
+    folder: ModelFolder, folders: list[ModelFolder], draft: Draft
+) -> tuple[str, list[Path]]:
+    """Its backend, and the files that are served. All that they need is there."""
+    config, file_config = _settings(draft), read_config(folder.config_path)
+    if folder.config_path:
+        features.check_features(file_config, folder, folders, config.hardware.count, False)
+    read_declared(config, file_config, folder.directory)  # Looks for the label files.
+    files = []
+    for version in served_versions(folder, file_config):
+        location = folder.versions[version]
+        backend = choose_backend(location, _settings(draft), file_config)
+        try:
+            files += choose_files(location, backend, _settings(draft), file_config)
+        except Failure:
+            kind = BACKENDS[backend]
+            others = [each for each in model_files(location) if kind.accepts(each)]
+            if len(others) < 2 or len(folders) > 1 or file_config.default_model_filename:
+                raise
+            others.sort(key=lambda each: len(each.parts))
+            names = [str(each.relative_to(location)) for each in others]
+            draft.set_parameter("file", draft.choose(names))
+            files.append(others[0])
+    for file in files:
+        needed_files(file)
+    return backend, files
+
+
+def _add_provider(files: list[Path], draft: Draft) -> bool:
+    """Whether the files are compiled ONNX, which only their own provider can load."""
+    sources = {file: compiled_for(file) for file in files}
+    compiled = {file: source for file, source in sources.items() if source is not None}
+    if not compiled:
+        return False
+    providers = {_PROVIDERS.get(source, source) for source in compiled.values()}
+    name, provider = next(iter(compiled)).name, min(providers)
+    if len(providers) > 1 or not provider:
+        raise Failure(
+            Reason.INVALID_ARTIFACT,
+            f"{name} is compiled, but the artifact's files do not name one execution provider."
+            " Write the manifest by hand, with runtime.parameters.provider",
+        )
+    draft.runtime["backend"] = "onnx"
+    draft.set_parameter("provider", provider)
+    if len(compiled) < len(files):
+        draft.remarks.append(f"{provider} compiles the other ONNX models as they load.")
+    tags = [tag[0][1:] for file in compiled if (tag := SHAPE_TAG.search(file.name))]
+    if tags:
+        name = untagged(next(iter(compiled))).name
+    shapes = f", in the shapes {', '.join(dict.fromkeys(tags))}" if tags else ""
+    draft.remarks.append(f"{name} is compiled for {provider}{shapes}, so init did not load it.")
+    if draft.accelerator == "cpu":
+        draft.remarks.append("Set accelerator.type to the class or the resource of the NPU.")
+    if provider == QNN:
+        draft.remarks.append('With no NPU, it needs the parameter emulate: "true", from --emulate.')
+        draft.needed_image = "`make image VENDOR=qnn` builds one with the provider"
+    else:
+        draft.needed_image = f"npuserve's image lacks {provider}"
+    return True
+
+
+def _load(path: Path, folders: list[ModelFolder], backends: set[str], draft: Draft) -> None:
+    config = _settings(draft)
+    # The pod's card is not here, and the CPU tells the same of the model.
+    on_cpu = {"provider": CPU} if backends == {"onnx"} and _names_provider(config, folders) else {}
+    config = replace(config, handler=None, parameters={**config.parameters, **on_cpu})
+    with ExitStack() as cleanup:
+        # The manifest's comments say all that the log would.
+        logging.disable(logging.WARNING)
+        cleanup.callback(logging.disable, logging.NOTSET)
+        models = load_models(path, config)
+        for model in models:
+            cleanup.callback(model.close)
+        for model in models:
+            model.warm_up()
+    latest = {model.name: model for model in models}
+    if len(latest) == 1:
+        _describe(models[-1], folders[0], draft)
+    for model in latest.values():
+        notes = dict(model.notes)
+        if on_cpu:
+            notes.pop("optimization", None)
+        prefix = f"{model.name}: " if len(latest) > 1 else ""
+        draft.remarks += [f"{prefix}Note on {topic}: {note}" for topic, note in notes.items()]
+
+
+def _names_provider(config: ServingConfig, folders: list[ModelFolder]) -> bool:
+    settings = (
+        backend_parameters("onnx", config, read_config(each.config_path))[0] for each in folders
+    )
+    return bool(config.hardware.count) or any({"provider", "device"} & set(s) for s in settings)
+
+
+def _describe(model: LoadedModel, folder: ModelFolder, draft: Draft) -> None:
+    signature, policy = model.signature, model.policy
+    for role, tensors in (("Input", signature.inputs), ("Output", signature.outputs)):
+        draft.remarks += [
+            f"{role} {each.name}: {each.datatype} {list(signature.shape(each))}" for each in tensors
+        ]
+    if not signature.batched and "batching" not in model.notes:
+        reason = "its tensors have no first dimension in common that counts rows"
+        if says_unbatched(read_config(folder.config_path), folder.config_path):
+            reason = "config.pbtxt has max_batch_size 0"
+        draft.remarks.append(f"Note on batching: served unbatched, since {reason}")
+    if folder.config_path:
+        return  # What a config.pbtxt says stays there, so that it has one home.
+    if not signature.batched:
+        draft.batching = {"enabled": False}
+    elif policy.merge_requests:  # Otherwise its rows are unproven, and sizes would declare them.
+        sizes = {"buckets": list(policy.buckets)}
+        draft.batching = sizes if policy.buckets else {"maxBatchSize": policy.max_batch_size}

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from npuserve.api import API_VERSION
 from npuserve.api.base import Json
-from npuserve.cli.commands.init.draft import Choices, Draft
-from npuserve.cli.commands.init.inspection import inspect_artifact
+from npuserve.cli.commands.init.inspection import Choices, Draft, inspect_artifact
 from npuserve.cli.commands.init.upload import Upload
 from npuserve.cli.manifests.dialect import to_yaml
 from npuserve.cli.manifests.loading import read_text
