@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import math
 import os
 from abc import ABC, abstractmethod
@@ -25,8 +26,21 @@ else:
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
+class ErrorCause(enum.Enum):
+    """What the type of the original exception tells of a failed batch."""
+
+    UNKNOWN = enum.auto()
+    # No input causes it.
+    BROKEN_CODE = enum.auto()
+    # Unlike a ValueError, it is not how code refuses a number.
+    LIKELY_BUG = enum.auto()
+
+
 class InferenceError(Exception):
     """A batch failed. The message is short and fit for the caller; details are in the log."""
+
+    # Unlike `__cause__`, this comes back from a worker process.
+    cause = ErrorCause.UNKNOWN
 
 
 class WorkerLost(InferenceError):
@@ -97,6 +111,11 @@ class BackendOptions:
     @property
     def file(self) -> Path:
         return Path(self.path)
+
+    @property
+    def cpu_threads(self) -> int:
+        """This instance's share of the cores."""
+        return max(1, cpu_allowance() // self.instance_count)
 
 
 class Backend(ABC):

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from npuserve_runtime.backends.base import InferenceError
+from npuserve_runtime.backends.base import ErrorCause, InferenceError
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.sdk.handler import BadRequest
@@ -23,6 +23,21 @@ _PACKAGE = str(Path(__file__).parent.parent)
 _SHORT_MESSAGE_LENGTH = 300
 _FRAMES_SHOWN = 4
 _EXPECTED = contextvars.ContextVar("expected", default=False)
+_CAUSES: dict[type, ErrorCause] = {
+    **dict.fromkeys((NameError, ImportError, ModuleNotFoundError), ErrorCause.BROKEN_CODE),
+    **dict.fromkeys(
+        (AttributeError, FileNotFoundError, NotImplementedError, RuntimeError, TypeError),
+        ErrorCause.LIKELY_BUG,
+    ),
+}
+
+
+class HandlerFailure(Failure):
+    """The user's code cannot be imported or started."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.HANDLER_FAILED, message)
+        self.args = (message,)  # Pickle calls the class with these.
 
 
 def short_message(error: BaseException, length: int = _SHORT_MESSAGE_LENGTH) -> str:
@@ -51,7 +66,11 @@ def for_caller(error: BaseException, what: str) -> Exception:
         return error
     if not _EXPECTED.get():
         _log.error("%s failed", what, exc_info=error)
-    return InferenceError(f"{what} failed: {short_message(error)}")
+    failed = InferenceError(f"{what} failed: {short_message(error)}")
+    # A missing name is a bug, whereas a missing number may be an id that was never valid.
+    lacks_name = type(error) is KeyError and error.args and type(error.args[0]) is str
+    failed.cause = ErrorCause.LIKELY_BUG if lacks_name else _CAUSES.get(type(error), failed.cause)
+    return failed
 
 
 @contextlib.contextmanager
@@ -82,7 +101,7 @@ def starting_user_code(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         _log.exception("%s failed", what)
-        raise Failure(Reason.HANDLER_FAILED, f"{what} failed:\n{last_lines(error)}") from error
+        raise HandlerFailure(f"{what} failed:\n{last_lines(error)}") from error
 
 
 def import_sdk(module: str, product: str, vendor: str) -> ModuleType:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from npuserve_runtime.backends.base import BackendOptions, cpu_allowance
+from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.contract.parameters import bad_parameter, one_of, with_prefix
 
 _PRECISIONS = {"YES": "bf16", "NO": "f32"}
@@ -40,7 +40,7 @@ def properties(core: Any, options: BackendOptions) -> tuple[dict[str, str], dict
     parameters, target = options.parameters, device(options)
     chosen = {}
     if target == "CPU":
-        chosen["INFERENCE_NUM_THREADS"] = str(max(1, cpu_allowance() // options.instance_count))
+        chosen["INFERENCE_NUM_THREADS"] = str(options.cpu_threads)
         # By default some CPUs compute in 16 bits, and the answers would depend on the node.
         chosen["INFERENCE_PRECISION_HINT"] = "f32"
     lacking = []

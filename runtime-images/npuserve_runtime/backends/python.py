@@ -14,7 +14,7 @@ from npuserve_runtime.backends.base import (
     ModelTensor,
 )
 from npuserve_runtime.backends.datatypes import DTYPES, plain_buffer
-from npuserve_runtime.backends.errors import for_caller
+from npuserve_runtime.backends.errors import HandlerFailure, for_caller
 from npuserve_runtime.backends.user_code import defines, import_handler, start_handler
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
@@ -29,16 +29,12 @@ class PythonBackend(Backend):
             raise Failure(Reason.UNSUPPORTED_CONFIG, "the python backend needs runtime.handler")
         cls = import_handler(options.handler, options.file)
         if issubclass(cls, Pipeline):
-            raise Failure(
-                Reason.HANDLER_FAILED,
+            raise HandlerFailure(
                 f"{options.handler} is a pipeline, whose module the server's own Python must be"
-                " able to import. Import SDKs in a stage's load, and leave runtime.backend unset",
+                " able to import. Import SDKs in a stage's load, and leave runtime.backend unset"
             )
         if not defines(cls, "predict"):
-            raise Failure(
-                Reason.HANDLER_FAILED,
-                f"{options.handler} has no predict method to stand in for a model",
-            )
+            raise HandlerFailure(f"{options.handler} has no predict method to stand in for a model")
         self.handler = start_handler(cls, options.file, options.parameters)
 
     def describe(self) -> Description:
@@ -70,15 +66,13 @@ class PythonBackend(Backend):
 
 def describe_tensors(tensors: Sequence[Tensor]) -> tuple[ModelTensor, ...]:
     if not isinstance(tensors, (list, tuple)) or not all(isinstance(t, Tensor) for t in tensors):
-        raise Failure(
-            Reason.HANDLER_FAILED,
-            "a handler's inputs and outputs must be lists of npuserve_runtime.Tensor",
+        raise HandlerFailure(
+            "a handler's inputs and outputs must be lists of npuserve_runtime.Tensor"
         )
     for tensor in tensors:
         if tensor.datatype not in DTYPES:
-            raise Failure(
-                Reason.HANDLER_FAILED,
+            raise HandlerFailure(
                 f"the handler's tensor {tensor.name!r} has the datatype {tensor.datatype!r}."
-                f" Choose from {', '.join(DTYPES)}",
+                f" Choose from {', '.join(DTYPES)}"
             )
     return tuple(ModelTensor(t.name, t.datatype, (-1, *t.dims), declared=True) for t in tensors)

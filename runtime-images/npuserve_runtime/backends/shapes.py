@@ -82,7 +82,7 @@ def compile_each(
     for size, shapes in fixed_shapes(source.inputs, declared).items():
         # A declared rank that is not the model's is refused later, with the two shapes.
         fitting = {name: new for name, new in shapes.items() if len(new) == len(whole[name]) > 0}
-        programs[Size(*size)] = compile_for(fitting if any(size) else {})
+        programs[size] = compile_for(fitting if any(size) else {})
     return PerShapeBackend(options, programs, replace(source, length_axes=axes))
 
 
@@ -114,7 +114,7 @@ def length_axes(inputs: Sequence[ModelTensor], declared: Description) -> dict[st
 
 def fixed_shapes(
     inputs: Sequence[ModelTensor], declared: Description
-) -> dict[tuple[int, int], dict[str, tuple[int, ...]]]:
+) -> dict[Size, dict[str, tuple[int, ...]]]:
     """By bucket and length, the inputs' shapes. A size that nothing fixes stays -1."""
     axes = length_axes(inputs, declared)
     written = {tensor.name: tensor.shape for tensor in declared.inputs}
@@ -127,5 +127,5 @@ def fixed_shapes(
             shape[axes[tensor.name]] = length
         return tuple(shape)
 
-    sizes = itertools.product(declared.buckets or (0,), declared.lengths or (0,))
+    sizes = map(Size._make, itertools.product(declared.buckets or (0,), declared.lengths or (0,)))
     return {size: {each.name: fixed(each, *size) for each in inputs} for size in sizes}

@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from npuserve_runtime import bundled
-from npuserve_runtime.backends.errors import starting_user_code
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.backends.errors import HandlerFailure, starting_user_code
 from npuserve_runtime.sdk.handler import Handler
 
 
@@ -23,19 +21,21 @@ def holds_module(directory: Path, reference: str) -> bool:
     return (directory / f"{top}.py").is_file() or (directory / top).is_dir()
 
 
+def holds_bento(directory: Path) -> bool:
+    return (directory / "bento.yaml").is_file() or any(directory.glob("*.bento"))
+
+
 def import_object(reference: str, directory: Path) -> Any:
     """`reference` is `module:name`, with the module in `directory` or installed."""
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
-        raise Failure(
-            Reason.HANDLER_FAILED, f"runtime.handler is {reference!r}; write module:Class"
-        )
+        raise HandlerFailure(f"runtime.handler is {reference!r}; write module:Class")
     # A __pycache__ folder would change the digest of a local artifact.
     sys.dont_write_bytecode = True
     if str(directory) not in sys.path:
         sys.path.insert(0, str(directory))
     if problem := bundled.mismatch(directory):
-        raise Failure(Reason.HANDLER_FAILED, problem) from ImportError(problem)
+        raise HandlerFailure(problem) from ImportError(problem)
     with starting_user_code(f"importing the handler's module {module_name}"):
         try:
             module = importlib.import_module(module_name)
@@ -44,32 +44,28 @@ def import_object(reference: str, directory: Path) -> Any:
                 raise
             files = [*sorted(directory.glob("*.py")), *sorted(directory.glob("[!._]*/*.py"))]
             present = ", ".join(str(file.relative_to(directory)) for file in files[:20]) or "none"
-            raise Failure(
-                Reason.HANDLER_FAILED,
+            raise HandlerFailure(
                 f"runtime.handler is {reference}, but the artifact has no"
-                f" {module_name.replace('.', '/')}.py. Its Python files: {present}",
+                f" {module_name.replace('.', '/')}.py. Its Python files: {present}"
             ) from None
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        raise Failure(
-            Reason.HANDLER_FAILED,
-            f"runtime.handler is {reference}, but {module_name} has no {name}",
+        raise HandlerFailure(
+            f"runtime.handler is {reference}, but {module_name} has no {name}"
         ) from None
 
 
 def import_handler(reference: str, directory: Path) -> type[Handler]:
-    found = import_object(reference, directory)
+    return as_handler(import_object(reference, directory), reference)
+
+
+def as_handler(found: object, reference: str) -> type[Handler]:
     if not (isinstance(found, type) and issubclass(found, Handler)):
-        raise Failure(
-            Reason.HANDLER_FAILED, f"{reference} must be a subclass of npuserve_runtime.Handler"
-        )
+        raise HandlerFailure(f"{reference} must be a subclass of npuserve_runtime.Handler")
     for method in ("load", "preprocess", "predict", "postprocess"):
         if inspect.iscoroutinefunction(getattr(found, method)):
-            raise Failure(
-                Reason.HANDLER_FAILED,
-                f"{reference}.{method} runs in a thread, so it must not be async",
-            )
+            raise HandlerFailure(f"{reference}.{method} runs in a thread, so it must not be async")
     return found
 
 

@@ -1,7 +1,6 @@
 """Where a model's backends run, and how many there are."""
 
 import fnmatch
-import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,7 +10,6 @@ from npuserve_runtime.backends.base import Backend, BackendOptions, Description
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.registry import BACKENDS, create_backend
 from npuserve_runtime.contract.parameters import bad_parameter, seconds, switch, whole_number
-from npuserve_runtime.models.onnx.rewrites import rewrite
 from npuserve_runtime.workers.worker import WorkerBackend
 
 # The keys of `runtime.parameters` that mean the same for every backend.
@@ -52,21 +50,7 @@ class Hosting:
     ) -> tuple[list[Backend], Description]:
         """Every copy of the model, each of which `cleanup` closes, and what the model says."""
         options = replace(options, instance_count=self.instance_count or 1)
-        with ExitStack() as scratch:
-            with loading(f"the {name} backend cannot load {options.file.name}"):
-                rewritten = None if options.shape_files else rewrite(options.file, scratch)
-            if rewritten is None:
-                return self._open_copies(name, options, cleanup)
-            options = replace(options, path=str(rewritten.path))
-            backends, description = self._open_copies(name, options, cleanup)
-            if self.in_worker:
-                # A worker that is replaced reads the file again.
-                weakref.finalize(backends[0], scratch.pop_all().close)
-        return backends, rewritten.explain(description)
 
-    def _open_copies(
-        self, name: str, options: BackendOptions, cleanup: ExitStack
-    ) -> tuple[list[Backend], Description]:
         def open_copy(index: int) -> Backend:
             backend = self.open(name, replace(options, instance=index))
             cleanup.callback(backend.close)

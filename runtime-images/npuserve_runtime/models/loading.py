@@ -1,28 +1,56 @@
 """From an artifact and the resource's settings to models that are ready for a batcher."""
 
+import logging
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from npuserve_runtime.backends.base import Backend, BackendOptions, Description
+from npuserve_runtime.backends.errors import HandlerFailure, loading
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.models.declared import says_unbatched
-from npuserve_runtime.models.handlers.loading import HandlerSource, find_handler
+from npuserve_runtime.models.declared import read_declared, says_unbatched
+from npuserve_runtime.models.handlers.loading import HandlerSource, find_handler, start_steps
+from npuserve_runtime.models.handlers.processing import Processing
+from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.models.instance import Instance
+from npuserve_runtime.models.lengths import resolve_lengths, with_any_length
 from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.onnx.graph import read_model
+from npuserve_runtime.models.onnx.rewrites import Rewrite, rewrite
+from npuserve_runtime.models.policy import asks_for_rows, resolve_policy
+from npuserve_runtime.models.probes import Probes
 from npuserve_runtime.models.repository.layout import (
     ModelFolder,
     artifact_root,
     find_models,
-    served_versions,
 )
 from npuserve_runtime.models.repository.left_out import log_left_out, served_files
+from npuserve_runtime.models.repository.selection import Selection, select_versions
+from npuserve_runtime.models.resolve_signature import resolve_signature
+from npuserve_runtime.models.rows.decision import (
+    REFUSAL,
+    Serving,
+    has_rows_to_prove,
+    resolve_batching,
+)
+from npuserve_runtime.models.rows.hints import RowFlow, follow_rows, row_hints
 from npuserve_runtime.models.triton_config import features
+from npuserve_runtime.models.triton_config.effective import effective_config
+from npuserve_runtime.models.triton_config.parameters import backend_parameters
 from npuserve_runtime.models.triton_config.pbtxt import read_config, short_path
-from npuserve_runtime.models.version import load_version
+from npuserve_runtime.models.triton_config.warmup_samples import read_samples
+from npuserve_runtime.models.warmup import run_first_batch
+from npuserve_runtime.workers.channel import server_arena
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +62,10 @@ class _Plan:
     file_config: ModelConfig
     handler: HandlerSource | None
 
+    @cached_property
+    def versions(self) -> dict[int, Selection]:
+        return select_versions(self.folder, self.config, self.file_config)
+
 
 def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
     """One entry for each version served, ascending within a model. Raises `Failure`."""
@@ -41,24 +73,40 @@ def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
     plans = []
     served: dict[Path, list[Path] | None] = {}
     for folder in folders:
-        with _naming(folder, folders):
+        with _named_in_failures(folder, folders):
             file_config = read_config(folder.config_path)
             settings = _settings_for(folder, folders, config, file_config)
-            plans.append(_plan(folder, folders, artifact_root(path), settings, file_config))
-            served |= served_files(folder, plans[-1].config, file_config)
+            plan = _plan(folder, settings, file_config, [artifact_root(path), folder.directory])
+            _check_file_config(plan, folders)
+            served |= served_files(plan.versions.values())
+            plans.append(plan)
     log_left_out(path, folders, served, config)
 
     models: list[LoadedModel] = []
     with ExitStack() as cleanup:
         for plan in plans:
-            with _naming(plan.folder, folders):
-                models += _load_folder(plan, cleanup)
+            with _named_in_failures(plan.folder, folders):
+                models += _load_plan(plan, cleanup)
         cleanup.pop_all()
     return models
 
 
+def load_folder(
+    folder: ModelFolder,
+    config: ServingConfig,
+    file_config: ModelConfig,
+    code_folders: list[Path],
+    cleanup: ExitStack,
+) -> list[LoadedModel]:
+    """One model's versions, for a server that finds the models and checks their configs itself.
+
+    The handler's module is looked for in each of `code_folders`. `cleanup` closes the backends.
+    """
+    return _load_plan(_plan(folder, config, file_config, code_folders), cleanup)
+
+
 @contextmanager
-def _naming(folder: ModelFolder, folders: list[ModelFolder]) -> Iterator[None]:
+def _named_in_failures(folder: ModelFolder, folders: list[ModelFolder]) -> Iterator[None]:
     """Among several models, a failure says whose it is."""
     try:
         yield
@@ -94,38 +142,146 @@ def _settings_for(
 
 
 def _plan(
-    folder: ModelFolder,
-    folders: list[ModelFolder],
-    root: Path,
-    config: ServingConfig,
-    file_config: ModelConfig,
+    folder: ModelFolder, config: ServingConfig, file_config: ModelConfig, code_folders: list[Path]
 ) -> _Plan:
-    handler = find_handler(config, [root, folder.directory])
+    handler = find_handler(config, code_folders)
     if handler and not handler.around_model:
         config = replace(config, backend=config.backend or "python")
-    if folder.config_path:
-        card_count = config.hardware.count
-        features.check_features(file_config, folder, folders, card_count, bool(config.backend))
-        # A sole model's folder may be only the one that it was packed in.
-        if len(folders) > 1 and file_config.name not in ("", folder.name):
-            raise Failure(
-                Reason.INVALID_CONFIG,
-                f"{short_path(folder.config_path)} has the name {file_config.name!r}, which must"
-                " be that of its folder",
-            )
     config = replace(config, model_name=config.model_name or file_config.name or folder.name)
     return _Plan(folder, config, file_config, handler)
 
 
-def _load_folder(plan: _Plan, cleanup: ExitStack) -> list[LoadedModel]:
-    folder, config, handler = plan.folder, plan.config, plan.handler
+def _check_file_config(plan: _Plan, folders: list[ModelFolder]) -> None:
+    folder, config, file_config = plan.folder, plan.config, plan.file_config
+    if not folder.config_path:
+        return
+    card_count = config.hardware.count
+    features.check_features(file_config, folder, folders, card_count, bool(config.backend))
+    # A sole model's folder may be only the one that it was packed in.
+    if len(folders) > 1 and file_config.name not in ("", folder.name):
+        raise Failure(
+            Reason.INVALID_CONFIG,
+            f"{short_path(folder.config_path)} has the name {file_config.name!r}, which must"
+            " be that of its folder",
+        )
+
+
+def _load_plan(plan: _Plan, cleanup: ExitStack) -> list[LoadedModel]:
     try:
-        return [
-            load_version(folder, version, config, plan.file_config, handler, cleanup)
-            for version in served_versions(folder, plan.file_config)
-        ]
-    except Failure as failure:
-        if handler and handler.import_failure and failure.reason == Reason.HANDLER_FAILED:
-            both = f"In the server, {handler.import_failure}\nUnder {config.python}, {failure}"
-            raise Failure(failure.reason, both) from failure
+        return [_load_version(plan, version, cleanup) for version in plan.versions]
+    except HandlerFailure as failure:
+        if plan.handler and (in_server := plan.handler.import_failure):
+            both = f"In the server, {in_server}\nUnder {plan.config.python}, {failure}"
+            raise HandlerFailure(both) from failure
         raise
+
+
+def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
+    folder, config, file_config, handler = plan.folder, plan.config, plan.file_config, plan.handler
+    name, selection = config.model_name or folder.name, plan.versions[version]
+    backend = selection.backend
+    declared = read_declared(config, file_config, folder.directory, folder.config_path)
+    parameters, parameter_notes = backend_parameters(backend, config, file_config)
+    files = [handler.directory] if handler and not handler.around_model else selection.files
+    path = files[0]
+    options = BackendOptions(
+        path=str(path),
+        parameters=parameters,
+        device_count=config.hardware.count,
+        accelerator=config.hardware.type,
+        declared=declared.for_backend(),
+        handler=config.handler,
+        shape_files=tuple(map(str, files)) if len(files) > 1 else (),
+    )
+    hosting = Hosting.from_parameters(
+        parameters, config.python, features.instance_count(file_config)
+    )
+    may_batch = declared.batched is not False
+    backends, description, flow = _open_backends(backend, options, hosting, may_batch, cleanup)
+    hang_timeout = None if hosting.in_worker else hosting.hang_timeout
+
+    def serve_as(batched: bool | None) -> Serving:
+        signature = resolve_signature(replace(declared, batched=batched), description)
+        if lengths := resolve_lengths(declared.lengths, signature, description):
+            signature = with_any_length(signature, lengths)
+        # Triton merges only where the file says so, but fills that in for ONNX models.
+        merges = folder.config_path is None or path.suffix == ".onnx"
+        policy = resolve_policy(config.batching, file_config, signature, description, merges)
+        policy = replace(policy, lengths=lengths)
+        probes = Probes(signature, description, lengths, runs_user_code=backend == "python")
+        samples = read_samples(file_config, folder.directory, signature, policy)
+        return Serving(signature, policy, probes, samples)
+
+    serving = serve_as(declared.batched)
+    if has_rows_to_prove(serving):
+        instance = Instance(backends[0], serving.signature, serving.policy.lengths)
+        # The onnx backend has this note whenever a provider other than the CPU's computes.
+        on_cpu = backend in ("simulated", "onnx") and "provider" not in description.notes
+        serving = resolve_batching(
+            serving,
+            None if declared.batched else partial(serve_as, False),
+            partial(run_first_batch, name, instance, hang_timeout),
+            row_hints(flow, description, on_cpu),
+        )
+        if REFUSAL in serving.notes and not config.verifying:
+            raise Failure(Reason.INVALID_CONFIG, serving.notes[REFUSAL])
+    elif not may_batch and asks_for_rows(config.batching):
+        serving = serving.noting("served unbatched, since config.pbtxt has max_batch_size 0")
+    signature, policy = serving.signature, serving.policy
+    instances = tuple(
+        Instance(each, signature, policy.lengths)
+        for each in backends
+        for _ in range(description.concurrency)
+    )
+    processing = None
+    if handler and (steps := start_steps(handler, backends[0], parameters)):
+        steps_in_worker = hosting.in_worker and not handler.around_model
+        patience = None if steps_in_worker else hosting.hang_timeout
+        processing = Processing(steps, signature, patience)
+    notes = {**parameter_notes, **description.notes, **serving.notes}
+    triton_config = effective_config(
+        file_config, name, backend, signature, policy, len(instances), notes
+    )
+    _log.info("loaded %s version %d from %s with the %s backend", name, version, path, backend)
+    for note in notes.values():
+        _log.warning("%s: %s", name, note)
+    return LoadedModel(
+        name=name,
+        version=str(version),
+        platform=triton_config.platform or triton_config.backend,
+        signature=signature,
+        policy=policy,
+        instances=instances,
+        triton_config=triton_config,
+        processing=processing,
+        probes=serving.probes,
+        warmup_samples=serving.samples,
+        hang_timeout=hang_timeout,
+        allocate=server_arena().empty if hosting.in_worker else np.empty,
+        notes=notes,
+    )
+
+
+def _open_backends(
+    name: str, options: BackendOptions, hosting: Hosting, may_batch: bool, cleanup: ExitStack
+) -> tuple[list[Backend], Description, RowFlow]:
+    with ExitStack() as scratch:
+        with loading(f"the {name} backend cannot load {options.file.name}"):
+            flow, rewritten = _read_graph(options, may_batch, scratch)
+        if rewritten is None:
+            return *hosting.open_copies(name, options, cleanup), flow
+        options = replace(options, path=str(rewritten.path))
+        backends, description = hosting.open_copies(name, options, cleanup)
+        if hosting.in_worker:
+            # A worker that is replaced reads the file again.
+            weakref.finalize(backends[0], scratch.pop_all().close)
+    return backends, rewritten.explain(description), flow
+
+
+def _read_graph(
+    options: BackendOptions, may_batch: bool, scratch: ExitStack
+) -> tuple[RowFlow, Rewrite | None]:
+    """Frees the graph before a backend loads it, so that the weights are not in memory twice."""
+    model = read_model(options.file) if may_batch else None
+    flow = follow_rows(model)
+    return flow, None if options.shape_files else rewrite(options.file, model, scratch)

@@ -44,6 +44,10 @@ class BatchingPolicy:
     # Up to here, a request that is larger than a batch runs as several.
     max_request_rows: int = MAX_REQUEST_ROWS
 
+    def padded_size(self, rows: int) -> int:
+        """The smallest bucket that holds so many rows. Without one, `rows` itself."""
+        return next((size for size in self.buckets if size >= rows), rows)
+
 
 def row_count_refusal(rows: int, limit: int) -> str:
     advice = (

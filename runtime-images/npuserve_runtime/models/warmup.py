@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
+from npuserve_runtime.backends.base import Arrays, ErrorCause, InferenceError, WorkerLost
 from npuserve_runtime.backends.errors import expecting_errors
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
@@ -24,13 +24,7 @@ _log = logging.getLogger(__name__)
 
 # A first batch may compile or page the model in, so it gets longer than any other.
 _FIRST_BATCH_FACTOR, _SHORTEST_FIRST_BATCH_TIMEOUT = 10, 30.0
-# No input causes these. They may come from a worker process, where only their text is left.
-_BROKEN_CODE = re.compile(r"failed: (NameError|ImportError|ModuleNotFoundError)\b")
-# Unlike a ValueError, these are not how code refuses a number.
-_BUG = re.compile(
-    r"failed: ((Attribute|FileNotFound|NotImplemented|Runtime|Type)Error|KeyError: ')"
-)
-# The model may want a size that was not tried.
+# The model may need a size that was not tried. SDKs say so only in an error's text.
 _ABOUT_SHAPES = re.compile("shape|dimension|size|rank|broadcast|length|channel", re.IGNORECASE)
 
 
@@ -106,7 +100,7 @@ def _every_request_fails(errors: list[Exception], probes: Probes, policy: Batchi
         return True
     if len(errors) < 2 or (probes.runs_user_code and any(refusals)):
         return False
-    if all(isinstance(e, WrongOutput) or _BROKEN_CODE.search(str(e)) for e in errors):
+    if all(isinstance(e, WrongOutput) or _cause(e) is ErrorCause.BROKEN_CODE for e in errors):
         return True
     # Text may have to be a photograph or a number, and an encoder does not say what it refused.
     if probes.has_text or len(set(map(str, errors))) > 1 or "category" in str(errors[0]):
@@ -114,7 +108,12 @@ def _every_request_fails(errors: list[Exception], probes: Probes, policy: Batchi
     if not probes.runs_user_code:
         return probes.shapes_are_known or not _ABOUT_SHAPES.search(str(errors[0]))
     # A handler may want one size of many, and ids that exist.
-    return probes.shapes_are_known and bool(not probes.has_integers or _BUG.search(str(errors[0])))
+    is_bug = _cause(errors[0]) is ErrorCause.LIKELY_BUG
+    return probes.shapes_are_known and (is_bug or not probes.has_integers)
+
+
+def _cause(error: Exception) -> ErrorCause:
+    return error.cause if isinstance(error, InferenceError) else ErrorCause.UNKNOWN
 
 
 def _shapes(policy: BatchingPolicy, has_samples: bool) -> Iterator[tuple[int, int]]:
@@ -127,7 +126,7 @@ def _shapes(policy: BatchingPolicy, has_samples: bool) -> Iterator[tuple[int, in
 def _batch(row: Arrays, rows: int, length: int, policy: BatchingPolicy) -> Arrays:
     if not policy.max_batch_size:
         return {name: array.copy() for name, array in row.items()}
-    padded = min((size for size in policy.buckets if size >= rows), default=rows)
+    padded = policy.padded_size(rows)
     row = at_compiled_length(row, policy.lengths, length)
     return {name: np.repeat(array[None], padded, axis=0) for name, array in row.items()}
 

@@ -13,7 +13,8 @@ import threading
 from multiprocessing.reduction import recvfds
 from typing import Any
 
-from npuserve_runtime.backends.errors import for_caller
+from npuserve_runtime.backends.base import InferenceError
+from npuserve_runtime.backends.errors import HandlerFailure, for_caller
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.workers.channel import Arena, Channel
 
@@ -33,6 +34,8 @@ class _Host:
             method, arguments = channel.decode(request)
             call = self._create if method is None else getattr(self._target, method)
             return channel.encode((call(*arguments), None))
+        except HandlerFailure as failure:
+            return channel.encode((None, failure))
         except Failure as failure:
             return channel.encode((None, Failure(failure.reason, failure.message)))
         except (Exception, SystemExit) as error:
@@ -41,7 +44,10 @@ class _Host:
             ours = next(
                 c for c in type(known).__mro__ if c.__module__.startswith("npuserve_runtime")
             )
-            return channel.encode((None, ours(str(known))))
+            portable = ours(str(known))
+            if isinstance(known, InferenceError):
+                portable.cause = known.cause
+            return channel.encode((None, portable))
 
     def _create(self, factory: str, arguments: tuple[Any, ...], path: list[str] | None) -> None:
         if path is not None:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -305,3 +306,39 @@ def test_a_warm_up_that_hangs_is_given_up(stuck, monkeypatch):
     with pytest.raises(Failure, match=r"did not finish within 0\.1 s") as raised:
         stuck.warm_up()
     assert raised.value.reason == "DeviceHung"
+
+
+@pytest.mark.parametrize("worker", ["false", "true"])
+@pytest.mark.parametrize(
+    ("statement", "is_broken"),
+    [
+        ("misspelt", True),
+        ("inputs['idz']", True),
+        ("inputs['ids'].sise", True),
+        ("{}[7]", False),
+        ("raise ValueError('a lookup failed: NameError')", False),
+    ],
+)
+def test_warm_up_tells_a_bug_from_a_refused_id_by_the_exceptions_type(
+    load, tmp_path, worker, statement, is_broken
+):
+    source = f"""
+        class H(Handler):
+            inputs, outputs = [Tensor("ids", "INT64", [4])], [Tensor("y", "FP32", [4])]
+
+            def predict(self, inputs):
+                {statement}
+    """
+    write_handler(tmp_path, source)
+    runtime = RUNTIME | {"parameters": {"worker": worker}}
+    if is_broken:
+        assert "warming up" in load.failure(tmp_path, runtime=runtime)
+    else:
+        assert load(tmp_path, runtime=runtime).healthy
+
+
+def test_a_handler_that_neither_python_can_import_shows_both_errors(load, tmp_path):
+    write_handler(tmp_path, "import torchvisio")
+    failure = load.failure(tmp_path, runtime=RUNTIME | {"python": sys.executable})
+    assert failure.startswith("HandlerFailed: In the server, importing the handler's module")
+    assert f"Under {sys.executable}, importing the handler's module" in failure

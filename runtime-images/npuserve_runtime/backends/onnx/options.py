@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any
 
-from npuserve_runtime.backends.base import BackendOptions, cpu_allowance
+from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.contract.parameters import bad_parameter, one_of, switch, whole_number
 
 # Each is off unless asked for. Threads that spin between batches burn the server's CPU quota.
@@ -35,7 +35,7 @@ _LOG_FATAL_ONLY = 4
 
 def session_options(ort: Any, options: BackendOptions) -> Any:
     parameters = options.parameters
-    share = max(1, cpu_allowance() // options.instance_count)
+    share = options.cpu_threads
     session = ort.SessionOptions()
     session.intra_op_num_threads = (
         whole_number(parameters, "intra_op_thread_count", 0, least=0) or share

@@ -6,9 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from npuserve_runtime.backends.base import Arrays, Backend
+from npuserve_runtime.backends.errors import HandlerFailure
 from npuserve_runtime.backends.python import PythonBackend
 from npuserve_runtime.backends.registry import BACKENDS
-from npuserve_runtime.backends.user_code import defines, holds_module, import_handler, start_handler
+from npuserve_runtime.backends.user_code import (
+    as_handler,
+    defines,
+    holds_module,
+    import_object,
+    start_handler,
+)
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
@@ -35,17 +42,15 @@ def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | 
     directory = _handlers_folder(config.handler, folders)
     if config.backend in BACKENDS and not BACKENDS[config.backend].files:
         return HandlerSource(directory, None)
-    try:
-        cls = import_handler(config.handler, directory)
-    except Failure as failure:
-        # What it imports may be the vendor's SDK, which only `runtime.python` has.
-        if config.python and not config.backend and isinstance(failure.__cause__, ImportError):
-            return HandlerSource(directory, None, failure)
-        raise
+    found = _import_in_server(config.handler, directory, config.python)
+    if isinstance(found, Failure):
+        if config.backend:
+            raise found  # Beside a model's backend, the handler runs in the server.
+        return HandlerSource(directory, None, found)
+    cls = as_handler(found, config.handler)
     if issubclass(cls, Pipeline):
-        raise Failure(
-            Reason.HANDLER_FAILED,
-            f"{config.handler} is a pipeline, whose module must lie in the artifact's top folder",
+        raise HandlerFailure(
+            f"{config.handler} is a pipeline, whose module must lie in the artifact's top folder"
         )
     if defines(cls, "predict"):
         if config.backend is not None:
@@ -56,11 +61,30 @@ def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | 
             )
         return HandlerSource(directory, None)
     if not defines(cls, "preprocess"):
-        raise Failure(
-            Reason.HANDLER_FAILED,
-            f"{config.handler} has no preprocess or predict method, so it would never run",
+        raise HandlerFailure(
+            f"{config.handler} has no preprocess or predict method, so it would never run"
         )
     return HandlerSource(directory, cls)
+
+
+def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | None:
+    """None for no handler, and for one that is no pipeline."""
+    if config.handler is None or config.backend == "python":
+        return None
+    if not holds_module(directory, config.handler):
+        return None
+    found = _import_in_server(config.handler, directory, config.python)
+    return found if isinstance(found, type) and issubclass(found, Pipeline) else None
+
+
+def _import_in_server(reference: str, directory: Path, python: str | None) -> object:
+    """Returns the `Failure` if the module may need a vendor's SDK that only `python` has."""
+    try:
+        return import_object(reference, directory)
+    except HandlerFailure as failure:
+        if python and isinstance(failure.__cause__, ImportError):
+            return failure
+        raise
 
 
 def _handlers_folder(reference: str, folders: list[Path]) -> Path:

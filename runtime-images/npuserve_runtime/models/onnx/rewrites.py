@@ -74,11 +74,16 @@ class Rewrite:
         return replace(description, inputs=inputs, outputs=outputs, notes=notes)
 
 
-def rewrite(path: Path, cleanup: ExitStack) -> Rewrite | None:
-    """`cleanup` removes the copy. None for a file that has none of these operators."""
-    model = read_model(path) if _mentions_operators(path) else None
+def rewrite(path: Path, parsed: onnx.ModelProto | None, cleanup: ExitStack) -> Rewrite | None:
+    """None for a file that has none of these operators. `cleanup` removes the copy.
+
+    `parsed` is the file's model if that has been read already, and is changed in place.
+    """
+    model = parsed or (read_model(path) if _mentions_operators(path) else None)
+    if model is None or not any(node.op_type in _OPERATORS for node in all_nodes(model)):
+        return None
     # A compiled file finds its binaries beside itself.
-    if model is None or any(node.op_type == "EPContext" for node in model.graph.node):
+    if any(node.op_type == "EPContext" for node in model.graph.node):
         return None
     result = Rewrite(
         path, known_texts=_known_texts(model.graph), categories=_known_categories(model.graph)

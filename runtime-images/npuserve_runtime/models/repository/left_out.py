@@ -4,23 +4,15 @@ import contextlib
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-
-from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.models.repository.layout import (
-    CONFIG_NAME,
-    ModelFolder,
-    is_model_file,
-    served_versions,
-    walk,
-)
-from npuserve_runtime.models.repository.selection import choose_backend, choose_files, listed
+from npuserve_runtime.models.repository.layout import CONFIG_NAME, ModelFolder, is_model_file, walk
+from npuserve_runtime.models.repository.selection import Selection, listed
 from npuserve_runtime.top_folder import top_folders
 
 _log = logging.getLogger(__name__)
@@ -46,17 +38,14 @@ _CONFIG_FIELD = re.compile(rb"\b(max_batch_size|dynamic_batching|platform|backen
 Served = Mapping[Path, list[Path] | None]
 
 
-def served_files(
-    folder: ModelFolder, config: ServingConfig, file_config: ModelConfig
-) -> dict[Path, list[Path] | None]:
-    locations = [folder.versions[version] for version in served_versions(folder, file_config)]
-    served: dict[Path, list[Path] | None] = dict.fromkeys(locations)
-    for location in locations:
+def served_files(selections: Iterable[Selection]) -> Served:
+    served: dict[Path, list[Path] | None] = {}
+    for each in selections:
+        served[each.location] = None
         # Loading meets the same failure, and reports it.
         with contextlib.suppress(Failure):
-            backend = choose_backend(location, config, file_config)
-            if BACKENDS[backend].files:
-                served[location] = choose_files(location, backend, config, file_config)
+            if BACKENDS[each.backend].files:
+                served[each.location] = each.files
     return served
 
 

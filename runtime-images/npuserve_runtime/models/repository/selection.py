@@ -1,6 +1,8 @@
 """Chooses the backend and its file from the resource, the class, config.pbtxt and the files."""
 
 import os
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
@@ -10,7 +12,12 @@ from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.models.repository.layout import ModelFolder, is_model_file, model_files
+from npuserve_runtime.models.repository.layout import (
+    ModelFolder,
+    is_model_file,
+    model_files,
+    served_versions,
+)
 from npuserve_runtime.models.triton_config.features import (
     NeedsTriton,
     backend_named,
@@ -22,6 +29,31 @@ _CPU_BACKENDS = ("onnx", "openvino")
 _SIMULATED_RESOURCE = "npuserve.io/simulated-npu"
 # The device plugin sets this, whatever the class or the resource is called.
 _SIMULATED_CARDS_VARIABLE = "SIMULATED_NPU_DEVICES"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The backend and the files of one version. Each is chosen once, and may raise `Failure`."""
+
+    location: Path
+    config: ServingConfig
+    file_config: ModelConfig
+
+    @cached_property
+    def backend(self) -> str:
+        return choose_backend(self.location, self.config, self.file_config)
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return _choose_files(self.location, self.backend, self.config, self.file_config)
+
+
+def select_versions(
+    folder: ModelFolder, config: ServingConfig, file_config: ModelConfig
+) -> dict[int, Selection]:
+    """By each version that is served, ascending."""
+    versions = served_versions(folder, file_config)
+    return {each: Selection(folder.versions[each], config, file_config) for each in versions}
 
 
 def choose_backend(location: Path, config: ServingConfig, file_config: ModelConfig) -> str:
@@ -52,7 +84,7 @@ def choose_backend(location: Path, config: ServingConfig, file_config: ModelConf
     )
 
 
-def choose_files(
+def _choose_files(
     location: Path, backend: str, config: ServingConfig, file_config: ModelConfig
 ) -> list[Path]:
     """The model's file, or its files where it was compiled into one for each shape."""

@@ -1,12 +1,15 @@
 """How far one answer is from another."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from npuserve_runtime.backends.base import Array
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.models.signature import Signature
 
 DEFAULT_TOLERANCE = 1e-3
 
@@ -22,6 +25,14 @@ class Tolerances:
 
     def of(self, output: str) -> float:
         return self.by_output.get(output, self.absolute)
+
+
+def check_tolerance_names(names: Iterable[str], signature: Signature) -> None:
+    outputs = [tensor.name for tensor in signature.outputs]
+    if unknown := sorted(set(names) - set(outputs)):
+        raise Failure(
+            CommandReason.INVALID_INPUT, f"--tolerance names {unknown}; the outputs are {outputs}"
+        )
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,12 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from npuserve_runtime.backends.base import Description, ModelTensor
-from npuserve_runtime.models.onnx.graph import all_nodes, read_model, subgraphs
+from npuserve_runtime.models.onnx.graph import all_nodes, subgraphs
 
 _BATCH = re.compile(r"(^|[^a-z])batch|batch_?(size|dim|axis)?$|^(n|b|bs|bsz)$", re.IGNORECASE)
 # What exporters and shape inference call a dimension that nobody named.
@@ -104,8 +103,8 @@ def _doubt_from_names(model: Description) -> str | None:
     return None
 
 
-def follow_rows(path: Path) -> RowFlow:
-    model = read_model(path)
+def follow_rows(model: onnx.ModelProto | None) -> RowFlow:
+    """Follows the rows through the graph, for what synthetic input may never trigger."""
     try:
         return _follow(model) if model else RowFlow()
     except Exception:

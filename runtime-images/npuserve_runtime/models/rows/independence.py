@@ -81,8 +81,7 @@ class Experiment:
     def run_together(self) -> None:
         policy = self._policy
         cheap = 0 if self._probes.runs_user_code else _BATCH_BYTES // self._row_bytes()
-        wanted = min(max(_SMALL_BATCH, cheap), policy.max_batch_size)
-        size = next((size for size in policy.buckets if size >= wanted), wanted)
+        size = policy.padded_size(min(max(_SMALL_BATCH, cheap), policy.max_batch_size))
         count = min(len(self.samples), _FEW_SAMPLES) if self._is_large() else len(self.samples)
         for mixture in mixtures(range(count), size) if size > 1 else ():
             if mixture not in self._mixtures:
@@ -101,7 +100,7 @@ class Experiment:
 
     def alone(self, sample: int) -> Mixture:
         """As the batcher would run it: with copies, up to the smallest bucket."""
-        return (sample,) * min(self._policy.buckets, default=1)
+        return (sample,) * self._policy.padded_size(1)
 
     def _candidates(self, given: Sequence[Arrays]) -> Iterator[list[Arrays]]:
         """Rows of one shape, with the real ones after the first two that are made up."""

@@ -36,6 +36,7 @@ from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.onnx.graph import compiled_for
 from npuserve_runtime.models.repository.layout import CONFIG_NAME
+from npuserve_runtime.models.rows.difference import check_tolerance_names
 from npuserve_runtime.models.triton_config.pbtxt import read_config
 
 Say = Callable[[str], None]
@@ -67,6 +68,7 @@ def compile_artifact(job: Job, say: Say) -> None:
         _staging(job.output, job.source, target.SUFFIX) as (binaries, work),
         contextlib.closing(_load_source(job)) as model,
     ):
+        check_tolerance_names(filter(None, job.tolerances), model.signature)
         source = plan_shapes(model, job.buckets, job.lengths, job.inputs)
         if not model.signature.batched:
             _mark_unbatched(binaries, job.output)
@@ -107,12 +109,6 @@ def _load_source(job: Job) -> LoadedModel:
             CommandReason.INVALID_INPUT, f"{job.source} is compiled already. Give its source"
         )
     (model,) = load_models(job.source, ServingConfig(backend="onnx"))
-    outputs = [spec.name for spec in model.signature.outputs]
-    if unknown := sorted(set(job.tolerances) - {"", *outputs}):
-        model.close()
-        raise Failure(
-            CommandReason.INVALID_INPUT, f"--tolerance names {unknown}; the outputs are {outputs}"
-        )
     return model
 
 

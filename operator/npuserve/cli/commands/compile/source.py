@@ -1,6 +1,5 @@
 """The source model: the shapes to fix it to, and whether a binary gives its answers."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +8,8 @@ import numpy as np
 
 from npuserve.cli.commands.verify.local import explaining_refusals
 from npuserve.cli.commands.verify.samples import read_inputs
-from npuserve_runtime.backends.base import Array, Arrays
-from npuserve_runtime.backends.shapes import Size
+from npuserve_runtime.backends.base import Array, Arrays, Description, ModelTensor
+from npuserve_runtime.backends.shapes import Size, fixed_shapes
 from npuserve_runtime.contract.config import LengthAxis, Lengths
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
@@ -100,17 +99,15 @@ def plan_shapes(
                 f" {name!r} has the shape {shape}. Leave out --lengths, and give --inputs with"
                 " samples of the one shape that you will send"
             )
-
-    def fixed(name: str, size: Size) -> tuple[int, ...]:
-        shape = list(shapes[name])
-        if signature.batched:
-            shape[0] = size.rows
-        if name in axes:
-            shape[axes[name]] = size.length
-        return tuple(shape)
-
-    sizes = map(Size._make, itertools.product(buckets, lengths or [0]))
-    return Source(model, samples, axes, {s: {n: fixed(n, s) for n in shapes} for s in sizes})
+    inputs = [ModelTensor(t.name, t.datatype, tuple(shapes[t.name])) for t in signature.inputs]
+    sizes = Description(
+        buckets=tuple(buckets) if signature.batched else (),
+        lengths=tuple(lengths),
+        length_axes=axes,
+    )
+    # The file of a model that is not batched is named for one row.
+    fixed = {Size(s.rows or 1, s.length): each for s, each in fixed_shapes(inputs, sizes).items()}
+    return Source(model, samples, axes, fixed)
 
 
 def _buckets(model: LoadedModel, asked: Sequence[int]) -> Sequence[int]:

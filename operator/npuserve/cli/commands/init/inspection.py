@@ -13,6 +13,7 @@ from npuserve_runtime import bundled
 from npuserve_runtime.backends.onnx.providers import CPU, QNN
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
+from npuserve_runtime.backends.user_code import holds_bento
 from npuserve_runtime.contract.config import Hardware, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
@@ -28,7 +29,7 @@ from npuserve_runtime.models.repository.layout import (
     served_versions,
 )
 from npuserve_runtime.models.repository.left_out import left_out, served_files
-from npuserve_runtime.models.repository.selection import choose_backend, choose_files
+from npuserve_runtime.models.repository.selection import Selection, select_versions
 from npuserve_runtime.models.triton_config import features
 from npuserve_runtime.models.triton_config.features import NeedsTriton
 from npuserve_runtime.models.triton_config.parameters import backend_parameters
@@ -90,7 +91,7 @@ def inspect_artifact(path: Path, choices: Choices, file: Path | None = None) -> 
     if tops and Code([wrapper_folder, wrapper_folder / "wrapper"]).has_aiges_wrapper:
         draft.runtime = {"backend": "aiges"}
         draft.needed_image = "`make image VENDOR=aiges` builds one with athenaServing's SDK"
-    elif path.suffix == ".bento" or any(map(_holds_bento, tops)):
+    elif path.suffix == ".bento" or any(map(holds_bento, tops)):
         draft.runtime = {"name": "bentoml"}
     elif code.bentoml_services:
         draft.runtime = {"name": "bentoml", "application": draft.choose(code.bentoml_services)}
@@ -113,10 +114,6 @@ def inspect_artifact(path: Path, choices: Choices, file: Path | None = None) -> 
     if len(folders) > 1:
         draft.remarks.append(f"It serves {', '.join(draft.model_names)}.")
     return draft
-
-
-def _holds_bento(folder: Path) -> bool:
-    return (folder / "bento.yaml").is_file() or any(folder.glob("*.bento"))
 
 
 def _add_handler(path: Path, folders: list[ModelFolder], code: Code, draft: Draft) -> None:
@@ -192,9 +189,11 @@ def _remark_on_left_out(
 ) -> None:
     config = _settings(draft)
     config = replace(config, backend=backend or config.backend)
-    served: dict[Path, list[Path] | None] = {}
-    for folder in folders:
-        served |= served_files(folder, config, read_config(folder.config_path))
+    served = served_files(
+        selection
+        for folder in folders
+        for selection in select_versions(folder, config, read_config(folder.config_path)).values()
+    )
     draft.remarks += [f"{line}." for line in left_out(path, folders, served, config)]
 
 
@@ -219,9 +218,10 @@ def _inspect_folder(
     files = []
     for version in served_versions(folder, file_config):
         location = folder.versions[version]
-        backend = choose_backend(location, _settings(draft), file_config)
+        selection = Selection(location, _settings(draft), file_config)
+        backend = selection.backend
         try:
-            files += choose_files(location, backend, _settings(draft), file_config)
+            files += selection.files
         except Failure:
             kind = BACKENDS[backend]
             others = [each for each in model_files(location) if kind.accepts(each)]

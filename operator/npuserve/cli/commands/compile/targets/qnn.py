@@ -8,7 +8,12 @@ import onnxruntime as ort
 from onnx.helper import make_node
 
 from npuserve_runtime.backends.base import BackendOptions
-from npuserve_runtime.backends.onnx.providers import EMULATED_CHIP, QNN, open_session
+from npuserve_runtime.backends.onnx.providers import (
+    EMULATED_CHIP,
+    QNN,
+    NoOperatorsTaken,
+    open_session,
+)
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
@@ -64,9 +69,7 @@ def compile_file(source: Path, binary: Path, chip: str) -> None:
     parameters |= {f"provider.{key}": value for key, value in settings.items()}
     try:
         open_session(ort, session_options, BackendOptions(str(source), parameters))
-    except Failure as failure:
-        if "takes none of its operators" not in failure.message:
-            raise
+    except NoOperatorsTaken:
         binary = source
     graph = onnx.load(binary, load_external_data=False).graph
     if left := sorted({node.op_type for node in graph.node} - {"EPContext"}):
