@@ -58,7 +58,7 @@ class ModelTensor:
     datatype: str
     shape: tuple[int, ...] | None
     optional: bool = False
-    # True when a person wrote the shape down, so that results are held to it.
+    # True when a person wrote the shape down, so that results are checked against it.
     declared: bool = False
     # What the file calls each dimension, or "". Empty where the format has no such names.
     dim_names: tuple[str, ...] = ()

@@ -75,7 +75,7 @@ def for_caller(error: BaseException, what: str) -> Exception:
 
 @contextlib.contextmanager
 def expecting_errors() -> Iterator[None]:
-    """For made-up input, whose tracebacks would bury those that matter."""
+    """For synthetic input, whose tracebacks would bury those that matter."""
     token = _EXPECTED.set(True)
     try:
         yield

@@ -51,15 +51,15 @@ class OpenVinoBackend(Backend):
             _describe(model.outputs, options.declared.outputs, "output"),
         )
 
-        def compile_for(shapes: Mapping[str, tuple[int, ...]]) -> _Request:
+        def compile_for(shapes: Mapping[str, tuple[int, ...]]) -> _InferRequest:
             if is_compiled:
-                return _Request(model, source)
+                return _InferRequest(model, source)
             shaped = model
             if shapes:
                 shaped = model.clone()
                 places = {tensor.name: index for index, tensor in enumerate(source.inputs)}
                 shaped.reshape({places[name]: list(shape) for name, shape in shapes.items()})
-            return _Request(core.compile_model(shaped, device, properties), source)
+            return _InferRequest(core.compile_model(shaped, device, properties), source)
 
         # An NPU needs static shapes.
         self._programs = compile_each(options, source, compile_for)
@@ -75,7 +75,7 @@ class OpenVinoBackend(Backend):
         self._programs.close()
 
 
-class _Request:
+class _InferRequest:
     """One compiled model, ready to run."""
 
     def __init__(self, compiled: Any, model: Description) -> None:

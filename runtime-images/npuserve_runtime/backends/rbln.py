@@ -86,7 +86,7 @@ def _tensors(
 ) -> tuple[ModelTensor, ...]:
     """The vendor does not document these entries, so any that look different count as absent.
 
-    Nor does it say which bucket they show. Warm-up proves each declared one instead.
+    Nor does it say which bucket they show. Warm-up verifies each declared one instead.
     """
     try:
         found = tuple(

@@ -30,12 +30,12 @@ def files_of(options: BackendOptions) -> tuple[str, ...]:
 
 
 class ShapeFilesBackend(PerShapeBackend):
-    """Opens each file with `open_file`, and holds what it finds to the file's name."""
+    """Opens each file with `open_file`, and checks its shapes against the file's name."""
 
     def __init__(
         self, options: BackendOptions, open_file: Callable[[BackendOptions], Backend]
     ) -> None:
-        files = _wanted_files(options)
+        files = _declared_files(options)
         backends, models = {}, {}
         with ExitStack() as cleanup:
             for size, file in files.items():
@@ -43,7 +43,9 @@ class ShapeFilesBackend(PerShapeBackend):
                 cleanup.callback(backends[size].close)
                 with loading(f"cannot describe {file.name}"):
                     models[size] = backends[size].describe()
-            super().__init__(options, backends, _as_one(models, files, options.declared))
+            super().__init__(
+                options, backends, _merged_description(models, files, options.declared)
+            )
             self._cleanup = cleanup.pop_all()
         self._backends = list(backends.values())
         self.fresh_outputs = all(each.fresh_outputs for each in self._backends)
@@ -58,20 +60,20 @@ class ShapeFilesBackend(PerShapeBackend):
         self._cleanup.close()
 
 
-def _wanted_files(options: BackendOptions) -> dict[Size, Path]:
+def _declared_files(options: BackendOptions) -> dict[Size, Path]:
     """Those of the declared buckets and lengths. The others would only take the card's memory."""
     files: dict[Size, Path] = {}
     for file in map(Path, files_of(options)):
         rows, length = SHAPE_TAG.findall(file.name)[0]
         size = Size(int(rows), int(length or 0))
         if not size.rows or (length and not size.length):
-            raise _refusal(f"{file.name} is named for a size of 0")
+            raise _load_failure(f"{file.name} is named for a size of 0")
         if size in files:
-            raise _refusal(f"{files[size].name} and {file.name} are named for the same shape")
+            raise _load_failure(f"{files[size].name} and {file.name} are named for the same shape")
         files[size] = file
     by_kind = {bool(size.length): file.name for size, file in files.items()}
     if len(by_kind) > 1:
-        raise _refusal(f"{by_kind[True]} is named for a length, but {by_kind[False]} is not")
+        raise _load_failure(f"{by_kind[True]} is named for a length, but {by_kind[False]} is not")
 
     declared = options.declared
     buckets = _chosen("batching.buckets", declared.buckets, {size.rows for size in files})
@@ -82,7 +84,7 @@ def _wanted_files(options: BackendOptions) -> dict[Size, Path]:
     sizes = list(map(Size._make, itertools.product(buckets, lengths)))
     if missing := [size for size in sizes if size not in files]:
         names = (SHAPE_TAG.sub(f".{size.tag}", options.file.name) for size in missing)
-        raise _refusal(
+        raise _load_failure(
             "each batch size needs a file for each length, and the artifact lacks"
             f" {', '.join(names)}. Compile what is missing, or leave its size out of batching"
         )
@@ -104,13 +106,13 @@ def _options_for(file: Path, size: Size, options: BackendOptions) -> BackendOpti
     return replace(options, path=str(file), shape_files=(), declared=declared)
 
 
-def _as_one(
+def _merged_description(
     models: Mapping[Size, Description], files: Mapping[Size, Path], declared: Description
 ) -> Description:
     (first_size, first), *_ = models.items()
     for size, model in models.items():
         if _tensors(model) != _tensors(first):
-            raise _refusal(
+            raise _load_failure(
                 f"{files[size].name} has {_tensors(model)}, but {files[first_size].name} has"
                 f" {_tensors(first)}. The files must be compiled from one model"
             )
@@ -176,7 +178,7 @@ def _length_axes(models: Mapping[Size, Description], declared: Description) -> d
             size.tag: {tensor.name: list(tensor.shape or ()) for tensor in model.inputs}
             for size, model in models.items()
         }
-        raise _refusal(
+        raise _load_failure(
             f"the files are named for lengths, but {'more than one' if found else 'no'} axis of an"
             f" input has those sizes: {shapes}. Correct the names, or set batching.lengths.inputs"
         )
@@ -185,18 +187,18 @@ def _length_axes(models: Mapping[Size, Description], declared: Description) -> d
 
 def _check_tag(model: Description, size: Size, axes: Mapping[str, int], file: str) -> None:
     if model.buckets and size.rows not in model.buckets:
-        raise _refusal(f"{file} is compiled for the batch sizes {list(model.buckets)}")
+        raise _load_failure(f"{file} is compiled for the batch sizes {list(model.buckets)}")
     if unknown := sorted(set(axes) - {tensor.name for tensor in model.inputs}):
-        raise _refusal(f"batching.lengths names {unknown[0]!r}, which is no input of {file}")
+        raise _load_failure(f"batching.lengths names {unknown[0]!r}, which is no input of {file}")
     for tensor in model.inputs:
         named = {0: size.rows}
         if tensor.name in axes:
             named[axes[tensor.name]] = size.length
-        for axis, wanted in named.items():
-            if tensor.shape is not None and tensor.shape[axis:][:1] not in ((wanted,), (-1,)):
-                raise _refusal(
+        for axis, expected in named.items():
+            if tensor.shape is not None and tensor.shape[axis:][:1] not in ((expected,), (-1,)):
+                raise _load_failure(
                     f"the name {file} says that axis {axis} of {tensor.name!r} has the size"
-                    f" {wanted}, but its shape is {list(tensor.shape)}"
+                    f" {expected}, but its shape is {list(tensor.shape)}"
                 )
 
 
@@ -210,12 +212,12 @@ def _check_other_axes(
     (first_size, first), *_ = versions.items()
     for size, tensor in versions.items():
         if others(tensor) != others(first):
-            raise _refusal(
+            raise _load_failure(
                 f"the input {tensor.name!r} has the shape {list(tensor.shape or ())} in"
                 f" {files[size].name}, but {list(first.shape or ())} in {files[first_size].name}."
                 " The files may differ only in the sizes that their names give"
             )
 
 
-def _refusal(message: str) -> Failure:
+def _load_failure(message: str) -> Failure:
     return Failure(Reason.MODEL_LOAD_FAILED, message)

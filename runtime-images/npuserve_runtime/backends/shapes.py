@@ -54,8 +54,8 @@ class PerShapeBackend(Backend):
             return self._programs[sizes[0]].run(inputs)
         shapes = {name: list(array.shape) for name, array in inputs.items()}
         compiled = {"batch sizes": model.buckets, "lengths": model.lengths}
-        wanted = " and ".join(f"the {what} {list(each)}" for what, each in compiled.items() if each)
-        raise BadRequest(f"the inputs have the shapes {shapes}; the model is compiled for {wanted}")
+        fixed = " and ".join(f"the {what} {list(each)}" for what, each in compiled.items() if each)
+        raise BadRequest(f"the inputs have the shapes {shapes}; the model is compiled for {fixed}")
 
     def close(self) -> None:
         self._programs.clear()

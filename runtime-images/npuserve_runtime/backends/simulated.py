@@ -1,4 +1,4 @@
-"""The simulated NPU: real answers from ONNX Runtime, with the habits of a card."""
+"""The simulated NPU: real answers from ONNX Runtime, with a card's fixed shapes and latency."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from npuserve_runtime.backends.onnx.providers import CPU
 from npuserve_runtime.backends.shapes import length_axes
 from npuserve_runtime.contract.parameters import seconds
 
-# Every model and instance in this process that sits on a card takes turns on it.
+# A card runs one batch at a time, whichever model or instance in this process it is from.
 _CARDS: dict[int, threading.Lock] = {}
 
 

@@ -72,5 +72,5 @@ def _to_bytes(value: Any) -> Array:
 def reshape(array: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
     """From trailing dimensions `old` to `new`. Variable sizes carry over in their order."""
     cut = array.ndim - len(old)
-    variable = (size for size, wanted in zip(array.shape[cut:], old, strict=True) if wanted == -1)
+    variable = (size for size, dim in zip(array.shape[cut:], old, strict=True) if dim == -1)
     return array.reshape(array.shape[:cut] + tuple(next(variable) if n == -1 else n for n in new))

@@ -37,8 +37,8 @@ from npuserve_runtime.models.repository.selection import Selection, select_versi
 from npuserve_runtime.models.resolve_signature import resolve_signature
 from npuserve_runtime.models.rows.decision import (
     REFUSAL,
-    Serving,
-    has_rows_to_prove,
+    ServingMode,
+    needs_independence_check,
     resolve_batching,
 )
 from npuserve_runtime.models.rows.hints import RowFlow, follow_rows, row_hints
@@ -200,7 +200,7 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
     backends, description, flow = _open_backends(backend, options, hosting, may_batch, cleanup)
     hang_timeout = None if hosting.in_worker else hosting.hang_timeout
 
-    def serve_as(batched: bool | None) -> Serving:
+    def serve_as(batched: bool | None) -> ServingMode:
         signature = resolve_signature(replace(declared, batched=batched), description)
         if lengths := resolve_lengths(declared.lengths, signature, description):
             signature = with_any_length(signature, lengths)
@@ -210,24 +210,24 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         policy = replace(policy, lengths=lengths)
         probes = Probes(signature, description, lengths, runs_user_code=backend == "python")
         samples = read_samples(file_config, folder.directory, signature, policy)
-        return Serving(signature, policy, probes, samples)
+        return ServingMode(signature, policy, probes, samples)
 
-    serving = serve_as(declared.batched)
-    if has_rows_to_prove(serving):
-        instance = Instance(backends[0], serving.signature, serving.policy.lengths)
+    mode = serve_as(declared.batched)
+    if needs_independence_check(mode):
+        instance = Instance(backends[0], mode.signature, mode.policy.lengths)
         # The onnx backend has this note whenever a provider other than the CPU's computes.
         on_cpu = backend in ("simulated", "onnx") and "provider" not in description.notes
-        serving = resolve_batching(
-            serving,
+        mode = resolve_batching(
+            mode,
             None if declared.batched else partial(serve_as, False),
             partial(run_first_batch, name, instance, hang_timeout),
             row_hints(flow, description, on_cpu),
         )
-        if REFUSAL in serving.notes and not config.verifying:
-            raise Failure(Reason.INVALID_CONFIG, serving.notes[REFUSAL])
+        if REFUSAL in mode.notes and not config.verifying:
+            raise Failure(Reason.INVALID_CONFIG, mode.notes[REFUSAL])
     elif not may_batch and asks_for_rows(config.batching):
-        serving = serving.noting("served unbatched, since config.pbtxt has max_batch_size 0")
-    signature, policy = serving.signature, serving.policy
+        mode = mode.with_note("served unbatched, since config.pbtxt has max_batch_size 0")
+    signature, policy = mode.signature, mode.policy
     instances = tuple(
         Instance(each, signature, policy.lengths)
         for each in backends
@@ -236,9 +236,9 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
     processing = None
     if handler and (steps := start_steps(handler, backends[0], parameters)):
         steps_in_worker = hosting.in_worker and not handler.around_model
-        patience = None if steps_in_worker else hosting.hang_timeout
-        processing = Processing(steps, signature, patience)
-    notes = {**parameter_notes, **description.notes, **serving.notes}
+        step_timeout = None if steps_in_worker else hosting.hang_timeout
+        processing = Processing(steps, signature, step_timeout)
+    notes = {**parameter_notes, **description.notes, **mode.notes}
     triton_config = effective_config(
         file_config, name, backend, signature, policy, len(instances), notes
     )
@@ -254,8 +254,8 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         instances=instances,
         triton_config=triton_config,
         processing=processing,
-        probes=serving.probes,
-        warmup_samples=serving.samples,
+        probes=mode.probes,
+        warmup_samples=mode.samples,
         hang_timeout=hang_timeout,
         allocate=server_arena().empty if hosting.in_worker else np.empty,
         notes=notes,

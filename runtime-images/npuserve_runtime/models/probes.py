@@ -1,4 +1,4 @@
-"""Made-up inputs, for warming a model and for finding out how it treats its rows."""
+"""Synthetic inputs, for warm-up and for the test of whether a model's rows are independent."""
 
 import copy
 import math
@@ -14,7 +14,7 @@ from npuserve_runtime.models.signature import Signature, TensorSpec
 # For dimensions that vary. Convolutions need a least size, and many image models an exact one.
 _SIZES = (16, 64, 224, 1, 4000)
 _HANDLERS_SIZES = (16, 1)
-_MOST_ELEMENTS = 1 << 22
+_MAX_ELEMENTS = 1 << 22
 _TEXTS = (b"a good day", b"0", b"", b"the 12 results were not bad at all", b"-1.5")
 
 Dims = dict[str, tuple[int, ...]]
@@ -22,7 +22,7 @@ _Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _Distribution:
     floats: _Draw
     integers: _Draw
 
@@ -48,16 +48,20 @@ def _ones(random: np.random.Generator, dims: tuple[int, ...]) -> Array:
 
 
 # The first three are alike but for their scale. 0 and 1 suit masks, indices and token ids alike.
-_ALIKE = (_Kind(_up_to(0.45), _ones), _Kind(_up_to(0.95), _bits), _Kind(_up_to(1.9), _bits))
-_PIXELS = _Kind(_up_to(255), _ones)
-_ZEROS = _Kind(lambda r, dims: np.zeros(dims), lambda r, dims: np.zeros(dims))
+_ALIKE = (
+    _Distribution(_up_to(0.45), _ones),
+    _Distribution(_up_to(0.95), _bits),
+    _Distribution(_up_to(1.9), _bits),
+)
+_PIXELS = _Distribution(_up_to(255), _ones)
+_ZEROS = _Distribution(lambda r, dims: np.zeros(dims), lambda r, dims: np.zeros(dims))
 # The most telling come first, since a slow model gets only those.
 _FOR_MODELS = (
     *_ALIKE,
-    _Kind(lambda r, dims: r.normal(0, 100, dims), lambda r, dims: r.integers(2, 100, dims)),
+    _Distribution(lambda r, dims: r.normal(0, 100, dims), lambda r, dims: r.integers(2, 100, dims)),
     _ZEROS,
-    _Kind(_up_to(255), lambda r, dims: r.integers(2, 4, dims)),
-    _Kind(lambda r, dims: -1 - r.random(dims), lambda r, dims: r.integers(-2, 0, dims)),
+    _Distribution(_up_to(255), lambda r, dims: r.integers(2, 4, dims)),
+    _Distribution(lambda r, dims: -1 - r.random(dims), lambda r, dims: r.integers(-2, 0, dims)),
 )
 # A handler may do anything with its input, so it gets nothing that a caller would not send.
 _FOR_HANDLERS = (*_ALIKE, _PIXELS, _ZEROS)
@@ -112,7 +116,7 @@ class Probes:
         sizes = _HANDLERS_SIZES if self.runs_user_code else _SIZES
         for size in sizes[:1] if self.shapes_are_known else sizes:
             dims = self._dims(size)
-            if self.shapes_are_known or max(map(math.prod, dims.values())) <= _MOST_ELEMENTS:
+            if self.shapes_are_known or max(map(math.prod, dims.values())) <= _MAX_ELEMENTS:
                 yield dims
 
     def rows(self, dims: Dims) -> list[Arrays]:
@@ -127,7 +131,7 @@ class Probes:
             for name, array in row.items():
                 table = np.atleast_1d(array)  # A view.
                 for column, values in self._categories.get(name, ()):
-                    # A text that is cast to a number, or the reverse, stays as it was made up.
+                    # A text that is cast to a number, or the reverse, keeps its synthetic value.
                     if isinstance(values[0], bytes) == array.dtype.hasobject:
                         table[..., column : column + 1] = values[index % len(values)]
         return rows
@@ -164,7 +168,11 @@ def _known_dims(
 
 
 def _values(
-    tensor: TensorSpec, dims: tuple[int, ...], kind: _Kind, index: int, random: np.random.Generator
+    tensor: TensorSpec,
+    dims: tuple[int, ...],
+    kind: _Distribution,
+    index: int,
+    random: np.random.Generator,
 ) -> Array:
     if tensor.datatype == "BYTES":
         texts = tuple(label.encode() for label in tensor.labels) or _TEXTS

@@ -48,7 +48,7 @@ class Signature:
 def shape_fits(shape: tuple[int, ...], pattern: tuple[int, ...]) -> bool:
     return shape == pattern or (
         len(shape) == len(pattern)
-        and all(wanted in (-1, size) for size, wanted in zip(shape, pattern, strict=True))
+        and all(expected in (-1, size) for size, expected in zip(shape, pattern, strict=True))
     )
 
 
@@ -57,4 +57,4 @@ def is_too_long(shape: tuple[int, ...], limit: tuple[int, ...]) -> bool:
     if len(shape) != len(limit):
         return False
     pairs = zip(shape, limit, strict=True)
-    return [size > wanted for size, wanted in pairs if wanted not in (-1, size)] == [True]
+    return [size > expected for size, expected in pairs if expected not in (-1, size)] == [True]

@@ -107,7 +107,7 @@ def _every_request_fails(errors: list[Exception], probes: Probes, policy: Batchi
         return False
     if not probes.runs_user_code:
         return probes.shapes_are_known or not _ABOUT_SHAPES.search(str(errors[0]))
-    # A handler may want one size of many, and ids that exist.
+    # A handler may need one size of many, and ids that exist.
     is_bug = _cause(errors[0]) is ErrorCause.LIKELY_BUG
     return probes.shapes_are_known and (is_bug or not probes.has_integers)
 

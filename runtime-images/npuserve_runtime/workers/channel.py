@@ -100,7 +100,7 @@ def server_arena() -> Arena:
 
 
 class Channel:
-    """One end of a conversation in which the two sides take turns."""
+    """One end of a connection on which requests and replies alternate."""
 
     def __init__(self, descriptor: int, own: Arena, theirs: Arena, copy_received: bool) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -109,8 +109,8 @@ class Channel:
         self._own = own
         self._theirs = theirs
         self._copy_received = copy_received
-        # The other side reads these until it takes its turn.
-        self._lent: list[Array] = []
+        # The other side reads these until it sends its next message.
+        self._in_use: list[Array] = []
 
     def encode(self, message: Any) -> bytes:
         buffer = io.BytesIO()
@@ -122,11 +122,11 @@ class Channel:
     def send(self, encoded: bytes) -> None:
         self._socket.sendall(_LENGTH.pack(len(encoded)) + encoded)
 
-    def give_up_after(self, seconds: float) -> None:
+    def set_timeout(self, seconds: float) -> None:
         """`receive` then raises `BlockingIOError` after so long a silence, and may be called again.
 
         The kernel keeps this time. Python's own time-out costs a second system call for each
-        message, and after each one the thread has to win the interpreter back from the event loop.
+        message, and after each one the thread has to take the GIL back from the event loop.
         """
         time_value = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, time_value)
@@ -141,7 +141,7 @@ class Channel:
                 raise EOFError
             received += part
         self._received = bytearray()
-        self._lent.clear()
+        self._in_use.clear()
         return bytes(memoryview(received)[_LENGTH.size :])
 
     def decode(self, encoded: bytes) -> Any:
@@ -151,7 +151,7 @@ class Channel:
 
     def close(self) -> None:
         self._socket.close()
-        self._lent.clear()
+        self._in_use.clear()
 
     def _describe_array(self, array: Array) -> tuple[Any, ...]:
         if array.dtype.hasobject:
@@ -163,7 +163,7 @@ class Channel:
                 array[...] = original
                 offset = self._own.offset_of(array)
             if offset is not None:
-                self._lent.append(array)
+                self._in_use.append(array)
                 return dtype, array.shape, offset
         return dtype, array.shape, bytearray(array.tobytes())
 

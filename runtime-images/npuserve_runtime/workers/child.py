@@ -19,7 +19,7 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.workers.channel import Arena, Channel
 
 
-class _Host:
+class _Dispatcher:
     def __init__(self) -> None:
         self._target: Any = None
 
@@ -64,7 +64,7 @@ def serve(control_descriptor: int, server_memory: int, worker_memory: int) -> No
         os.set_inheritable(descriptor, False)
     control = socket.socket(fileno=control_descriptor)
     theirs, own = Arena(server_memory), Arena(worker_memory)
-    host = _Host()
+    dispatcher = _Dispatcher()
 
     def accept() -> Channel:
         (descriptor,) = recvfds(control, 1)
@@ -74,7 +74,7 @@ def serve(control_descriptor: int, server_memory: int, worker_memory: int) -> No
     def accept_more() -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                threading.Thread(target=host.answer, args=(accept(),), daemon=True).start()
+                threading.Thread(target=dispatcher.answer, args=(accept(),), daemon=True).start()
         # The server is gone. A hung call must not keep the card from the next one.
         os._exit(0)
 
@@ -82,5 +82,5 @@ def serve(control_descriptor: int, server_memory: int, worker_memory: int) -> No
     acceptor = threading.Thread(target=accept_more, daemon=True)
     acceptor.start()
     # On the main thread, since some SDKs install signal handlers as they load.
-    host.answer(first)
+    dispatcher.answer(first)
     acceptor.join()

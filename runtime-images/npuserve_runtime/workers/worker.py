@@ -30,18 +30,18 @@ _log = logging.getLogger(__name__)
 
 # Loading may compile the model, which takes far longer than any batch.
 _LOAD_TIMEOUT = 1800.0
-# A replacement may hang on the very card that wedged the last one, while the pod looks ready.
+# A replacement may hang on the same card as the last one, while the pod looks ready.
 _RELOAD_FACTOR, _SHORTEST_RELOAD_TIMEOUT = 3, 30.0
 
 _FACTORY = "npuserve_runtime.backends.registry:create_backend"
 _BOOTSTRAP = Path(__file__).with_name("bootstrap.py")
-# A child of the worker may hold its socket open, so silence does not prove that it lives.
-_LIFE_CHECK_SECONDS = 0.1
+# A child of the worker may hold its socket open, so silence does not mean that it is alive.
+_LIVENESS_CHECK_SECONDS = 0.1
 # A process stuck in a driver outlives SIGKILL.
 _EXIT_WAIT_SECONDS = 10
 
 
-class Bystander(WorkerLost):
+class _Interrupted(WorkerLost):
     """The process was ended because another call had hung in it."""
 
 
@@ -91,8 +91,10 @@ class _Process:
             cause = self._end_after(error, timeout)
             if channel is not None:
                 channel.close()
-            innocent = self._hung and not isinstance(error, TimeoutError)
-            raise (Bystander if innocent else WorkerLost)(f"the worker process {cause}") from None
+            by_other_call = self._hung and not isinstance(error, TimeoutError)
+            raise (_Interrupted if by_other_call else WorkerLost)(
+                f"the worker process {cause}"
+            ) from None
         try:
             result, failure = channel.decode(reply)
         except Exception as error:
@@ -125,7 +127,7 @@ class _Process:
             with ours, theirs:
                 sendfds(self._control, [theirs.fileno()])
                 channel = Channel(ours.detach(), server_arena(), self._arena, copy_received=True)
-        channel.give_up_after(_LIFE_CHECK_SECONDS)
+        channel.set_timeout(_LIVENESS_CHECK_SECONDS)
         return channel
 
     def _await_reply(self, channel: Channel, timeout: float) -> bytes:
@@ -144,14 +146,14 @@ class _Process:
             self._hung = True
             self.end()
             return f"did not answer within {timeout:g}s"
-        complaint = ""
+        startup_error = ""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         with contextlib.suppress(OSError):
-            complaint = self._control.recv(4096, socket.MSG_DONTWAIT).decode(errors="replace")
+            startup_error = self._control.recv(4096, socket.MSG_DONTWAIT).decode(errors="replace")
         self.end()
-        if complaint:
-            return f"cannot start under {self._python}, which needs NumPy: {complaint}"
+        if startup_error:
+            return f"cannot start under {self._python}, which needs NumPy: {startup_error}"
         code = self._process.returncode
         if code is None or code >= 0:
             return f"exited with the status {code}"
@@ -177,15 +179,15 @@ class Worker:
         self._closed = False
         began = time.monotonic()
         self._start(_LOAD_TIMEOUT)
-        generous = _RELOAD_FACTOR * (time.monotonic() - began)
-        self._reload_timeout = max(generous, timeout, _SHORTEST_RELOAD_TIMEOUT)
+        by_first_load = _RELOAD_FACTOR * (time.monotonic() - began)
+        self._reload_timeout = max(by_first_load, timeout, _SHORTEST_RELOAD_TIMEOUT)
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Raises what the method raised, or `WorkerLost`."""
-        process = self._living_process()
+        process = self._running_process()
         try:
             return process.call(method, arguments, self._timeout)
-        except Bystander:
+        except _Interrupted:
             return self.call(method, *arguments)
         except WorkerLost as lost:
             _log.error("%s; replacing it", lost)
@@ -210,7 +212,7 @@ class Worker:
             self._process.end()
             raise
 
-    def _living_process(self) -> _Process:
+    def _running_process(self) -> _Process:
         with self._lock:
             if self._closed:
                 raise WorkerLost("the worker process has been stopped")
@@ -228,7 +230,7 @@ class Worker:
     def _replace(self) -> None:
         """At once, so that the model loads before the next batch rather than during it."""
         with contextlib.suppress(WorkerLost):
-            self._living_process()
+            self._running_process()
 
 
 class WorkerBackend(Backend):

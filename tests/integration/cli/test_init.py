@@ -190,7 +190,7 @@ def test_a_model_that_is_not_batched_says_so_and_why(node, shape, reason, tmp_pa
     assert reason in note
 
 
-def test_unproven_rows_of_a_fixed_size_are_not_declared(tmp_path):
+def test_unverified_rows_of_a_fixed_size_are_not_declared(tmp_path):
     x, y = (tiny_models.tensor(name, "FP32", [8, 4]) for name in "xy")
     noise = helper.make_node("RandomNormalLike", ["x"], ["y"])
     model = tiny_models.save(tmp_path / "m.onnx", [noise], [x], [y])

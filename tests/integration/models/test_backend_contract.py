@@ -167,13 +167,13 @@ class Subject:
 
     def assert_same(self, actual, expected):
         assert len(actual) == len(expected)
-        for (name, got), wanted in zip(actual.items(), expected.values(), strict=True):
+        for (name, got), reference in zip(actual.items(), expected.values(), strict=True):
             if got.dtype.hasobject:
-                np.testing.assert_array_equal(got, wanted, err_msg=name)
+                np.testing.assert_array_equal(got, reference, err_msg=name)
             else:
-                got, wanted = got.astype(float), wanted.astype(float)
+                got, reference = got.astype(float), reference.astype(float)
                 np.testing.assert_allclose(
-                    got, wanted, self.tolerance, self.tolerance, err_msg=name
+                    got, reference, self.tolerance, self.tolerance, err_msg=name
                 )
 
     def run(self, batch):
@@ -231,9 +231,7 @@ def test_every_bucket_gives_what_the_signature_promises(subject):
             array = outputs[tensor.name]
             shape = (rows, *tensor.dims) if signature.batched else tensor.dims
             assert array.dtype == tensor.dtype
-            assert all(
-                wanted in (-1, size) for size, wanted in zip(array.shape, shape, strict=True)
-            )
+            assert all(dim in (-1, size) for size, dim in zip(array.shape, shape, strict=True))
 
 
 if not OWN_MODEL or os.environ.get("CONTRACT_REFERENCE"):

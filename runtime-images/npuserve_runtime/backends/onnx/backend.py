@@ -106,7 +106,7 @@ class _Session:
         self._options = options
         self._inputs = tuple(map(_describe_input, self._session.get_inputs()))
         self._notes: dict[str, str] = {}
-        self._outputs = self._wanted_outputs()
+        self._outputs = self._served_outputs()
         self._output_names = [tensor.name for tensor in self._outputs]
         self._text_inputs = [tensor.name for tensor in self._inputs if tensor.datatype == "BYTES"]
         self._uses_bfloat16 = any(t.datatype == "BF16" for t in self._inputs + self._outputs)
@@ -141,7 +141,7 @@ class _Session:
             raise BadRequest(f"the model refuses this input: {cause}") from None
         return dict(zip(self._output_names, arrays))
 
-    def _wanted_outputs(self) -> tuple[ModelTensor, ...]:
+    def _served_outputs(self) -> tuple[ModelTensor, ...]:
         nodes = self._session.get_outputs()
         declared = {tensor.name for tensor in self._options.declared.outputs}
         if declared and declared <= {node.name for node in nodes}:

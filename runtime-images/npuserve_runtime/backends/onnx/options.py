@@ -72,7 +72,7 @@ def run_options(ort: Any, options: BackendOptions) -> Any:
         # ONNX Runtime would load the model, and then refuse every batch.
         turned_off = "enable_mem_arena" in parameters and not switch(parameters, "enable_mem_arena")
         if ("cpu" in arenas and turned_off) or ("gpu" in arenas and not options.device_count):
-            wanted = "arenas that exist: gpu needs a card, and cpu needs enable_mem_arena"
-            raise bad_parameter(_ARENA_SHRINKAGE, arenas, wanted)
+            expected = "arenas that exist: gpu needs a card, and cpu needs enable_mem_arena"
+            raise bad_parameter(_ARENA_SHRINKAGE, arenas, expected)
         run.add_run_config_entry(_ARENA_SHRINKAGE, arenas)
     return run

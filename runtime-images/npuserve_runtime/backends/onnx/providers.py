@@ -84,11 +84,11 @@ def open_session(
             f"{provider} did not start, so {options.file.name} would run on the CPU."
             " Check the device and its driver in the log above",
         )
-    share = _share(session, provider)
-    if share and not share.taken:
+    partition = _partition(session, provider)
+    if partition and not partition.taken:
         raise _not_taken(ort, session, provider, options)
-    if share:
-        notes["provider"] = f"{provider} runs {share}"
+    if partition:
+        notes["provider"] = f"{provider} runs {partition}"
     elif switch(options.parameters, "allow_cpu_nodes"):
         notes["provider"] = (
             f"ONNX Runtime {ort.__version__} does not tell how much of the graph {provider} runs."
@@ -119,7 +119,7 @@ def _create(ort: Any, session_options: Any, options: BackendOptions, providers: 
         ) from error
 
 
-class _Share(NamedTuple):
+class _Partition(NamedTuple):
     """The types of the operators that the provider took, and of those that it left."""
 
     taken: list[str]
@@ -136,22 +136,22 @@ class _Share(NamedTuple):
         return "the whole graph, which it compiled as the model loaded"
 
 
-def _share(session: Any, provider: str) -> _Share | None:
+def _partition(session: Any, provider: str) -> _Partition | None:
     """None under an ONNX Runtime that is too old to tell."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
         return None
-    share = _Share([], [])
+    partition = _Partition([], [])
     for part in session.get_provider_graph_assignment_info():
-        operators = share.taken if part.ep_name == provider else share.left
+        operators = partition.taken if part.ep_name == provider else partition.left
         operators += [node.op_type for node in part.get_nodes()]
-    return share
+    return partition
 
 
 def _not_taken(ort: Any, session: Any, provider: str, options: BackendOptions) -> Failure:
     problem = (
         f"{provider} did not take the whole of {options.file.name}, so it would run on the CPU"
     )
-    share = _share(session, provider)
+    partition = _partition(session, provider)
     started = provider in session.get_providers()
     varying = [
         node for node in session.get_inputs() if not all(isinstance(n, int) for n in node.shape)
@@ -163,19 +163,19 @@ def _not_taken(ort: Any, session: Any, provider: str, options: BackendOptions) -
             f" {varying[0].shape}. Set batching.buckets, and batching.lengths for a length that"
             " varies. Where the file gives a dimension no name, use `npuserve compile`",
         )
-    if started and share and share.taken:
+    if started and partition and partition.taken:
         return Failure(
             Reason.UNSUPPORTED_CONFIG,
-            f"{problem}: it takes {share}."
+            f"{problem}: it takes {partition}."
             ' To allow that, set the parameter allow_cpu_nodes: "true"',
         )
     advice = "Check the device and its driver in the log above"
-    if started and share:
-        left = ", ".join(sorted(set(share.left)))
+    if started and partition:
+        left = ", ".join(sorted(set(partition.left)))
         return NoOperatorsTaken(
             Reason.DEVICE_MISSING, f"{problem}: it takes none of its operators ({left}). {advice}"
         )
-    if not share:
+    if not partition:
         advice += '. If only some operators are unsupported, set allow_cpu_nodes: "true"'
     return Failure(Reason.DEVICE_MISSING, f"{problem}. {advice}")
 
@@ -248,14 +248,14 @@ def _plugin_device(ort: Any, provider: str, settings: dict[str, str]) -> Any:
 
     _register(ort, plugin)
     devices = [device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
-    wanted = settings.pop("device_type", "CPU") if provider == _OPENVINO else None
-    if wanted is not None:
-        devices = [device for device in devices if device.ep_metadata.get("ov_device") == wanted]
+    requested = settings.pop("device_type", "CPU") if provider == _OPENVINO else None
+    if requested is not None:
+        devices = [device for device in devices if device.ep_metadata.get("ov_device") == requested]
     if not devices:
         raise Failure(
             Reason.DEVICE_MISSING,
-            f"{provider} finds no {wanted or 'usable'} device in this pod, and the model will not"
-            " fall back to the CPU. Check the device's driver in the image and on the node",
+            f"{provider} finds no {requested or 'usable'} device in this pod, and the model will"
+            " not fall back to the CPU. Check the device's driver in the image and on the node",
         )
     kinds = ort.OrtHardwareDeviceType
     return min(devices, key=lambda each: [kinds.NPU, kinds.GPU, kinds.CPU].index(each.device.type))

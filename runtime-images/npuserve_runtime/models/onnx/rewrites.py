@@ -109,7 +109,7 @@ def _mentions_operators(path: Path) -> bool:
 
 
 def _known_texts(graph: onnx.GraphProto) -> dict[str, tuple[str, ...]]:
-    """Made-up texts would all get one answer or an error, and so prove nothing about rows."""
+    """Synthetic texts would all get one answer or an error, and so verify nothing about rows."""
     known = {}
     for value in graph.input:
         reached = {value.name} if value.type.tensor_type.elem_type == TensorProto.STRING else set()
@@ -138,20 +138,20 @@ def _replace_map_inputs(graph: onnx.GraphProto, result: Rewrite) -> None:
 
 def _replace_container_outputs(model: onnx.ModelProto, result: Rewrite) -> None:
     graph = model.graph
-    makers = {name: node for node in graph.node for name in node.output}
+    producers = {name: node for node in graph.node for name in node.output}
     # By new output: the tensor behind it, and its classes.
     tensors: dict[str, tuple[str, Columns]] = {}
     outputs: list[str] = []
     for value in graph.output:
-        node = makers.get(value.name)
+        node = producers.get(value.name)
         while node and node.op_type == "Identity":
-            node = makers.get(node.input[0])
+            node = producers.get(node.input[0])
         if node and node.op_type == "ZipMap":
             parts = {value.name: (node.input[0], _names_in(node, "classlabels_"))}
             change = "is served as a tensor with a column per class, not as maps"
         elif node and node.op_type == "SequenceConstruct":
             parts = {
-                f"{value.name}.{index}": (source, _classes_behind(source, makers))
+                f"{value.name}.{index}": (source, _classes_behind(source, producers))
                 for index, source in enumerate(node.input)
             }
             change = f"is a sequence, served as {', '.join(parts)}"
@@ -189,7 +189,7 @@ def _output(name: str, inferred: onnx.TypeProto, classes: Columns) -> onnx.Value
         tensor.shape.dim.extend([onnx.TensorShapeProto.Dimension()] * 2)
     for size in tensor.shape.dim:
         if size.dim_param.startswith("unk__"):
-            size.Clear()  # Inference makes these names up.
+            size.Clear()  # Shape inference generates these names.
     if len(tensor.shape.dim) == 2 and not tensor.shape.dim[1].dim_value:
         tensor.shape.dim[1].dim_value = len(classes)
     return value
@@ -211,11 +211,11 @@ def _drop_unread_containers(graph: onnx.GraphProto) -> None:
     _set(graph.value_info, [value for value in graph.value_info if value.name not in containers])
 
 
-def _classes_behind(name: str, makers: dict[str, onnx.NodeProto]) -> Columns:
-    node = makers.get(name)
+def _classes_behind(name: str, producers: dict[str, onnx.NodeProto]) -> Columns:
+    node = producers.get(name)
     while node and node.op_type in _KEEPS_COLUMNS:
         name = node.input[0]
-        node = makers.get(name)
+        node = producers.get(name)
     is_scores = node and node.op_type.endswith("Classifier") and name in node.output[1:]
     return _names_in(node, "classlabels_") if node and is_scores else []
 
@@ -227,12 +227,14 @@ def _replace_missing_locales(model: onnx.ModelProto, result: Rewrite) -> None:
         named = (
             each.s.decode(errors="replace") for each in node.attribute if each.name == "locale"
         )
-        wanted = next(named, _DEFAULT_LOCALE)
-        if wanted.startswith(_OWN_CASE_RULES) or _is_installed(wanted):
+        requested = next(named, _DEFAULT_LOCALE)
+        if requested.startswith(_OWN_CASE_RULES) or _is_installed(requested):
             continue
         others = [each for each in node.attribute if each.name != "locale"]
         _set(node.attribute, [*others, helper.make_attribute("locale", _PORTABLE_LOCALE)])
-        change = f"text changes case by the locale {_PORTABLE_LOCALE}, as {wanted} is not installed"
+        change = (
+            f"text changes case by the locale {_PORTABLE_LOCALE}, as {requested} is not installed"
+        )
         if change not in result.changes:
             result.changes.append(change)
 
@@ -299,6 +301,6 @@ def _columns_of(value: onnx.ValueInfoProto) -> list[_Column]:
 def _picked(columns: list[_Column], indices: onnx.TensorProto) -> list[_Column]:
     if indices.data_location == onnx.TensorProto.EXTERNAL:
         return []
-    wanted = numpy_helper.to_array(indices).ravel().tolist()
-    inside = all(isinstance(each, int) and 0 <= each < len(columns) for each in wanted)
-    return [columns[each] for each in wanted] if inside else []
+    positions = numpy_helper.to_array(indices).ravel().tolist()
+    inside = all(isinstance(each, int) and 0 <= each < len(columns) for each in positions)
+    return [columns[each] for each in positions] if inside else []

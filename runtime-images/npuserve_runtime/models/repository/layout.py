@@ -68,14 +68,14 @@ def served_versions(folder: ModelFolder, config: ModelConfig) -> list[int]:
         return present
     if not policy.HasField("specific"):
         return present[-(policy.latest.num_versions or 1) :]
-    wanted = sorted(set(policy.specific.versions))
-    if not wanted or not set(wanted) <= set(present):
+    requested = sorted(set(policy.specific.versions))
+    if not requested or not set(requested) <= set(present):
         raise Failure(
             Reason.INVALID_CONFIG,
-            f"the version_policy of {folder.name} asks for the versions {wanted},"
+            f"the version_policy of {folder.name} asks for the versions {requested},"
             f" but its folder has {present}",
         )
-    return wanted
+    return requested
 
 
 def model_files(path: Path) -> list[Path]:

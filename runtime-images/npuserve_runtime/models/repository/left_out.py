@@ -76,8 +76,8 @@ def _findings(
     root: Path, folders: list[ModelFolder], served: Served, config: ServingConfig
 ) -> Iterator[tuple[Path, str]]:
     configs = {folder.config_path for folder in folders}
-    homes = {*top_folders(root), *(folder.directory for folder in folders)}
-    homes |= {file.parent for files in served.values() for file in files or ()}
+    handler_folders = {*top_folders(root), *(folder.directory for folder in folders)}
+    handler_folders |= {file.parent for files in served.values() for file in files or ()}
     for path in walk(root, strict=False):
         folder = next((each for each in folders if path.is_relative_to(each.directory)), None)
         if path.is_dir():
@@ -89,7 +89,7 @@ def _findings(
         elif _looks_like_config(path):
             if path not in configs:
                 yield path, _why_not_config(path, folder, root)
-        elif path.name == "handler.py" and path.parent in homes and not config.handler:
+        elif path.name == "handler.py" and path.parent in handler_folders and not config.handler:
             if not config.verifying:  # That checks only tensors.
                 yield path, "runtime.handler is not set"
         elif is_model_file(path) or _why_no_backend(path, config):

@@ -109,10 +109,10 @@ def _choose_files(
                 f"the artifact holds several models: {listed(nearest, location)}."
                 " Name one in runtime.parameters.file",
             )
-    wanted = " or ".join(pattern for pattern in patterns if "*" in pattern) or patterns[0]
+    expected = " or ".join(pattern for pattern in patterns if "*" in pattern) or patterns[0]
     raise Failure(
         Reason.MODEL_LOAD_FAILED,
-        f"the {backend} backend runs {wanted}, but {_contents(location)}. Upload the model as"
+        f"the {backend} backend runs {expected}, but {_contents(location)}. Upload the model as"
         " compiled for this accelerator, or set runtime.backend",
     )
 

@@ -1,4 +1,4 @@
-"""Asks a model the same rows alone and among others. Loading and `npuserve verify` share this."""
+"""Batches that hold the same rows alone and among others, for loading and `npuserve verify`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,18 +26,22 @@ class Observation:
 
 
 def mixtures(samples: Sequence[int], size: int) -> list[Mixture]:
-    """Batches of `size` rows, in which the first two samples keep their seats among other mates.
+    """Batches of `size` rows, in which the first two samples keep their positions.
 
-    A row's rounding depends on its seat and the batch's size. So a difference between two of
-    these batches is the mates' doing.
+    A row's rounding depends on its position and the batch's size. So only the other rows can
+    cause a difference between two of these batches.
     """
     first, last, *others = samples
     if size == 2:
         pairs: list[Mixture] = [(first, last), (first, first), (last, last)]
         return pairs + [pair for other in others for pair in ((first, other), (other, last))]
-    room = size - 2
-    middles = [[first], [last], *(others[at : at + room] for at in range(0, len(others), room))]
-    framed = [(first, *islice(cycle(middle), room), last) for middle in middles]
+    between = size - 2
+    middles = [
+        [first],
+        [last],
+        *(others[at : at + between] for at in range(0, len(others), between)),
+    ]
+    framed = [(first, *islice(cycle(middle), between), last) for middle in middles]
     return [*framed, (first,) * size]
 
 

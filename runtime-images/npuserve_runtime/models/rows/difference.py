@@ -52,9 +52,9 @@ def compare(actual: Array, expected: Array, absolute: float, relative: float) ->
     if np.array_equal(actual, expected):
         return Difference(True, 0.0)
     if actual.dtype.hasobject or expected.dtype.hasobject:
-        for got, wanted in zip(actual.tolist(), expected.tolist(), strict=True):
-            if got != wanted:
-                return Difference(False, math.inf, f"{_shown(got)}, not {_shown(wanted)}")
+        for got, reference in zip(actual.tolist(), expected.tolist(), strict=True):
+            if got != reference:
+                return Difference(False, math.inf, f"{_shown(got)}, not {_shown(reference)}")
         return Difference(True, 0.0)
     gaps = _gaps(actual, expected)
     allowed = absolute + relative * np.abs(finite(expected))

@@ -13,7 +13,7 @@ from npuserve_runtime.models.onnx.graph import all_nodes, subgraphs
 
 _BATCH = re.compile(r"(^|[^a-z])batch|batch_?(size|dim|axis)?$|^(n|b|bs|bsz)$", re.IGNORECASE)
 # What exporters and shape inference call a dimension that nobody named.
-_MADE_UP = re.compile(
+_GENERATED_NAME = re.compile(
     r"^(|\?|-1|none|null|dynamic|[su]\d+)$|unk_|dim_?\d+$|dynamic_?(axes|dim)", re.IGNORECASE
 )
 
@@ -35,7 +35,7 @@ _ALONG_AN_AXIS = {
 _QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _RANGE = {"ReduceMax", "ReduceMin"}
 # Larger constants are weights, and hold no shape or axis.
-_MOST_ELEMENTS = 64
+_MAX_CONSTANT_ELEMENTS = 64
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class RowFlow:
 @dataclass(frozen=True)
 class RowHints:
     # Why the first dimension seems to count something other than rows.
-    doubt: str | None = None
-    # Why rows may mix, though made-up ones do not.
-    suspicion: str | None = None
+    axis_warning: str | None = None
+    # Why rows may mix, though synthetic ones do not.
+    mixing_warning: str | None = None
     quantises: bool = False
     # Whether we see all that is computed, and none of it quantises.
     exact: bool = False
@@ -63,7 +63,7 @@ class RowHints:
 
 def row_hints(flow: RowFlow, model: Description, on_cpu: bool) -> RowHints:
     outputs = [tensor.name for tensor in model.outputs]
-    # A detector finds nothing in made-up input, so running it may not show what it counts.
+    # A detector finds nothing in synthetic input, so running it may not show what it counts.
     sized = (
         f"the size of {name!r} depends on the values ({flow.sized_by[name]})"
         for name in outputs
@@ -75,14 +75,14 @@ def row_hints(flow: RowFlow, model: Description, on_cpu: bool) -> RowHints:
         if name in flow.crossed_by
     )
     return RowHints(
-        doubt=_doubt_from_names(model) or next(sized, None),
-        suspicion=next(crossed, None),
+        axis_warning=_axis_warning_from_names(model) or next(sized, None),
+        mixing_warning=next(crossed, None),
         quantises=flow.quantises,
         exact=on_cpu and flow.is_visible and not flow.quantises,
     )
 
 
-def _doubt_from_names(model: Description) -> str | None:
+def _axis_warning_from_names(model: Description) -> str | None:
     tensors = [tensor for tensor in model.inputs + model.outputs if tensor.dim_names]
     for tensor in tensors:
         names = tensor.dim_names
@@ -93,7 +93,7 @@ def _doubt_from_names(model: Description) -> str | None:
     def meaning(tensor: ModelTensor) -> str:
         return "batch" if _BATCH.search(tensor.dim_names[0]) else tensor.dim_names[0]
 
-    named = [tensor for tensor in tensors if not _MADE_UP.search(tensor.dim_names[0])]
+    named = [tensor for tensor in tensors if not _GENERATED_NAME.search(tensor.dim_names[0])]
     for tensor in named:
         if meaning(tensor) != meaning(named[0]):
             return (
@@ -238,7 +238,7 @@ def _with_shapes(model: onnx.ModelProto) -> onnx.GraphProto:
         for dim in each.type.tensor_type.shape.dim[:1]:
             dim.dim_param = _ROWS
     for value in source.initializer:
-        if math.prod(value.dims) <= _MOST_ELEMENTS and not value.external_data:
+        if math.prod(value.dims) <= _MAX_CONSTANT_ELEMENTS and not value.external_data:
             graph.initializer.append(value)
         else:
             graph.input.append(

@@ -58,7 +58,7 @@ def check_features(
     card_count: int,
     own_backend: bool,
 ) -> None:
-    """`own_backend` says that the resource names what runs the model, in the file's stead."""
+    """`own_backend` says that the resource names what runs the model, in place of the file."""
     where = short_path(folder.directory / CONFIG_NAME)
     features = list(dict.fromkeys(_unsupported_fields(config, "")))
     if instance_count(config) in (None, 1) and "dynamic_batching.preserve_ordering" in features:

@@ -133,10 +133,10 @@ def _onnx_settings(
         kinds = {group.kind for group in file_config.instance_group}
         on_card = config.hardware.count and kinds != {ModelInstanceGroup.KIND_CPU}
         # TensorRT comes before CUDA there, in whatever order they are listed.
-        wanted = sorted(gpu if on_card else cpu, key=lambda each: each.name != "tensorrt")
-        if wanted:
-            settings[f"the accelerator {wanted[0].name}"] = _provider(wanted[0])
-        if on_card and (not wanted or wanted[0].name == "cuda"):
+        requested = sorted(gpu if on_card else cpu, key=lambda each: each.name != "tensorrt")
+        if requested:
+            settings[f"the accelerator {requested[0].name}"] = _provider(requested[0])
+        if on_card and (not requested or requested[0].name == "cuda"):
             settings |= {key: _cuda_option(old_cuda, key) for key in old_cuda}
 
     parameters: dict[str, str] = {}

@@ -52,10 +52,12 @@ def command(
     """
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with local_runtime(source):
-        from npuserve.cli.commands.compile.run import Job, compile_artifact
+        from npuserve.cli.commands.compile.run import CompileOptions, compile_artifact
 
-    job = Job(source, output, target, chip, buckets or (), lengths or (), inputs, dict(limits))
+    options = CompileOptions(
+        source, output, target, chip, buckets or (), lengths or (), inputs, dict(limits)
+    )
     try:
-        compile_artifact(job, click.echo)
+        compile_artifact(options, click.echo)
     except OSError as error:
         raise click.ClickException(f"cannot write {output}: {error}") from error

@@ -15,11 +15,11 @@ import onnx
 from npuserve.cli.commands.compile.source import (
     Comparison,
     Shapes,
-    Source,
-    compare_answers,
+    SourceModel,
+    compare_outputs,
     plan_shapes,
 )
-from npuserve.cli.commands.compile.targets import Target, load_target
+from npuserve.cli.commands.compile.targets import Toolchain, load_toolchain
 from npuserve.cli.commands.verify.report import columns
 from npuserve.cli.shell import path_word
 from npuserve_runtime.backends.base import BackendOptions
@@ -39,11 +39,11 @@ from npuserve_runtime.models.repository.layout import CONFIG_NAME
 from npuserve_runtime.models.rows.difference import check_tolerance_names
 from npuserve_runtime.models.triton_config.pbtxt import read_config
 
-Say = Callable[[str], None]
+Echo = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Job:
+class CompileOptions:
     source: Path
     output: Path
     target: str
@@ -55,60 +55,62 @@ class Job:
     tolerances: Mapping[str, float]
 
 
-def compile_artifact(job: Job, say: Say) -> None:
+def compile_artifact(options: CompileOptions, echo: Echo) -> None:
     """Raises `Failure`, and has then written nothing."""
-    target = load_target(job.target)
-    target.check_installed()
-    chip = (job.chip or next(iter(target.CHIPS))).lower()
-    if chip not in target.CHIPS:
+    toolchain = load_toolchain(options.target)
+    toolchain.check_installed()
+    chip = (options.chip or next(iter(toolchain.CHIPS))).lower()
+    if chip not in toolchain.CHIPS:
         raise Failure(
-            CommandReason.INVALID_INPUT, f"--chip is {chip}; choose from {', '.join(target.CHIPS)}"
+            CommandReason.INVALID_INPUT,
+            f"--chip is {chip}; choose from {', '.join(toolchain.CHIPS)}",
         )
     with (
-        _staging(job.output, job.source, target.SUFFIX) as (binaries, work),
-        contextlib.closing(_load_source(job)) as model,
+        _staging(options.output, options.source, toolchain.SUFFIX) as (binaries, work),
+        contextlib.closing(_load_source(options)) as model,
     ):
-        check_tolerance_names(filter(None, job.tolerances), model.signature)
-        source = plan_shapes(model, job.buckets, job.lengths, job.inputs)
+        check_tolerance_names(filter(None, options.tolerances), model.signature)
+        source = plan_shapes(model, options.buckets, options.lengths, options.inputs)
         if not model.signature.batched:
-            _mark_unbatched(binaries, job.output)
-        say(f"Compiling {job.source} with {job.target} for the chip {chip}")
-        graph = onnx.load(job.source)
-        target.prepare(graph)
+            _mark_unbatched(binaries, options.output)
+        echo(f"Compiling {options.source} with {options.target} for the chip {chip}")
+        graph = onnx.load(options.source)
+        toolchain.prepare(graph)
         files = {}
         for size, shapes in source.shapes.items():
             started = time.monotonic()
-            name = f"{untagged(job.source).stem}.{size.tag}{target.SUFFIX}"
+            name = f"{untagged(options.source).stem}.{size.tag}{toolchain.SUFFIX}"
             files[size] = binaries / name
             with loading(f"cannot compile {name}"):
-                target.compile_file(_with_shapes(graph, shapes, work), files[size], chip)
+                toolchain.compile_file(_with_shapes(graph, shapes, work), files[size], chip)
             megabytes, seconds = files[size].stat().st_size / 1e6, time.monotonic() - started
-            say(f"  {name}: {megabytes:.1f} MB in {seconds:.1f} s")
+            echo(f"  {name}: {megabytes:.1f} MB in {seconds:.1f} s")
         del graph
-        origin = f"the samples in {job.inputs}" if job.inputs else "random samples"
-        say(f"Comparing each binary with the source, on {origin}")
-        results = _compare(files, source, target, job.tolerances)
-        _report(results, say)
-    say(f"\nWrote {job.output}. Next:\n")
-    for command in _next_commands(job, results):
-        say(f"  {command}")
-    say("\nOn a machine with the NPU, leave out --emulate.")
-    say("The manifest's comments say how to push the artifact and deploy it.")
-    if job.lengths and model.signature.batched:
-        say("Requests are padded with zeros to the next length; verify checks that.")
-        say("An output keeps the padded length unless batching.lengths.outputs names it.")
+        origin = f"the samples in {options.inputs}" if options.inputs else "random samples"
+        echo(f"Comparing each binary with the source, on {origin}")
+        results = _compare(files, source, toolchain, options.tolerances)
+        _report(results, echo)
+    echo(f"\nWrote {options.output}. Next:\n")
+    for command in _next_commands(options, results):
+        echo(f"  {command}")
+    echo("\nOn a machine with the NPU, leave out --emulate.")
+    echo("The manifest's comments say how to push the artifact and deploy it.")
+    if options.lengths and model.signature.batched:
+        echo("Requests are padded with zeros to the next length; verify checks that.")
+        echo("An output keeps the padded length unless batching.lengths.outputs names it.")
 
 
-def _load_source(job: Job) -> LoadedModel:
-    if job.source.suffix != ".onnx":
+def _load_source(options: CompileOptions) -> LoadedModel:
+    if options.source.suffix != ".onnx":
         raise Failure(
-            CommandReason.INVALID_INPUT, f"{job.source} is no .onnx file. Export the model to ONNX"
+            CommandReason.INVALID_INPUT,
+            f"{options.source} is no .onnx file. Export the model to ONNX",
         )
-    if compiled_for(job.source) is not None:
+    if compiled_for(options.source) is not None:
         raise Failure(
-            CommandReason.INVALID_INPUT, f"{job.source} is compiled already. Give its source"
+            CommandReason.INVALID_INPUT, f"{options.source} is compiled already. Give its source"
         )
-    (model,) = load_models(job.source, ServingConfig(backend="onnx"))
+    (model,) = load_models(options.source, ServingConfig(backend="onnx"))
     return model
 
 
@@ -123,14 +125,14 @@ def _with_shapes(model: onnx.ModelProto, shapes: Shapes, folder: Path) -> Path:
 
 def _compare(
     files: Mapping[Size, Path],
-    source: Source,
-    target: Target,
+    source: SourceModel,
+    toolchain: Toolchain,
     tolerances: Mapping[str, float],
 ) -> dict[str, list[Comparison]]:
     """By file. They are opened together, as a pod will open them."""
     paths = tuple(map(str, files.values()))
-    options = BackendOptions(paths[0], target.PARAMETERS, shape_files=paths if paths[1:] else ())
-    with contextlib.closing(create_backend(target.BACKEND, options)) as backend:
+    options = BackendOptions(paths[0], toolchain.PARAMETERS, shape_files=paths if paths[1:] else ())
+    with contextlib.closing(create_backend(toolchain.BACKEND, options)) as backend:
         if backend.describe().length_axes != source.length_axes:
             raise Failure(
                 CommandReason.INVALID_INPUT,
@@ -139,24 +141,24 @@ def _compare(
             )
         binary = Instance(backend, source.model.signature)
         return {
-            file.name: compare_answers(binary, source, size, tolerances)
+            file.name: compare_outputs(binary, source, size, tolerances)
             for size, file in files.items()
         }
 
 
-def _report(results: Mapping[str, list[Comparison]], say: Say) -> None:
+def _report(results: Mapping[str, list[Comparison]], echo: Echo) -> None:
     rows = [["FILE", "OUTPUT", "LARGEST DIFFERENCE", "TOLERANCE", "RESULT"]]
     failed = []
     for name, comparisons in results.items():
         for each in comparisons:
             largest, remark = each.difference.largest, each.difference.remark
             shown = remark if largest == math.inf else f"{largest:.3g}"
-            verdict = "ok" if each.difference.passed else "FAILED"
-            rows.append([name, each.output, shown, f"{each.tolerance:g}", verdict])
+            result = "ok" if each.difference.passed else "FAILED"
+            rows.append([name, each.output, shown, f"{each.tolerance:g}", result])
             if not each.difference.passed:
                 failed.append(f"{each.output!r} of {name}")
     for line in columns(rows):
-        say(f"  {line}")
+        echo(f"  {line}")
     if failed:
         raise Failure(
             CommandReason.ANSWERS_DIFFER,
@@ -166,8 +168,10 @@ def _report(results: Mapping[str, list[Comparison]], say: Say) -> None:
         )
 
 
-def _next_commands(job: Job, results: Mapping[str, list[Comparison]]) -> Iterator[str]:
-    folder = job.output if job.output.name not in ("", "..") else job.output.resolve()
+def _next_commands(
+    options: CompileOptions, results: Mapping[str, list[Comparison]]
+) -> Iterator[str]:
+    folder = options.output if options.output.name not in ("", "..") else options.output.resolve()
     # Beside the artifact, or it would be pushed with it.
     endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     names = (folder.with_name(f"{folder.name}{ending}.yaml") for ending in endings)
@@ -180,11 +184,11 @@ def _next_commands(job: Job, results: Mapping[str, list[Comparison]]) -> Iterato
     for each in (each for comparisons in results.values() for each in comparisons):
         # `verify` cannot know that a sample ends in padding, and compares all of it.
         needed = each.tolerance
-        if job.inputs and needed < each.anywhere < math.inf:
-            needed = float(f"{1.5 * each.anywhere:.2g}")
+        if options.inputs and needed < each.largest_with_padding < math.inf:
+            needed = float(f"{1.5 * each.largest_with_padding:.2g}")
         tolerances[each.output] = max(needed, tolerances.get(each.output, 0))
-    flags = [f"--reference {path_word(job.source)}"]
-    flags += [f"--inputs {path_word(job.inputs)}"] if job.inputs else []
+    flags = [f"--reference {path_word(options.source)}"]
+    flags += [f"--inputs {path_word(options.inputs)}"] if options.inputs else []
     flags += [f"--tolerance {shlex.quote(f'{name}={t:g}')}" for name, t in tolerances.items()]
     yield f"npuserve init {artifact} --emulate > {manifest}"
     yield f"npuserve verify {artifact} -f {manifest} {' '.join(flags)}"

@@ -21,17 +21,17 @@ from npuserve_runtime.models.rows.difference import DEFAULT_TOLERANCE, Differenc
 
 Shapes = Mapping[str, tuple[int, ...]]
 # An emulator takes seconds for a row.
-_MADE_UP_ROWS = 2
+_SYNTHETIC_ROWS = 2
 
-# Shares of an output's largest value. Rounding to 16 bits stays below them, and a wrong graph is
-# far above. It shows more on random input, which is unlike any that the model was trained on.
-_SHARE, _SHARE_ON_RANDOM = 0.02, 0.1
+# Fractions of an output's largest value. Rounding to 16 bits stays below them, and a wrong graph
+# is far above. Rounding shows more on random input, which is unlike the training data.
+_FRACTION, _FRACTION_ON_RANDOM = 0.02, 0.1
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceModel:
     model: LoadedModel
-    # The user's. Without any, they are made up for each shape.
+    # The user's. Without any, random ones are made for each shape.
     samples: Sequence[Arrays]
     # By input, the axis that `--lengths` fixes.
     length_axes: Mapping[str, int]
@@ -47,8 +47,8 @@ class Source:
                 replace(spec, dims=shapes[spec.name][signature.batched :])
                 for spec in signature.inputs
             )
-            made_up = read_inputs(None, replace(signature, inputs=tuple(specs)))
-            samples = made_up[: max(rows, _MADE_UP_ROWS)]
+            synthetic = read_inputs(None, replace(signature, inputs=tuple(specs)))
+            samples = synthetic[: max(rows, _SYNTHETIC_ROWS)]
         for first in range(0, len(samples), rows):
             chosen = (samples[(first + row) % len(samples)] for row in range(rows))
             fitted = [self._at_length(sample, size.length) for sample in chosen]
@@ -78,7 +78,7 @@ class Source:
 
 def plan_shapes(
     model: LoadedModel, buckets: Sequence[int], lengths: Sequence[int], inputs_file: Path | None
-) -> Source:
+) -> SourceModel:
     signature = model.signature
     buckets = _buckets(model, buckets)
     samples = read_inputs(inputs_file, signature) if inputs_file else []
@@ -107,7 +107,7 @@ def plan_shapes(
     )
     # The file of a model that is not batched is named for one row.
     fixed = {Size(s.rows or 1, s.length): each for s, each in fixed_shapes(inputs, sizes).items()}
-    return Source(model, samples, axes, fixed)
+    return SourceModel(model, samples, axes, fixed)
 
 
 def _buckets(model: LoadedModel, asked: Sequence[int]) -> Sequence[int]:
@@ -164,12 +164,12 @@ class Comparison:
     output: str
     difference: Difference
     tolerance: float
-    # The largest difference, that in the answers for padding included.
-    anywhere: float
+    # `difference` leaves out what the model answers for padding.
+    largest_with_padding: float
 
 
-def compare_answers(
-    binary: Instance, source: Source, size: Size, tolerances: Mapping[str, float]
+def compare_outputs(
+    binary: Instance, source: SourceModel, size: Size, tolerances: Mapping[str, float]
 ) -> list[Comparison]:
     """The worst of each output. The tolerance under "" is for those that have none of their own."""
     answers = []
@@ -178,27 +178,29 @@ def compare_answers(
             expected = source.model.instances[0].run(batch)
         with explaining_refusals("the binary"):
             answers.append((binary.run(batch), expected, source.padding_in(batch)))
-    share = _SHARE if source.samples else _SHARE_ON_RANDOM
+    fraction = _FRACTION if source.samples else _FRACTION_ON_RANDOM
     comparisons = []
     for spec in source.model.signature.outputs:
         name, shape = spec.name, source.model.signature.shape(spec)
-        default = _default_tolerance([expected[name] for _, expected, _ in answers], share)
+        default = _default_tolerance([expected[name] for _, expected, _ in answers], fraction)
         tolerance = tolerances.get(name, tolerances.get("", default))
-        differences, anywhere = [], 0.0
+        differences, largest_with_padding = [], 0.0
         for actual, expected, padding in answers:
-            got, wanted = actual[name], expected[name]
-            anywhere = max(anywhere, compare(got, wanted, tolerance, 0).largest)
+            got, reference = actual[name], expected[name]
+            largest_with_padding = max(
+                largest_with_padding, compare(got, reference, tolerance, 0).largest
+            )
             # What a model answers for padding means nothing, and rounding moves it the most.
-            if shape[1:2] == (-1,) and got.shape[:2] == wanted.shape[:2] == padding.shape:
-                got, wanted = got[~padding], wanted[~padding]
-            differences.append(compare(got, wanted, tolerance, 0))
+            if shape[1:2] == (-1,) and got.shape[:2] == reference.shape[:2] == padding.shape:
+                got, reference = got[~padding], reference[~padding]
+            differences.append(compare(got, reference, tolerance, 0))
         worst = max(differences, key=lambda each: each.largest)
-        comparisons.append(Comparison(name, worst, tolerance, anywhere))
+        comparisons.append(Comparison(name, worst, tolerance, largest_with_padding))
     return comparisons
 
 
-def _default_tolerance(arrays: list[Array], share: float) -> float:
+def _default_tolerance(arrays: list[Array], fraction: float) -> float:
     if arrays[0].dtype.kind != "f":
         return 0.0  # A label that is nearly the same is another label.
     largest = max(float(np.abs(each[np.isfinite(each)]).max(initial=0)) for each in arrays)
-    return max(float(f"{share * largest:.2g}"), DEFAULT_TOLERANCE)
+    return max(float(f"{fraction * largest:.2g}"), DEFAULT_TOLERANCE)

@@ -1,3 +1,5 @@
+"""`npuserve init`: an artifact becomes a manifest."""
+
 from pathlib import Path
 
 import click
@@ -20,7 +22,7 @@ def command(path: Path, emulate: bool, **flags: str | None) -> None:
     and never run. AWS_ENDPOINT_URL, if set, becomes the store's endpoint.
     """
     try:
-        from npuserve.cli.commands.init.inspection import Choices
+        from npuserve.cli.commands.init.inspection import InitOptions
         from npuserve.cli.commands.init.manifest import draft_manifest
     except ModuleNotFoundError as error:
         raise click.ClickException(
@@ -28,7 +30,7 @@ def command(path: Path, emulate: bool, **flags: str | None) -> None:
             " Install npuserve again with that."
         ) from error
     try:
-        manifest = draft_manifest(path, Choices(emulate=emulate, **flags))
+        manifest = draft_manifest(path, InitOptions(emulate=emulate, **flags))
     except OSError as error:
         raise click.ClickException(f"cannot read {error.filename}: {error.strerror}") from error
     click.echo(manifest, nl=False)

@@ -13,7 +13,7 @@ _IN_THE_IMAGE = {
 }
 
 
-class Code:
+class PythonModules:
     """Each list holds `module:name`, the likeliest first."""
 
     def __init__(self, folders: list[Path]) -> None:
@@ -35,7 +35,7 @@ class Code:
             for file in _modules(folder):
                 self._read(file)
 
-    def packages_beyond_the_image(self, handler: str) -> list[str]:
+    def packages_not_in_image(self, handler: str) -> list[str]:
         """Those that its module imports, by itself or through the modules beside it."""
         folder = self.folders[handler]
         names: set[str] = set()

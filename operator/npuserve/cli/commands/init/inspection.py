@@ -1,4 +1,4 @@
-"""Works out how an artifact is served, with the very rules that its pod will use."""
+"""Works out how an artifact is served, with the same rules that its pod will use."""
 
 import logging
 from contextlib import ExitStack
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from npuserve.accelerators import find_class, shipped_classes
 from npuserve.api.base import Json
-from npuserve.cli.commands.init.code import Code
+from npuserve.cli.commands.init.code import PythonModules
 from npuserve.cli.commands.init.upload import needed_files
 from npuserve_runtime import bundled
 from npuserve_runtime.backends.onnx.providers import CPU, QNN
@@ -43,7 +43,7 @@ _PROVIDERS = {"QNN": QNN, "OpenVINO": "OpenVINOExecutionProvider"}
 
 
 @dataclass(frozen=True)
-class Choices:
+class InitOptions:
     """The command's flags. None leaves a matter to `init`."""
 
     name: str | None = None
@@ -56,6 +56,8 @@ class Choices:
 
 @dataclass
 class Draft:
+    """The parts of the manifest that the artifact decides."""
+
     accelerator: str
     runtime: Json = field(default_factory=dict)
     batching: Json = field(default_factory=dict)
@@ -77,18 +79,18 @@ class Draft:
         self.runtime.setdefault("parameters", {})[key] = value
 
 
-def inspect_artifact(path: Path, choices: Choices, file: Path | None = None) -> Draft:
+def inspect_artifact(path: Path, options: InitOptions, file: Path | None = None) -> Draft:
     """`file` is the model's file in the folder `path`, where the user named one."""
     folders = find_models(path)
-    draft = Draft(choices.accelerator or _class_for(file or path))
+    draft = Draft(options.accelerator or _class_for(file or path))
     draft.model_names = [folder.name for folder in folders if folder.in_repository]
     tops = top_folders(path) if path.is_dir() else []
     # Among several models, the pod looks only in the folder of the one that modelName names.
-    named = [folder for folder in folders if folder.name == choices.name] or folders
-    code = Code([*tops, *(folder.directory for folder in named)] if tops else [])
+    named = [folder for folder in folders if folder.name == options.name] or folders
+    code = PythonModules([*tops, *(folder.directory for folder in named)] if tops else [])
     draft.remarks += code.unreadable
     wrapper_folder = folder_with(path, *WRAPPER_PLACES)
-    if tops and Code([wrapper_folder, wrapper_folder / "wrapper"]).has_aiges_wrapper:
+    if tops and PythonModules([wrapper_folder, wrapper_folder / "wrapper"]).has_aiges_wrapper:
         draft.runtime = {"backend": "aiges"}
         draft.needed_image = "`make image VENDOR=aiges` builds one with athenaServing's SDK"
     elif path.suffix == ".bento" or any(map(holds_bento, tops)):
@@ -116,19 +118,21 @@ def inspect_artifact(path: Path, choices: Choices, file: Path | None = None) -> 
     return draft
 
 
-def _add_handler(path: Path, folders: list[ModelFolder], code: Code, draft: Draft) -> None:
+def _add_handler(path: Path, folders: list[ModelFolder], code: PythonModules, draft: Draft) -> None:
     handler = draft.runtime["handler"] = draft.choose(code.handlers)
-    home = code.folders[handler]
-    homes = {each.name: each.directory.resolve() for each in folders}
+    code_folder = code.folders[handler]
+    directories = {each.name: each.directory.resolve() for each in folders}
     if len(folders) > 1:
-        draft.handlers_model = next((n for n, folder in homes.items() if folder == home), None)
-    missing = ", ".join(code.packages_beyond_the_image(handler))
+        draft.handlers_model = next(
+            (n for n, folder in directories.items() if folder == code_folder), None
+        )
+    missing = ", ".join(code.packages_not_in_image(handler))
     if (
         not missing
         or (folder_with(path, bundled.FOLDER) / bundled.FOLDER / bundled.PACKAGES).is_dir()
     ):
         return
-    lists = (place / "requirements.txt" for place in (*reversed(top_folders(path)), home))
+    lists = (place / "requirements.txt" for place in (*reversed(top_folders(path)), code_folder))
     draft.requirements = next((each for each in lists if each.is_file()), None)
     if not draft.requirements:
         draft.remarks.append(
@@ -313,9 +317,9 @@ def _describe(model: LoadedModel, folder: ModelFolder, draft: Draft) -> None:
             reason = "config.pbtxt has max_batch_size 0"
         draft.remarks.append(f"Note on batching: served unbatched, since {reason}")
     if folder.config_path:
-        return  # What a config.pbtxt says stays there, so that it has one home.
+        return  # What a config.pbtxt says stays there, so that it is stated once.
     if not signature.batched:
         draft.batching = {"enabled": False}
-    elif policy.merge_requests:  # Otherwise its rows are unproven, and sizes would declare them.
+    elif policy.merge_requests:  # Otherwise its rows are unverified, and sizes would declare them.
         sizes = {"buckets": list(policy.buckets)}
         draft.batching = sizes if policy.buckets else {"maxBatchSize": policy.max_batch_size}

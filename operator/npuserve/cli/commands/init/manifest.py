@@ -1,4 +1,4 @@
-"""Writes the manifest, with the commands that bring it to life as comments."""
+"""Writes the manifest, with the commands that deploy it as comments."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from npuserve.api import API_VERSION
 from npuserve.api.base import Json
-from npuserve.cli.commands.init.inspection import Choices, Draft, inspect_artifact
+from npuserve.cli.commands.init.inspection import Draft, InitOptions, inspect_artifact
 from npuserve.cli.commands.init.upload import Upload
 from npuserve.cli.manifests.dialect import to_yaml
 from npuserve.cli.manifests.loading import read_text
@@ -22,26 +22,26 @@ from npuserve_runtime.models.repository.selection import listed
 
 _DEFAULT_SECRET = "s3-credentials"
 # Names that say nothing of the model, where the folder above them may.
-_BLAND_NAMES = {
+_GENERIC_NAMES = {
     *("", "model", "models", "artifact", "executable", "programqpc"),
     *("repository", "model-repository", "model-repo"),
 }
 _MODEL_NAME = re.compile(r"[A-Za-z0-9_][-A-Za-z0-9_.]*")
 
 
-def draft_manifest(path: Path, choices: Choices) -> str:
+def draft_manifest(path: Path, options: InitOptions) -> str:
     upload = Upload.of(path)
-    draft = _inspect(upload, choices)
-    name, model_name = _names(path, choices.name, draft)
-    location = parse_uri(choices.uri or f"s3://models/{name}/")
+    draft = _inspect(upload, options)
+    name, model_name = _names(path, options.name, draft)
+    location = parse_uri(options.uri or f"s3://models/{name}/")
     artifact: Json = {"uri": upload.uri(location)}
     if upload.needed:
         needed = listed(list(upload.needed), path.parent)
         whole = ", so its whole folder is the artifact" if upload.file else ""
         draft.remarks.append(f"{path.name} needs {needed} beside it{whole}.")
     if upload.path.is_file() and not is_archive(path.name):
-        _remark_on_neighbours(path, draft)
-    steps, secret = [], choices.secret
+        _remark_on_sibling_files(path, draft)
+    steps, secret = [], options.secret
     if location.scheme == "s3":
         steps += upload.commands(artifact["uri"], draft.requirements)
         secret = _DEFAULT_SECRET if secret is None else secret
@@ -55,14 +55,14 @@ def draft_manifest(path: Path, choices: Choices) -> str:
         draft.remarks.append("The handler's requirements.txt must be installed in runtime.image.")
     if secret:
         artifact["secretRef"] = {"name": secret}
-    if choices.emulate:
+    if options.emulate:
         if draft.runtime.get("parameters", {}).get("provider") != QNN:
             raise Failure(
                 CommandReason.INVALID_INPUT, f"--emulate is for files that are compiled for {QNN}"
             )
         draft.set_parameter("emulate", "true")
-    if choices.image:
-        draft.runtime["image"] = choices.image
+    if options.image:
+        draft.runtime["image"] = options.image
     elif draft.needed_image:
         steps.append(f"Set runtime.image, or run init again with --image: {draft.needed_image}.")
 
@@ -87,13 +87,13 @@ def draft_manifest(path: Path, choices: Choices) -> str:
     return text
 
 
-def _inspect(upload: Upload, choices: Choices) -> Draft:
+def _inspect(upload: Upload, options: InitOptions) -> Draft:
     path = upload.path
     if not (path.is_file() and is_archive(path.name)):
-        return inspect_artifact(path, choices, upload.file)
+        return inspect_artifact(path, options, upload.file)
     with tempfile.TemporaryDirectory() as folder:
         unpack(path, Path(folder), DEFAULT_MAX_UNPACKED_BYTES)
-        draft = inspect_artifact(Path(folder), choices)
+        draft = inspect_artifact(Path(folder), options)
     if draft.requirements:
         draft.requirements = None
         draft.remarks.append(
@@ -102,13 +102,13 @@ def _inspect(upload: Upload, choices: Choices) -> Draft:
     return draft
 
 
-def _remark_on_neighbours(file: Path, draft: Draft) -> None:
+def _remark_on_sibling_files(file: Path, draft: Draft) -> None:
     folder = file.absolute().parent
-    for home in [folder, folder.parent] if folder.name.isdigit() else [folder]:
-        if names := [name for name in (CONFIG_NAME, "handler.py") if (home / name).is_file()]:
+    for directory in [folder, folder.parent] if folder.name.isdigit() else [folder]:
+        if names := [name for name in (CONFIG_NAME, "handler.py") if (directory / name).is_file()]:
             draft.remarks.append(
                 f"Left out, as only {file.name} was named: {', '.join(names)}."
-                f" To serve the whole folder, run init on {home}."
+                f" To serve the whole folder, run init on {directory}."
             )
 
 
@@ -134,7 +134,9 @@ def _typed_name(path: Path, draft: Draft) -> str:
     own = re.sub(r"(\.tar)?\.\w+$", "", path.name) if path.is_file() else path.name
     above = path.parent.parent if path.is_file() and path.parent.name.isdigit() else path.parent
     sole = draft.model_names if len(draft.model_names) == 1 else []
-    return next((n for n in (own, *sole, above.name) if _as_label(n) not in _BLAND_NAMES), "model")
+    return next(
+        (n for n in (own, *sole, above.name) if _as_label(n) not in _GENERIC_NAMES), "model"
+    )
 
 
 def _as_label(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The toolchains. Each module here is the `--target` of its name, and is a `Target`."""
+"""The toolchains. Each module here is the `--target` of its name, and is a `Toolchain`."""
 
 import importlib
 import pkgutil
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
 
 
-class Target(Protocol):
+class Toolchain(Protocol):
     # The backend that runs its binaries, and that backend's parameters on a machine with no card.
     BACKEND: str
     PARAMETERS: Mapping[str, str]
@@ -29,5 +29,5 @@ class Target(Protocol):
         """Every input of `source` has a fixed shape."""
 
 
-def load_target(name: str) -> Target:
-    return cast(Target, importlib.import_module(f"{__name__}.{name}"))
+def load_toolchain(name: str) -> Toolchain:
+    return cast(Toolchain, importlib.import_module(f"{__name__}.{name}"))
