@@ -6,16 +6,10 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from npuserve_runtime.backends.base import (
-    Arrays,
-    Backend,
-    BackendOptions,
-    Description,
-    ModelTensor,
-)
+from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.datatypes import DTYPES, plain_buffer
 from npuserve_runtime.backends.errors import HandlerFailure, for_caller
-from npuserve_runtime.backends.user_code import defines, import_handler, start_handler
+from npuserve_runtime.backends.user_code import as_handler, defines, import_object, start_handler
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.sdk.handler import Request, Tensor
@@ -27,7 +21,7 @@ class PythonBackend(Backend):
         super().__init__(options)
         if options.handler is None:
             raise Failure(Reason.UNSUPPORTED_CONFIG, "the python backend needs runtime.handler")
-        cls = import_handler(options.handler, options.file)
+        cls = as_handler(import_object(options.handler, options.file), options.handler)
         if issubclass(cls, Pipeline):
             raise HandlerFailure(
                 f"{options.handler} is a pipeline, whose module the server's own Python must be"

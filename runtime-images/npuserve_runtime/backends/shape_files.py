@@ -11,7 +11,7 @@ from pathlib import Path
 
 from npuserve_runtime.backends.base import Backend, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.errors import loading
-from npuserve_runtime.backends.shapes import PerShapeBackend, Size, joint_notes
+from npuserve_runtime.backends.shapes import PerShapeBackend, Size, check_compiled_for, joint_notes
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
@@ -47,16 +47,10 @@ class ShapeFilesBackend(PerShapeBackend):
                 options, backends, _merged_description(models, files, options.declared)
             )
             self._cleanup = cleanup.pop_all()
-        self._backends = list(backends.values())
-        self.fresh_outputs = all(each.fresh_outputs for each in self._backends)
-
-    @property
-    def healthy(self) -> bool:
-        return all(each.healthy for each in self._backends)
+        self.fresh_outputs = all(each.fresh_outputs for each in backends.values())
 
     def close(self) -> None:
         super().close()
-        self._backends.clear()
         self._cleanup.close()
 
 
@@ -76,11 +70,13 @@ def _declared_files(options: BackendOptions) -> dict[Size, Path]:
         raise _load_failure(f"{by_kind[True]} is named for a length, but {by_kind[False]} is not")
 
     declared = options.declared
-    buckets = _chosen("batching.buckets", declared.buckets, {size.rows for size in files})
-    lengths = [0]
+    compiled_rows = {size.rows for size in files}
+    check_compiled_for("batching.buckets", declared.buckets, compiled_rows)
     # Files without a length in their names may leave it variable, or all fix the same one.
-    if compiled := {size.length for size in files} - {0}:
-        lengths = _chosen("batching.lengths.buckets", declared.lengths, compiled)
+    compiled_lengths = {size.length for size in files} - {0}
+    check_compiled_for("batching.lengths.buckets", declared.lengths, compiled_lengths)
+    buckets = sorted(declared.buckets or compiled_rows)
+    lengths = sorted(declared.lengths or compiled_lengths) if compiled_lengths else [0]
     sizes = list(map(Size._make, itertools.product(buckets, lengths)))
     if missing := [size for size in sizes if size not in files]:
         names = (SHAPE_TAG.sub(f".{size.tag}", options.file.name) for size in missing)
@@ -89,15 +85,6 @@ def _declared_files(options: BackendOptions) -> dict[Size, Path]:
             f" {', '.join(names)}. Compile what is missing, or leave its size out of batching"
         )
     return {size: files[size] for size in sizes}
-
-
-def _chosen(field: str, declared: Sequence[int], compiled: set[int]) -> list[int]:
-    if not set(declared) <= compiled:
-        raise Failure(
-            Reason.INVALID_CONFIG,
-            f"{field} is {list(declared)}, but the model is compiled for {sorted(compiled)}",
-        )
-    return sorted(declared or compiled)
 
 
 def _options_for(file: Path, size: Size, options: BackendOptions) -> BackendOptions:

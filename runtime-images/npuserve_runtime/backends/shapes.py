@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.sdk.handler import BadRequest
 
 
@@ -129,3 +131,12 @@ def fixed_shapes(
 
     sizes = map(Size._make, itertools.product(declared.buckets or (0,), declared.lengths or (0,)))
     return {size: {each.name: fixed(each, *size) for each in inputs} for size in sizes}
+
+
+def check_compiled_for(field: str, declared: Collection[int], compiled: Collection[int]) -> None:
+    """A model that is compiled for no sizes takes any."""
+    if compiled and not set(declared) <= set(compiled):
+        raise Failure(
+            Reason.INVALID_CONFIG,
+            f"{field} is {list(declared)}, but the model is compiled for {sorted(compiled)}",
+        )

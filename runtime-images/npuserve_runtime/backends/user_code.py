@@ -56,10 +56,6 @@ def import_object(reference: str, directory: Path) -> Any:
         ) from None
 
 
-def import_handler(reference: str, directory: Path) -> type[Handler]:
-    return as_handler(import_object(reference, directory), reference)
-
-
 def as_handler(found: object, reference: str) -> type[Handler]:
     if not (isinstance(found, type) and issubclass(found, Handler)):
         raise HandlerFailure(f"{reference} must be a subclass of npuserve_runtime.Handler")

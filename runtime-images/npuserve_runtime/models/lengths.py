@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from npuserve_runtime.backends.base import Arrays, Description, ModelTensor
-from npuserve_runtime.backends.shapes import length_axes
+from npuserve_runtime.backends.shapes import check_compiled_for, length_axes
 from npuserve_runtime.contract.config import LengthAxis, Lengths
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
@@ -36,11 +36,7 @@ def resolve_lengths(
     if not lengths.inputs:
         shapes = {tensor.name: list(signature.shape(tensor)) for tensor in signature.inputs}
         raise _invalid(f"inputs must be given, since axis 1 varies in none of {shapes}")
-    if model.lengths and not set(lengths.buckets) <= set(model.lengths):
-        raise _invalid(
-            f"buckets is {list(lengths.buckets)},"
-            f" but the model is compiled for {sorted(model.lengths)}"
-        )
+    check_compiled_for("batching.lengths.buckets", lengths.buckets, model.lengths)
     _check(lengths.inputs, signature.inputs, "inputs", lengths.buckets)
     _check(lengths.outputs, signature.outputs, "outputs", lengths.buckets)
     return lengths

@@ -24,23 +24,14 @@ from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.lengths import resolve_lengths, with_any_length
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.onnx.graph import read_model
-from npuserve_runtime.models.onnx.rewrites import Rewrite, rewrite
+from npuserve_runtime.models.onnx.rewrites import rewrite
 from npuserve_runtime.models.policy import asks_for_rows, resolve_policy
 from npuserve_runtime.models.probes import Probes
-from npuserve_runtime.models.repository.layout import (
-    ModelFolder,
-    artifact_root,
-    find_models,
-)
+from npuserve_runtime.models.repository.layout import ModelFolder, artifact_root, find_models
 from npuserve_runtime.models.repository.left_out import log_left_out, served_files
 from npuserve_runtime.models.repository.selection import Selection, select_versions
 from npuserve_runtime.models.resolve_signature import resolve_signature
-from npuserve_runtime.models.rows.decision import (
-    REFUSAL,
-    ServingMode,
-    needs_independence_check,
-    resolve_batching,
-)
+from npuserve_runtime.models.rows.decision import REFUSAL, ServingMode, resolve_batching
 from npuserve_runtime.models.rows.hints import RowFlow, follow_rows, row_hints
 from npuserve_runtime.models.triton_config import features
 from npuserve_runtime.models.triton_config.effective import effective_config
@@ -213,7 +204,8 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         return ServingMode(signature, policy, probes, samples)
 
     mode = serve_as(declared.batched)
-    if needs_independence_check(mode):
+    # A model that is compiled for one row only ever sees one.
+    if mode.signature.batched and mode.policy.buckets != (1,):
         instance = Instance(backends[0], mode.signature, mode.policy.lengths)
         # The onnx backend has this note whenever a provider other than the CPU's computes.
         on_cpu = backend in ("simulated", "onnx") and "provider" not in description.notes
@@ -267,7 +259,10 @@ def _open_backends(
 ) -> tuple[list[Backend], Description, RowFlow]:
     with ExitStack() as scratch:
         with loading(f"the {name} backend cannot load {options.file.name}"):
-            flow, rewritten = _read_graph(options, may_batch, scratch)
+            graph = read_model(options.file) if may_batch else None
+            flow = follow_rows(graph)
+            rewritten = None if options.shape_files else rewrite(options.file, graph, scratch)
+        del graph  # Or the weights would be in memory twice.
         if rewritten is None:
             return *hosting.open_copies(name, options, cleanup), flow
         options = replace(options, path=str(rewritten.path))
@@ -276,12 +271,3 @@ def _open_backends(
             # A worker that is replaced reads the file again.
             weakref.finalize(backends[0], scratch.pop_all().close)
     return backends, rewritten.explain(description), flow
-
-
-def _read_graph(
-    options: BackendOptions, may_batch: bool, scratch: ExitStack
-) -> tuple[RowFlow, Rewrite | None]:
-    """Frees the graph before a backend loads it, so that the weights are not in memory twice."""
-    model = read_model(options.file) if may_batch else None
-    flow = follow_rows(model)
-    return flow, None if options.shape_files else rewrite(options.file, model, scratch)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from npuserve_runtime.backends.base import Description
+from npuserve_runtime.backends.shapes import check_compiled_for
 from npuserve_runtime.contract.config import DeclaredBatching, Lengths
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
@@ -118,11 +119,7 @@ def _sizes(
     """The row limit and the buckets."""
     compiled = _compiled_sizes(model)
     buckets = tuple(sorted(set(batching.buckets or compiled)))
-    if compiled and not set(buckets) <= set(compiled):
-        raise Failure(
-            Reason.INVALID_CONFIG,
-            f"batching.buckets is {list(buckets)}, but the model is compiled for {list(compiled)}",
-        )
+    check_compiled_for("batching.buckets", buckets, compiled)
     limit = (
         batching.max_batch_size
         or max(batching.buckets or [0])

@@ -146,13 +146,12 @@ class _Session:
         declared = {tensor.name for tensor in self._options.declared.outputs}
         if declared and declared <= {node.name for node in nodes}:
             nodes = [node for node in nodes if node.name in declared]
-        elif any(map(_is_carried, nodes)) and not all(map(_is_carried, nodes)):
-            others = ", ".join(f"{n.name} ({n.type})" for n in nodes if not _is_carried(n))
+        elif any(map(_datatype, nodes)) and not all(map(_datatype, nodes)):
+            others = ", ".join(f"{n.name} ({n.type})" for n in nodes if not _datatype(n))
             self._notes["outputs"] = (
                 f"outputs are left out, as the inference protocol cannot carry their type: {others}"
             )
-            nodes = list(filter(_is_carried, nodes))
-        # ONNX Runtime shows a scalar and an unknown rank alike.
+            nodes = list(filter(_datatype, nodes))
         return tuple(map(_describe, nodes))
 
     def _run_with_bfloat16(self, inputs: Arrays) -> list[Array]:
@@ -173,40 +172,27 @@ class _Session:
         ]
 
 
-def _tensor_type(node: Any) -> str:
-    return str(node.type[len("optional(") : -1] if _is_optional(node) else node.type)
+def _datatype(node: Any) -> str | None:
+    """None for a type that the protocol cannot carry."""
+    name = node.type[len("optional(") : -1] if node.type.startswith("optional(") else node.type
+    return _DATATYPES[name] if _DATATYPES.get(name) in DTYPES else None
 
 
-def _is_carried(node: Any) -> bool:
-    return _DATATYPES.get(_tensor_type(node)) in DTYPES
+def _describe_input(node: Any, has_default: bool = False) -> ModelTensor:
+    return replace(_describe(node), optional=has_default or node.type.startswith("optional("))
 
 
-def _datatype(node: Any) -> str:
-    if not _is_carried(node):
+def _describe(node: Any) -> ModelTensor:
+    if not (datatype := _datatype(node)):
         raise Failure(
             Reason.MODEL_LOAD_FAILED,
             f"{node.name!r} has the type {node.type}, which the inference protocol cannot carry."
             " Export the model with plain tensors",
         )
-    return _DATATYPES[_tensor_type(node)]
-
-
-def _is_optional(node: Any) -> bool:
-    return bool(node.type.startswith("optional("))
-
-
-def _shape(node: Any) -> tuple[int, ...]:
-    return tuple(size if isinstance(size, int) and size > 0 else -1 for size in node.shape)
-
-
-def _describe_input(node: Any, has_default: bool = False) -> ModelTensor:
-    optional = has_default or _is_optional(node)
-    return replace(_describe(node), optional=optional)
-
-
-def _describe(node: Any) -> ModelTensor:
+    shape = tuple(size if isinstance(size, int) and size > 0 else -1 for size in node.shape)
     names = tuple(size if isinstance(size, str) else "" for size in node.shape)
-    return ModelTensor(node.name, _datatype(node), _shape(node) or None, dim_names=names)
+    # ONNX Runtime shows a scalar and an unknown rank alike.
+    return ModelTensor(node.name, datatype, shape or None, dim_names=names)
 
 
 def _decode(name: str, array: Array) -> Array:

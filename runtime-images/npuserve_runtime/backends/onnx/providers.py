@@ -250,7 +250,7 @@ def _plugin_device(ort: Any, provider: str, settings: dict[str, str]) -> Any:
     devices = [device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
     requested = settings.pop("device_type", "CPU") if provider == _OPENVINO else None
     if requested is not None:
-        devices = [device for device in devices if device.ep_metadata.get("ov_device") == requested]
+        devices = [each for each in devices if each.ep_metadata.get("ov_device") == requested]
     if not devices:
         raise Failure(
             Reason.DEVICE_MISSING,

@@ -69,11 +69,10 @@ def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | 
 
 def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | None:
     """None for no handler, and for one that is no pipeline."""
-    if config.handler is None or config.backend == "python":
+    reference = config.handler
+    if reference is None or config.backend == "python" or not holds_module(directory, reference):
         return None
-    if not holds_module(directory, config.handler):
-        return None
-    found = _import_in_server(config.handler, directory, config.python)
+    found = _import_in_server(reference, directory, config.python)
     return found if isinstance(found, type) and issubclass(found, Pipeline) else None
 
 

@@ -33,6 +33,11 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
             pending += [graph.node for graph in subgraphs(node)]
 
 
+def text_attribute(node: onnx.NodeProto, name: str, default: str = "") -> str:
+    texts = (each.s.decode(errors="replace") for each in node.attribute if each.name == name)
+    return next(texts, default)
+
+
 def compiled_for(path: Path) -> str | None:
     """The execution provider whose binary the file wraps. None for a file that is not compiled.
 
@@ -41,6 +46,5 @@ def compiled_for(path: Path) -> str | None:
     model = read_model(path)
     for node in all_nodes(model) if model else ():
         if node.op_type == "EPContext":
-            sources = (each.s for each in node.attribute if each.name == "source")
-            return next(sources, b"").decode(errors="replace")
+            return text_attribute(node, "source")
     return None

@@ -18,7 +18,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from npuserve_runtime.backends.base import Description, ModelTensor
-from npuserve_runtime.models.onnx.graph import all_nodes, read_model
+from npuserve_runtime.models.onnx.graph import all_nodes, read_model, text_attribute
 
 # By operator, part of the name of the attribute that lists the texts which it knows.
 _VOCABULARIES = {"TfIdfVectorizer": "pool_", "OneHotEncoder": "cats_", "LabelEncoder": "keys_"}
@@ -224,10 +224,7 @@ def _replace_missing_locales(model: onnx.ModelProto, result: Rewrite) -> None:
     for node in all_nodes(model):
         if node.op_type != "StringNormalizer":
             continue
-        named = (
-            each.s.decode(errors="replace") for each in node.attribute if each.name == "locale"
-        )
-        requested = next(named, _DEFAULT_LOCALE)
+        requested = text_attribute(node, "locale", _DEFAULT_LOCALE)
         if requested.startswith(_OWN_CASE_RULES) or _is_installed(requested):
             continue
         others = [each for each in node.attribute if each.name != "locale"]

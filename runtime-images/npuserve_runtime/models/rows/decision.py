@@ -39,16 +39,8 @@ class ServingMode:
         return replace(self, notes={**self.notes, _TOPIC: note})
 
 
-def needs_independence_check(serving: ServingMode) -> bool:
-    """A model that is compiled for one row only ever sees one."""
-    return serving.signature.batched and serving.policy.buckets != (1,)
-
-
 def resolve_batching(
-    batched: ServingMode,
-    unbatched: Callable[[], ServingMode] | None,
-    run: Run,
-    hints: RowHints,
+    batched: ServingMode, unbatched: Callable[[], ServingMode] | None, run: Run, hints: RowHints
 ) -> ServingMode:
     """`unbatched` is None where the user declared the model batched."""
     policy = batched.policy
@@ -70,9 +62,7 @@ def resolve_batching(
         alone = replace(whole, policy=replace(whole.policy, merge_requests=False))
         return alone.with_note(f"each request is padded and runs alone, {since}")
     shares_batches = policy.buckets or (policy.merge_requests and policy.max_batch_size > 1)
-    if not shares_batches and (
-        verdict.mixing is Mixing.OBSERVED or hints.axis_warning or hints.mixing_warning
-    ):
+    if not shares_batches and (verdict.mixing is Mixing.OBSERVED or hints.warning):
         # That is safe as long as each request stays whole.
         return whole.with_note(f"requests must not share a batch, {since}")
     if verdict.mixing is not Mixing.OBSERVED:
@@ -95,8 +85,6 @@ def _verdict(batched: ServingMode, run: Run, hints: RowHints, is_inferred: bool)
         for probes in (batched.probes, batched.probes.with_optional_inputs())
         if probes
     )
-    if verdict.mixing <= Mixing.UNVERIFIED and (
-        reason := hints.axis_warning or hints.mixing_warning
-    ):
-        return RowVerdict(Mixing.UNVERIFIED, reason)
+    if verdict.mixing <= Mixing.UNVERIFIED and hints.warning:
+        return RowVerdict(Mixing.UNVERIFIED, hints.warning)
     return verdict

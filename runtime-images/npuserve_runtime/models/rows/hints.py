@@ -60,6 +60,10 @@ class RowHints:
     # Whether we see all that is computed, and none of it quantises.
     exact: bool = False
 
+    @property
+    def warning(self) -> str | None:
+        return self.axis_warning or self.mixing_warning
+
 
 def row_hints(flow: RowFlow, model: Description, on_cpu: bool) -> RowHints:
     outputs = [tensor.name for tensor in model.outputs]

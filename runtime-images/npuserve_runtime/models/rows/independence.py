@@ -95,7 +95,7 @@ class Experiment:
         for _ in range(1, _REPEATS):
             for mixture in self._mixtures:
                 self._run_batch(mixture)
-            if not any(spread(runs) for each in self.answers.values() for runs in each.values()):
+            if not any(_spread(runs) for each in self.answers.values() for runs in each.values()):
                 return True
             if time.monotonic() > self._deadline:
                 return False
@@ -141,7 +141,7 @@ class Experiment:
             self._mixtures.append(mixture)
 
 
-def spread(runs: list[Array]) -> float:
+def _spread(runs: list[Array]) -> float:
     """How far apart the runs of one position lie. Infinite where their texts or shapes differ."""
     pairs = itertools.combinations(runs, 2)
     return max((compare(a, b, 0, 0).largest for a, b in pairs), default=0.0)
@@ -189,9 +189,8 @@ def check_independence(
     except WrongRows as error:
         return RowVerdict(Mixing.OBSERVED, str(error))
     except (BadRequest, InferenceError) as error:
-        return RowVerdict(
-            Mixing.UNVERIFIED, f"its rows could not be tried: {str(error).rstrip('. ')}"
-        )
+        reason = f"its rows could not be tried: {str(error).rstrip('. ')}"
+        return RowVerdict(Mixing.UNVERIFIED, reason)
 
 
 def _verdict(experiment: Experiment, hints: RowHints) -> RowVerdict:
@@ -216,9 +215,8 @@ class _OutputRuns:
 
 def _judge(output: _OutputRuns, hints: RowHints) -> RowVerdict:
     name, answers = output.name, output.answers
-    observed = RowVerdict(
-        Mixing.OBSERVED, f"a row of {name!r} changes with the other rows of its batch"
-    )
+    reason = f"a row of {name!r} changes with the other rows of its batch"
+    observed = RowVerdict(Mixing.OBSERVED, reason)
     tolerance = _SAME_POSITION if hints.exact else _ROUNDING
     changed = [
         (one, other)
@@ -244,7 +242,7 @@ def _judge(output: _OutputRuns, hints: RowHints) -> RowVerdict:
         return RowVerdict(
             Mixing.OBSERVED if _tells_samples_apart(output) else Mixing.UNVERIFIED, reason
         )
-    if any(map(spread, answers.values())) and not _tells_samples_apart(output):
+    if any(map(_spread, answers.values())) and not _tells_samples_apart(output):
         return RowVerdict(Mixing.UNVERIFIED, f"{name!r} is too random to compare")
     return RowVerdict(Mixing.NONE)
 
@@ -264,10 +262,8 @@ def _judge_by_range(output: _OutputRuns, hints: RowHints, observed: RowVerdict) 
         reason = "the model quantises each batch as a whole, so answers vary a little"
         return RowVerdict(Mixing.NONE, reason)
     # The least change can turn a label into another.
-    may_be_quantisation = _is_label(output.alone[0][0]) or (
-        hints.quantises and not hints.mixing_warning
-    )
-    if not may_be_quantisation and shift_among(3, []) >= _SCALING:
+    is_explained = _is_label(output.alone[0][0]) or (hints.quantises and not hints.mixing_warning)
+    if not is_explained and shift_among(3, []) >= _SCALING:
         return observed
     return RowVerdict(Mixing.SUSPECTED, f"{observed.reason}, perhaps only by quantisation")
 
@@ -298,7 +294,7 @@ def _differ(
     spread_of_both: Callable[[float, float], float] = max,
 ) -> bool:
     """Each list holds the runs of one position."""
-    noise = spread_of_both(spread(one), spread(other))
+    noise = spread_of_both(_spread(one), _spread(other))
     if noise == np.inf:
         return False
     a, b = one[0], other[0]

@@ -58,6 +58,6 @@ def command(
         source, output, target, chip, buckets or (), lengths or (), inputs, dict(limits)
     )
     try:
-        compile_artifact(options, click.echo)
+        compile_artifact(options)
     except OSError as error:
         raise click.ClickException(f"cannot write {output}: {error}") from error

@@ -6,11 +6,12 @@ import math
 import shlex
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
+from click import echo
 
 from npuserve.cli.commands.compile.source import (
     Comparison,
@@ -39,8 +40,6 @@ from npuserve_runtime.models.repository.layout import CONFIG_NAME
 from npuserve_runtime.models.rows.difference import check_tolerance_names
 from npuserve_runtime.models.triton_config.pbtxt import read_config
 
-Echo = Callable[[str], None]
-
 
 @dataclass(frozen=True)
 class CompileOptions:
@@ -55,7 +54,7 @@ class CompileOptions:
     tolerances: Mapping[str, float]
 
 
-def compile_artifact(options: CompileOptions, echo: Echo) -> None:
+def compile_artifact(options: CompileOptions) -> None:
     """Raises `Failure`, and has then written nothing."""
     toolchain = load_toolchain(options.target)
     toolchain.check_installed()
@@ -89,7 +88,7 @@ def compile_artifact(options: CompileOptions, echo: Echo) -> None:
         origin = f"the samples in {options.inputs}" if options.inputs else "random samples"
         echo(f"Comparing each binary with the source, on {origin}")
         results = _compare(files, source, toolchain, options.tolerances)
-        _report(results, echo)
+        _report(results)
     echo(f"\nWrote {options.output}. Next:\n")
     for command in _next_commands(options, results):
         echo(f"  {command}")
@@ -146,7 +145,7 @@ def _compare(
         }
 
 
-def _report(results: Mapping[str, list[Comparison]], echo: Echo) -> None:
+def _report(results: Mapping[str, list[Comparison]]) -> None:
     rows = [["FILE", "OUTPUT", "LARGEST DIFFERENCE", "TOLERANCE", "RESULT"]]
     failed = []
     for name, comparisons in results.items():

@@ -12,7 +12,7 @@ from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.uri import Uri
-from npuserve_runtime.models.onnx.graph import all_nodes, read_model, subgraphs
+from npuserve_runtime.models.onnx.graph import all_nodes, read_model, subgraphs, text_attribute
 from npuserve_runtime.models.repository.layout import walk
 
 # More than a person would push one by one. Some exporters write a file for each tensor.
@@ -116,6 +116,6 @@ def _context_binaries(model: onnx.ModelProto) -> Iterator[str]:
     for node in all_nodes(model):
         # By default the binary is in the node itself.
         modes = [each.i for each in node.attribute if each.name == "embed_mode"]
-        if node.op_type == "EPContext" and modes == [0]:
-            names = (each.s for each in node.attribute if each.name == "ep_cache_context")
-            yield from (name.decode(errors="replace") for name in names if name)
+        name = text_attribute(node, "ep_cache_context") if modes == [0] else ""
+        if node.op_type == "EPContext" and name:
+            yield name

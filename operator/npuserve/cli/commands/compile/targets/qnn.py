@@ -8,19 +8,14 @@ import onnxruntime as ort
 from onnx.helper import make_node
 
 from npuserve_runtime.backends.base import BackendOptions
-from npuserve_runtime.backends.onnx.providers import (
-    EMULATED_CHIP,
-    QNN,
-    NoOperatorsTaken,
-    open_session,
-)
+from npuserve_runtime.backends.onnx import providers
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
 BACKEND, SUFFIX = "onnx", ".onnx"
-PARAMETERS = {"provider": QNN, "emulate": "true"}
+PARAMETERS = {"provider": providers.QNN, "emulate": "true"}
 CHIPS = {
-    "sc8380xp": EMULATED_CHIP,
+    "sc8380xp": providers.EMULATED_CHIP,
     "sm8450": {"soc_model": "36", "htp_arch": "69"},
     "sm8550": {"soc_model": "43", "htp_arch": "73"},
     "sm8650": {"soc_model": "57", "htp_arch": "75"},
@@ -68,8 +63,8 @@ def compile_file(source: Path, binary: Path, chip: str) -> None:
     parameters = PARAMETERS | {"allow_cpu_nodes": "true"}
     parameters |= {f"provider.{key}": value for key, value in settings.items()}
     try:
-        open_session(ort, session_options, BackendOptions(str(source), parameters))
-    except NoOperatorsTaken:
+        providers.open_session(ort, session_options, BackendOptions(str(source), parameters))
+    except providers.NoOperatorsTaken:
         binary = source
     graph = onnx.load(binary, load_external_data=False).graph
     if left := sorted({node.op_type for node in graph.node} - {"EPContext"}):
