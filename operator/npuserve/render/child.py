@@ -1,4 +1,4 @@
-"""The envelope of every object that a model owns."""
+"""What every rendered object is built from: its metadata, and values that stay as written."""
 
 from collections.abc import Mapping
 
@@ -46,3 +46,17 @@ def child(
 def without_empty(fields: Json) -> Json:
     """Leaves out what the API server would drop, so that stored objects compare equal."""
     return {key: value for key, value in fields.items() if value not in (None, [], {})}
+
+
+def literal(text: str) -> str:
+    """Keeps the kubelet from expanding `$(NAME)` in a variable's value or an argument."""
+    return text.replace("$", "$$")
+
+
+def literal_env(values: Mapping[str, str | None]) -> list[Json]:
+    """Variables whose values stay text. One whose value is None is left out."""
+    return [
+        {"name": name, "value": literal(value)}
+        for name, value in values.items()
+        if value is not None
+    ]

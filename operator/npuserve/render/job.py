@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.render import names
-from npuserve.render.artifact import resolve_parts
 from npuserve.render.child import child
-from npuserve.render.placement import tolerations
-from npuserve.render.pod_base import pod_template, utility_container
+from npuserve.render.pods.artifact import resolve_parts
+from npuserve.render.pods.common import pod_template, utility_container
+from npuserve.render.pods.placement import tolerations
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 

@@ -15,9 +15,8 @@ from npuserve.api.model import Accelerator, InferenceModel
 from npuserve.render import names
 from npuserve.render.child import child
 from npuserve.render.expose import check_traffic_fields
-from npuserve.render.images import server_image
-from npuserve.render.placement import DEVICE_CLAIM, check_accelerator, device_claim
-from npuserve.render.pod import serving_pod
+from npuserve.render.pods.placement import DEVICE_CLAIM, check_accelerator, device_claim
+from npuserve.render.pods.serving import server_image, serving_pod
 from npuserve.render.runtimes import render_server
 from npuserve.render.runtimes.base import Metrics, Server
 from npuserve.render.variants import Variant

@@ -1,4 +1,7 @@
-"""Unpacks a .tar.gz or .zip into plain files. No link, device or owner is ever created."""
+"""From verified files to the folder that a runtime reads, unpacking a .tar.gz or a .zip.
+
+An archive gives plain files: no link, device or owner is ever created.
+"""
 
 import gzip
 import posixpath
@@ -12,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from npuserve_runtime.artifacts.names import MAX_FILES, safe_path
+from npuserve_runtime.contract.digest import files_in
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.sizes import format_size
@@ -175,3 +179,28 @@ def _zip_path(written: str) -> str:
             Reason.UNSAFE_ARTIFACT, f"{written!r} names a drive; pack with relative paths"
         )
     return path
+
+
+def to_model_folder(
+    downloaded: Path,
+    file_name: str | None,
+    max_unpacked_bytes: int,
+    reserve: Reserve | None = None,
+) -> Path:
+    """Returns `downloaded`, or for an archive a new folder beside it."""
+    folder = downloaded
+    if file_name and is_archive(file_name):
+        folder = downloaded.with_name(f"{downloaded.name}.unpacked")
+        folder.mkdir()
+        unpack(downloaded / file_name, folder, max_unpacked_bytes, reserve)
+    for path in files_in(folder).values():
+        _mark_if_program(path)
+    return folder
+
+
+def _mark_if_program(path: Path) -> None:
+    """Neither S3 nor the digest has modes, so a file's own bytes decide."""
+    with path.open("rb", buffering=0) as file:
+        if file.read(4).startswith((b"\x7fELF", b"#!")):
+            mode = path.stat().st_mode
+            path.chmod(mode | (mode & 0o444) >> 2)

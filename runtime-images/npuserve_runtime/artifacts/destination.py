@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from npuserve_runtime.artifacts.archive import to_model_folder
 from npuserve_runtime.artifacts.download import download
-from npuserve_runtime.artifacts.install import to_model_folder
 from npuserve_runtime.artifacts.progress import Progress
 from npuserve_runtime.artifacts.sources import open_source
 from npuserve_runtime.contract.artifact_request import Request

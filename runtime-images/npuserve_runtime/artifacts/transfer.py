@@ -10,10 +10,9 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.artifacts.errors import Transient
+from npuserve_runtime.artifacts.errors import Patience, Transient
 from npuserve_runtime.artifacts.names import folders_of
 from npuserve_runtime.artifacts.progress import Progress
-from npuserve_runtime.artifacts.retry import Patience
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY, RemoteFile, Source
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason

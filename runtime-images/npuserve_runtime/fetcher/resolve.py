@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from npuserve_runtime.artifacts.archive import to_model_folder
 from npuserve_runtime.artifacts.download import download
-from npuserve_runtime.artifacts.install import to_model_folder
 from npuserve_runtime.artifacts.progress import LoggedProgress, log
 from npuserve_runtime.artifacts.sources import open_source
 from npuserve_runtime.artifacts.sources.base import Pin

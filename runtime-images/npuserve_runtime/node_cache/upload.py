@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 
-from npuserve_runtime.artifacts.install import to_model_folder
+from npuserve_runtime.artifacts.archive import to_model_folder
 from npuserve_runtime.artifacts.names import MAX_FILES, folders_of, safe_path
 from npuserve_runtime.artifacts.transfer import check_space
 from npuserve_runtime.contract.digest import artifact_digest, files_in, folder_digest
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.node_cache import wire
-from npuserve_runtime.node_cache.entries import Entry, EntryId
-from npuserve_runtime.node_cache.store import Reservation, Store
+from npuserve_runtime.node_cache.store import Entry, EntryId, Reservation, Store
 
 _BLOCK_BYTES = 4096
 _CHUNK_BYTES = 1 << 20

@@ -16,8 +16,7 @@ from typing import Self
 
 from npuserve_runtime.contract.artifact_request import MODEL_FOLDER
 from npuserve_runtime.contract.digest import folder_digest
-from npuserve_runtime.node_cache.entries import Entry, EntryId
-from npuserve_runtime.node_cache.store import Store
+from npuserve_runtime.node_cache.store import Entry, EntryId, Store
 
 _log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from npuserve_runtime.artifacts.errors import explained
 from npuserve_runtime.artifacts.names import check_distinct, safe_path
 from npuserve_runtime.artifacts.sources.base import Listing, Pin, RemoteFile
-from npuserve_runtime.artifacts.sources.s3_history import Write, rewind
+from npuserve_runtime.artifacts.sources.s3 import Write, rewind
 from npuserve_runtime.contract.digest import artifact_digest
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.uri import parse_uri

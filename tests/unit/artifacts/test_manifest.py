@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from npuserve.api.artifact import Artifact, ResolvedArtifact
-from npuserve.render.artifact import fetch_parts, resolve_parts
+from npuserve.render.pods.artifact import fetch_parts, resolve_parts
 from npuserve.settings import Settings
 from npuserve_runtime.contract.artifact_request import PodRequest, S3Settings
 

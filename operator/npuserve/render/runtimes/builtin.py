@@ -1,6 +1,6 @@
 """Our own server, which honours the whole batching policy."""
 
-from npuserve.render.containers import literal
+from npuserve.render.child import literal
 from npuserve.render.runtimes.base import Server, refuse_fields
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings

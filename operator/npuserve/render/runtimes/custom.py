@@ -4,7 +4,7 @@ import json
 
 from npuserve.api.batching import Batching
 from npuserve.api.runtime import Ports
-from npuserve.render.containers import literal, literal_env
+from npuserve.render.child import literal, literal_env
 from npuserve.render.runtimes.base import OUR_METRICS, Server, refuse_fields
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings

@@ -1,6 +1,6 @@
 """Triton Inference Server, in our image or a vendor's, on a repository that we lay out first."""
 
-from npuserve.render.containers import literal
+from npuserve.render.child import literal
 from npuserve.render.runtimes.base import Metrics, Series, Server, refuse_fields, unsupported
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings

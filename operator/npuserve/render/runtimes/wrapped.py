@@ -1,6 +1,6 @@
 """What the Ray Serve and BentoML runtimes share: one of our wrappers runs the framework."""
 
-from npuserve.render.containers import literal
+from npuserve.render.child import literal
 from npuserve.render.runtimes.base import Server, refuse_fields
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract import layout

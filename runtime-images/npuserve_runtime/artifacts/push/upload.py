@@ -1,21 +1,145 @@
 """Makes a place in S3 hold exactly the given files."""
 
-from collections.abc import Callable, Iterable
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
+from s3transfer.subscribers import BaseSubscriber
+
 from npuserve_runtime import bundled
+from npuserve_runtime.artifacts.errors import SourceChanged
+from npuserve_runtime.artifacts.names import PUSH_MARKER
 from npuserve_runtime.artifacts.progress import Progress
-from npuserve_runtime.artifacts.push.target import PushTarget
+from npuserve_runtime.artifacts.sources import local
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY, Listing, RemoteFile
+from npuserve_runtime.artifacts.sources.s3_client import Bucket
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.digest import artifact_digest, hash_file
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.reasons import CommandReason, Reason
 
 T = TypeVar("T")
+
+# Object metadata: the bytes' hash, and which folder's push wrote the object.
+_SHA256 = "npuserve-sha256"
+_FOLDER = "npuserve-folder"
+_TRANSFER = TransferConfig(
+    multipart_threshold=32 << 20,
+    multipart_chunksize=32 << 20,
+    max_concurrency=CONCURRENCY,
+    preferred_transfer_client="classic",
+)
+
+
+class PushTarget:
+    def __init__(self, request: Request, *, is_folder: bool) -> None:
+        self.prefix = request.uri.prefix
+        self.marker = self.prefix + PUSH_MARKER
+        self._key = request.uri.path
+        self._is_folder = is_folder
+        self._folder_id = hashlib.sha256(self.prefix.encode()).hexdigest()[:16]
+        self._bucket = Bucket(request)
+        self._writer = Bucket(request, for_upload=True)
+
+    def key_of(self, file: RemoteFile) -> str:
+        return self.prefix + file.path if self._is_folder else self._key
+
+    def present_keys(self) -> set[str]:
+        """Refuses a folder where one object is meant, and the reverse."""
+        if not self._is_folder:
+            if _unless_denied(lambda: any(self._bucket.objects(self.prefix))):
+                raise Failure(
+                    CommandReason.PUSH_REFUSED, "this is a folder; end the URI with the file's name"
+                )
+            return {self._key} if self._is_object() else set()
+        keys = {item["Key"] for item in self._bucket.objects(self.prefix)}
+        if self._key and _unless_denied(self._is_object):
+            raise Failure(
+                CommandReason.PUSH_REFUSED, "an object has this folder's name; choose another URI"
+            )
+        return keys
+
+    def stored_hash(self, key: str) -> str | None:
+        return (self._metadata(key) or {}).get(_SHA256)
+
+    def was_pushed_here(self, key: str) -> bool:
+        return (self._metadata(key) or {}).get(_FOLDER) == self._folder_id
+
+    def mark_unfinished(self) -> None:
+        """One object is replaced atomically, and needs no marker."""
+        if self._is_folder:
+            self._writer.call(self._writer.client.put_object, Key=self.marker, Body=b"")
+
+    def mark_finished(self) -> None:
+        if self._is_folder:
+            self.delete(self.marker)
+
+    def delete(self, key: str) -> None:
+        self._writer.call(self._writer.client.delete_object, Key=key)
+
+    def upload(
+        self, files: Mapping[str, RemoteFile], hashes: Mapping[str, str], progress: Progress
+    ) -> None:
+        """Both mappings are by key."""
+        progress.start("Uploading", sum(file.size or 0 for file in files.values()))
+        with (
+            self._writer.translated_errors(),
+            create_transfer_manager(self._writer.client, _TRANSFER) as manager,
+        ):
+            uploads = {
+                key: manager.upload(
+                    file.address,
+                    self._writer.name,
+                    key,
+                    {"Metadata": {_SHA256: hashes[key], _FOLDER: self._folder_id}},
+                    [_Reporter(progress)],
+                )
+                for key, file in files.items()
+            }
+            for key, upload in uploads.items():
+                upload.result()
+                if _has_changed(files[key]):
+                    # Its recorded hash is of other bytes, and the next push would trust that.
+                    self.delete(key)
+                    raise SourceChanged(files[key].address)
+
+    def _is_object(self) -> bool:
+        return self._metadata(self._key) is not None
+
+    def _metadata(self, key: str) -> dict[str, str] | None:
+        try:
+            head = self._bucket.call(self._bucket.client.head_object, Key=key)
+        except Failure as failure:
+            if failure.reason == Reason.ARTIFACT_NOT_FOUND:
+                return None
+            raise
+        return {name.lower(): value for name, value in head["Metadata"].items()}
+
+
+class _Reporter(BaseSubscriber):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def on_progress(self, future: object, bytes_transferred: int, **kwargs: object) -> None:
+        self._progress.advance(bytes_transferred)
+
+
+def _has_changed(file: RemoteFile) -> bool:
+    return local.describe(Path(file.address), file.path) != file
+
+
+def _unless_denied(question: Callable[[], bool]) -> bool:
+    """A policy may allow the target and nothing beside it."""
+    try:
+        return question()
+    except Failure as failure:
+        if failure.reason == Reason.ACCESS_DENIED:
+            return False
+        raise
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ from urllib.parse import unquote
 from huggingface_hub import HfApi, errors, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from npuserve_runtime.artifacts.errors import Transient, root_cause
-from npuserve_runtime.artifacts.retry import stall_timeout, with_retries
-from npuserve_runtime.artifacts.sources import web
+from npuserve_runtime.artifacts.errors import Transient, root_cause, stall_timeout, with_retries
+from npuserve_runtime.artifacts.sources import https
 from npuserve_runtime.artifacts.sources.base import (
     Listing,
     Pin,
@@ -57,7 +56,7 @@ class HubSource(Source):
         self.place = _parse_place(request.uri)
         if request.ca_bundle:
             os.environ["SSL_CERT_FILE"] = request.ca_bundle  # The library's only such setting.
-        self._web = web.WebClient(request.ca_bundle, build_hf_headers(), _CREDENTIAL)
+        self._web = https.WebClient(request.ca_bundle, build_hf_headers(), _CREDENTIAL)
 
     def current(self) -> Listing:
         return self._at(self.place.revision)
@@ -122,13 +121,13 @@ class HubSource(Source):
         except errors.RevisionNotFoundError as error:
             raise Failure(Reason.ARTIFACT_NOT_FOUND, f"there is no revision {revision}") from error
         except errors.HfHubHTTPError as error:
-            raise web.refusal(error.response.status_code, _CREDENTIAL) from error
+            raise https.refusal(error.response.status_code, _CREDENTIAL) from error
         except errors.HFValidationError as error:
             raise Failure(Reason.INVALID_URI, str(error)) from error
         except Exception as error:
             # The library's HTTP client, and so these exceptions' types, vary with its version.
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise web.untrusted(api.endpoint, error) from error
+                raise https.untrusted(api.endpoint, error) from error
             raise Transient(f"cannot reach {api.endpoint}: {root_cause(error)}") from error
         commit = str(info.sha)
         files = tuple(

@@ -1,20 +1,123 @@
-"""https://HOST/FILE: one file or archive."""
+"""https://HOST/FILE: one file or archive. The Hub's files are read with the same client."""
 
 import os
+import ssl
+import urllib.request
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
 
-from npuserve_runtime.artifacts.errors import SourceChanged
-from npuserve_runtime.artifacts.retry import with_retries
-from npuserve_runtime.artifacts.sources.base import Listing, Read, RemoteFile, Source, range_header
+from npuserve_runtime.artifacts.errors import (
+    SourceChanged,
+    Transient,
+    root_cause,
+    stall_timeout,
+    with_retries,
+)
+from npuserve_runtime.artifacts.sources.base import (
+    CONCURRENCY,
+    Listing,
+    Read,
+    RemoteFile,
+    Source,
+    range_header,
+)
 from npuserve_runtime.artifacts.sources.streams import body_from, discard
-from npuserve_runtime.artifacts.sources.web import WebClient
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
+_MAX_REDIRECTS = 10
 _CREDENTIAL = "HTTP_AUTHORIZATION"
+
+
+def tls_context(ca_bundle: str | None) -> ssl.SSLContext:
+    """The bundle adds to the system's CAs, as a private server may redirect to a public one."""
+    context = ssl.create_default_context()
+    if ca_bundle:
+        context.load_verify_locations(ca_bundle)
+    return context
+
+
+def untrusted(host: str, error: BaseException) -> Failure:
+    return Failure(
+        Reason.UNTRUSTED_CERTIFICATE,
+        f"the certificate of {host} is not trusted ({root_cause(error)}); give its CA in "
+        "artifact.caBundleRef, or in SSL_CERT_FILE on the command line",
+    )
+
+
+def refusal(status: int, credential: str) -> Failure:
+    if status in (401, 403):
+        state = "check" if os.environ.get(credential) else "set"
+        return Failure(
+            Reason.ACCESS_DENIED,
+            f"access denied (HTTP {status}); check the URI, and {state} {credential}, for a "
+            "model in the Secret that artifact.secretRef names",
+        )
+    if status in (404, 410):
+        return Failure(Reason.ARTIFACT_NOT_FOUND, f"not found (HTTP {status}); check the URI")
+    if status >= 500 or status in (408, 429):
+        return Transient(f"the server is failing (HTTP {status})")
+    return Failure(Reason.SOURCE_REFUSED, f"the server answered HTTP {status}")
+
+
+class WebClient:
+    def __init__(self, ca_bundle: str | None, headers: Mapping[str, str], credential: str) -> None:
+        """`credential` is the variable that a message about denied access points to."""
+        self._headers = {**headers, "Accept-Encoding": "identity"}
+        self._credential = credential
+        context = tls_context(ca_bundle)
+        self._direct = urllib3.PoolManager(maxsize=CONCURRENCY, ssl_context=context)
+        self._proxied = None
+        if proxy := urllib.request.getproxies().get("https"):
+            proxy = proxy if "://" in proxy else f"http://{proxy}"
+            login = urllib3.util.parse_url(proxy).auth
+            self._proxied = urllib3.ProxyManager(
+                proxy,
+                proxy_headers=urllib3.make_headers(proxy_basic_auth=login and unquote(login)),
+                maxsize=CONCURRENCY,
+                ssl_context=context,
+            )
+
+    def get(self, url: str, byte_range: str | None) -> urllib3.BaseHTTPResponse:
+        """Returns a 200, a 206 or, for a range of an empty file, a 416."""
+        headers = self._headers | ({"Range": byte_range} if byte_range else {})
+        for _ in range(_MAX_REDIRECTS):
+            response = self._send(url, headers)
+            if response.status in (200, 206) or (response.status, byte_range) == (416, "bytes=0-0"):
+                return response
+            discard(response)
+            if not (location := response.get_redirect_location()):
+                raise refusal(response.status, self._credential)
+            before, url = urlsplit(url), urljoin(url, location)
+            after = urlsplit(url)
+            if before.scheme == "https" and after.scheme != "https":
+                raise Failure(Reason.SOURCE_REFUSED, "the server redirects to a URL without TLS")
+            if after.netloc != before.netloc:
+                headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
+        raise Failure(Reason.SOURCE_REFUSED, "the server redirects without end")
+
+    def _send(self, url: str, headers: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
+        host = urlsplit(url).netloc
+        use_proxy = self._proxied and not urllib.request.proxy_bypass(host)
+        pool = self._proxied if self._proxied and use_proxy else self._direct
+        try:
+            return pool.request(
+                "GET",
+                url,
+                headers=headers,
+                timeout=stall_timeout(),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise untrusted(host, error) from error
+            raise Transient(f"cannot reach {host}: {root_cause(error)}") from error
 
 
 class HttpsSource(Source):

@@ -1,29 +1,90 @@
-"""s3://BUCKET/KEY: one object, or every object below KEY/."""
+"""s3://BUCKET/KEY: one object, or every object below KEY/, now or at an earlier time."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import urllib3
 
 from npuserve_runtime.artifacts.errors import SourceChanged
-from npuserve_runtime.artifacts.sources import s3_history
 from npuserve_runtime.artifacts.sources.base import (
     Listing,
     Pin,
     Read,
     RemoteFile,
     Source,
+    fingerprint,
     range_header,
 )
-from npuserve_runtime.artifacts.sources.s3_client import Bucket
-from npuserve_runtime.artifacts.sources.s3_direct import DirectReader
+from npuserve_runtime.artifacts.sources.s3_client import Bucket, DirectReader
 from npuserve_runtime.artifacts.sources.streams import body_from
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
 _REFUSALS = (Reason.ARTIFACT_NOT_FOUND, Reason.ACCESS_DENIED, Reason.SOURCE_REFUSED)
+
+
+@dataclass(frozen=True)
+class Write:
+    key: str
+    time: datetime
+    is_latest: bool
+    # None for a deletion.
+    file: RemoteFile | None
+
+
+def list_writes(
+    bucket: Bucket, prefix: str, root: str, delimiter: str | None = None
+) -> list[Write]:
+    """Newest first, with paths relative to `root`."""
+    writes = []
+    markers: dict[str, Any] = {}
+    while True:
+        page = bucket.call(
+            bucket.client.list_object_versions, Prefix=prefix, Delimiter=delimiter, **markers
+        )
+        for version in page.get("Versions", ()):
+            key, tag = version["Key"], version["ETag"].strip('"')
+            file = RemoteFile(key[len(root) :], version["Size"], tag, key, version["VersionId"])
+            writes.append(Write(key, version["LastModified"], version["IsLatest"], file))
+        for deletion in page.get("DeleteMarkers", ()):
+            writes.append(
+                Write(deletion["Key"], deletion["LastModified"], deletion["IsLatest"], None)
+            )
+        if not page.get("IsTruncated"):
+            break
+        markers = {
+            "KeyMarker": page["NextKeyMarker"],
+            "VersionIdMarker": page.get("NextVersionIdMarker") or None,
+        }
+    writes = [write for write in writes if not write.key.endswith("/")]
+    # The sort is stable, which keeps the store's order for one key's writes within a second.
+    return sorted(writes, key=lambda write: (write.time, write.is_latest), reverse=True)
+
+
+def rewind(writes: list[Write]) -> Iterator[tuple[dict[str, RemoteFile], int]]:
+    """Undoes one write at a time, and yields the files by key, and their fingerprint.
+
+    The dict is the same one each time, so that a step costs the same in a folder of any size.
+    """
+    stacks: dict[str, list[RemoteFile | None]] = defaultdict(lambda: [None])
+    for write in reversed(writes):
+        stacks[write.key].append(write.file)
+    files = {key: file for key, stack in stacks.items() if (file := stack[-1])}
+    running = fingerprint(files.values())
+    for write in writes:
+        if files:
+            yield files, running
+        if undone := stacks[write.key].pop():
+            del files[write.key]
+            running ^= undone.identity
+        if restored := stacks[write.key][-1]:
+            files[write.key] = restored
+            running ^= restored.identity
 
 
 class S3Source(Source):
@@ -86,8 +147,8 @@ class S3Source(Source):
         return Listing(files, is_folder=True)
 
     def pinned(self, pin: Pin) -> Listing | None:
-        for files, fingerprint, is_folder in self._earlier_states():
-            if fingerprint == pin.fingerprint:
+        for files, earlier, is_folder in self._earlier_states():
+            if earlier == pin.fingerprint:
                 return Listing(tuple(files.values()), is_folder)
         return None
 
@@ -100,22 +161,22 @@ class S3Source(Source):
             return
         for writes, is_folder in ((self._object_writes, False), (self._folder_writes, True)):
             try:
-                for files, fingerprint in s3_history.rewind(writes()):
-                    yield files, fingerprint, is_folder
+                for files, earlier in rewind(writes()):
+                    yield files, earlier, is_folder
             except Failure as failure:
                 # Many stores and policies offer no versions.
                 if failure.reason not in _REFUSALS:
                     raise
 
-    def _object_writes(self) -> list[s3_history.Write]:
+    def _object_writes(self) -> list[Write]:
         if not self._key:
             return []
         root = self._key.removesuffix(self._uri.name)
-        writes = s3_history.list_writes(self._bucket, self._key, root, delimiter="/")
+        writes = list_writes(self._bucket, self._key, root, delimiter="/")
         return [write for write in writes if write.key == self._key]
 
-    def _folder_writes(self) -> list[s3_history.Write]:
-        return s3_history.list_writes(self._bucket, self._prefix, self._prefix)
+    def _folder_writes(self) -> list[Write]:
+        return list_writes(self._bucket, self._prefix, self._prefix)
 
     def open(self, file: RemoteFile, start: int, end: int | None) -> AbstractContextManager[Read]:
         try:

@@ -5,21 +5,25 @@ import json
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.render import names
-from npuserve.render.artifact import fetch_parts
-from npuserve.render.containers import literal, literal_env
+from npuserve.render.child import literal, literal_env
 from npuserve.render.expose import api_key_env
-from npuserve.render.images import server_image
-from npuserve.render.placement import placement, server_resources
-from npuserve.render.pod_base import finish_container, pod_template, utility_container
+from npuserve.render.pods.artifact import fetch_parts
+from npuserve.render.pods.common import (
+    finish_container,
+    pod_template,
+    server_security,
+    utility_container,
+)
+from npuserve.render.pods.placement import placement, server_resources
 from npuserve.render.ports import alias_annotations, container_ports
-from npuserve.render.probes import probes
 from npuserve.render.runtimes.base import Server
-from npuserve.render.security import server_security
 from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import CONFIG_VARIABLE
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
 
 # Long enough for every node's proxy to stop sending new connections to a pod that is leaving.
 _PRE_STOP_SECONDS = 5
@@ -28,6 +32,10 @@ _UTILITY_RESOURCES = {
     "requests": {"cpu": "10m", "memory": "32Mi"},
     "limits": {"cpu": "1", "memory": "512Mi"},
 }
+# Loading a large model takes long, and `rollout.deadline` is what bounds an update.
+_STARTUP_SECONDS = 3600
+# An SDK may hold the interpreter while it loads a model, and so keep a sound server silent.
+_UNPROBED_SECONDS = 600
 
 
 def serving_pod(
@@ -137,3 +145,59 @@ def _server_container(
         "lifecycle": {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}},
     }
     return finish_container(container, settings)
+
+
+def probes(server: Server) -> Json:
+    liveness = _probe(server, server.liveness_path, 10, 3)
+    if server.is_live_while_loading:
+        # A startup probe would add a second to each start, as the kubelet hands over from it.
+        return {
+            "readinessProbe": _probe(server, server.readiness_path, 1, 6),
+            "livenessProbe": liveness | {"initialDelaySeconds": _UNPROBED_SECONDS},
+        }
+    return {
+        "startupProbe": _probe(server, server.readiness_path, 1, _STARTUP_SECONDS),
+        "readinessProbe": _probe(server, server.readiness_path, 2, 3),
+        "livenessProbe": liveness if server.liveness_path else None,
+    }
+
+
+def _probe(server: Server, path: str | None, period: int, failures: int) -> Json:
+    port = {"port": server.probe_port or server.http_port}
+    check: Json = {"httpGet": port | {"path": path}} if path else {"tcpSocket": port}
+    return check | {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
+
+
+def server_image(variant: Variant, settings: Settings) -> str:
+    runtime, hardware, type_name = (
+        variant.runtime_name,
+        variant.accelerator_class,
+        variant.accelerator.type,
+    )
+    chosen = (
+        variant.runtime.image
+        or hardware.images.get(runtime)
+        or settings.class_images.get(type_name, {}).get(runtime)
+    )
+    if chosen:
+        return chosen
+    if runtime == "custom":
+        raise Failure(Reason.NO_IMAGE, f"The custom runtime needs {variant.path}.runtime.image.")
+    # The aiges backend needs its package whatever the hardware.
+    sdk = hardware.sdk or ("aiges" if variant.runtime.backend == "aiges" else None)
+    if sdk:
+        raise Failure(
+            Reason.NO_IMAGE,
+            f"No image has the {runtime} runtime with the {sdk} SDK. Build one with"
+            f" `make image RUNTIME={runtime} VENDOR={sdk} BASE_IMAGE=<the vendor's image>`"
+            f" and name it in the chart value classImages.{type_name}.{runtime}, or in"
+            f" {variant.path}.runtime.image.",
+        )
+    if not settings.images.get(runtime):
+        raise Failure(
+            Reason.NO_IMAGE,
+            f"No image is set for the {runtime} runtime. Build one with `make image"
+            f" RUNTIME={runtime}` and name it in the chart's values, or in"
+            f" {variant.path}.runtime.image.",
+        )
+    return settings.images[runtime]

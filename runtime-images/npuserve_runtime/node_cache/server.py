@@ -1,10 +1,12 @@
-"""Answers on one volume's socket, to one client at a time."""
+"""Answers a pod's fetcher on the socket in its volume."""
 
 import contextlib
 import logging
 import re
 import socket
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
@@ -13,15 +15,34 @@ from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.node_cache import upload, wire
-from npuserve_runtime.node_cache.entries import EntryId, entry_id
-from npuserve_runtime.node_cache.single_flight import Turns
-from npuserve_runtime.node_cache.store import Store
+from npuserve_runtime.node_cache.store import EntryId, Store, entry_id
 from npuserve_runtime.node_cache.volume import Volume
 
 _log = logging.getLogger(__name__)
 
+# Taking turns only saves traffic. After this long a pod downloads for itself, which is safe.
+_MAX_WAIT_SECONDS = 30 * 60
 # A sender that falls silent must not keep its reservation.
 _SILENCE_SECONDS = 120
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._taken: set[tuple[str, str]] = set()
+
+    @contextmanager
+    def take(self, namespace: str, digest: str) -> Iterator[None]:
+        key = (namespace, digest)
+        with self._changed:
+            self._changed.wait_for(lambda: key not in self._taken, _MAX_WAIT_SECONDS)
+            self._taken.add(key)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._taken.discard(key)
+                self._changed.notify_all()
 
 
 class Listener:

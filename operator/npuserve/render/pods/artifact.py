@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from npuserve.api.artifact import Artifact, ResolvedArtifact
 from npuserve.api.base import Json
-from npuserve.render.containers import literal_env
+from npuserve.render.child import literal_env
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, REQUEST_VARIABLE

@@ -1,0 +1,1 @@
+"""The pod templates of a model's servers and Jobs."""
