@@ -14,17 +14,14 @@ from npuserve.api.base import ApiModel, Json
 from npuserve.api.model import Accelerator, InferenceModel
 from npuserve.render import names
 from npuserve.render.child import child
-from npuserve.render.expose import check_traffic_fields
 from npuserve.render.pods.placement import DEVICE_CLAIM, check_accelerator, device_claim
 from npuserve.render.pods.serving import server_image, serving_pod
-from npuserve.render.runtimes import render_server
+from npuserve.render.runtimes import check_traffic_fields, render_server
 from npuserve.render.runtimes.base import Metrics, Server
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 from npuserve_runtime.contract.config import CONFIG_VARIABLE
-from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import is_on
-from npuserve_runtime.contract.reasons import Reason
 
 # Searched for, since pod.env may give the variable a value that is no JSON.
 _EMULATE = re.compile(r'[".]emulate":"(\w+)"')
@@ -88,24 +85,18 @@ class Revision(ApiModel):
 
 def artifact_key(variant: Variant, restarted_at: str | None) -> str:
     """An artifact is resolved once per key. Pinning the bytes that serve keeps the key."""
-    block = variant.artifact.to_json() | {"uri": variant.artifact.uri.rstrip("/")}
-    block.pop("digest", None)
-    block.pop("pollInterval", None)
-    return names.fingerprint([block, restarted_at])
+    fields = variant.artifact.to_json() | {"uri": variant.artifact.uri.rstrip("/")}
+    fields.pop("digest", None)
+    fields.pop("pollInterval", None)
+    return names.fingerprint([fields, restarted_at])
 
 
 def check_variant(variant: Variant, settings: Settings) -> Server:
     """Raises Failure for all that can be refused before the artifact is known."""
     check_accelerator(variant)
-    server = render_server(variant, settings)
+    server = render_server(variant)
     server_image(variant, settings)
     check_traffic_fields(variant, server)
-    if variant.model.spec.rollout.canary and not (server.metrics and server.metrics_port):
-        raise Failure(
-            Reason.UNSUPPORTED_FIELD,
-            f"The {variant.runtime_name} runtime cannot honour spec.rollout.canary, since its"
-            " request metrics are not known. Remove it, and use rollout.checks.",
-        )
     return server
 
 

@@ -1,6 +1,7 @@
 """Writes what `npuserve_runtime.contract.config.ServingConfig` reads."""
 
 from npuserve.api.base import Json
+from npuserve.render.runtimes import runtime_of
 from npuserve.render.variants import Variant
 
 _FOR_THE_RUNTIME = ("backend", "handler", "application", "python", "parameters", "maxRequestBytes")
@@ -10,18 +11,16 @@ def serving_config(variant: Variant) -> Json:
     spec, hardware = variant.model.spec, variant.accelerator_class
     declared = variant.runtime.to_json()
     runtime = {name: declared[name] for name in _FOR_THE_RUNTIME if name in declared}
-    runs_our_backend = (
-        variant.runtime_name not in ("triton", "custom") and not variant.runtime.application
-    )
+    definition = runtime_of(variant)
     if (
         hardware.parameters
-        and runs_our_backend
+        and definition.takes_class_parameters
+        and not variant.runtime.application
         and variant.runtime.backend in (None, hardware.backend)
     ):
         own = runtime.get("parameters", {})
         runtime["parameters"] = hardware.parameters | own
-        if variant.runtime_name == "bentoml":
-            # Only the pod can tell whether the artifact is a built Bento, which has no backend.
+        if definition.may_drop_class_parameters:
             runtime["classParameters"] = sorted(hardware.parameters.keys() - own.keys())
     return {
         "modelName": variant.model.served_name,

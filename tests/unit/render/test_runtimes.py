@@ -1,9 +1,12 @@
+from typing import get_args
+
 import pytest
 
-from npuserve.api.model import InferenceModel
+from npuserve.api.batching import Batching
+from npuserve.api.model import InferenceModel, ModelSpec
+from npuserve.api.runtime import Runtime, RuntimeName
 from npuserve.render.runtimes import render_server
 from npuserve.render.variants import preferred_variant
-from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Failure
 
 POLICY = {
@@ -18,11 +21,11 @@ POLICY = {
 }
 
 
-def render(runtime, batching=None, **spec):
+def render(runtime, batching=None, model_type=InferenceModel, **spec):
     spec |= {"artifact": {"uri": "s3://models/m/"}, "runtime": runtime, "batching": batching}
     head = {"apiVersion": "npuserve.io/v1alpha1", "kind": "InferenceModel"}
-    model = InferenceModel.from_json(head | {"metadata": {"name": "m"}, "spec": spec})
-    return render_server(preferred_variant(model, {}), Settings())
+    model = model_type.from_json(head | {"metadata": {"name": "m"}, "spec": spec})
+    return render_server(preferred_variant(model, {}))
 
 
 @pytest.mark.parametrize("field", POLICY)
@@ -117,3 +120,36 @@ def test_declared_tensors_are_refused_beside_an_application(name, field):
     render({"name": name}, **tensors)
     with pytest.raises(Failure, match=rf"spec\.{field}\."):
         render({"name": name, "application": "shop:app"}, **tensors)
+
+
+class NextRuntime(Runtime):
+    new_field: int | None = None
+
+
+class NextBatching(Batching):
+    new_field: int | None = None
+
+
+class NextSpec(ModelSpec):
+    runtime: NextRuntime
+    batching: NextBatching
+
+
+class NextModel(InferenceModel):
+    spec: NextSpec
+
+
+@pytest.mark.parametrize("section", ["runtime", "batching"])
+@pytest.mark.parametrize(
+    "runtime",
+    [{"name": name} for name in get_args(RuntimeName)]
+    + [{"name": name, "application": "shop:app"} for name in ("ray-serve", "bentoml")],
+    ids=lambda runtime: " ".join(runtime.values()),
+)
+def test_a_field_that_the_types_gain_is_refused_until_a_runtime_lists_it(runtime, section):
+    sections = {"runtime": runtime, "batching": {}}
+    assert render(**sections, model_type=NextModel) == render(runtime)
+
+    sections[section] = sections[section] | {"newField": 0}
+    with pytest.raises(Failure, match=rf"cannot honour spec\.{section}\.newField\. Remove it"):
+        render(**sections, model_type=NextModel)

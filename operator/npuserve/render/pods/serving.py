@@ -6,7 +6,6 @@ from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.render import names
 from npuserve.render.child import literal, literal_env
-from npuserve.render.expose import api_key_env
 from npuserve.render.pods.artifact import fetch_parts
 from npuserve.render.pods.common import (
     finish_container,
@@ -16,12 +15,13 @@ from npuserve.render.pods.common import (
 )
 from npuserve.render.pods.placement import placement, server_resources
 from npuserve.render.ports import alias_annotations, container_ports
+from npuserve.render.runtimes import runtime_of
 from npuserve.render.runtimes.base import Server
 from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.config import CONFIG_VARIABLE
+from npuserve_runtime.contract.config import API_KEY_VARIABLE, CONFIG_VARIABLE
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
@@ -65,7 +65,7 @@ def serving_pod(
     env = _config_env(config) + literal_env(
         {"NPUSERVE_ARTIFACT_URI": variant.artifact.uri, "NPUSERVE_ARTIFACT_DIGEST": resolved.digest}
     )
-    env += api_key_env(variant.model)
+    env += _api_key_env(variant)
     spec = placement(variant) | {
         "initContainers": [
             utility_container(name, step, variant, settings) for name, step in steps.items()
@@ -84,6 +84,13 @@ def serving_pod(
 
 def _config_env(config: Json) -> list[Json]:
     return literal_env({CONFIG_VARIABLE: json.dumps(config, separators=(",", ":"), sort_keys=True)})
+
+
+def _api_key_env(variant: Variant) -> list[Json]:
+    reference = variant.model.spec.expose.api_key_secret_ref
+    if reference is None:
+        return []
+    return [{"name": API_KEY_VARIABLE, "valueFrom": {"secretKeyRef": reference.to_json()}}]
 
 
 def _step(command: list[str], config: Json, mounts: list[Json]) -> Json:
@@ -107,7 +114,7 @@ def _checks_sidecar(variant: Variant, server: Server, config: Json, mounts: list
         command.append(literal(f"--probe-path={server.readiness_path}"))
     step = _step(command, {"modelName": config["modelName"], "checks": checks}, mounts)
     return step | {
-        "env": step["env"] + api_key_env(variant.model),
+        "env": step["env"] + _api_key_env(variant),
         "restartPolicy": "Always",
         "readinessProbe": {
             "tcpSocket": {"port": layout.CHECKS_PASSED_PORT},
@@ -141,13 +148,13 @@ def _server_container(
         "resources": server_resources(variant, server.requests),
         "volumeMounts": mounts + [mount.to_json() for mount in variant.pod.volume_mounts],
         "securityContext": server_security(variant),
-        **probes(server),
+        **_probes(server),
         "lifecycle": {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}},
     }
     return finish_container(container, settings)
 
 
-def probes(server: Server) -> Json:
+def _probes(server: Server) -> Json:
     liveness = _probe(server, server.liveness_path, 10, 3)
     if server.is_live_while_loading:
         # A startup probe would add a second to each start, as the kubelet hands over from it.
@@ -181,8 +188,8 @@ def server_image(variant: Variant, settings: Settings) -> str:
     )
     if chosen:
         return chosen
-    if runtime == "custom":
-        raise Failure(Reason.NO_IMAGE, f"The custom runtime needs {variant.path}.runtime.image.")
+    if not runtime_of(variant).has_default_image:
+        raise Failure(Reason.NO_IMAGE, f"The {runtime} runtime needs {variant.path}.runtime.image.")
     # The aiges backend needs its package whatever the hardware.
     sdk = hardware.sdk or ("aiges" if variant.runtime.backend == "aiges" else None)
     if sdk:

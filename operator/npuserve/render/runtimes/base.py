@@ -1,5 +1,6 @@
-"""What a runtime module gives the pod builder: `render(variant, settings) -> Server`."""
+"""What a runtime declares, and what it gives the pod builder."""
 
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from npuserve.api.base import ApiModel, Json
@@ -7,6 +8,36 @@ from npuserve.render.variants import Variant
 from npuserve_runtime.contract import layout, metrics
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
+
+# Groups of fields for `RuntimeDefinition.fields`. They are written out, not read off the API's
+# types: add a field to a group only when every runtime that lists the group honours it.
+COMMON_FIELDS = ("runtime.name", "runtime.image", "runtime.command", "runtime.parameters")
+TENSOR_FIELDS = ("spec.inputs", "spec.outputs")
+BATCHING_FIELDS = (
+    "batching.enabled",
+    "batching.maxBatchSize",
+    "batching.maxDelay",
+    "batching.buckets",
+    "batching.lengths",
+    "batching.preferredBatchSizes",
+    "batching.maxQueueSize",
+    "batching.timeout",
+)
+# Where our own code loads the model and reads the requests.
+MODEL_FIELDS = (
+    *COMMON_FIELDS,
+    *TENSOR_FIELDS,
+    *BATCHING_FIELDS,
+    "runtime.backend",
+    "runtime.handler",
+    "runtime.python",
+    "runtime.maxRequestBytes",
+)
+
+USE_A_FRAMEWORK = {"runtime.application": "Set runtime.name to ray-serve or bentoml."}
+USE_CUSTOM = dict.fromkeys(
+    ("runtime.ports", "runtime.readinessPath"), "It is for the custom runtime."
+)
 
 
 class Series(ApiModel):
@@ -72,17 +103,32 @@ class Server:
     requests: dict[str, str] = field(default_factory=lambda: {"cpu": "100m", "memory": "128Mi"})
 
 
-def unsupported(variant: Variant, field_path: str, advice: str = "Remove it.") -> Failure:
-    return Failure(
-        Reason.UNSUPPORTED_FIELD,
-        f"The {variant.runtime_name} runtime cannot honour {variant.path}.{field_path}. {advice}",
-    )
+@dataclass(frozen=True)
+class RuntimeDefinition:
+    """What a runtime supports. A variant that asks for anything else is refused."""
+
+    # May still refuse a field's value, by raising `unsupported`.
+    server: Callable[[Variant], Server]
+    # The fields of `runtime` and `batching` that it honours, and whether it takes declared tensors.
+    fields: Collection[str]
+    # What to tell a user who sets another field. `{path}` stands for the variant's path.
+    advice: Mapping[str, str]
+    supports_api_key: bool = False
+    # Whether the chart has an image for it.
+    has_default_image: bool = True
+    # Whether the accelerator class's parameters, which are for our backends, reach it.
+    takes_class_parameters: bool = False
+    # Whether its pod is told which parameters came from the class, so that it can leave them out.
+    may_drop_class_parameters: bool = False
+    # What applies instead when `runtime.application` is set.
+    with_application: "RuntimeDefinition | None" = None
+    # Refuses a malformed `runtime.application`, before any advice that presumes a sound one.
+    check_application: Callable[[Variant], None] | None = None
 
 
-def refuse_fields(variant: Variant, *field_paths: str, advice: str = "Remove it.") -> None:
-    """Raises for the first of these that is set. Paths look like `batching.maxDelay`."""
-    blocks = {"runtime": variant.runtime.to_json(), "batching": variant.batching.to_json()}
-    for field_path in field_paths:
-        block, name = field_path.split(".")
-        if name in blocks[block]:
-            raise unsupported(variant, field_path, advice)
+def unsupported(variant: Variant, field_path: str, advice: str) -> Failure:
+    """`field_path` is the variant's own, like `batching.maxDelay`, or starts with `spec.`."""
+    if not field_path.startswith("spec."):
+        field_path = f"{variant.path}.{field_path}"
+    message = f"The {variant.runtime_name} runtime cannot honour {field_path}. {advice}"
+    return Failure(Reason.UNSUPPORTED_FIELD, message)

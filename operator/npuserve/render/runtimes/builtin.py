@@ -1,17 +1,20 @@
 """Our own server, which honours the whole batching policy."""
 
 from npuserve.render.child import literal
-from npuserve.render.runtimes.base import Server, refuse_fields
+from npuserve.render.runtimes import base
+from npuserve.render.runtimes.base import RuntimeDefinition, Server
 from npuserve.render.variants import Variant
-from npuserve.settings import Settings
 
 
-def render(variant: Variant, settings: Settings) -> Server:
-    refuse_fields(
-        variant, "runtime.application", advice="Set runtime.name to ray-serve or bentoml."
-    )
-    refuse_fields(
-        variant, "runtime.ports", "runtime.readinessPath", advice="It is for the custom runtime."
-    )
+def _server(variant: Variant) -> Server:
     command = variant.runtime.command or ["npuserve-runtime", "serve"]
     return Server(command=[literal(word) for word in command], is_live_while_loading=True)
+
+
+BUILTIN = RuntimeDefinition(
+    _server,
+    fields=base.MODEL_FIELDS,
+    advice=base.USE_A_FRAMEWORK | base.USE_CUSTOM,
+    supports_api_key=True,
+    takes_class_parameters=True,
+)

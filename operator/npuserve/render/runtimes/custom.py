@@ -5,23 +5,14 @@ import json
 from npuserve.api.batching import Batching
 from npuserve.api.runtime import Ports
 from npuserve.render.child import literal, literal_env
-from npuserve.render.runtimes.base import OUR_METRICS, Server, refuse_fields
+from npuserve.render.runtimes import base
+from npuserve.render.runtimes.base import OUR_METRICS, RuntimeDefinition, Server
 from npuserve.render.variants import Variant
-from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.durations import parse_duration
 
 
-def render(variant: Variant, settings: Settings) -> Server:
-    refuse_fields(
-        variant,
-        "runtime.backend",
-        "runtime.handler",
-        "runtime.application",
-        "runtime.python",
-        "runtime.maxRequestBytes",
-        advice="Your own server runs the model: tell it through runtime.command or pod.env.",
-    )
+def _server(variant: Variant) -> Server:
     runtime = variant.runtime
     ports = runtime.ports or Ports()
     variables = {
@@ -68,3 +59,26 @@ def _seconds(duration: str | None) -> str | None:
 
 def _sizes(sizes: list[int] | None) -> str | None:
     return None if sizes is None else ",".join(map(str, sorted(set(sizes))))
+
+
+CUSTOM = RuntimeDefinition(
+    _server,
+    fields={
+        *base.COMMON_FIELDS,
+        *base.TENSOR_FIELDS,
+        *base.BATCHING_FIELDS,
+        "runtime.ports",
+        "runtime.readinessPath",
+    },
+    advice=dict.fromkeys(
+        (
+            "runtime.backend",
+            "runtime.handler",
+            "runtime.application",
+            "runtime.python",
+            "runtime.maxRequestBytes",
+        ),
+        "Your own server runs the model: tell it through runtime.command or pod.env.",
+    ),
+    has_default_image=False,
+)

@@ -1,9 +1,9 @@
 """Triton Inference Server, in our image or a vendor's, on a repository that we lay out first."""
 
 from npuserve.render.child import literal
-from npuserve.render.runtimes.base import Metrics, Series, Server, refuse_fields, unsupported
+from npuserve.render.runtimes import base
+from npuserve.render.runtimes.base import Metrics, RuntimeDefinition, Series, Server, unsupported
 from npuserve.render.variants import Variant
-from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
 
 # Where vendors' entry points look for the repository.
@@ -25,14 +25,7 @@ _METRICS = Metrics(
 )
 
 
-def render(variant: Variant, settings: Settings) -> Server:
-    refuse_fields(
-        variant, "runtime.application", advice="Set runtime.name to ray-serve or bentoml."
-    )
-    refuse_fields(
-        variant, "runtime.ports", "runtime.readinessPath", advice="It is for the custom runtime."
-    )
-    refuse_fields(variant, "runtime.python", "runtime.maxRequestBytes")
+def _server(variant: Variant) -> Server:
     if variant.runtime.backend == "aiges":
         advice = "An athenaServing wrapper needs builtin, ray-serve or bentoml."
         raise unsupported(variant, "runtime.backend", advice)
@@ -64,3 +57,16 @@ def render(variant: Variant, settings: Settings) -> Server:
         shared_memory="1Gi",
         requests={"cpu": "100m", "memory": "256Mi"},
     )
+
+
+TRITON = RuntimeDefinition(
+    _server,
+    fields={
+        *base.COMMON_FIELDS,
+        *base.TENSOR_FIELDS,
+        *base.BATCHING_FIELDS,
+        "runtime.backend",
+        "runtime.handler",
+    },
+    advice=base.USE_A_FRAMEWORK | base.USE_CUSTOM,
+)
