@@ -6,7 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.artifacts.errors import SourceChanged
+from npuserve_runtime.artifacts.errors import (
+    AccessDenied,
+    ArtifactNotFound,
+    SourceChanged,
+    SourceRefused,
+)
 from npuserve_runtime.artifacts.names import PUSH_MARKER
 from npuserve_runtime.artifacts.progress import Progress
 from npuserve_runtime.artifacts.sources.base import Listing, Pin, RemoteFile, Source
@@ -94,7 +99,7 @@ class _Search:
         self._folder = folder
         self._progress = progress
         self._hashes: dict[tuple[str, str], str] = {}
-        self._absence: Failure | None = None
+        self._not_found: ArtifactNotFound | None = None
 
     def run(self) -> Download:
         current = self._current()
@@ -109,7 +114,7 @@ class _Search:
             found = "an unfinished push" if current.is_being_pushed else result.digest
         if result := self._try_past(self._earlier_match):
             return result
-        raise self._absence or Failure(
+        raise self._not_found or Failure(
             Reason.DIGEST_MISMATCH,
             f"digest mismatch: expected {self._digest}, found {found}, and no earlier version "
             "that can be read matches. Restore the bytes, or take up the new ones: correct "
@@ -126,20 +131,16 @@ class _Search:
         try:
             listing = find()
             result = self._download(listing) if listing else None
-        except Failure as failure:
+        except (AccessDenied, SourceRefused):
             # A policy may allow today's objects and not their versions.
-            if failure.reason not in (Reason.ACCESS_DENIED, Reason.SOURCE_REFUSED):
-                raise
             return None
         return result if result and result.digest == self._digest else None
 
     def _current(self) -> Listing | None:
         try:
             return self._source.current()
-        except Failure as failure:
-            if failure.reason != Reason.ARTIFACT_NOT_FOUND:
-                raise
-            self._absence = failure
+        except ArtifactNotFound as failure:
+            self._not_found = failure
             return None
 
     def _earlier_match(self) -> Listing | None:

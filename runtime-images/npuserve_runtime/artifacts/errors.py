@@ -27,21 +27,40 @@ _SECRET_TEXT = re.compile(
 _MAX_PAUSE_SECONDS = 4.0
 
 
-class Transient(Failure):
-    """A fault that may pass, so the request is worth repeating."""
+class SourceFailure(Failure):
+    """The failures that callers tell apart. Each subclass stands for one reason."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(Reason.SOURCE_UNREACHABLE, message)
+        super().__init__(self.reason, message)
 
 
-class SourceChanged(Failure):
+class ArtifactNotFound(SourceFailure):
+    reason = Reason.ARTIFACT_NOT_FOUND
+
+
+class AccessDenied(SourceFailure):
+    reason = Reason.ACCESS_DENIED
+
+
+class SourceRefused(SourceFailure):
+    """Any other answer that a retry would not change."""
+
+    reason = Reason.SOURCE_REFUSED
+
+
+class Transient(SourceFailure):
+    """A fault that may pass, so the request is worth repeating."""
+
+    reason = Reason.SOURCE_UNREACHABLE
+
+
+class SourceChanged(SourceFailure):
     """The source no longer holds what was listed a moment ago."""
 
+    reason = Reason.SOURCE_CHANGED
+
     def __init__(self, what: str) -> None:
-        super().__init__(
-            Reason.SOURCE_CHANGED,
-            f"{what} changed while it was read; try again when the upload is done",
-        )
+        super().__init__(f"{what} changed while it was read; try again when the upload is done")
 
 
 @contextmanager
@@ -60,7 +79,7 @@ def as_failure(error: Exception) -> Failure:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Failure(Reason.DISK_FULL, f"the disk is full ({error}); free some space")
     if isinstance(error, PermissionError):
-        return Failure(Reason.ACCESS_DENIED, f"user {os.getuid()} may not use {error.filename}")
+        return AccessDenied(f"user {os.getuid()} may not use {error.filename}")
     return Failure(Reason.TRANSFER_FAILED, f"{type(error).__name__}: {error}")
 
 

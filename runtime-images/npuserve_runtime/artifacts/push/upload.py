@@ -11,7 +11,11 @@ from boto3.s3.transfer import TransferConfig, create_transfer_manager
 from s3transfer.subscribers import BaseSubscriber
 
 from npuserve_runtime import bundled
-from npuserve_runtime.artifacts.errors import SourceChanged
+from npuserve_runtime.artifacts.errors import (
+    AccessDenied,
+    ArtifactNotFound,
+    SourceChanged,
+)
 from npuserve_runtime.artifacts.names import PUSH_MARKER
 from npuserve_runtime.artifacts.progress import Progress
 from npuserve_runtime.artifacts.sources import local
@@ -20,7 +24,7 @@ from npuserve_runtime.artifacts.sources.s3_client import Bucket
 from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.digest import artifact_digest, hash_file
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.reasons import CommandReason
 
 T = TypeVar("T")
 
@@ -113,10 +117,8 @@ class PushTarget:
     def _metadata(self, key: str) -> dict[str, str] | None:
         try:
             head = self._bucket.call(self._bucket.client.head_object, Key=key)
-        except Failure as failure:
-            if failure.reason == Reason.ARTIFACT_NOT_FOUND:
-                return None
-            raise
+        except ArtifactNotFound:
+            return None
         return {name.lower(): value for name, value in head["Metadata"].items()}
 
 
@@ -136,10 +138,8 @@ def _unless_denied(question: Callable[[], bool]) -> bool:
     """A policy may allow the target and nothing beside it."""
     try:
         return question()
-    except Failure as failure:
-        if failure.reason == Reason.ACCESS_DENIED:
-            return False
-        raise
+    except AccessDenied:
+        return False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,13 @@ from urllib.parse import unquote
 from huggingface_hub import HfApi, errors, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from npuserve_runtime.artifacts.errors import Transient, root_cause, stall_timeout, with_retries
+from npuserve_runtime.artifacts.errors import (
+    ArtifactNotFound,
+    Transient,
+    root_cause,
+    stall_timeout,
+    with_retries,
+)
 from npuserve_runtime.artifacts.sources import https
 from npuserve_runtime.artifacts.sources.base import (
     Listing,
@@ -64,9 +70,7 @@ class HubSource(Source):
     def pinned(self, pin: Pin) -> Listing | None:
         try:
             return self._at(pin.commit) if pin.commit else None
-        except Failure as failure:
-            if failure.reason != Reason.ARTIFACT_NOT_FOUND:
-                raise
+        except ArtifactNotFound:
             return None
 
     def matching(self) -> Listing:
@@ -99,9 +103,7 @@ class HubSource(Source):
 
     def _nonempty(self, listing: Listing) -> Listing:
         if not listing.files:
-            raise Failure(
-                Reason.ARTIFACT_NOT_FOUND, f"{self.place.repository} has no such file or folder"
-            )
+            raise ArtifactNotFound(f"{self.place.repository} has no such file or folder")
         return listing
 
     def _repository(self, revision: str) -> Listing:
@@ -119,7 +121,7 @@ class HubSource(Source):
                 timeout=stall_timeout(),
             )
         except errors.RevisionNotFoundError as error:
-            raise Failure(Reason.ARTIFACT_NOT_FOUND, f"there is no revision {revision}") from error
+            raise ArtifactNotFound(f"there is no revision {revision}") from error
         except errors.HfHubHTTPError as error:
             raise https.refusal(error.response.status_code, _CREDENTIAL) from error
         except errors.HFValidationError as error:

@@ -10,7 +10,10 @@ from urllib.parse import unquote, urljoin, urlsplit
 import urllib3
 
 from npuserve_runtime.artifacts.errors import (
+    AccessDenied,
+    ArtifactNotFound,
     SourceChanged,
+    SourceRefused,
     Transient,
     root_cause,
     stall_timeout,
@@ -52,16 +55,15 @@ def untrusted(host: str, error: BaseException) -> Failure:
 def refusal(status: int, credential: str) -> Failure:
     if status in (401, 403):
         state = "check" if os.environ.get(credential) else "set"
-        return Failure(
-            Reason.ACCESS_DENIED,
+        return AccessDenied(
             f"access denied (HTTP {status}); check the URI, and {state} {credential}, for a "
-            "model in the Secret that artifact.secretRef names",
+            "model in the Secret that artifact.secretRef names"
         )
     if status in (404, 410):
-        return Failure(Reason.ARTIFACT_NOT_FOUND, f"not found (HTTP {status}); check the URI")
+        return ArtifactNotFound(f"not found (HTTP {status}); check the URI")
     if status >= 500 or status in (408, 429):
         return Transient(f"the server is failing (HTTP {status})")
-    return Failure(Reason.SOURCE_REFUSED, f"the server answered HTTP {status}")
+    return SourceRefused(f"the server answered HTTP {status}")
 
 
 class WebClient:
@@ -95,10 +97,10 @@ class WebClient:
             before, url = urlsplit(url), urljoin(url, location)
             after = urlsplit(url)
             if before.scheme == "https" and after.scheme != "https":
-                raise Failure(Reason.SOURCE_REFUSED, "the server redirects to a URL without TLS")
+                raise SourceRefused("the server redirects to a URL without TLS")
             if after.netloc != before.netloc:
                 headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
-        raise Failure(Reason.SOURCE_REFUSED, "the server redirects without end")
+        raise SourceRefused("the server redirects without end")
 
     def _send(self, url: str, headers: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
         host = urlsplit(url).netloc

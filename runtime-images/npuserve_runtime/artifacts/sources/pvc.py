@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from npuserve_runtime.artifacts.errors import SourceChanged
+from npuserve_runtime.artifacts.errors import ArtifactNotFound, SourceChanged
 from npuserve_runtime.artifacts.sources import local
 from npuserve_runtime.artifacts.sources.base import Listing, Read, RemoteFile, Source
 from npuserve_runtime.contract.artifact_request import Request
@@ -24,11 +24,11 @@ class ClaimSource(Source):
         # Outside the volume lie this container's credentials, which the model must not get.
         local.check_inside(path, self._volume, self._uri.path)
         if not path.exists():
-            raise Failure(Reason.ARTIFACT_NOT_FOUND, f"the claim {self._uri.host} has no such path")
+            raise ArtifactNotFound(f"the claim {self._uri.host} has no such path")
         if not path.is_dir():
             return Listing((local.describe(path, self._uri.name),), is_folder=False)
         if not (files := local.walk(path, within=self._volume)):
-            raise Failure(Reason.ARTIFACT_NOT_FOUND, "the folder holds no file")
+            raise ArtifactNotFound("the folder holds no file")
         return Listing(tuple(files), is_folder=True)
 
     @contextmanager

@@ -2,14 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import urllib3
 
-from npuserve_runtime.artifacts.errors import SourceChanged
+from npuserve_runtime.artifacts.errors import (
+    AccessDenied,
+    ArtifactNotFound,
+    SourceChanged,
+    SourceRefused,
+)
 from npuserve_runtime.artifacts.sources.base import (
     Listing,
     Pin,
@@ -22,10 +27,8 @@ from npuserve_runtime.artifacts.sources.base import (
 from npuserve_runtime.artifacts.sources.s3_client import Bucket, DirectReader
 from npuserve_runtime.artifacts.sources.streams import body_from
 from npuserve_runtime.contract.artifact_request import Request
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
 
-_REFUSALS = (Reason.ARTIFACT_NOT_FOUND, Reason.ACCESS_DENIED, Reason.SOURCE_REFUSED)
+_REFUSALS = (ArtifactNotFound, AccessDenied, SourceRefused)
 
 
 @dataclass(frozen=True)
@@ -107,17 +110,11 @@ class S3Source(Source):
         for look_up in look_ups:
             try:
                 return look_up()
-            except Failure as failure:
-                if failure.reason not in _REFUSALS:
-                    raise
+            except _REFUSALS as failure:
                 refusals[look_up] = failure
         # The answer to a HEAD has no body, so the listing's error says more.
         of_folder, of_object = refusals[self._folder], refusals.get(self._object)
-        if (
-            of_object
-            and of_object.reason == Reason.ACCESS_DENIED
-            and of_folder.reason == Reason.ARTIFACT_NOT_FOUND
-        ):
+        if isinstance(of_object, AccessDenied) and isinstance(of_folder, ArtifactNotFound):
             raise of_object
         raise of_folder
 
@@ -140,9 +137,8 @@ class S3Source(Source):
             for item in self._bucket.objects(self._prefix)
         )
         if not files:
-            raise Failure(
-                Reason.ARTIFACT_NOT_FOUND,
-                "no object has this key or lies below it; check the URI, or run npuserve push",
+            raise ArtifactNotFound(
+                "no object has this key or lies below it; check the URI, or run npuserve push"
             )
         return Listing(files, is_folder=True)
 
@@ -160,13 +156,10 @@ class S3Source(Source):
         if self._version_id:
             return
         for writes, is_folder in ((self._object_writes, False), (self._folder_writes, True)):
-            try:
+            # Many stores and policies offer no versions.
+            with suppress(*_REFUSALS):
                 for files, earlier in rewind(writes()):
                     yield files, earlier, is_folder
-            except Failure as failure:
-                # Many stores and policies offer no versions.
-                if failure.reason not in _REFUSALS:
-                    raise
 
     def _object_writes(self) -> list[Write]:
         if not self._key:
@@ -182,10 +175,8 @@ class S3Source(Source):
         try:
             with self._bucket.translated_errors():
                 response = self._get(file, range_header(file, start, end))
-        except Failure as failure:
-            if failure.reason in (Reason.ARTIFACT_NOT_FOUND, Reason.SOURCE_CHANGED):
-                raise SourceChanged(file.path) from failure
-            raise
+        except (ArtifactNotFound, SourceChanged) as failure:
+            raise SourceChanged(file.path) from failure
         return body_from(response, file, start)
 
     def _get(self, file: RemoteFile, byte_range: str | None) -> urllib3.BaseHTTPResponse:

@@ -19,7 +19,10 @@ from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
 from npuserve_runtime.artifacts.errors import (
+    AccessDenied,
+    ArtifactNotFound,
     SourceChanged,
+    SourceRefused,
     Transient,
     root_cause,
     stall_timeout,
@@ -122,9 +125,7 @@ class Bucket:
         except exceptions.ParamValidationError as error:
             raise Failure(Reason.INVALID_URI, f"{self.name!r} is not a bucket's name") from error
         except exceptions.BotoCoreError as error:
-            raise Failure(
-                Reason.ACCESS_DENIED, f"the AWS settings cannot be used: {error}"
-            ) from error
+            raise AccessDenied(f"the AWS settings cannot be used: {error}") from error
 
     def _refusal(self, error: exceptions.ClientError) -> Failure:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
@@ -134,20 +135,16 @@ class Bucket:
             return SourceChanged("an object")
         if status >= 500 or status in (408, 429) or code in _BUSY_CODES:
             if status == 501:
-                return Failure(Reason.SOURCE_REFUSED, answer)
+                return SourceRefused(answer)
             return Transient(f"the store is failing: {answer}")
         if code == "NoSuchBucket":
-            return Failure(Reason.ARTIFACT_NOT_FOUND, f"the bucket {self.name} does not exist")
+            return ArtifactNotFound(f"the bucket {self.name} does not exist")
         if status == 404:
-            return Failure(Reason.ARTIFACT_NOT_FOUND, f"not found ({answer})")
+            return ArtifactNotFound(f"not found ({answer})")
         if status in (401, 403) or code in _DENIED_CODES:
-            return Failure(
-                Reason.ACCESS_DENIED, f"access denied ({answer}); {self._access_advice()}"
-            )
+            return AccessDenied(f"access denied ({answer}); {self._access_advice()}")
         detail = error.response.get("Error", {}).get("Message", "")[:300]
-        return Failure(
-            Reason.SOURCE_REFUSED, f"{answer}: {detail}; check the endpoint and the region"
-        )
+        return SourceRefused(f"{answer}: {detail}; check the endpoint and the region")
 
     def _access_advice(self) -> str:
         if self._request.s3.anonymous:
