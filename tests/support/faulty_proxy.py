@@ -2,6 +2,8 @@
 
 import contextlib
 import http.client
+import select
+import socket
 import ssl
 import threading
 from dataclasses import dataclass, field
@@ -123,5 +125,16 @@ class _Handler(BaseHTTPRequestHandler):
         if answer.pop("Transfer-Encoding", None):
             answer["Content-Length"] = str(len(content))
         return response.status, answer, content
+
+    def do_CONNECT(self):
+        """As an HTTPS_PROXY. Whichever host is asked for, the tunnel leads to the one server."""
+        self.server.fault_for(Seen(self.command, self.path, dict(self.headers)))
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", self.server.upstream_port)) as upstream:
+            self.send_response_only(200)
+            self.end_headers()
+            peers = {self.connection: upstream, upstream: self.connection}
+            while data := (sender := select.select(peers, [], [])[0][0]).recv(1 << 16):
+                peers[sender].sendall(data)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _relay

@@ -1,3 +1,5 @@
+import base64
+import gzip
 import os
 import random
 
@@ -68,10 +70,59 @@ def test_a_redirect_to_another_server_drops_the_credential(
 ):
     monkeypatch.setenv("HTTP_AUTHORIZATION", "Bearer open-sesame")
     with FaultyProxy(s3.port, certificates) as front:
-        front.inject("/x", status=302, headers={"Location": publish("x", b"1")}, times=9)
+        headers = {"Location": publish("x", b"1"), "Set-Cookie": "session=1"}
+        front.inject("/x", status=302, headers=headers, times=9)
         assert npuserve("fetch", f"{front.endpoint}/x", tmp_path).digest == sha256(b"1")
     assert {seen.headers.get("Authorization") for seen in front.seen} == {"Bearer open-sesame"}
-    assert {seen.headers.get("Authorization") for seen in web.seen} == {None}
+    assert not [seen for seen in web.seen if seen.headers.keys() & {"Authorization", "Cookie"}]
+
+
+def test_a_redirect_within_the_server_keeps_the_credential(web, pod, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTP_AUTHORIZATION", "Bearer open-sesame")
+    (tmp_path / "netrc").write_text("default login me password not-for-models")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    web.inject("/old", status=307, headers={"Location": "new"}, times=9)
+    web.inject("/new", status=200, body=b"1", times=9)
+    assert pod(f"{web.endpoint}/old").resolve()["digest"] == sha256(b"1")
+    assert {seen.headers["Authorization"] for seen in web.seen} == {"Bearer open-sesame"}
+
+
+def test_a_redirects_body_is_not_waited_for(publish, web, pod):
+    headers = {"Location": publish("x", b"1")}
+    web.inject("/old", status=302, headers=headers, body=b"-", cut_after=0, stall=True, times=9)
+    assert pod(f"{web.endpoint}/old").resolve()["digest"] == sha256(b"1")
+
+
+def test_redirects_come_to_an_end(web, pod):
+    web.inject("/x", status=302, headers={"Location": "/x"}, times=99)
+    assert "redirects without end" in pod(f"{web.endpoint}/x").failure("resolve").message
+    assert len(web.seen) == 10
+
+
+def test_the_stored_bytes_count_whatever_their_encoding(web, pod):
+    stored = gzip.compress(b"1")
+    web.inject("/x", status=200, body=stored, headers={"Content-Encoding": "gzip"}, times=9)
+    assert pod(f"{web.endpoint}/x").resolve()["digest"] == sha256(stored)
+    assert {seen.headers["Accept-Encoding"] for seen in web.seen} == {"identity"}
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+@pytest.mark.parametrize("is_first_proxied", [True, False])
+def test_each_host_of_a_redirect_is_proxied_unless_no_proxy_names_it(
+    s3, publish, web, certificates, pod, monkeypatch, scheme, is_first_proxied
+):
+    with FaultyProxy(s3.port, certificates) as front:
+        front.inject("/x", status=302, headers={"Location": publish("x", b"1")}, times=9)
+        proxied, direct = (front, web) if is_first_proxied else (web, front)
+        with FaultyProxy(proxied.server_port) as proxy:
+            monkeypatch.setenv("https_proxy", f"{scheme}me:p%40ss@127.0.0.1:{proxy.server_port}")
+            monkeypatch.setenv("no_proxy", f"127.0.0.1:{direct.server_port}")
+            assert pod(f"{front.endpoint}/x").resolve()["digest"] == sha256(b"1")
+
+    login = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+    tunnels = {(seen.path, seen.headers["Proxy-Authorization"]) for seen in proxy.seen}
+    assert tunnels == {(f"127.0.0.1:{proxied.server_port}", login)}
+    assert not [seen for seen in front.seen + web.seen if "Proxy-Authorization" in seen.headers]
 
 
 @pytest.mark.parametrize(

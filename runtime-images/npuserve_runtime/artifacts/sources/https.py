@@ -2,12 +2,15 @@
 
 import os
 import ssl
-import urllib.request
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from urllib.parse import unquote, urljoin, urlsplit
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
+import requests
 import urllib3
+from requests.adapters import HTTPAdapter
 
 from npuserve_runtime.artifacts.errors import (
     AccessDenied,
@@ -32,16 +35,8 @@ from npuserve_runtime.contract.artifact_request import Request
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
-_MAX_REDIRECTS = 10
+_MAX_REDIRECTS = 9
 _CREDENTIAL = "HTTP_AUTHORIZATION"
-
-
-def tls_context(ca_bundle: str | None) -> ssl.SSLContext:
-    """The bundle adds to the system's CAs, as a private server may redirect to a public one."""
-    context = ssl.create_default_context()
-    if ca_bundle:
-        context.load_verify_locations(ca_bundle)
-    return context
 
 
 def untrusted(host: str, error: BaseException) -> Failure:
@@ -67,59 +62,77 @@ def refusal(status: int, credential: str) -> Failure:
 
 
 class WebClient:
+    """GET requests. `requests` follows redirects, and drops Authorization for another server.
+
+    It also hands over urllib3's own response. httpx takes twice the CPU to read a body over TLS.
+    """
+
     def __init__(self, ca_bundle: str | None, headers: Mapping[str, str], credential: str) -> None:
         """`credential` is the variable that a message about denied access points to."""
         self._headers = {**headers, "Accept-Encoding": "identity"}
         self._credential = credential
-        context = tls_context(ca_bundle)
-        self._direct = urllib3.PoolManager(maxsize=CONCURRENCY, ssl_context=context)
-        self._proxied = None
-        if proxy := urllib.request.getproxies().get("https"):
-            proxy = proxy if "://" in proxy else f"http://{proxy}"
-            login = urllib3.util.parse_url(proxy).auth
-            self._proxied = urllib3.ProxyManager(
-                proxy,
-                proxy_headers=urllib3.make_headers(proxy_basic_auth=login and unquote(login)),
-                maxsize=CONCURRENCY,
-                ssl_context=context,
-            )
+        self._adapter = _Adapter(ca_bundle)
 
     def get(self, url: str, byte_range: str | None) -> urllib3.BaseHTTPResponse:
         """Returns a 200, a 206 or, for a range of an empty file, a 416."""
-        headers = self._headers | ({"Range": byte_range} if byte_range else {})
-        for _ in range(_MAX_REDIRECTS):
-            response = self._send(url, headers)
-            if response.status in (200, 206) or (response.status, byte_range) == (416, "bytes=0-0"):
-                return response
-            discard(response)
-            if not (location := response.get_redirect_location()):
-                raise refusal(response.status, self._credential)
-            before, url = urlsplit(url), urljoin(url, location)
-            after = urlsplit(url)
-            if before.scheme == "https" and after.scheme != "https":
-                raise SourceRefused("the server redirects to a URL without TLS")
-            if after.netloc != before.netloc:
-                headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
-        raise SourceRefused("the server redirects without end")
-
-    def _send(self, url: str, headers: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
-        host = urlsplit(url).netloc
-        use_proxy = self._proxied and not urllib.request.proxy_bypass(host)
-        pool = self._proxied if self._proxied and use_proxy else self._direct
+        # Threads may share the adapter's connections, but not a session.
+        session = requests.Session()
+        session.adapters = {"": self._adapter}
+        session.max_redirects = _MAX_REDIRECTS
+        # It would send the passwords in ~/.netrc.
+        session.trust_env = False
         try:
-            return pool.request(
-                "GET",
-                url,
-                headers=headers,
-                timeout=stall_timeout(),
-                retries=False,
-                redirect=False,
-                preload_content=False,
-            )
-        except urllib3.exceptions.HTTPError as error:
+            request = requests.Request("GET", url).prepare()
+            request.headers.update(self._headers | ({"Range": byte_range} if byte_range else {}))
+            answer = session.send(request, stream=True, timeout=stall_timeout())
+        except requests.TooManyRedirects as error:
+            raise SourceRefused("the server redirects without end") from error
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            # After a redirect, the request that failed is another host's.
+            failed = getattr(error, "request", None)
+            host = urlsplit(failed.url if failed else url).netloc
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise untrusted(host, error) from error
             raise Transient(f"cannot reach {host}: {root_cause(error)}") from error
+        response: urllib3.BaseHTTPResponse = answer.raw
+        if response.status in (200, 206) or (response.status, byte_range) == (416, "bytes=0-0"):
+            return response
+        discard(response)
+        raise refusal(response.status, self._credential)
+
+
+class _Adapter(HTTPAdapter):
+    """Sends each request, those that follow a redirect included."""
+
+    def __init__(self, ca_bundle: str | None) -> None:
+        super().__init__(pool_maxsize=CONCURRENCY)
+        # The bundle adds to the system's CAs, as a private server may redirect to a public one.
+        self._tls = ssl.create_default_context()
+        if ca_bundle:
+            self._tls.load_verify_locations(ca_bundle)
+
+    def build_connection_pool_key_attributes(self, *arguments: Any) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(*arguments)
+        return host, {"ssl_context": self._tls}
+
+    def cert_verify(self, *arguments: Any) -> None:
+        """The context verifies. The inherited method would add certifi's CAs to it."""
+
+    def send(self, request: Any, *arguments: Any, **options: Any) -> requests.Response:
+        url = urlsplit(request.url)
+        # A session would keep the first host's proxy after a redirect to a host in NO_PROXY.
+        if (proxy := getproxies().get("https")) and not proxy_bypass(url.netloc):
+            options["proxies"] = {"all": proxy if "://" in proxy else f"http://{proxy}"}
+        # A cookie is a credential, and would go to every port of its host.
+        request.headers.pop("Cookie", None)
+        response = super().send(request, *arguments, **options)
+        if response.is_redirect:
+            # The session would read its body, of whatever size, into memory.
+            discard(response.raw)
+            scheme = urlsplit(response.headers["Location"], url.scheme).scheme
+            if url.scheme == "https" and scheme != "https":
+                raise SourceRefused("the server redirects to a URL without TLS")
+        return response
 
 
 class HttpsSource(Source):
