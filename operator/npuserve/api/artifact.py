@@ -14,13 +14,13 @@ from npuserve_runtime.contract.uri import S3_CONSOLE
 Digest = Annotated[str, Field(max_length=71, pattern=DIGEST_PATTERN)]
 
 
-def _uri_rule(message: str, pattern: str, *, wanted: bool = True) -> Rule:
+def _uri_rule(message: str, pattern: str, *, must_match: bool = True) -> Rule:
     """Unlike a schema's pattern, a rule can say what to write instead."""
     return Rule(
         "uri",
         message,
-        f"{'' if wanted else '!'}self.uri.matches('{pattern}')",
-        lambda self: bool(re.match(pattern, self.uri)) == wanted,
+        f"{'' if must_match else '!'}self.uri.matches('{pattern}')",
+        lambda self: bool(re.match(pattern, self.uri)) == must_match,
     )
 
 
@@ -77,7 +77,7 @@ class Artifact(ApiModel):
             "^(s3|pvc|hf|https)://",
         ),
         _uri_rule(
-            "uri is a page of the S3 console; write s3://BUCKET/KEY", S3_CONSOLE, wanted=False
+            "uri is a page of the S3 console; write s3://BUCKET/KEY", S3_CONSOLE, must_match=False
         ),
         _scheme_rule(
             "s3://", "s3://BUCKET/KEY, with an endpoint in s3.endpoint", "[-._a-zA-Z0-9]+(/|$)"

@@ -29,19 +29,19 @@ class Rule:
     field: str
     message: str
     cel: str
-    holds: Callable[[Any], bool]
+    is_met: Callable[[Any], bool]
 
 
-def _add_rules(schema: Json, block: "type[ApiModel]") -> None:
-    if block.rules:
+def _add_rules(schema: Json, model: "type[ApiModel]") -> None:
+    if model.rules:
         schema["x-kubernetes-validations"] = [
             {"rule": rule.cel, "message": rule.message, "fieldPath": f".{rule.field}"}
-            for rule in block.rules
+            for rule in model.rules
         ]
 
 
 class ApiModel(BaseModel):
-    """A block of a manifest. Docstrings become the text of `kubectl explain`."""
+    """An object within a manifest. Docstrings become the text of `kubectl explain`."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -74,7 +74,7 @@ class ApiModel(BaseModel):
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
         for rule in self.rules:
-            if not rule.holds(self):
+            if not rule.is_met(self):
                 context = {"field": rule.field, "message": rule.message}
                 raise PydanticCustomError("rule", "{message}", context)
         return self

@@ -50,21 +50,21 @@ def _type_name(field: Json) -> str:
     return str(field.get("type", "any JSON"))
 
 
-def _field_rows(path: str, block: Json, described: dict[str, str]) -> Iterator[str]:
-    for name, field in block["properties"].items():
-        notes = [field.get("description", "")]
-        if name in block.get("required", ()):
-            notes.append("Required.")
+def _field_rows(path: str, schema: Json, described: dict[str, str]) -> Iterator[str]:
+    for name, field in schema["properties"].items():
+        sentences = [field.get("description", "")]
+        if name in schema.get("required", ()):
+            sentences.append("Required.")
         if field.get("default", {}) != {}:
-            notes.append(f"Default `{json.dumps(field['default'])}`.")
+            sentences.append(f"Default `{json.dumps(field['default'])}`.")
         inner = field.get("items", field)
         inner_path = f"{path}.{name}{'[]' if 'items' in field else ''}"
         first_path = inner_path
         if "properties" in inner:
             first_path = described.setdefault(json.dumps(inner["properties"]), inner_path)
         if first_path != inner_path:
-            notes.append(f"Its fields are those of `{first_path}`.")
-        yield f"| `{path}.{name}` | {_type_name(field)} | {' '.join(notes)} |"
+            sentences.append(f"Its fields are those of `{first_path}`.")
+        yield f"| `{path}.{name}` | {_type_name(field)} | {' '.join(sentences)} |"
         if "properties" in inner and first_path == inner_path:
             yield from _field_rows(inner_path, inner, described)
 

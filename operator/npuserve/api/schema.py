@@ -6,8 +6,8 @@ from npuserve.api.base import ApiModel, Json
 _DROPPED = {"title", "$defs", "examples", "propertyNames"}
 
 
-def structural_schema(block: type[ApiModel], *, with_defaults: bool = True) -> Json:
-    schema = block.model_json_schema(by_alias=True)
+def structural_schema(model: type[ApiModel], *, with_defaults: bool = True) -> Json:
+    schema = model.model_json_schema(by_alias=True)
     return _convert(schema, schema.get("$defs", {}), with_defaults)
 
 
@@ -39,6 +39,6 @@ def _convert(node: Json, definitions: Json, with_defaults: bool) -> Json:
     if with_defaults and isinstance(default, str | int | float):
         node["default"] = default
     elif default is not None and any("default" in f for f in node.get("properties", {}).values()):
-        # Defaults inside a block only apply if the block is there.
+        # Defaults inside an object only apply if the object is there.
         node["default"] = {}
     return {keyword: value for keyword, value in node.items() if keyword not in _DROPPED}

@@ -1,4 +1,4 @@
-"""The EndpointSlice that leads a sleeping model's Service to the activators."""
+"""The EndpointSlice that routes a sleeping model's Service to the activators."""
 
 from collections.abc import Sequence
 

@@ -9,7 +9,7 @@ from npuserve.render import names
 from npuserve.render.child import child
 from npuserve.render.revision import Workload
 
-# With the Deployment's own template, this makes up for a revision record that was deleted.
+# With the Deployment's own template, this makes up for a ControllerRevision that was deleted.
 SUMMARY_ANNOTATION = f"{GROUP}/workload"
 POOL_ANNOTATION = f"{GROUP}/pool"
 # A ReplicaSet whose pods are refused waits up to 16 minutes between tries. It is given its

@@ -33,7 +33,7 @@ _DAMAGE = (
     RuntimeError,
 )
 
-# Hears of each file's path and size before it is written, and may refuse by raising.
+# Is called with each file's path and size before it is written, and may refuse by raising.
 Reserve = Callable[[str, int], None]
 
 

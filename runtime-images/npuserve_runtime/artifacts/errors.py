@@ -24,7 +24,7 @@ _SECRET_TEXT = re.compile(
     r"|(?<=\?)[\w%.-]+=[^\s'\")]*"  # a URL's query
     r"|(?<=Credential=)[^\s'\"]+|(?<=Signature=)\w+|(?<=Bearer )[^\s'\"]+"
 )
-_MAX_PAUSE_SECONDS = 4.0
+_MAX_BACKOFF_SECONDS = 4.0
 
 
 class SourceFailure(Failure):
@@ -102,32 +102,32 @@ def stall_timeout() -> float:
     return parse_duration(os.environ.get("NPUSERVE_STALL_TIMEOUT", "8s"))
 
 
-class Patience:
+class RetryBudget:
     """Allows retries until `stalls` time-outs' worth of time has passed without progress."""
 
     def __init__(self, stalls: float, cancelled: threading.Event | None = None) -> None:
         self._seconds = stalls * stall_timeout()
         self._cancelled = cancelled or threading.Event()
-        self.note_progress()
+        self.reset()
 
-    def note_progress(self) -> None:
+    def reset(self) -> None:
         self._since = time.monotonic()
         self._failures = 0
 
-    def pause_or_give_up(self, fault: Transient) -> None:
+    def back_off_or_raise(self, fault: Transient) -> None:
         self._failures += 1
         waited = time.monotonic() - self._since
         if self._failures > 1 and waited > self._seconds:
             raise Failure(fault.reason, f"{fault} (tried {self._failures} times in {waited:.0f} s)")
-        pause = min(0.05 * 2**self._failures, _MAX_PAUSE_SECONDS)
+        pause = min(0.05 * 2**self._failures, _MAX_BACKOFF_SECONDS)
         self._cancelled.wait(pause * random.uniform(0.5, 1))
 
 
 def with_retries(look_up: Callable[[], T]) -> T:
     """For look-ups. Gives up early, so that a wrong endpoint is reported within 20 s."""
-    patience = Patience(stalls=1)
+    retries = RetryBudget(stalls=1)
     while True:
         try:
             return look_up()
         except Transient as fault:
-            patience.pause_or_give_up(fault)
+            retries.back_off_or_raise(fault)

@@ -10,7 +10,7 @@ from npuserve_runtime.contract.reasons import Reason
 # In a folder while `npuserve push` changes it.
 PUSH_MARKER = ".npuserve-push-in-progress"
 
-# In an archive or a cache entry, where the number of files is in a stranger's hands.
+# In an archive or a cache entry, where the number of files is untrusted.
 MAX_FILES = 200_000
 
 _MAX_NAME_BYTES = 255

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.artifacts.errors import Patience, Transient
+from npuserve_runtime.artifacts.errors import RetryBudget, Transient
 from npuserve_runtime.artifacts.names import folders_of
 from npuserve_runtime.artifacts.progress import Progress
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY, RemoteFile, Source
@@ -116,7 +116,7 @@ def _stream(
 ) -> None:
     """After a fault, goes on from the last byte that arrived."""
     position, chunk_bytes = part.start, _CHUNK_BYTES
-    patience = Patience(_STALLS_TOLERATED, cancelled)
+    retries = RetryBudget(_STALLS_TOLERATED, cancelled)
     while position != part.end:
         try:
             _check(cancelled)
@@ -130,10 +130,10 @@ def _stream(
                         raise Transient(f"{part.file.path} ended after {position} bytes")
                     write(chunk)
                     position += len(chunk)
-                    patience.note_progress()
+                    retries.reset()
         except Transient as fault:
             chunk_bytes = _CHUNK_BYTES_AFTER_FAULT
-            patience.pause_or_give_up(fault)
+            retries.back_off_or_raise(fault)
 
 
 def _check(cancelled: threading.Event) -> None:

@@ -23,7 +23,7 @@ _QUOTED_VALUE_CHARACTERS = 80
 
 
 @dataclass(frozen=True)
-class Check:
+class LoadedCheck:
     name: str
     path: str
     body: bytes
@@ -33,14 +33,16 @@ class Check:
     tolerance: float
 
 
-def load_checks(config: ServingConfig, model_dir: Path) -> list[Check]:
+def load_checks(config: ServingConfig, model_dir: Path) -> list[LoadedCheck]:
     return [
         _load(fields.get("name", str(number)), fields, config.model_name, model_dir)
         for number, fields in enumerate(config.checks, start=1)
     ]
 
 
-def _load(name: str, fields: Mapping[str, Any], model_name: str | None, model_dir: Path) -> Check:
+def _load(
+    name: str, fields: Mapping[str, Any], model_name: str | None, model_dir: Path
+) -> LoadedCheck:
     # CEL cannot see fields that hold any JSON, so the API server lets these pairs through.
     for inline in ("request", "expect"):
         if {inline, f"{inline}File"} <= fields.keys():
@@ -70,7 +72,7 @@ def _load(name: str, fields: Mapping[str, Any], model_name: str | None, model_di
     else:
         body, content_type = json.dumps(request).encode(), "application/json"
     is_inference = isinstance(request, dict) and "inputs" in request
-    return Check(
+    return LoadedCheck(
         name,
         path=fields.get("path", f"/v2/models/{model_name}/infer" if is_inference else "/"),
         body=body,
@@ -88,7 +90,7 @@ def _json_or_bytes(data: bytes) -> object:
     return data
 
 
-def run_check(check: Check, server_url: str) -> None:
+def run_check(check: LoadedCheck, server_url: str) -> None:
     """Raises Failure unless the answer is the expected one."""
     headers = {"Content-Type": check.content_type}
     if api_key := os.environ.get(API_KEY_VARIABLE):
@@ -114,7 +116,7 @@ def run_check(check: Check, server_url: str) -> None:
         raise Failure(Reason.CHECKS_FAILED, f"Check {check.name} got a wrong answer: {difference}.")
 
 
-def _difference(check: Check, data: bytes) -> str | None:
+def _difference(check: LoadedCheck, data: bytes) -> str | None:
     if check.expected is None:
         return None
     if isinstance(check.expected, bytes):

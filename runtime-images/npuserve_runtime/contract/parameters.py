@@ -13,9 +13,9 @@ T = TypeVar("T")
 _SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
-def bad_parameter(key: str, value: str, wanted: str) -> Failure:
+def bad_parameter(key: str, value: str, expected: str) -> Failure:
     return Failure(
-        Reason.UNSUPPORTED_CONFIG, f"the parameter {key} is {value!r}; it must be {wanted}"
+        Reason.UNSUPPORTED_CONFIG, f"the parameter {key} is {value!r}; it must be {expected}"
     )
 
 

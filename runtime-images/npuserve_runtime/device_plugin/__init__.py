@@ -82,8 +82,8 @@ class Cards:
 
     def _allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         response = AllocateResponse()
-        for wanted in AllocateRequest.FromString(request).containers:
-            names = sorted(wanted.device_ids)
+        for container in AllocateRequest.FromString(request).containers:
+            names = sorted(container.device_ids)
             if unknown := set(names) - set(self._names):
                 context.abort(grpc.StatusCode.NOT_FOUND, f"no such device: {sorted(unknown)}")
             granted = response.containers.add()

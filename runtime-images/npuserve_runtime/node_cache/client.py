@@ -39,7 +39,7 @@ class CacheClient:
 
     def store(self, request: Request, download: Download) -> None:
         sizes = {path: (download.folder / path).stat().st_size for path in download.hashes}
-        offer = {
+        header = {
             "op": "store",
             "digest": download.digest,
             "fileName": download.file_name,
@@ -49,7 +49,7 @@ class CacheClient:
         }
 
         def upload() -> wire.Message:
-            if "size" in (answer := self._ask(offer)):
+            if "size" in (answer := self._ask(header)):
                 return answer
             # A daemon that refuses midway has left its reason to be read.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):

@@ -19,9 +19,9 @@ import grpc
 from npuserve_runtime.contract.layout import CACHE_DRIVER
 from npuserve_runtime.contract.sizes import parse_size
 from npuserve_runtime.node_cache import api_pb2
-from npuserve_runtime.node_cache.server import Listener, Turns
+from npuserve_runtime.node_cache.server import SingleFlight, VolumeServer
 from npuserve_runtime.node_cache.store import Store
-from npuserve_runtime.node_cache.volume import Volume
+from npuserve_runtime.node_cache.volume import CacheVolume
 
 _log = logging.getLogger(__name__)
 
@@ -49,26 +49,26 @@ def run(arguments: list[str]) -> None:
     # Held until the process ends. During an upgrade, the old daemon may still be there.
     fcntl.flock(os.open(root, os.O_RDONLY), fcntl.LOCK_EX)
     store = Store(root, options.size, options.namespace_size)
-    driver = Driver(store, root / "volumes", options.kubelet_dir / "pods", options.node)
+    driver = CsiDriver(store, root / "volumes", options.kubelet_dir / "pods", options.node)
     store.trim()
     _serve(driver, options.kubelet_dir / "plugins_registry" / f"{CACHE_DRIVER}.sock")
 
 
-class Driver:
+class CsiDriver:
     def __init__(self, store: Store, records: Path, pods_dir: Path, node: str) -> None:
         self.rejected = threading.Event()
         self._store = store
         self._records = records
         self._pods_dir = pods_dir
         self._node = node
-        self._turns = Turns()
+        self._single_flight = SingleFlight()
         self._lock = threading.Lock()
-        self._listeners: dict[Path, Listener] = {}
+        self._servers: dict[Path, VolumeServer] = {}
         records.mkdir(exist_ok=True)
         for record in records.glob("*.json"):
-            volume = Volume.from_record(store, record)
+            volume = CacheVolume.from_record(store, record)
             if volume.target.is_dir():
-                self._listen(volume)
+                self._start_server(volume)
             else:
                 volume.remove()
 
@@ -84,7 +84,7 @@ class Driver:
             _service(
                 "pluginregistration.Registration",
                 GetInfo=_always(plugin.SerializeToString()),
-                NotifyRegistrationStatus=self._note_registration,
+                NotifyRegistrationStatus=self._on_registration,
             ),
             _service(
                 "csi.v1.Identity",
@@ -101,7 +101,7 @@ class Driver:
             ),
         ]
 
-    def _note_registration(self, body: bytes, context: grpc.ServicerContext) -> bytes:
+    def _on_registration(self, body: bytes, context: grpc.ServicerContext) -> bytes:
         status = api_pb2.RegistrationStatus.FromString(body)
         if status.plugin_registered:
             _log.info("Registered %s", CACHE_DRIVER)
@@ -121,19 +121,19 @@ class Driver:
         if not request.readonly:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the volume must have readOnly: true")
         with self._lock:
-            if target not in self._listeners:
-                volume = Volume(self._store, self._records, target, namespace)
+            if target not in self._servers:
+                volume = CacheVolume(self._store, self._records, target, namespace)
                 volume.create()
-                self._listen(volume)
+                self._start_server(volume)
         return b""
 
     def _unpublish(self, body: bytes, context: grpc.ServicerContext) -> bytes:
         target = self._target(api_pb2.UnpublishRequest.FromString(body).target_path, context)
         with self._lock:
-            listener = self._listeners.pop(target, None)
-        if listener:
-            listener.close()
-            listener.volume.remove()
+            server = self._servers.pop(target, None)
+        if server:
+            server.close()
+            server.volume.remove()
         elif target.exists():
             shutil.rmtree(target)
         return b""
@@ -147,8 +147,8 @@ class Driver:
             )
         return target
 
-    def _listen(self, volume: Volume) -> None:
-        self._listeners[volume.target] = Listener(volume, self._store, self._turns)
+    def _start_server(self, volume: CacheVolume) -> None:
+        self._servers[volume.target] = VolumeServer(volume, self._store, self._single_flight)
 
 
 def _always(answer: bytes) -> _Method:
@@ -162,7 +162,7 @@ def _service(name: str, **methods: _Method) -> grpc.GenericRpcHandler:
     return grpc.method_handlers_generic_handler(name, handlers)
 
 
-def _serve(driver: Driver, endpoint: Path) -> None:
+def _serve(driver: CsiDriver, endpoint: Path) -> None:
     """The kubelet watches the socket's folder, and registers whatever appears there."""
     endpoint.unlink(missing_ok=True)
     server = grpc.server(ThreadPoolExecutor(max_workers=8), handlers=driver.handlers(endpoint))

@@ -16,40 +16,44 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.node_cache import upload, wire
 from npuserve_runtime.node_cache.store import EntryId, Store, entry_id
-from npuserve_runtime.node_cache.volume import Volume
+from npuserve_runtime.node_cache.volume import CacheVolume
 
 _log = logging.getLogger(__name__)
 
-# Taking turns only saves traffic. After this long a pod downloads for itself, which is safe.
+# Single flight only saves traffic. After this long a pod downloads for itself, which is safe.
 _MAX_WAIT_SECONDS = 30 * 60
 # A sender that falls silent must not keep its reservation.
-_SILENCE_SECONDS = 120
+_READ_TIMEOUT_SECONDS = 120
 
 
-class Turns:
+class SingleFlight:
+    """Lets one pod download an artifact while the others on the node wait for it."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._taken: set[tuple[str, str]] = set()
+        self._locked: set[tuple[str, str]] = set()
 
     @contextmanager
-    def take(self, namespace: str, digest: str) -> Iterator[None]:
+    def lock(self, namespace: str, digest: str) -> Iterator[None]:
         key = (namespace, digest)
         with self._changed:
-            self._changed.wait_for(lambda: key not in self._taken, _MAX_WAIT_SECONDS)
-            self._taken.add(key)
+            self._changed.wait_for(lambda: key not in self._locked, _MAX_WAIT_SECONDS)
+            self._locked.add(key)
         try:
             yield
         finally:
             with self._changed:
-                self._taken.discard(key)
+                self._locked.discard(key)
                 self._changed.notify_all()
 
 
-class Listener:
-    def __init__(self, volume: Volume, store: Store, turns: Turns) -> None:
+class VolumeServer:
+    """Answers on one volume's socket, to one client at a time."""
+
+    def __init__(self, volume: CacheVolume, store: Store, single_flight: SingleFlight) -> None:
         self.volume = volume
         self._store = store
-        self._turns = turns
+        self._single_flight = single_flight
         self._socket = socket.socket(socket.AF_UNIX)
         with wire.socket_address(volume.target) as address:
             Path(address).unlink(missing_ok=True)
@@ -67,16 +71,16 @@ class Listener:
             while True:
                 connection, _ = self._socket.accept()
                 with connection, connection.makefile("rb") as stream:
-                    self._converse(connection, stream)
+                    self._handle(connection, stream)
 
-    def _converse(self, connection: socket.socket, stream: BufferedReader) -> None:
+    def _handle(self, connection: socket.socket, stream: BufferedReader) -> None:
         try:
             request = _checked(wire.receive(stream))
             # Pods that find it cached need not wait for each other.
             if request["op"] == "use" and (answer := self._use(request)):
                 wire.send(connection, answer)
                 return
-            with self._turns.take(self.volume.namespace, request["digest"]):
+            with self._single_flight.lock(self.volume.namespace, request["digest"]):
                 if request["op"] == "use":
                     answer = self._use(request)
                     wire.send(connection, answer)
@@ -84,8 +88,8 @@ class Listener:
                         return
                     # The client downloads now, for as long as that takes.
                     request = _checked(wire.receive(stream))
-                connection.settimeout(_SILENCE_SECONDS)
-                wire.send(connection, self._store_offer(request, connection, stream))
+                connection.settimeout(_READ_TIMEOUT_SECONDS)
+                wire.send(connection, self._receive_upload(request, connection, stream))
         except ConnectionError:
             pass
         except Exception as error:
@@ -105,25 +109,25 @@ class Listener:
         entry = self.volume.attach(id_, verify=verify)
         return {"size": entry.artifact_bytes} if entry else {}
 
-    def _store_offer(
+    def _receive_upload(
         self, request: wire.Message, connection: socket.socket, stream: BufferedReader
     ) -> wire.Message:
-        offer = upload.Offer(
+        header = upload.UploadHeader(
             request["digest"],
             request["fileName"],
             file_count=wire.count(request, "fileCount"),
             size=wire.count(request, "size"),
             max_unpacked_bytes=wire.count(request, "maxUnpackedBytes"),
         )
-        id_ = entry_id(self.volume.namespace, offer.digest, offer.file_name)
+        id_ = entry_id(self.volume.namespace, header.digest, header.file_name)
         if answer := self._attach(id_):
             return answer
         self._store.hold(id_)
         try:
             with self._store.reservation(self.volume.namespace) as reservation:
-                upload.make_room(self._store, reservation, offer)
+                upload.reserve_space(self._store, reservation, header)
                 wire.send(connection, {})
-                upload.take_in(self._store, reservation, id_, offer, stream)
+                upload.receive_files(self._store, reservation, id_, header, stream)
             _log.info("Stored %s/%s", *id_)
             if not (answer := self._attach(id_, verify=False)):
                 raise Failure(Reason.NODE_CACHE_UNAVAILABLE, "the pod's volume is gone")

@@ -45,14 +45,14 @@ def entry_id(namespace: str, digest: str, file_name: str | None) -> EntryId:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     # The digest of the model folder. For a file or an archive, the artifact's is another.
     contents: str
     artifact_bytes: int
     disk_bytes: int
 
 
-def stage(folder: Path, files: Path, entry: Entry) -> None:
+def stage(folder: Path, files: Path, entry: CacheEntry) -> None:
     """Makes `folder` an entry's, ready for `EntryFolders.add`.
 
     Nothing is synced: every use verifies the files, which also covers a power cut.
@@ -68,7 +68,7 @@ def stage(folder: Path, files: Path, entry: Entry) -> None:
 
 
 class EntryFolders:
-    """An entry comes and goes by one rename, so a crash leaves debris only in transit."""
+    """An entry comes and goes by one rename, so a crash leaves partial files only in `transit`."""
 
     def __init__(self, root: Path) -> None:
         self._entries = root / "entries"
@@ -76,13 +76,13 @@ class EntryFolders:
         shutil.rmtree(self._transit, ignore_errors=True)
         self._transit.mkdir(parents=True)
 
-    def load(self) -> dict[EntryId, Entry]:
+    def load(self) -> dict[EntryId, CacheEntry]:
         """Least recently used first."""
         found = []
         for folder in self._entries.glob("*/*"):
             try:
                 fields = json.loads((folder / _RECORD).read_bytes())
-                entry = Entry(fields["contents"], fields["artifactBytes"], fields["diskBytes"])
+                entry = CacheEntry(fields["contents"], fields["artifactBytes"], fields["diskBytes"])
                 used_at = (folder / _RECORD).stat().st_mtime_ns
             except (OSError, ValueError, KeyError):
                 _log.warning("Dropping %s, whose record is damaged", folder)
@@ -98,7 +98,7 @@ class EntryFolders:
         self._folder(id_).parent.mkdir(parents=True, exist_ok=True)
         staged.rename(self._folder(id_))
 
-    def note_use(self, id_: EntryId) -> None:
+    def mark_used(self, id_: EntryId) -> None:
         now = time.time_ns()
         os.utime(self._folder(id_) / _RECORD, ns=(now, now))
 
@@ -113,8 +113,8 @@ class EntryFolders:
 
 
 @dataclass
-class Reservation:
-    """Room for an entry that is still arriving."""
+class SpaceReservation:
+    """Disk space for an entry that is still arriving."""
 
     namespace: str
     folder: Path
@@ -128,14 +128,14 @@ class Store:
         self._namespace_capacity = min(namespace_capacity or capacity, capacity)
         self._lock = threading.RLock()
         self._holders: Counter[EntryId] = Counter()
-        self._reservations: list[Reservation] = []
+        self._reservations: list[SpaceReservation] = []
         # Least recently used first.
         self._entries = self._folders.load()
 
     def files(self, id_: EntryId) -> Path:
         return self._folders.files(id_)
 
-    def hold(self, id_: EntryId) -> Entry | None:
+    def hold(self, id_: EntryId) -> CacheEntry | None:
         """Shields the entry from eviction until `release`, whether or not it exists yet."""
         with self._lock:
             self._holders[id_] += 1
@@ -146,7 +146,7 @@ class Store:
             self._holders -= Counter([id_])
             if id_ in self._entries:
                 self._entries[id_] = self._entries.pop(id_)
-                self._folders.note_use(id_)
+                self._folders.mark_used(id_)
 
     def drop(self, id_: EntryId) -> None:
         """Pods that use the entry keep their own links to its files."""
@@ -165,8 +165,8 @@ class Store:
                     self.drop(id_)
 
     @contextmanager
-    def reservation(self, namespace: str) -> Iterator[Reservation]:
-        reservation = Reservation(namespace, self._folders.transit_path())
+    def reservation(self, namespace: str) -> Iterator[SpaceReservation]:
+        reservation = SpaceReservation(namespace, self._folders.transit_path())
         reservation.folder.mkdir()
         with self._lock:
             self._reservations.append(reservation)
@@ -177,7 +177,7 @@ class Store:
             with self._lock:
                 self._reservations.remove(reservation)
 
-    def grow(self, reservation: Reservation, disk_bytes: int) -> None:
+    def grow(self, reservation: SpaceReservation, disk_bytes: int) -> None:
         """Evicts what it must to raise the reservation to that size, or nothing if it cannot."""
         if disk_bytes <= reservation.disk_bytes:
             return
@@ -193,7 +193,9 @@ class Store:
                 self.drop(id_)
             reservation.disk_bytes = disk_bytes
 
-    def commit(self, reservation: Reservation, id_: EntryId, files: Path, entry: Entry) -> None:
+    def commit(
+        self, reservation: SpaceReservation, id_: EntryId, files: Path, entry: CacheEntry
+    ) -> None:
         staged = reservation.folder / "entry"
         stage(staged, files, entry)
         with self._lock:

@@ -1,4 +1,4 @@
-"""Takes an artifact in from a pod, which is trusted with nothing.
+"""Receives an artifact from a pod, which is trusted with nothing.
 
 Only names and bytes arrive. The daemon creates every file itself, so there is no link to follow
 and the sender keeps no way to change them, and it computes the digest itself.
@@ -16,7 +16,7 @@ from npuserve_runtime.contract.digest import artifact_digest, files_in, folder_d
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.node_cache import wire
-from npuserve_runtime.node_cache.store import Entry, EntryId, Reservation, Store
+from npuserve_runtime.node_cache.store import CacheEntry, EntryId, SpaceReservation, Store
 
 _BLOCK_BYTES = 4096
 _CHUNK_BYTES = 1 << 20
@@ -26,7 +26,9 @@ _MAX_PATH_CHARACTERS = 32 << 20
 
 
 @dataclass(frozen=True)
-class Offer:
+class UploadHeader:
+    """What a pod says of an artifact before it sends the files."""
+
     digest: str
     file_name: str | None
     file_count: int
@@ -34,10 +36,10 @@ class Offer:
     max_unpacked_bytes: int
 
 
-class _Tally:
+class _DiskUsage:
     """Counts the blocks of a folder as it is written, on top of what is reserved already."""
 
-    def __init__(self, store: Store, reservation: Reservation, base: int = 0) -> None:
+    def __init__(self, store: Store, reservation: SpaceReservation, base: int = 0) -> None:
         self._store = store
         self._reservation = reservation
         self._base = base
@@ -55,46 +57,52 @@ class _Tally:
         self._store.grow(self._reservation, self._base + self.disk_bytes)
 
 
-def take_in(
-    store: Store, reservation: Reservation, id_: EntryId, offer: Offer, stream: BufferedReader
+def receive_files(
+    store: Store,
+    reservation: SpaceReservation,
+    id_: EntryId,
+    header: UploadHeader,
+    stream: BufferedReader,
 ) -> None:
     received = reservation.folder / "received"
-    tally = _Tally(store, reservation)
+    usage = _DiskUsage(store, reservation)
     hashes: dict[str, str] = {}
     size = 0
-    for _ in range(offer.file_count):
-        header = wire.receive(stream)
-        path, file_size = safe_path(header["path"]), wire.count(header, "size")
-        if offer.file_name not in (None, path):
+    for _ in range(header.file_count):
+        fields = wire.receive(stream)
+        path, file_size = safe_path(fields["path"]), wire.count(fields, "size")
+        if header.file_name not in (None, path):
             raise ValueError("the file has another name than was offered")
-        tally.add(path, file_size)
+        usage.add(path, file_size)
         hashes[path] = _write(received / path, file_size, stream)
         size += file_size
 
-    if (found := artifact_digest(hashes, is_folder=offer.file_name is None)) != offer.digest:
+    if (found := artifact_digest(hashes, is_folder=header.file_name is None)) != header.digest:
         raise Failure(
             Reason.DIGEST_MISMATCH,
-            f"digest mismatch: the node cache got {found}, not {offer.digest}",
+            f"digest mismatch: the node cache got {found}, not {header.digest}",
         )
-    unpacked = _Tally(store, reservation, base=tally.disk_bytes)
-    files = to_model_folder(received, offer.file_name, offer.max_unpacked_bytes, unpacked.add)
+    unpacked = _DiskUsage(store, reservation, base=usage.disk_bytes)
+    files = to_model_folder(received, header.file_name, header.max_unpacked_bytes, unpacked.add)
     for file in files_in(files).values():
         file.chmod(file.stat().st_mode & 0o555)
     if files == received:
-        contents, disk_bytes = artifact_digest(hashes, is_folder=True), tally.disk_bytes
+        contents, disk_bytes = artifact_digest(hashes, is_folder=True), usage.disk_bytes
     else:
         contents, disk_bytes = folder_digest(files), unpacked.disk_bytes
-    store.commit(reservation, id_, files, Entry(contents, size, max(disk_bytes, _MIN_ENTRY_BYTES)))
+    store.commit(
+        reservation, id_, files, CacheEntry(contents, size, max(disk_bytes, _MIN_ENTRY_BYTES))
+    )
 
 
-def make_room(store: Store, reservation: Reservation, offer: Offer) -> None:
-    """Lets a hopeless offer fail before its bytes are sent."""
-    if offer.file_count > MAX_FILES:
+def reserve_space(store: Store, reservation: SpaceReservation, header: UploadHeader) -> None:
+    """Lets an upload that cannot succeed fail before its bytes are sent."""
+    if header.file_count > MAX_FILES:
         raise Failure(Reason.ARTIFACT_TOO_LARGE, f"the node cache takes at most {MAX_FILES} files")
-    if offer.file_count < 1 or (offer.file_name is not None and offer.file_count > 1):
+    if header.file_count < 1 or (header.file_name is not None and header.file_count > 1):
         raise ValueError("the number of files is wrong")
-    store.grow(reservation, max(offer.size, _MIN_ENTRY_BYTES))
-    check_space(reservation.folder, offer.size)
+    store.grow(reservation, max(header.size, _MIN_ENTRY_BYTES))
+    check_space(reservation.folder, header.size)
 
 
 def _write(path: Path, size: int, stream: BufferedReader) -> str:

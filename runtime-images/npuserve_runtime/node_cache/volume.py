@@ -16,12 +16,12 @@ from typing import Self
 
 from npuserve_runtime.contract.artifact_request import MODEL_FOLDER
 from npuserve_runtime.contract.digest import folder_digest
-from npuserve_runtime.node_cache.store import Entry, EntryId, Store
+from npuserve_runtime.node_cache.store import CacheEntry, EntryId, Store
 
 _log = logging.getLogger(__name__)
 
 
-class Volume:
+class CacheVolume:
     def __init__(self, store: Store, records: Path, target: Path, namespace: str) -> None:
         self.target = target
         # From the kubelet. Nothing that the pod says can change whose entries it reaches.
@@ -53,12 +53,12 @@ class Volume:
             self._record.unlink(missing_ok=True)
             self._replace_held(None)
 
-    def attach(self, id_: EntryId, *, verify: bool) -> Entry | None:
+    def attach(self, id_: EntryId, *, verify: bool) -> CacheEntry | None:
         """Makes the entry this volume's model. None if it is missing or was damaged."""
         entry = self._store.hold(id_)
         try:
             with self._lock:
-                if self._is_removed or not entry or not self._expose(id_, entry, verify):
+                if self._is_removed or not entry or not self._link_model(id_, entry, verify):
                     return None
                 self._replace_held(id_)
                 self._save()
@@ -66,7 +66,7 @@ class Volume:
         finally:
             self._store.release(id_)
 
-    def _expose(self, id_: EntryId, entry: Entry, verify: bool) -> bool:
+    def _link_model(self, id_: EntryId, entry: CacheEntry, verify: bool) -> bool:
         model, staged = self.target / MODEL_FOLDER, self.target / "staged"
         if self._held == id_ and _is_intact(model, entry):
             return True
@@ -99,7 +99,7 @@ class Volume:
         draft.rename(self._record)
 
 
-def _is_intact(folder: Path, entry: Entry) -> bool:
+def _is_intact(folder: Path, entry: CacheEntry) -> bool:
     try:
         return folder_digest(folder) == entry.contents
     except OSError:

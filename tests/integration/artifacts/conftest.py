@@ -41,7 +41,7 @@ def proxy(s3, monkeypatch):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def short_timeout(monkeypatch):
     """Only for tests that end in giving up, as a busy machine can stall this long."""
     monkeypatch.setenv("NPUSERVE_STALL_TIMEOUT", "300ms")
 

@@ -70,7 +70,7 @@ def test_a_flipped_bit_is_caught(uri, proxy, pod):
     assert pod(uri, digest=DIGEST).failure().reason == "DigestMismatch"
 
 
-def test_a_transfer_that_never_moves_ends(uri, proxy, pod, impatient):
+def test_a_transfer_that_never_moves_ends(uri, proxy, pod, short_timeout):
     proxy.inject("/x.bin", cut_after=0, stall=True, times=1000)
     failure = pod(uri, digest=DIGEST).failure()
     assert failure.reason == "SourceUnreachable"
@@ -79,7 +79,7 @@ def test_a_transfer_that_never_moves_ends(uri, proxy, pod, impatient):
 
 
 @pytest.mark.parametrize(("listens", "cause"), [(False, "refused"), (True, "timed out")])
-def test_a_dead_endpoint_is_named(pod, impatient, listens, cause):
+def test_a_dead_endpoint_is_named(pod, short_timeout, listens, cause):
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         if listens:

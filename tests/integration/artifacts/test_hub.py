@@ -26,12 +26,12 @@ print(Tokenizer.from_pretrained("{REPOSITORY}").to_str())
 
 
 @pytest.fixture
-def patient(monkeypatch):
+def long_timeout(monkeypatch):
     """A mirror may have to fetch the repository first."""
     monkeypatch.setenv("NPUSERVE_STALL_TIMEOUT", "2m")
 
 
-def test_a_folder_of_a_real_repository_by_branch_and_by_commit(patient, pod, tmp_path):
+def test_a_folder_of_a_real_repository_by_branch_and_by_commit(long_timeout, pod, tmp_path):
     expected = Path(hf_hub_download(REPOSITORY, "1_Pooling/config.json", cache_dir=tmp_path))
     commit, files = expected.parts[-3], {"config.json": expected.read_bytes()}
 
@@ -40,7 +40,7 @@ def test_a_folder_of_a_real_repository_by_branch_and_by_commit(patient, pod, tmp
     assert pod(f"hf://{REPOSITORY}@{commit}/1_Pooling/", **resolved).fetch() == files
 
 
-def test_from_pretrained_finds_included_files_with_no_hub(patient, bucket, proxy, tmp_path):
+def test_from_pretrained_finds_included_files_with_no_hub(long_timeout, bucket, proxy, tmp_path):
     write_files(tmp_path / "in", {"handler.py": b""})
     includes = [f"--include=hf://{REPOSITORY}/{path}" for path in ("tokenizer*", "1_Pooling")]
     digest = npuserve("push", tmp_path / "in", f"s3://{bucket}/m/", *includes).digest

@@ -93,7 +93,7 @@ def test_pods_that_start_together_download_once(bucket, uri, cache, proxy, pod):
     assert len(proxy.requests("GET", f"/{bucket}/m/")) == len(FILES)
 
 
-def test_a_killed_downloader_passes_its_turn_on(bucket, uri, cache, proxy, pod):
+def test_a_killed_downloader_lets_the_next_pod_download(bucket, uri, cache, proxy, pod):
     stalled = proxy.inject(f"/{bucket}/m/a", cut_after=1, stall=True)
     process = pod(uri, digest=DIGEST, cache=cache.publish("team")).start()
     assert stalled.happened.wait(120)
@@ -171,7 +171,7 @@ def test_a_writable_volume_is_refused(cache):
         cache.publish("team", readonly=False)
 
 
-def offer(volume, digest, path, data, *, size=None):
+def upload(volume, digest, path, data, *, size=None):
     """Talks to the daemon as a pod that does not keep to our client's rules."""
     request = {"version": 1, "op": "store", "digest": digest, "fileName": None, "fileCount": 1}
     request |= {"size": 1, "maxUnpackedBytes": 0, "namespace": "team"}
@@ -187,13 +187,13 @@ def offer(volume, digest, path, data, *, size=None):
 def test_the_daemon_trusts_no_pod(cache):
     volume = cache.publish("other")
     escape = "../../../../escape"
-    assert offer(volume, DIGEST, "a", b"poison")["reason"] == "DigestMismatch"
-    assert offer(volume, digest_of({escape: b""}), escape, b"")["reason"] == "UnsafeArtifact"
-    assert offer(volume, "sha256:../team/x", "a", b"")["reason"] == "InvalidDigest"
-    assert offer(volume, DIGEST, "a", b"", size=1 << 30)["reason"] == "ArtifactTooLarge"
-    assert offer(volume, digest_of({"a": b"cut"}), "a", b"cut", size=9) == {}
+    assert upload(volume, DIGEST, "a", b"poison")["reason"] == "DigestMismatch"
+    assert upload(volume, digest_of({escape: b""}), escape, b"")["reason"] == "UnsafeArtifact"
+    assert upload(volume, "sha256:../team/x", "a", b"")["reason"] == "InvalidDigest"
+    assert upload(volume, DIGEST, "a", b"", size=1 << 30)["reason"] == "ArtifactTooLarge"
+    assert upload(volume, digest_of({"a": b"cut"}), "a", b"cut", size=9) == {}
     wait_until("the daemon to clear up", lambda: not any((cache.root / "transit").iterdir()))
     assert cached(cache) == []
 
-    assert offer(volume, digest_of({"a": b"own"}), "a", b"own") == {"size": 3}
+    assert upload(volume, digest_of({"a": b"own"}), "a", b"own") == {"size": 3}
     assert [path.name for path in cache.root.glob("entries/*")] == ["other"]

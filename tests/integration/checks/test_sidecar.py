@@ -23,13 +23,13 @@ def outputs(*data):
 
 @pytest.fixture(scope="module")
 def port(tmp_path_factory):
-    model = tiny_models.affine(tmp_path_factory.mktemp("gate") / "m" / "model.onnx")
+    model = tiny_models.affine(tmp_path_factory.mktemp("checks") / "m" / "model.onnx")
     with serving(model.parent) as server:
         yield urlsplit(server.url).port
 
 
 def run_gate(port, folder, *checks):
-    """Returns the termination message, or None once the gate says that the pod may serve."""
+    """Returns the termination message, or None once the sidecar says that the pod may serve."""
     passed_port = free_port()
     log = folder / "termination-log"
     log.touch()
@@ -51,15 +51,15 @@ def run_gate(port, folder, *checks):
         "gate",
         *(f"--{k}={v}" for k, v in options.items()),
     ]
-    with subprocess.Popen(command, env=os.environ | env) as gate:
+    with subprocess.Popen(command, env=os.environ | env) as sidecar:
         while True:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", passed_port)) == 0:
-                    gate.terminate()
-                    assert gate.wait() == 0
+                    sidecar.terminate()
+                    assert sidecar.wait() == 0
                     return None
             try:
-                gate.wait(0.05)
+                sidecar.wait(0.05)
             except subprocess.TimeoutExpired:
                 continue
             return json.loads(log.read_text())

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from npuserve_runtime.artifacts.errors import explained
 from npuserve_runtime.artifacts.names import check_distinct, safe_path
 from npuserve_runtime.artifacts.sources.base import Listing, Pin, RemoteFile
-from npuserve_runtime.artifacts.sources.s3 import Write, rewind
+from npuserve_runtime.artifacts.sources.s3 import ObjectVersion, rewind
 from npuserve_runtime.contract.digest import artifact_digest
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.uri import parse_uri
@@ -71,7 +71,7 @@ def test_rewinding_passes_through_every_state_of_a_bucket(steps):
         live = {name: each for name, each in (live | {key: file}).items() if each}
         if live:
             states.append((live, Listing(tuple(live.values()), is_folder=True).pin.fingerprint))
-        writes.append(Write(key, datetime.min + timedelta(seconds=second), False, file))
+        writes.append(ObjectVersion(key, datetime.min + timedelta(seconds=second), False, file))
 
     assert [(dict(files), mark) for files, mark in rewind(writes[::-1])] == states[::-1]
 

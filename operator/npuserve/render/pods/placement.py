@@ -11,24 +11,24 @@ DEVICE_CLAIM = "accelerator"
 
 def check_accelerator(variant: Variant) -> None:
     """Refuses what the class cannot give."""
-    wanted, hardware = variant.accelerator, variant.accelerator_class
+    accelerator, hardware = variant.accelerator, variant.accelerator_class
 
     def refusal(field: str, why: str) -> Failure:
-        message = f"{variant.path}.accelerator.{field} cannot be met: {wanted.type} {why}"
+        message = f"{variant.path}.accelerator.{field} cannot be met: {accelerator.type} {why}"
         return Failure(Reason.INVALID_ACCELERATOR, message)
 
-    if (wanted.count or 1) > 1 and not hardware.pool:
+    if (accelerator.count or 1) > 1 and not hardware.pool:
         raise refusal("count", "has no devices to count. Ask for cores in pod.resources.")
     if hardware.allowed_counts and variant.cards not in hardware.allowed_counts:
         counts = ", ".join(map(str, hardware.allowed_counts))
         raise refusal("count", f"allows only these counts: {counts}.")
-    if wanted.product and not hardware.product_label:
+    if accelerator.product and not hardware.product_label:
         raise refusal(
             "product",
             "names no product label. Set productLabel in an AcceleratorClass,"
             " or use pod.nodeSelector.",
         )
-    if len(version_numbers(wanted.min_driver_version)) > len(hardware.driver_version_labels):
+    if len(version_numbers(accelerator.min_driver_version)) > len(hardware.driver_version_labels):
         raise refusal(
             "minDriverVersion",
             f"names node labels for {len(hardware.driver_version_labels)} numbers of a driver"

@@ -68,17 +68,17 @@ def add_hub_files(root: Path, text: str, progress: Progress) -> None:
             )
         source = HubSource(Request(uri))
         listing = source.matching()
-        place = source.place
-        name = f"{place.kind}s--{place.repository.replace('/', '--')}"
+        location = source.location
+        name = f"{location.kind}s--{location.repository.replace('/', '--')}"
         repository = root / bundled.FOLDER / bundled.HUB_CACHE / name
         snapshot = repository / "snapshots" / listing.commit
         snapshot.mkdir(parents=True, exist_ok=True)
-        wanted = tuple(file for file in listing.files if not (snapshot / file.path).exists())
-        download_files(source, replace(listing, files=wanted).local_files(), snapshot, progress)
+        missing = tuple(file for file in listing.files if not (snapshot / file.path).exists())
+        download_files(source, replace(listing, files=missing).local_files(), snapshot, progress)
 
         # Code that names no revision asks for main, and must get the one that was bundled.
-        for revision in {place.revision, "main"} - {listing.commit}:
+        for revision in {location.revision, "main"} - {listing.commit}:
             reference = repository / "refs" / revision
-            if revision == place.revision or not reference.exists():
+            if revision == location.revision or not reference.exists():
                 reference.parent.mkdir(parents=True, exist_ok=True)
                 reference.write_text(listing.commit)

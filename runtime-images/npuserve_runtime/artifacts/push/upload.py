@@ -162,7 +162,7 @@ def push(
     if not delete:
         if from_file:
             _refuse_to_empty(target, stale, files)
-        _refuse_strangers(target, stale)
+        _refuse_foreign_objects(target, stale)
 
     hashes = _hash_files(files, progress)
     stored = _each(target.stored_hash, present & files.keys())
@@ -179,10 +179,10 @@ def push(
     return Pushed(digest, len(changed), len(files) - len(changed), len(stale))
 
 
-def _refuse_to_empty(target: PushTarget, stale: list[str], wanted: Iterable[str]) -> None:
+def _refuse_to_empty(target: PushTarget, stale: list[str], keys: Iterable[str]) -> None:
     """Whoever copies one file into a folder does not mean to lose the rest of it."""
     bundle = f"{target.prefix}{bundled.FOLDER}/"
-    has_bundle = any(key.startswith(bundle) for key in wanted)
+    has_bundle = any(key.startswith(bundle) for key in keys)
     if others := [key for key in stale if not (has_bundle and key.startswith(bundle))]:
         raise Failure(
             CommandReason.PUSH_REFUSED,
@@ -191,7 +191,7 @@ def _refuse_to_empty(target: PushTarget, stale: list[str], wanted: Iterable[str]
         )
 
 
-def _refuse_strangers(target: PushTarget, stale: list[str]) -> None:
+def _refuse_foreign_objects(target: PushTarget, stale: list[str]) -> None:
     if others := [key for key, ours in _each(target.was_pushed_here, stale).items() if not ours]:
         raise Failure(
             CommandReason.PUSH_REFUSED,

@@ -37,7 +37,7 @@ class RemoteFile:
 
 @dataclass(frozen=True)
 class Pin:
-    """The way back to a listing. Revisions store its text, so the format has a version."""
+    """Identifies a listing, to find it again. Revisions store its text, so that has a version."""
 
     # The XOR of the files' identities, which can be updated one file at a time.
     fingerprint: int

@@ -33,7 +33,7 @@ from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.contract.uri import Uri
 
 _CREDENTIAL = "HF_TOKEN"
-_PLACE = re.compile(
+_LOCATION = re.compile(
     r"(?:(?P<kind>dataset|model)s/)?(?P<repository>[\w.-]+/[\w.-]+)"
     r"(?:[@:](?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<path>.+))?",
     re.DOTALL,
@@ -41,31 +41,31 @@ _PLACE = re.compile(
 
 
 @dataclass(frozen=True)
-class Place:
+class HubLocation:
     kind: str
     repository: str
     revision: str
     path: str
 
 
-def _parse_place(uri: Uri) -> Place:
-    if not (match := _PLACE.fullmatch(f"{uri.host}/{uri.path}")):
+def _parse_location(uri: Uri) -> HubLocation:
+    if not (match := _LOCATION.fullmatch(f"{uri.host}/{uri.path}")):
         raise Failure(Reason.INVALID_URI, "write hf://OWNER/REPOSITORY[@REVISION][/PATH]")
     revision = unquote(match["revision"] or "main")
-    return Place(match["kind"] or "model", match["repository"], revision, match["path"] or "")
+    return HubLocation(match["kind"] or "model", match["repository"], revision, match["path"] or "")
 
 
 class HubSource(Source):
     """The library lists and addresses the files. They are read like any source's, in ranges."""
 
     def __init__(self, request: Request) -> None:
-        self.place = _parse_place(request.uri)
+        self.location = _parse_location(request.uri)
         if request.ca_bundle:
             os.environ["SSL_CERT_FILE"] = request.ca_bundle  # The library's only such setting.
         self._web = https.WebClient(request.ca_bundle, build_hf_headers(), _CREDENTIAL)
 
     def current(self) -> Listing:
-        return self._at(self.place.revision)
+        return self._at(self.location.revision)
 
     def pinned(self, pin: Pin) -> Listing | None:
         try:
@@ -75,8 +75,8 @@ class HubSource(Source):
 
     def matching(self) -> Listing:
         """For bundling: paths stay whole, and the URI's path may be a pattern."""
-        whole = self._repository(self.place.revision)
-        pattern = self.place.path or "*"
+        whole = self._repository(self.location.revision)
+        pattern = self.location.path or "*"
         files = tuple(
             file
             for file in whole.files
@@ -88,7 +88,7 @@ class HubSource(Source):
         return body_from(self._web.get(file.address, range_header(file, start, end)), file, start)
 
     def _at(self, revision: str) -> Listing:
-        whole, path = self._repository(revision), self.place.path
+        whole, path = self._repository(revision), self.location.path
         for file in whole.files:
             if file.path == path:
                 only = replace(file, path=path.rpartition("/")[2])
@@ -103,14 +103,14 @@ class HubSource(Source):
 
     def _nonempty(self, listing: Listing) -> Listing:
         if not listing.files:
-            raise ArtifactNotFound(f"{self.place.repository} has no such file or folder")
+            raise ArtifactNotFound(f"{self.location.repository} has no such file or folder")
         return listing
 
     def _repository(self, revision: str) -> Listing:
         return with_retries(lambda: self._ask_hub(revision))
 
     def _ask_hub(self, revision: str) -> Listing:
-        repository, kind = self.place.repository, self.place.kind
+        repository, kind = self.location.repository, self.location.kind
         api = HfApi()
         try:
             info = api.repo_info(

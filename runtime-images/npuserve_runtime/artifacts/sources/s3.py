@@ -32,7 +32,9 @@ _REFUSALS = (ArtifactNotFound, AccessDenied, SourceRefused)
 
 
 @dataclass(frozen=True)
-class Write:
+class ObjectVersion:
+    """One write or deletion of a key, in a versioned bucket."""
+
     key: str
     time: datetime
     is_latest: bool
@@ -40,23 +42,23 @@ class Write:
     file: RemoteFile | None
 
 
-def list_writes(
+def list_versions(
     bucket: Bucket, prefix: str, root: str, delimiter: str | None = None
-) -> list[Write]:
+) -> list[ObjectVersion]:
     """Newest first, with paths relative to `root`."""
-    writes = []
+    versions = []
     markers: dict[str, Any] = {}
     while True:
         page = bucket.call(
             bucket.client.list_object_versions, Prefix=prefix, Delimiter=delimiter, **markers
         )
-        for version in page.get("Versions", ()):
-            key, tag = version["Key"], version["ETag"].strip('"')
-            file = RemoteFile(key[len(root) :], version["Size"], tag, key, version["VersionId"])
-            writes.append(Write(key, version["LastModified"], version["IsLatest"], file))
+        for item in page.get("Versions", ()):
+            key, tag = item["Key"], item["ETag"].strip('"')
+            file = RemoteFile(key[len(root) :], item["Size"], tag, key, item["VersionId"])
+            versions.append(ObjectVersion(key, item["LastModified"], item["IsLatest"], file))
         for deletion in page.get("DeleteMarkers", ()):
-            writes.append(
-                Write(deletion["Key"], deletion["LastModified"], deletion["IsLatest"], None)
+            versions.append(
+                ObjectVersion(deletion["Key"], deletion["LastModified"], deletion["IsLatest"], None)
             )
         if not page.get("IsTruncated"):
             break
@@ -64,29 +66,29 @@ def list_writes(
             "KeyMarker": page["NextKeyMarker"],
             "VersionIdMarker": page.get("NextVersionIdMarker") or None,
         }
-    writes = [write for write in writes if not write.key.endswith("/")]
-    # The sort is stable, which keeps the store's order for one key's writes within a second.
-    return sorted(writes, key=lambda write: (write.time, write.is_latest), reverse=True)
+    versions = [version for version in versions if not version.key.endswith("/")]
+    # The sort is stable, which keeps the store's order for one key's versions within a second.
+    return sorted(versions, key=lambda version: (version.time, version.is_latest), reverse=True)
 
 
-def rewind(writes: list[Write]) -> Iterator[tuple[dict[str, RemoteFile], int]]:
-    """Undoes one write at a time, and yields the files by key, and their fingerprint.
+def rewind(versions: list[ObjectVersion]) -> Iterator[tuple[dict[str, RemoteFile], int]]:
+    """Undoes one version at a time, and yields the files by key, and their fingerprint.
 
     The dict is the same one each time, so that a step costs the same in a folder of any size.
     """
     stacks: dict[str, list[RemoteFile | None]] = defaultdict(lambda: [None])
-    for write in reversed(writes):
-        stacks[write.key].append(write.file)
+    for version in reversed(versions):
+        stacks[version.key].append(version.file)
     files = {key: file for key, stack in stacks.items() if (file := stack[-1])}
     running = fingerprint(files.values())
-    for write in writes:
+    for version in versions:
         if files:
             yield files, running
-        if undone := stacks[write.key].pop():
-            del files[write.key]
+        if undone := stacks[version.key].pop():
+            del files[version.key]
             running ^= undone.identity
-        if restored := stacks[write.key][-1]:
-            files[write.key] = restored
+        if restored := stacks[version.key][-1]:
+            files[version.key] = restored
             running ^= restored.identity
 
 
@@ -155,21 +157,21 @@ class S3Source(Source):
     def _earlier_states(self) -> Iterator[tuple[dict[str, RemoteFile], int, bool]]:
         if self._version_id:
             return
-        for writes, is_folder in ((self._object_writes, False), (self._folder_writes, True)):
+        for versions, is_folder in ((self._object_versions, False), (self._folder_versions, True)):
             # Many stores and policies offer no versions.
             with suppress(*_REFUSALS):
-                for files, earlier in rewind(writes()):
+                for files, earlier in rewind(versions()):
                     yield files, earlier, is_folder
 
-    def _object_writes(self) -> list[Write]:
+    def _object_versions(self) -> list[ObjectVersion]:
         if not self._key:
             return []
         root = self._key.removesuffix(self._uri.name)
-        writes = list_writes(self._bucket, self._key, root, delimiter="/")
-        return [write for write in writes if write.key == self._key]
+        versions = list_versions(self._bucket, self._key, root, delimiter="/")
+        return [version for version in versions if version.key == self._key]
 
-    def _folder_writes(self) -> list[Write]:
-        return list_writes(self._bucket, self._prefix, self._prefix)
+    def _folder_versions(self) -> list[ObjectVersion]:
+        return list_versions(self._bucket, self._prefix, self._prefix)
 
     def open(self, file: RemoteFile, start: int, end: int | None) -> AbstractContextManager[Read]:
         try:
