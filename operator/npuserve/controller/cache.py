@@ -1,15 +1,17 @@
 """What the operator has seen of the cluster, from its watches and from its own writes."""
 
+import functools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import ValidationError
 
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.base import Json
-from npuserve.controller.drift import parts_edited_by_others
+from npuserve.kube_client.client import FIELD_MANAGER
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
 from npuserve.kube_objects.views import controller_uid, node_view, pod_view
@@ -21,6 +23,14 @@ _log = logging.getLogger(__name__)
 # Enough to outlast any event that is still on its way.
 _REMEMBERED_DELETIONS = 4096
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# Parts that are ours alone. Elsewhere, as in annotations, others may add what they like.
+_OURS_ALONE = {
+    "Deployment": ("/spec/template",),
+    "Service": ("/spec/selector",),
+    "PodDisruptionBudget": ("/spec",),
+    "NetworkPolicy": ("/spec",),
+    "EndpointSlice": ("/endpoints",),
+}
 
 # A namespace, empty for cluster-wide kinds, and a name.
 Key = tuple[str, str]
@@ -136,5 +146,26 @@ def _entry(kind: Kind, body: Json) -> Entry:
         owner_uid=controller_uid(metadata),
         body={} if kind in (kinds.POD, kinds.NODE) else body | {"metadata": slim},
         pod=pod_view(body) if kind is kinds.POD else None,
-        edited_by_others=parts_edited_by_others(body),
+        edited_by_others=_parts_edited_by_others(body),
     )
+
+
+def _parts_edited_by_others(body: Json) -> tuple[str, ...]:
+    """Server-side apply leaves what others added, so these parts have to be replaced whole."""
+    theirs = [
+        entry.get("fieldsV1", {})
+        for entry in body["metadata"].get("managedFields", [])
+        if entry.get("manager") != FIELD_MANAGER
+    ]
+    return tuple(
+        pointer
+        for pointer in _OURS_ALONE.get(body["kind"], ())
+        if any(value_at(fields, pointer.replace("/", "/f:")) is not None for fields in theirs)
+    )
+
+
+def value_at(body: Json, pointer: str) -> object:
+    def descend(node: Any, key: str) -> Any:
+        return None if node is None else node.get(key)
+
+    return functools.reduce(descend, pointer.split("/")[1:], body)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.controller.activators import Activators
+from npuserve.controller.activation.activators import Activators
+from npuserve.controller.activation.policies import Policies
+from npuserve.controller.activation.routes import RouteTable
 from npuserve.controller.cache import Cache, Entry, Key
-from npuserve.controller.policies import Policies
-from npuserve.controller.routes import RouteTable
-from npuserve.controller.tasks import until_first_ends
 from npuserve.kube_client.client import Client
+from npuserve.kube_client.watch import until_first_ends
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
 from npuserve.plan.signals import Activation, Network

@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.controller.apply import REFUSAL_REASONS, Children, Writes
 from npuserve.controller.cache import Cache, Entry, Key
-from npuserve.controller.children import REFUSAL_REASONS, Children, Writes
 from npuserve.controller.competing_models import CompetingModelIndex
 from npuserve.controller.events import last_warning, post_events
+from npuserve.controller.load.scraper import Readings
 from npuserve.controller.network import NetworkObserver
-from npuserve.controller.scraper import Readings
 from npuserve.kube_client.client import ApiError, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import deployment_view, job_view, record_view

@@ -119,7 +119,7 @@ def test_liveness_notices_a_silent_watch(stage):
 
 
 def test_liveness_notices_a_stuck_reconcile(stage):
-    operator = stage.start(prelude=hurried("leader", "_STUCK_SECONDS"))
+    operator = stage.start(prelude=hurried("manager", "_STUCK_SECONDS"))
     stage.add_model()
     wait_long = 429, {"Retry-After": "3600"}
     stage.proxy.refuse = lambda method, path: wait_long if method == "PATCH" else None

@@ -6,9 +6,9 @@ from aiohttp import web
 from hack.common import free_port
 from npuserve.activator.feed import Feed
 from npuserve.activator.messages import REPORT_PATH, Report
-from npuserve.controller import activators as module
+from npuserve.controller.activation import activators as module
+from npuserve.controller.activation.routes import RouteTable
 from npuserve.controller.cache import Cache
-from npuserve.controller.routes import RouteTable
 from npuserve.settings import Settings
 from tests.support.activator import HOST
 

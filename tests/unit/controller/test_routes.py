@@ -1,5 +1,5 @@
+from npuserve.controller.activation.routes import RouteTable
 from npuserve.controller.cache import Cache
-from npuserve.controller.routes import RouteTable
 from npuserve.kube_objects import kinds
 
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from kubernetes.aio.client import Configuration
 
-from npuserve.controller import lease as leases
+from npuserve.kube_client import lease as leases
 from npuserve.kube_client.client import ApiError, Client, NotLeaderError
 
 

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from npuserve.controller.scraper import _read
+from npuserve.controller.load.scraper import _read
 from npuserve.plan.observed import Pod
 from tests.support.manifests import inference_model, revision_of
 

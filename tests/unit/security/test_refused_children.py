@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from npuserve.controller import children
+from npuserve.controller import apply
+from npuserve.controller.apply import stamped
 from npuserve.controller.cache import Cache
-from npuserve.controller.drift import stamped
 from npuserve.kube_client.client import ApiError
 from npuserve.kube_objects import kinds
 
@@ -39,7 +39,7 @@ class Api:
 
 async def ensure(api, writes):
     served = {kinds.CHILDREN["Service"]}
-    await children.Children(api, Cache(lambda entry: None), served).ensure([service()], writes)
+    await apply.Children(api, Cache(lambda entry: None), served).ensure([service()], writes)
     return writes
 
 
@@ -55,20 +55,20 @@ async def ensure(api, writes):
 )
 async def test_a_foreign_object_is_reported_and_never_written(existing):
     api = Api(existing)
-    writes = await ensure(api, children.Writes())
+    writes = await ensure(api, apply.Writes())
     assert (writes.refusal.reason, api.overwrites) == ("NameConflict", 0)
 
 
 async def test_an_orphan_of_a_model_of_the_same_name_is_adopted():
     api = Api(stamped(service(owner=None)))
-    writes = await ensure(api, children.Writes())
+    writes = await ensure(api, apply.Writes())
     assert (writes.refusal, api.overwrites) == (None, 1)
 
 
 async def test_a_refusal_is_quoted_and_tried_again_every_10_seconds(monkeypatch):
-    api, writes, tries = Api(refusal="exceeded quota"), children.Writes(), []
+    api, writes, tries = Api(refusal="exceeded quota"), apply.Writes(), []
     for now in (0, 5, 10, 15, 20):
-        monkeypatch.setattr(children, "time", SimpleNamespace(monotonic=lambda now=now: now))
+        monkeypatch.setattr(apply, "time", SimpleNamespace(monotonic=lambda now=now: now))
         await ensure(api, writes)
         tries.append(api.tries)
     assert (tries, writes.retry_in) == ([1, 1, 2, 2, 3], 10)

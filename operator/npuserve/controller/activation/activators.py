@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 
 from npuserve.activator.feed import FEED_ERRORS, follow
 from npuserve.activator.messages import REPORT_PATH, Demand, Report
+from npuserve.controller.activation.routes import RouteTable, host_and_port
 from npuserve.controller.cache import Key
-from npuserve.controller.routes import RouteTable, host_and_port
 from npuserve.kube_client.client import MISHAPS, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import pod_view

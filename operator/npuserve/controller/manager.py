@@ -1,21 +1,20 @@
-"""What the leading operator runs: the watches, the periodic listing and the workers."""
+"""What the leading operator runs: the informers and the workers."""
 
 import logging
 
 import aiohttp
 
 from npuserve.api.base import Json
+from npuserve.controller.apply import Children
 from npuserve.controller.cache import Cache, Entry, Key, key_of
-from npuserve.controller.children import Children
 from npuserve.controller.competing_models import CompetingModelIndex
 from npuserve.controller.listing import Lister, served_kinds
 from npuserve.controller.metrics import OperatorMetrics
 from npuserve.controller.network import NetworkObserver
 from npuserve.controller.queue import WorkQueue
 from npuserve.controller.reconciler import Reconciler
-from npuserve.controller.tasks import until_first_ends
-from npuserve.controller.watch import watch
 from npuserve.kube_client.client import Client
+from npuserve.kube_client.watch import until_first_ends, watch
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
 from npuserve.settings import Settings

@@ -3,8 +3,9 @@
 kopf's other handlers write finalizers and annotations to users' resources, so none is used.
 """
 
+import asyncio
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -13,7 +14,6 @@ import kopf
 
 from npuserve.api import GROUP
 from npuserve.api.base import Json
-from npuserve.controller.tasks import until_first_ends
 from npuserve.kube_client.client import load_configuration
 from npuserve.kube_objects.kinds import Kind, label_selector
 
@@ -121,3 +121,16 @@ async def watch(
         namespaces=namespaces,
     )
     await until_first_ends(*tasks)
+
+
+async def until_first_ends(*jobs: Awaitable[object]) -> None:
+    """Runs them together. When one ends, the others are cancelled and its error is raised."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

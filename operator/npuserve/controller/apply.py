@@ -1,20 +1,24 @@
 """Makes a model's children what the plan says, writing only where they differ."""
 
+import contextlib
 import logging
 import math
 import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from kubernetes.utils.quantity import parse_quantity
+
+from npuserve.api import GROUP
 from npuserve.api.base import Json
-from npuserve.controller.cache import Cache, Entry, Key, key_of
-from npuserve.controller.drift import HASH_ANNOTATION, is_within, stamped, value_at
+from npuserve.controller.cache import Cache, Entry, Key, key_of, value_at
 from npuserve.kube_client.client import ApiError, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
 from npuserve.kube_objects.views import controller_uid
 from npuserve.plan.observed import Pod, Problem
 from npuserve.render import names
+from npuserve.render.names import fingerprint
 from npuserve_runtime.contract.reasons import Reason
 
 _log = logging.getLogger(__name__)
@@ -26,6 +30,8 @@ _WRITTEN_ONCE = ("Job", "ResourceClaimTemplate")
 # No stored object has this version, so an apply that states it can create but never overwrite.
 _ONLY_IF_ABSENT = "1"
 _RETRY_REFUSED_SECONDS = 10
+# Comparing fields cannot show that we stopped wanting one. This does.
+HASH_ANNOTATION = f"{GROUP}/applied"
 
 
 class _RefusedError(Exception):
@@ -184,3 +190,25 @@ def _matches(wanted: Json, known: Entry) -> bool:
     if known.kind.name in _WRITTEN_ONCE:
         return known.owner_uid == controller_uid(wanted["metadata"])
     return not known.edited_by_others and is_within(wanted, known.body)
+
+
+def stamped(wanted: Json) -> Json:
+    annotations = wanted["metadata"]["annotations"] | {HASH_ANNOTATION: fingerprint(wanted, 16)}
+    return wanted | {"metadata": wanted["metadata"] | {"annotations": annotations}}
+
+
+def is_within(wanted: object, actual: object) -> bool:
+    """Whether `actual` holds all of `wanted`, allowing for what the API server adds and drops."""
+    if wanted == actual:
+        return True
+    if actual is None:
+        return not wanted
+    if isinstance(wanted, dict) and isinstance(actual, dict):
+        return all(is_within(value, actual.get(key)) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(actual, list):
+        return all(any(is_within(ours, theirs) for theirs in actual) for ours in wanted)
+    if isinstance(wanted, str | int) and isinstance(actual, str):
+        # It stores 0.5 as 500m.
+        with contextlib.suppress(ValueError, ArithmeticError):
+            return bool(parse_quantity(wanted) == parse_quantity(actual))
+    return False

@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from npuserve.api.autoscaling import LoadMetrics
 from npuserve.api.model import InferenceModel
+from npuserve.controller.activation.routes import host_and_port
 from npuserve.controller.load import Counts, LoadMeter
-from npuserve.controller.routes import host_and_port
 from npuserve.plan.observed import Pod, Reading, Traffic
 from npuserve.render.revision import Workload
 from npuserve.render.runtimes.base import Metrics, Series

@@ -1,0 +1,1 @@
+"""What scaling to zero needs: the activators, their routes, and the NetworkPolicies."""
