@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -30,7 +31,7 @@ _WRITTEN_ONCE = ("Job", "ResourceClaimTemplate")
 # No stored object has this version, so an apply that states it can create but never overwrite.
 _ONLY_IF_ABSENT = "1"
 _RETRY_REFUSED_SECONDS = 10
-# Comparing fields cannot show that we stopped wanting one. This does.
+# Comparing fields cannot show that we stopped asking for one. This does.
 HASH_ANNOTATION = f"{GROUP}/applied"
 
 
@@ -40,7 +41,7 @@ class _RefusedError(Exception):
 
 
 @dataclass
-class Writes:
+class WriteLog:
     """What earlier reconciles of one model wrote, by kind and name."""
 
     # The hash that we applied and the version that came of it. Should a webhook rewrite our
@@ -58,15 +59,15 @@ class Writes:
         return _RETRY_REFUSED_SECONDS if self.refused else None
 
 
-class Children:
-    def __init__(self, client: Client, cache: Cache, served: set[Kind]) -> None:
-        self._client, self._cache, self._served = client, cache, served
+class Applier:
+    def __init__(self, client: Client, cache: Cache, is_served: Callable[[Kind], bool]) -> None:
+        self._client, self._cache, self._is_served = client, cache, is_served
 
-    async def ensure(self, objects: list[Json], writes: Writes) -> None:
+    async def ensure(self, objects: list[Json], writes: WriteLog) -> None:
         """One object that is refused holds up no other."""
-        for wanted in map(stamped, objects):
-            slot = wanted["kind"], wanted["metadata"]["name"]
-            digest = wanted["metadata"]["annotations"][HASH_ANNOTATION]
+        for desired in map(stamped, objects):
+            slot = desired["kind"], desired["metadata"]["name"]
+            digest = desired["metadata"]["annotations"][HASH_ANNOTATION]
             refused = writes.refused.get(slot)
             if (
                 refused
@@ -74,24 +75,26 @@ class Children:
                 and time.monotonic() - refused[1] < _RETRY_REFUSED_SECONDS - 1
             ):
                 continue
-            known = self._cache.get(kinds.CHILDREN[wanted["kind"]], key_of(wanted))
+            known = self._cache.get(kinds.CHILDREN[desired["kind"]], key_of(desired))
             try:
                 if not (
                     known
                     and (
-                        _matches(wanted, known)
+                        _matches(desired, known)
                         or writes.applied.get(slot) == (digest, known.version)
                     )
                 ):
-                    writes.applied[slot] = digest, await self._write(wanted, known)
+                    writes.applied[slot] = digest, await self._write(desired, known)
                 writes.refused.pop(slot, None)
             except _RefusedError as error:
                 writes.refused[slot] = digest, time.monotonic(), error.problem
 
-    async def prune(self, model: Key, model_uid: str, objects: list[Json], writes: Writes) -> None:
+    async def prune(
+        self, model: Key, model_uid: str, objects: list[Json], writes: WriteLog
+    ) -> None:
         keep = {(each["kind"], each["metadata"]["name"]) for each in objects}
-        writes.applied = {slot: note for slot, note in writes.applied.items() if slot in keep}
-        writes.refused = {slot: note for slot, note in writes.refused.items() if slot in keep}
+        writes.applied = {slot: value for slot, value in writes.applied.items() if slot in keep}
+        writes.refused = {slot: value for slot, value in writes.refused.items() if slot in keep}
         for entry in self._cache.belonging_to(model):
             if entry.owner_uid == model_uid and (entry.kind.name, entry.key[1]) not in keep:
                 await self._delete(entry)
@@ -101,9 +104,9 @@ class Children:
             if entry := self._cache.get(kinds.POD, (namespace, pod.name)):
                 await self._delete(entry)
 
-    async def _write(self, wanted: Json, known: Entry | None) -> int:
-        kind, key = kinds.CHILDREN[wanted["kind"]], key_of(wanted)
-        if kind not in self._served:
+    async def _write(self, desired: Json, known: Entry | None) -> int:
+        kind, key = kinds.CHILDREN[desired["kind"]], key_of(desired)
+        if not self._is_served(kind):
             raise _RefusedError(
                 Reason.CHILD_REFUSED,
                 f"This cluster does not serve {kind.name} in {kind.api_version}."
@@ -113,10 +116,10 @@ class Children:
         try:
             if known:
                 body = await self._update(
-                    kind, wanted, known.body["metadata"], known.edited_by_others
+                    kind, desired, known.body["metadata"], known.edited_by_others
                 )
             else:
-                body = await self._create(kind, wanted)
+                body = await self._create(kind, desired)
         except ApiError as error:
             if error.status in _REFUSALS:
                 raise _RefusedError(
@@ -127,11 +130,11 @@ class Children:
         self._cache.put(kind, body)
         return int(body["metadata"]["resourceVersion"])
 
-    async def _create(self, kind: Kind, wanted: Json) -> Json:
-        path = kind.path(*key_of(wanted))
+    async def _create(self, kind: Kind, desired: Json) -> Json:
+        path = kind.path(*key_of(desired))
         try:
             return await self._client.apply(
-                path, _with_metadata(wanted, resourceVersion=_ONLY_IF_ABSENT)
+                path, _with_metadata(desired, resourceVersion=_ONLY_IF_ABSENT)
             )
         except ApiError as error:
             # Something has the name, and our watch does not show it.
@@ -140,23 +143,23 @@ class Children:
             existing = await self._client.get(path)
             if existing is None:
                 raise
-        return await self._update(kind, wanted, existing["metadata"], ())
+        return await self._update(kind, desired, existing["metadata"], ())
 
     async def _update(
-        self, kind: Kind, wanted: Json, existing: Json, edited: tuple[str, ...]
+        self, kind: Kind, desired: Json, existing: Json, edited: tuple[str, ...]
     ) -> Json:
-        if not _is_ours(wanted, existing):
+        if not _is_ours(desired, existing):
             raise _RefusedError(
                 Reason.NAME_CONFLICT,
                 f"A {kind.name} named {existing['name']} already exists and does not belong to this"
                 " model, so it is left alone. Delete it, or give the model another name.",
             )
-        path = kind.path(*key_of(wanted))
+        path = kind.path(*key_of(desired))
         if edited:
             await self._client.patch(
-                path, existing["resourceVersion"], {p: value_at(wanted, p) for p in edited}
+                path, existing["resourceVersion"], {p: value_at(desired, p) for p in edited}
             )
-        return await self._client.apply(path, _with_metadata(wanted, uid=existing["uid"]))
+        return await self._client.apply(path, _with_metadata(desired, uid=existing["uid"]))
 
     async def _delete(self, entry: Entry) -> None:
         _log.info("Deleting %s %s", entry.kind.name, "/".join(entry.key))
@@ -171,44 +174,44 @@ class Children:
             self._cache.remove(entry.kind, entry.key, entry.uid, version=math.inf)
 
 
-def _with_metadata(wanted: Json, **fields: str) -> Json:
-    return wanted | {"metadata": wanted["metadata"] | fields}
+def _with_metadata(desired: Json, **fields: str) -> Json:
+    return desired | {"metadata": desired["metadata"] | fields}
 
 
-def _is_ours(wanted: Json, existing: Json) -> bool:
+def _is_ours(desired: Json, existing: Json) -> bool:
     """Also true of what `kubectl delete --cascade=orphan` left of a model of the same name."""
     if owner := controller_uid(existing):
-        return owner == controller_uid(wanted["metadata"])
+        return owner == controller_uid(desired["metadata"])
     annotations = existing.get("annotations", {})
     return (
         HASH_ANNOTATION in annotations
-        and annotations.get(names.MODEL) == wanted["metadata"]["annotations"][names.MODEL]
+        and annotations.get(names.MODEL) == desired["metadata"]["annotations"][names.MODEL]
     )
 
 
-def _matches(wanted: Json, known: Entry) -> bool:
+def _matches(desired: Json, known: Entry) -> bool:
     if known.kind.name in _WRITTEN_ONCE:
-        return known.owner_uid == controller_uid(wanted["metadata"])
-    return not known.edited_by_others and is_within(wanted, known.body)
+        return known.owner_uid == controller_uid(desired["metadata"])
+    return not known.edited_by_others and _is_within(desired, known.body)
 
 
-def stamped(wanted: Json) -> Json:
-    annotations = wanted["metadata"]["annotations"] | {HASH_ANNOTATION: fingerprint(wanted, 16)}
-    return wanted | {"metadata": wanted["metadata"] | {"annotations": annotations}}
+def stamped(desired: Json) -> Json:
+    annotations = desired["metadata"]["annotations"] | {HASH_ANNOTATION: fingerprint(desired, 16)}
+    return desired | {"metadata": desired["metadata"] | {"annotations": annotations}}
 
 
-def is_within(wanted: object, actual: object) -> bool:
-    """Whether `actual` holds all of `wanted`, allowing for what the API server adds and drops."""
-    if wanted == actual:
+def _is_within(desired: object, actual: object) -> bool:
+    """Whether `actual` holds all of `desired`, allowing for what the API server adds and drops."""
+    if desired == actual:
         return True
     if actual is None:
-        return not wanted
-    if isinstance(wanted, dict) and isinstance(actual, dict):
-        return all(is_within(value, actual.get(key)) for key, value in wanted.items())
-    if isinstance(wanted, list) and isinstance(actual, list):
-        return all(any(is_within(ours, theirs) for theirs in actual) for ours in wanted)
-    if isinstance(wanted, str | int) and isinstance(actual, str):
+        return not desired
+    if isinstance(desired, dict) and isinstance(actual, dict):
+        return all(_is_within(value, actual.get(key)) for key, value in desired.items())
+    if isinstance(desired, list) and isinstance(actual, list):
+        return all(any(_is_within(ours, theirs) for theirs in actual) for ours in desired)
+    if isinstance(desired, str | int) and isinstance(actual, str):
         # It stores 0.5 as 500m.
         with contextlib.suppress(ValueError, ArithmeticError):
-            return bool(parse_quantity(wanted) == parse_quantity(actual))
+            return bool(parse_quantity(desired) == parse_quantity(actual))
     return False

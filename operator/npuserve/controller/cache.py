@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 _REMEMBERED_DELETIONS = 4096
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # Parts that are ours alone. Elsewhere, as in annotations, others may add what they like.
-_OURS_ALONE = {
+_EXCLUSIVE_PARTS = {
     "Deployment": ("/spec/template",),
     "Service": ("/spec/selector",),
     "PodDisruptionBudget": ("/spec",),
@@ -61,7 +61,7 @@ class Cache:
         self._entries: dict[Kind, dict[Key, Entry]] = defaultdict(dict)
         self._by_model: dict[Key, dict[tuple[Kind, str], Entry]] = {}
         # The version at which each object left, by uid.
-        self._departures: dict[str, float] = {}
+        self._deleted_at: dict[str, float] = {}
         self.nodes: dict[str, Node] = {}
         self.classes: dict[str, AcceleratorClassSpec] = {}
 
@@ -75,35 +75,40 @@ class Cache:
         entries = list(self._by_model.get(model, {}).values())
         return (entry for entry in entries if kind in (None, entry.kind))
 
+    def pods_of(self, model: Key) -> list[Pod]:
+        return [entry.pod for entry in self._by_model.get(model, {}).values() if entry.pod]
+
     def put(self, kind: Kind, body: Json) -> bool:
-        """Returns whether it was news."""
+        """Returns whether it is newer than what the cache knew."""
         metadata, key = body["metadata"], key_of(body)
         known, version = self.get(kind, key), int(metadata["resourceVersion"])
         # A watch may deliver an event after the answer to a later write of ours, or the reverse.
-        if version <= max(self._departures.get(metadata["uid"], 0), known.version if known else 0):
+        if version <= max(self._deleted_at.get(metadata["uid"], 0), known.version if known else 0):
             return False
-        if known:
+        self.put_entry(_entry(kind, body), is_changed=self._update_view(kind, key[1], body))
+        return True
+
+    def put_entry(self, entry: Entry, *, is_changed: bool = True) -> None:
+        if known := self.get(entry.kind, entry.key):
             self._unindex(known)
-        entry = _entry(kind, body)
-        self._entries[kind][key] = entry
-        if entry.model and kind is not kinds.MODEL:
-            self._by_model.setdefault(entry.model, {})[kind, key[1]] = entry
+        self._entries[entry.kind][entry.key] = entry
+        if entry.model and entry.kind is not kinds.MODEL:
+            self._by_model.setdefault(entry.model, {})[entry.kind, entry.key[1]] = entry
         if known and known.model != entry.model:
             self._on_change(known)
-        if self._update_shared_view(kind, key[1], body):
+        if is_changed:
             self._on_change(entry)
-        return True
 
     def remove(self, kind: Kind, key: Key, uid: str, version: float) -> None:
         """One that only lost our label also leaves the watch, and may return in a later version."""
-        self._departures[uid] = max(version, self._departures.get(uid, 0))
-        if len(self._departures) > _REMEMBERED_DELETIONS:
-            del self._departures[next(iter(self._departures))]
+        self._deleted_at[uid] = max(version, self._deleted_at.get(uid, 0))
+        if len(self._deleted_at) > _REMEMBERED_DELETIONS:
+            del self._deleted_at[next(iter(self._deleted_at))]
         known = self.get(kind, key)
         if known and known.uid == uid and known.version <= version:
             del self._entries[kind][key]
             self._unindex(known)
-            self._update_shared_view(kind, key[1], None)
+            self._update_view(kind, key[1], None)
             self._on_change(known)
 
     def _unindex(self, entry: Entry) -> None:
@@ -112,7 +117,7 @@ class Cache:
             if not self._by_model[entry.model]:
                 del self._by_model[entry.model]
 
-    def _update_shared_view(self, kind: Kind, name: str, body: Json | None) -> bool:
+    def _update_view(self, kind: Kind, name: str, body: Json | None) -> bool:
         """False for a node's heartbeat, which changes nothing that we keep."""
         if kind is kinds.NODE:
             before = self.nodes.pop(name, None)
@@ -159,7 +164,7 @@ def _parts_edited_by_others(body: Json) -> tuple[str, ...]:
     ]
     return tuple(
         pointer
-        for pointer in _OURS_ALONE.get(body["kind"], ())
+        for pointer in _EXCLUSIVE_PARTS.get(body["kind"], ())
         if any(value_at(fields, pointer.replace("/", "/f:")) is not None for fields in theirs)
     )
 

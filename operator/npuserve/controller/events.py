@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from datetime import datetime
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
@@ -18,7 +19,7 @@ _IMPLIED = ("Available", "Reconciling", "Stalled")
 _MAX_MESSAGE = 1024
 
 
-def _news(before: ModelStatus, after: ModelStatus) -> Iterator[tuple[str, Condition]]:
+def _transitions(before: ModelStatus, after: ModelStatus) -> Iterator[tuple[str, Condition]]:
     stalled = after.condition("Stalled")
     for condition in after.conditions:
         earlier = before.condition(condition.type)
@@ -34,10 +35,12 @@ def _news(before: ModelStatus, after: ModelStatus) -> Iterator[tuple[str, Condit
             yield "Warning" if is_bad else "Normal", condition
 
 
-async def post_events(client: Client, model: InferenceModel, after: ModelStatus, now: str) -> None:
+async def post_events(
+    client: Client, model: InferenceModel, after: ModelStatus, now: datetime
+) -> None:
     """One for each change of a condition's reason. The status says it all, so they may fail."""
-    metadata = model.metadata
-    for event_type, condition in _news(model.status, after):
+    metadata, stamp = model.metadata, f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    for event_type, condition in _transitions(model.status, after):
         _log.info(
             "%s: %s",
             condition.reason,
@@ -57,8 +60,8 @@ async def post_events(client: Client, model: InferenceModel, after: ModelStatus,
             "reason": condition.reason,
             "message": condition.message[:_MAX_MESSAGE],
             "source": {"component": FIELD_MANAGER},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
+            "firstTimestamp": stamp,
+            "lastTimestamp": stamp,
             "count": 1,
         }
         try:

@@ -7,6 +7,7 @@ import signal
 import socket
 from collections.abc import AsyncIterator
 
+import aiohttp
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 
@@ -37,7 +38,9 @@ async def run_operator(settings: Settings, lease_namespace: str, port: int) -> N
         stack.push_async_callback(lease.release)
         client = Client(configuration, may_write=lease.is_held)
         stack.push_async_callback(client.close)
-        leader = Leader(client, settings)
+        pod_session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
+        stack.push_async_callback(pod_session.close)
+        leader = Leader(client, pod_session, settings)
         await stack.enter_async_context(
             serving_probes(leader, lease, None if pod_name else "127.0.0.1", port)
         )

@@ -5,10 +5,9 @@ import logging
 import aiohttp
 
 from npuserve.api.base import Json
-from npuserve.controller.apply import Children
-from npuserve.controller.cache import Cache, Entry, Key, key_of
-from npuserve.controller.competing_models import CompetingModelIndex
+from npuserve.controller.cache import Cache, Entry, key_of
 from npuserve.controller.listing import Lister, served_kinds
+from npuserve.controller.load.scraper import Scraper
 from npuserve.controller.metrics import OperatorMetrics
 from npuserve.controller.network import NetworkObserver
 from npuserve.controller.queue import WorkQueue
@@ -26,12 +25,22 @@ _STUCK_SECONDS = 600
 
 
 class Leader:
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(
+        self, client: Client, pod_session: aiohttp.ClientSession, settings: Settings
+    ) -> None:
         self._client, self._settings = client, settings
         self.queue = WorkQueue()
         self.cache = Cache(self._on_change)
-        self._competing_models = CompetingModelIndex(self.cache)
         self.network = NetworkObserver(client, self.cache, settings, self.queue.add)
+        self._served: set[Kind] = set()
+        self._reconciler = Reconciler(
+            client,
+            self.cache,
+            self.network,
+            lambda: Scraper(pod_session),
+            lambda kind: kind in self._served,
+            settings,
+        )
         self.metrics = OperatorMetrics(self.cache, self.queue)
         self._lister = Lister(client, self.cache, settings.watch_namespaces)
 
@@ -42,7 +51,7 @@ class Leader:
         return self._lister.trouble()
 
     async def run(self) -> None:
-        served = await served_kinds(self._client)
+        served = self._served = await served_kinds(self._client)
         namespaces = self._settings.watch_namespaces
         await until_first_ends(
             watch(served, namespaces, self._on_event, self._lister.note_watch_start),
@@ -54,25 +63,11 @@ class Leader:
         await self._lister.fill(served)
         await self.network.start(served)
         _log.info("Reconciling %d models", len(self.cache.all(kinds.MODEL)))
-        children = Children(self._client, self.cache, served)
-        connector = aiohttp.TCPConnector(force_close=True)
-        async with aiohttp.ClientSession(connector=connector) as pod_session:
-            reconciler = Reconciler(
-                self._client,
-                self.cache,
-                children,
-                self._competing_models,
-                self.network,
-                pod_session,
-                self._settings,
-            )
-            reconcile = self.metrics.timed(reconciler.reconcile)
-            workers = (self.queue.work(reconcile) for _ in range(_WORKERS))
-            await until_first_ends(
-                self._lister.keep_listing(served),
-                self.network.keep_following(),
-                *workers,
-            )
+        reconcile = self.metrics.timed(self._reconciler.reconcile)
+        workers = (self.queue.work(reconcile) for _ in range(_WORKERS))
+        await until_first_ends(
+            self._lister.keep_listing(served), self.network.keep_following(), *workers
+        )
 
     def _on_event(self, kind: Kind, event_type: str | None, body: Json) -> None:
         metadata, key = body["metadata"], key_of(body)
@@ -85,19 +80,5 @@ class Leader:
     def _on_change(self, entry: Entry) -> None:
         self.network.on_change(entry)
         self.metrics.on_change(entry)
-        affected: set[Key] = set()
-        if entry.model:
-            affected = {entry.model} | self._competing_models.refresh(entry.model)
-        elif entry.kind is kinds.CLASS:
-            affected = {model.key for model in self.cache.all(kinds.MODEL)}
-        elif entry.kind is kinds.NODE:
-            affected = self._models_minding(entry.key[1])
-        for key in affected:
+        for key in self._reconciler.on_change(entry):
             self.queue.add(key)
-
-    def _models_minding(self, node: str) -> set[Key]:
-        """Those with a pod on this node, or a pod that still looks for one."""
-        pods = self.cache.all(kinds.POD)
-        return {
-            each.model for each in pods if each.model and each.pod and each.pod.node in (node, None)
-        }

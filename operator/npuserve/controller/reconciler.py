@@ -1,25 +1,28 @@
-"""One reconcile: observe, plan, apply."""
+"""One reconcile (observe, plan, apply), and which models a change in the cluster calls for one.
 
+Its clock and all that it calls are given to it, so that the tests' simulator runs this same code.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-import aiohttp
 from pydantic import ValidationError
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.controller.apply import REFUSAL_REASONS, Children, Writes
+from npuserve.controller.apply import REFUSAL_REASONS, Applier, WriteLog
 from npuserve.controller.cache import Cache, Entry, Key
 from npuserve.controller.competing_models import CompetingModelIndex
 from npuserve.controller.events import last_warning, post_events
-from npuserve.controller.load.scraper import Readings
+from npuserve.controller.load.scraper import Scraper
 from npuserve.controller.network import NetworkObserver
 from npuserve.kube_client.client import ApiError, Client
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import deployment_view, job_view, record_view
-from npuserve.plan import plan
-from npuserve.plan.observed import Observed, Pod, Problem
+from npuserve.plan import Plan, plan
+from npuserve.plan.observed import Observed, Problem
 from npuserve.plan.status.build import unreadable_spec_status
 from npuserve.render.revision import Workload
 from npuserve.settings import Settings
@@ -29,34 +32,53 @@ _CONFLICT_RETRY_SECONDS = 1
 
 
 @dataclass
-class _Memory:
+class _ModelState:
     """What one reconcile of a model leaves for the next. All of it may be lost without harm."""
 
     uid: str
     refusal: Problem | None
-    writes: Writes = field(default_factory=Writes)
+    scraper: Scraper
+    writes: WriteLog = field(default_factory=WriteLog)
     event_lookups: frozenset[str] = frozenset()
     workloads_to_read: list[Workload] = field(default_factory=list)
-    readings: Readings = field(default_factory=Readings)
 
 
 @dataclass
 class Reconciler:
     client: Client
     cache: Cache
-    children: Children
-    competing_models: CompetingModelIndex
     network: NetworkObserver
-    pod_session: aiohttp.ClientSession
+    new_scraper: Callable[[], Scraper]
+    is_served: Callable[[kinds.Kind], bool]
     settings: Settings
-    _memories: dict[Key, _Memory] = field(default_factory=dict)
+    now: Callable[[], datetime] = lambda: datetime.now(UTC)
+
+    def __post_init__(self) -> None:
+        self._applier = Applier(self.client, self.cache, self.is_served)
+        self._competing_models = CompetingModelIndex(self.cache)
+        self._states: dict[Key, _ModelState] = {}
+
+    def on_change(self, entry: Entry) -> set[Key]:
+        """Takes in a change to the cache. Returns the models to reconcile."""
+        if entry.model:
+            return {entry.model} | self._competing_models.refresh(entry.model)
+        if entry.kind is kinds.CLASS:
+            return {model.key for model in self.cache.all(kinds.MODEL)}
+        if entry.kind is kinds.NODE:
+            # Those with a pod on this node, or a pod that still looks for one.
+            return {
+                each.model
+                for each in self.cache.all(kinds.POD)
+                if each.model and each.pod and each.pod.node in (entry.key[1], None)
+            }
+        return set()
 
     async def reconcile(self, key: Key) -> float | None:
-        """Returns the seconds after which to look again, if nothing changes before."""
+        """Returns the seconds after which to requeue the model, if nothing changes before."""
         entry = self.cache.get(kinds.MODEL, key)
         if entry is None or "deletionTimestamp" in entry.body["metadata"]:
             # Kubernetes deletes the children, through their owner references.
-            self._memories.pop(key, None)
+            self._states.pop(key, None)
             return None
         try:
             return await self._reconcile(entry)
@@ -69,50 +91,35 @@ class Reconciler:
         try:
             model = InferenceModel.from_json(entry.body)
         except ValidationError as error:
-            await self._write_status(
-                entry, unreadable_spec_status(entry.body, error, datetime.now(UTC)).to_json()
-            )
+            status = unreadable_spec_status(entry.body, error, self.now())
+            await self._write_status(entry, status.to_json())
             return None
-        memory = self._memory(entry.key, model)
-        observed = await self._observe(entry.key, model, memory)
-        now = datetime.now(UTC)
-        wanted = plan(observed, self.settings, now)
-        memory.event_lookups, memory.workloads_to_read = (
-            wanted.event_lookups,
-            wanted.workloads_to_read,
-        )
+        state = self._state(entry.key, model)
+        observed = await self._observe(entry.key, model, state)
+        now = self.now()
+        desired = plan(observed, self.settings, now)
+        state.event_lookups = desired.event_lookups
+        state.workloads_to_read = desired.workloads_to_read
+        await self._apply(entry, desired, state.writes)
+        await post_events(self.client, model, desired.status, now)
 
-        await self.children.ensure(wanted.records, memory.writes)
-        # The status holds the rollout's decisions, so it is stored before they are acted on.
-        await self._write_status(entry, wanted.status.to_json())
-        await self.children.ensure(wanted.objects, memory.writes)
-        await self.children.prune(
-            entry.key, entry.uid, wanted.records + wanted.objects, memory.writes
-        )
-        await self.children.delete_pods(entry.key[0], wanted.pods_to_delete)
-        await post_events(self.client, model, wanted.status, f"{now:%Y-%m-%dT%H:%M:%SZ}")
-
-        memory.refusal = memory.writes.refusal
-        if memory.refusal != observed.refusal:
+        state.refusal = state.writes.refusal
+        if state.refusal != observed.refusal:
             return 0
-        again = wanted.requeue_at
-        due = (again - datetime.now(UTC)).total_seconds() if again else None
+        due = (desired.requeue_at - self.now()).total_seconds() if desired.requeue_at else None
         return min(
-            (delay for delay in (due, memory.writes.retry_in) if delay is not None), default=None
+            (delay for delay in (due, state.writes.retry_in) if delay is not None), default=None
         )
 
-    def _memory(self, key: Key, model: InferenceModel) -> _Memory:
-        if key not in self._memories or self._memories[key].uid != model.metadata.uid:
+    def _state(self, key: Key, model: InferenceModel) -> _ModelState:
+        if key not in self._states or self._states[key].uid != model.metadata.uid:
             ready = model.status.condition("Ready")
             was_refused = ready is not None and ready.reason in REFUSAL_REASONS
             refusal = Problem(ready.reason, ready.message) if ready and was_refused else None
-            self._memories[key] = _Memory(model.metadata.uid, refusal)
-        return self._memories[key]
+            self._states[key] = _ModelState(model.metadata.uid, refusal, self.new_scraper())
+        return self._states[key]
 
-    async def _observe(self, key: Key, model: InferenceModel, memory: _Memory) -> Observed:
-        def pods() -> list[Pod]:
-            return [entry.pod for entry in self.cache.belonging_to(key, kinds.POD) if entry.pod]
-
+    async def _observe(self, key: Key, model: InferenceModel, state: _ModelState) -> Observed:
         def bodies(kind: kinds.Kind) -> list[Json]:
             entries = self.cache.belonging_to(key, kind)
             return [
@@ -120,12 +127,12 @@ class Reconciler:
             ]
 
         warnings = {
-            uid: await last_warning(self.client, key[0], uid) for uid in memory.event_lookups
+            uid: await last_warning(self.client, key[0], uid) for uid in state.event_lookups
         }
-        if memory.workloads_to_read:
-            await memory.readings.refresh(self.pod_session, model, memory.workloads_to_read, pods())
+        if state.workloads_to_read:
+            await state.scraper.refresh(model, state.workloads_to_read, self.cache.pods_of(key))
         else:
-            memory.readings = Readings()
+            state.scraper = self.new_scraper()
         network = await self.network.observe(key, model)
         return Observed(
             model,
@@ -133,15 +140,23 @@ class Reconciler:
             records=list(map(record_view, bodies(kinds.RECORD))),
             deployments=list(map(deployment_view, bodies(kinds.DEPLOYMENT))),
             jobs=list(map(job_view, bodies(kinds.JOB))),
-            pods=pods(),
+            pods=self.cache.pods_of(key),
             nodes=self.cache.nodes,
-            competing_models=self.competing_models.competing_with(key),
-            readings=memory.readings.latest,
-            load=memory.readings.meter.load,
+            competing_models=self._competing_models.competing_with(key),
+            readings=state.scraper.readings,
+            load=state.scraper.meter.load,
             network=network,
             warnings=warnings,
-            refusal=memory.refusal,
+            refusal=state.refusal,
         )
+
+    async def _apply(self, entry: Entry, desired: Plan, writes: WriteLog) -> None:
+        await self._applier.ensure(desired.records, writes)
+        # The status holds the rollout's decisions, so it is stored before they are acted on.
+        await self._write_status(entry, desired.status.to_json())
+        await self._applier.ensure(desired.objects, writes)
+        await self._applier.prune(entry.key, entry.uid, desired.records + desired.objects, writes)
+        await self._applier.delete_pods(entry.key[0], desired.pods_to_delete)
 
     async def _write_status(self, entry: Entry, status: Json) -> None:
         if status != entry.body.get("status"):

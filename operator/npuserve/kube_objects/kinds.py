@@ -7,7 +7,8 @@ from npuserve.api.base import Json
 from npuserve.render.activator import SLICE_MANAGER
 
 
-@dataclass(frozen=True)
+# Each kind is one constant, and identity is much the quicker key for the cache.
+@dataclass(frozen=True, eq=False)
 class Kind:
     name: str
     api_version: str

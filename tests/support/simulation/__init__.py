@@ -1,4 +1,4 @@
-"""A model of Kubernetes for driving the pure plan through many histories, in virtual time.
+"""A model of Kubernetes for driving the reconciler through many histories, in virtual time.
 
 It stands in for no end-to-end test: those run the same scenarios on a real cluster.
 """

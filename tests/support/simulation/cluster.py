@@ -96,7 +96,7 @@ class Cluster:
         return min((pod.due for pod in self.pods if pod.due), default=None)
 
     def create_job(self, model, body):
-        uid = f"job-{next(self._serial)}"
+        uid = body["metadata"]["uid"]
         self.jobs[model, body["metadata"]["name"]] = Job(body["metadata"]["name"], uid, self.now)
         template = body["spec"]["template"]
         pod = self._add_pod(model, uid, template, is_job=True)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from datetime import timedelta
 
 from npuserve.controller.load import Counts, LoadMeter
-from npuserve.plan import plan
 from npuserve.plan.signals import Activation, Network
 from npuserve_runtime.contract.durations import parse_duration
 from tests.support.simulation import world as world_module
@@ -17,7 +16,6 @@ class TrafficWorld(World):
     def __init__(self, monkeypatch, *arguments, **options):
         super().__init__(*arguments, **options)
         # The world's own checks are of a model with fixed replicas.
-        monkeypatch.setattr(world_module, "plan", self._plan)
         monkeypatch.setattr(world_module, "_check_conditions", lambda status: None)
         self.cluster.on_stop = None
         self.concurrency = 0
@@ -27,13 +25,14 @@ class TrafficWorld(World):
         self.is_readable = True
         self.policies = {}
         self.activation = Activation(True, ["10.0.0.1"], 10000, is_listening=True)
-        self.meter = LoadMeter()
-        # Each number of replicas that was wanted, in order.
+        # Each number of replicas that was desired, in order.
         self.sizes = []
-        self._reads = False
+        self._scraper = None
 
-    def set(self, **facts):
-        vars(self).update(facts)
+    def set(self, *, meter=None, **changes):
+        vars(self).update(changes)
+        if meter:
+            self._scraper.meter = meter
         self.models["m"].last_seen = None
 
     @property
@@ -42,27 +41,29 @@ class TrafficWorld(World):
 
     @property
     def state(self):
-        notes = self.models["m"].status.autoscaling
-        return notes and notes.state
+        autoscaling = self.models["m"].status.autoscaling
+        return autoscaling and autoscaling.state
 
-    def _plan(self, observed, settings, now):
-        serving, policy = self.cluster.serving("m"), observed.model.spec.autoscaling
-        if not (self._reads and policy):
-            self.meter = LoadMeter()
-        elif not self.meter.load.samples or self.meter.load.samples[-1].at < now:
+    def scrape(self, scraper, model):
+        super().scrape(scraper, model)
+        self._scraper, samples = scraper, scraper.meter.load.samples
+        now, serving, policy = self.cluster.now, self.cluster.serving("m"), model.spec.autoscaling
+        if not policy:
+            scraper.meter = LoadMeter()
+        elif not samples or samples[-1].at < now:
             counts = Counts(self.concurrency / max(1, len(serving)), self.answered, 0)
             pods = {pod.view.uid: counts if self.is_readable else None for pod in serving}
-            self.meter.record(pods, now, timedelta(seconds=parse_duration(policy.scale_down_after)))
-        held = self.concurrency if self.is_routed and not serving else self.turned_away
-        activation = replace(self.activation, is_routed=self.is_routed, held=held)
-        observed = replace(
-            observed, load=self.meter.load, network=Network(activation, self.policies)
-        )
+            keep = timedelta(seconds=parse_duration(policy.scale_down_after))
+            scraper.meter.record(pods, now, keep)
 
-        wanted = plan(observed, settings, now)
-        self._reads = bool(wanted.workloads_to_read)
-        notes = wanted.status.autoscaling
-        if notes and self.sizes[-1:] != [notes.replicas]:
-            self.sizes.append(notes.replicas)
-            assert notes.replicas or self.is_routed, "the Service would lead nowhere"
-        return wanted
+    def network(self):
+        is_held = self.is_routed and not self.cluster.serving("m")
+        held = self.concurrency if is_held else self.turned_away
+        return Network(replace(self.activation, is_routed=self.is_routed, held=held), self.policies)
+
+    def _set_status(self, model, status):
+        super()._set_status(model, status)
+        autoscaling = model.status.autoscaling
+        if autoscaling and self.sizes[-1:] != [autoscaling.replicas]:
+            self.sizes.append(autoscaling.replicas)
+            assert autoscaling.replicas or self.is_routed, "the Service would lead nowhere"

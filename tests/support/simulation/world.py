@@ -1,22 +1,25 @@
-"""Runs the plan for each model against the simulated cluster, and checks it at every step."""
+"""Runs the controller against the simulated cluster, and checks it at every step."""
 
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from npuserve.api import API_VERSION, RESTART_ANNOTATION
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import ModelStatus
-from npuserve.kube_objects.views import deployment_view, record_view
-from npuserve.plan import plan
-from npuserve.plan.observed import CompetingModels, CompetingReservation, Observed
+from npuserve.controller.cache import key_of
+from npuserve.kube_objects import kinds
+from npuserve.plan.observed import Observed
+from npuserve.plan.signals import Network
 from npuserve.render.revision import Revision
-from npuserve.render.workload import POOL_ANNOTATION
 from npuserve.settings import Settings
+from tests.support.simulation.api import SimulatedApi
 from tests.support.simulation.cluster import Cluster
+from tests.support.simulation.controller import NAMESPACE, Controller
 
 # The longest that the operator's view of pods lags behind.
 STALE_SECONDS = 2
+_SET_BY_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp")
 
 
 @dataclass
@@ -25,9 +28,9 @@ class Model:
     spec: dict
     resource: InferenceModel | None = None
     children: dict = field(default_factory=dict)
+    # What the last plan was given. None asks for a reconcile.
     last_seen: Observed | None = None
     requeue_at: datetime | None = None
-    reads_metrics: bool = False
     writes: int = 0
     # How many replicas a rollout must keep, but for one. Faults and scaling lower it.
     entitled: int = 0
@@ -68,7 +71,11 @@ class World:
         # Stale caches, and an operator that is killed between any two writes.
         self.is_unreliable = is_unreliable
         self._pod_history = []
-        self._view_time = self.cluster.now
+        self._view_time, self._seen_pods = self.cluster.now, {}
+        self.api = SimulatedApi(self.cluster)
+        self._controller = Controller(self)
+        # The nodes, classes and Jobs as the API server last had them.
+        self._published = {}
 
     def apply(self, name="m", content=None, **changes):
         """Creates or edits a model. `content` is uploaded to a URI of its own."""
@@ -82,6 +89,7 @@ class World:
         before = model.resource
         metadata = {
             "name": name,
+            "namespace": NAMESPACE,
             "uid": name,
             "generation": before.metadata.generation + 1 if before else 1,
         }
@@ -90,6 +98,7 @@ class World:
         model.resource = InferenceModel.from_json(resource | {"spec": model.spec}).model_copy(
             update={"status": before.status if before else ModelStatus()}
         )
+        self._store_model(model)
         if before and (before.spec.replicas, before.spec.rollout) != (
             model.resource.spec.replicas,
             model.resource.spec.rollout,
@@ -101,6 +110,7 @@ class World:
     def annotate(self, model, annotations):
         metadata = model.resource.metadata.model_copy(update={"annotations": annotations})
         model.resource = model.resource.model_copy(update={"metadata": metadata})
+        self._store_model(model)
 
     def restart(self, model):
         self.annotate(model, {RESTART_ANNOTATION: f"{self.cluster.now} {self.random.random()}"})
@@ -118,7 +128,7 @@ class World:
             was_busy = self._step()
             if until and until():
                 return
-            # Only the plan's own timer wakes it, so a missing one shows as a rollout that hangs.
+            # Only its own timers and triggers wake the controller, so a missing one is a hang.
             timers = [self.cluster.next_due, *(m.requeue_at for m in self.models.values()), end]
             soonest = self.cluster.after(1)
             self.cluster.now = soonest if was_busy else max(soonest, min(filter(None, timers)))
@@ -127,14 +137,33 @@ class World:
     def settle(self):
         self.run(1500)
 
+    def delete(self, model, slot):
+        """Deletes a child behind the controller's back."""
+        kind, key = kinds.CHILDREN[slot[0]], (NAMESPACE, slot[1])
+        uid = self.api.objects[kind, key]["metadata"]["uid"]
+        self._carry_out(model, kind, key, None)
+        self._controller.cache.remove(kind, key, uid, next(self.api.versions))
+
+    def scrape(self, scraper, model):
+        scraper.readings = self.cluster.readings(model.metadata.name)
+
+    def network(self):
+        return Network()
+
     def _step(self):
         cluster = self.cluster
         cluster.tick()
-        pods = [(pod.model, pod.view) for pod in cluster.pods]
+        pods = {pod.view.uid: (pod.model, pod.view) for pod in cluster.pods}
         self._pod_history = [*self._pod_history[-STALE_SECONDS:], (cluster.now, pods)]
         recent = cluster.after(-STALE_SECONDS)
         views = [view for view in self._pod_history if view[0] >= max(recent, self._view_time)]
         self._view_time, seen = self.random.choice(views) if self.is_unreliable else views[-1]
+
+        self._seen_pods = seen
+        if self._controller.settings is not self.settings:
+            self._restart_controller()
+        self._publish()
+        self._controller.see_pods(seen)
 
         is_busy = seen != pods
         for model in self.models.values():
@@ -142,97 +171,91 @@ class World:
             model.first_content = model.first_content or next(iter(self.contents(model)), None)
             model.least_serving = min(model.least_serving, serving)
             model.entitled = max(model.entitled, min(serving, model.resource.spec.replicas))
-            is_busy |= self._reconcile(model, seen)
+            is_busy |= self._reconcile(model)
         return is_busy
 
-    def _reconcile(self, model, pods):
-        observed = Observed(
-            model.resource,
-            self.classes,
-            records=[record_view(body) for body in model.of_kind("ControllerRevision")],
-            deployments=[deployment_view(body) for body in model.of_kind("Deployment")],
-            jobs=[job for (owner, _), job in self.cluster.jobs.items() if owner == model.name],
-            pods=[view for owner, view in pods if owner == model.name],
-            nodes=self.cluster.nodes,
-            competing_models=self._competing_models(model, pods),
-        )
+    def _reconcile(self, model):
         is_due = model.requeue_at and model.requeue_at <= self.cluster.now
-        if observed == model.last_seen and not is_due:
+        if not (is_due or model.last_seen is None or model.name in self._controller.queue):
             return False
-        model.last_seen = observed
-        if model.reads_metrics:
-            observed = replace(observed, readings=self.cluster.readings(model.name))
-        wanted = plan(observed, self.settings, self.cluster.now)
-        model.requeue_at, model.reads_metrics = (
-            wanted.requeue_at,
-            bool(wanted.workloads_to_read),
-        )
-        _check_conditions(wanted.status)
+        model.last_seen, delay = self._controller.reconcile(model.name)
+        model.requeue_at = None if delay is None else self.cluster.after(delay)
 
-        writes = self._writes(model, wanted)
+        writes, self.api.writes = self.api.writes, []
         is_killed = self.is_unreliable and writes and self.random.random() < 0.1
         for write in writes[: self.random.randrange(len(writes))] if is_killed else writes:
-            write()
+            self._carry_out(model, *write)
             model.writes += 1
             _check_last_good_is_kept(model)
         if is_killed:
-            model.last_seen, model.reads_metrics = None, False
+            self._restart_controller()
         return bool(writes)
 
-    def _writes(self, model, wanted):
-        def puts(bodies):
-            return [lambda b=b: self._put(model, b) for b in bodies if not _is_stored(model, b)]
+    def _restart_controller(self):
+        self._controller = Controller(self)
+        self._controller.see_pods(self._seen_pods)
 
-        kept = {_slot(body) for body in wanted.records + wanted.objects}
-        status = [lambda: self._set_status(model, wanted.status)] * (wanted.status != model.status)
-        deletions = [lambda s=s: self.delete(model, s) for s in model.children if s not in kept]
-        return puts(wanted.records) + status + puts(wanted.objects) + deletions
+    def _carry_out(self, model, kind, key, body):
+        """Stores a write, and has the cluster act on it. No body means a deletion."""
+        cluster, name = self.cluster, key[1]
+        if kind is kinds.POD:
+            for pod in [pod for pod in cluster.pods if pod.view.name == name]:
+                if not pod.view.deletion_timestamp:
+                    cluster.stop(pod)
+        elif body is None:
+            del self.api.objects[kind, key], model.children[kind.name, name]
+            if kind is kinds.DEPLOYMENT:
+                del cluster.deployments[model.name, name]
+            elif kind is kinds.JOB:
+                cluster.delete_job(model.name, name)
+        elif kind is kinds.MODEL:
+            self.api.objects[kind, key] = body
+            self._set_status(model, ModelStatus.from_json(body["status"]))
+        else:
+            self.api.objects[kind, key] = body
+            applied = {k: v for k, v in body["metadata"].items() if k not in _SET_BY_THE_SERVER}
+            model.children[kind.name, name] = body | {"metadata": applied}
+            if kind is kinds.DEPLOYMENT:
+                cluster.deployments[model.name, name] = body["spec"]
+            elif kind is kinds.JOB:
+                cluster.create_job(model.name, body)
 
     def _set_status(self, model, status):
-        # Through JSON, as the API server stores it.
-        stored = ModelStatus.from_json(status.to_json())
-        model.resource = model.resource.model_copy(update={"status": stored})
+        _check_conditions(status)
+        model.resource = model.resource.model_copy(update={"status": status})
         if model.reason not in model.reasons[-1:]:
             model.reasons.append(model.reason)
 
-    def _put(self, model, body):
-        kind, name = _slot(body)
-        model.children[kind, name] = body
-        if kind == "Deployment":
-            self.cluster.deployments[model.name, name] = body["spec"]
-        elif kind == "Job":
-            self.cluster.create_job(model.name, body)
+    def _store(self, kind, body):
+        """A write by someone other than the controller, which its watch then shows."""
+        body = self.api.objects[kind, key_of(body)] = self.api.next_version_of(body)
+        self._controller.cache.put(kind, body)
 
-    def delete(self, model, slot):
-        kind, name = slot
-        del model.children[slot]
-        if kind == "Deployment":
-            del self.cluster.deployments[model.name, name]
-        elif kind == "Job":
-            self.cluster.delete_job(model.name, name)
+    def _store_model(self, model):
+        given = {"metadata": model.resource.metadata.model_dump(), "spec": model.spec}
+        self._store(kinds.MODEL, model.resource.to_json() | given)
 
-    def _competing_models(self, model, pods):
-        claims, waiting = [], set()
-        for competitor in self.models.values():
-            if competitor is model:
-                continue
-            notes = competitor.status.rollout
-            if notes.claim:
-                key = f"default/{competitor.name}"
-                claims.append(
-                    CompetingReservation(
-                        notes.claim.pool, key, notes.claim.since, bool(notes.handover)
-                    )
-                )
-            for body in competitor.of_kind("Deployment"):
-                live = [
-                    p
-                    for _, p in pods
-                    if p.parent == body["metadata"]["name"] and not p.deletion_timestamp
-                ]
-                if max(len(live), body["spec"]["replicas"]) > sum(bool(p.node) for p in live):
-                    waiting.add(body["metadata"]["annotations"].get(POOL_ANNOTATION))
-        return CompetingModels(claims, frozenset(waiting - {None}))
+    def _publish(self):
+        """Stores the nodes, classes and Jobs that have changed."""
+
+        def has_changed(key, value):
+            before, self._published[key] = self._published.get(key), value
+            return before is not value
+
+        for name, node in self.cluster.nodes.items():
+            if has_changed((kinds.NODE, name), node):
+                self._store(kinds.NODE, _node_body(node))
+        for name, spec in self.classes.items():
+            if has_changed((kinds.CLASS, name), spec):
+                self._store(kinds.CLASS, {"metadata": {"name": name}, "spec": spec.to_json()})
+        for (_, name), job in self.cluster.jobs.items():
+            if has_changed((kinds.JOB, name), job):
+                stored = self.api.objects[kinds.JOB, (NAMESPACE, name)]
+                status = {
+                    "completionTime": job.completed_at and job.completed_at.isoformat(),
+                    "conditions": [{"type": "Failed", "status": str(job.has_failed)}],
+                }
+                self._store(kinds.JOB, stored | {"status": status})
 
     def _check_stop(self, pod):
         """The availability that the policy allows, each time the plan stops a serving pod."""
@@ -248,13 +271,17 @@ class World:
             assert left >= 1, "the last replica was stopped"
 
 
-def _slot(body):
-    return body["kind"], body["metadata"]["name"]
-
-
-def _is_stored(model, body):
-    stored = model.children.get(_slot(body))
-    return stored is not None and (body["kind"] == "Job" or stored == body)
+def _node_body(node):
+    capacity = {name: n + (name in node.with_failed_cards) for name, n in node.allocatable.items()}
+    return {
+        "metadata": {"name": node.name, "uid": node.name, "labels": node.labels},
+        "spec": {"taints": node.taints},
+        "status": {
+            "allocatable": node.allocatable,
+            "capacity": capacity,
+            "conditions": [{"type": "Ready", "status": str(node.is_ready)}],
+        },
+    }
 
 
 def _check_conditions(status):

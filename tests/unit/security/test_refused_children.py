@@ -8,7 +8,6 @@ from npuserve.controller import apply
 from npuserve.controller.apply import stamped
 from npuserve.controller.cache import Cache
 from npuserve.kube_client.client import ApiError
-from npuserve.kube_objects import kinds
 
 
 def service(model="m", owner="uid-of-m"):
@@ -38,8 +37,9 @@ class Api:
 
 
 async def ensure(api, writes):
-    served = {kinds.CHILDREN["Service"]}
-    await apply.Children(api, Cache(lambda entry: None), served).ensure([service()], writes)
+    await apply.Applier(api, Cache(lambda entry: None), lambda kind: True).ensure(
+        [service()], writes
+    )
     return writes
 
 
@@ -55,18 +55,18 @@ async def ensure(api, writes):
 )
 async def test_a_foreign_object_is_reported_and_never_written(existing):
     api = Api(existing)
-    writes = await ensure(api, apply.Writes())
+    writes = await ensure(api, apply.WriteLog())
     assert (writes.refusal.reason, api.overwrites) == ("NameConflict", 0)
 
 
 async def test_an_orphan_of_a_model_of_the_same_name_is_adopted():
     api = Api(stamped(service(owner=None)))
-    writes = await ensure(api, apply.Writes())
+    writes = await ensure(api, apply.WriteLog())
     assert (writes.refusal, api.overwrites) == (None, 1)
 
 
 async def test_a_refusal_is_quoted_and_tried_again_every_10_seconds(monkeypatch):
-    api, writes, tries = Api(refusal="exceeded quota"), apply.Writes(), []
+    api, writes, tries = Api(refusal="exceeded quota"), apply.WriteLog(), []
     for now in (0, 5, 10, 15, 20):
         monkeypatch.setattr(apply, "time", SimpleNamespace(monotonic=lambda now=now: now))
         await ensure(api, writes)

@@ -88,10 +88,9 @@ class RouteTable:
             entry.key[1]: server_ports(entry.body["spec"]["template"]).get(port_name)
             for entry in self._cache.belonging_to(key, kinds.DEPLOYMENT)
         }
-        pods = (entry.pod for entry in self._cache.belonging_to(key, kinds.POD))
         return sorted(
             host_and_port(pod.ip, port)
-            for pod in pods
-            if pod and pod.ip and pod.ready_since and not (pod.deletion_timestamp or pod.has_ended)
+            for pod in self._cache.pods_of(key)
+            if pod.ip and pod.ready_since and not (pod.deletion_timestamp or pod.has_ended)
             if (port := ports.get(pod.parent))
         )

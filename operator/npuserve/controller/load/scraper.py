@@ -24,7 +24,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=3)
 _MAX_BYTES = 4 << 20
 _FRESH_SECONDS = 1
 # Slower pods are read in the background, so that they hold up no other model.
-_PATIENCE_SECONDS = 0.25
+_WAIT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,13 @@ class PodMetrics:
     counts: Counts | None
 
 
-class Readings:
-    """One model's."""
+class Scraper:
+    """Reads one model's pods."""
 
-    def __init__(self) -> None:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
         # By pod uid.
-        self.latest: dict[str, Reading] = {}
+        self.readings: dict[str, Reading] = {}
         self.meter = LoadMeter()
         self._first: dict[str, Traffic] = {}
         self._canary_started_at: datetime | None = None
@@ -47,38 +48,30 @@ class Readings:
         self._task: asyncio.Task[None] | None = None
 
     async def refresh(
-        self,
-        session: aiohttp.ClientSession,
-        model: InferenceModel,
-        workloads: list[Workload],
-        pods: list[Pod],
+        self, model: InferenceModel, workloads: list[Workload], pods: list[Pod]
     ) -> None:
         if self._canary_started_at != model.status.rollout.canary_started_at:
             self._canary_started_at = model.status.rollout.canary_started_at
-            self._first, self.latest = {}, {}
+            self._first, self.readings = {}, {}
         is_reading = self._task is not None and not self._task.done()
         if is_reading or time.monotonic() - self._started_at < _FRESH_SECONDS:
             return
         self._started_at = time.monotonic()
-        self._task = asyncio.create_task(self._read_all(session, model, workloads, pods))
-        await asyncio.wait([self._task], timeout=_PATIENCE_SECONDS)
+        self._task = asyncio.create_task(self._read_all(model, workloads, pods))
+        await asyncio.wait([self._task], timeout=_WAIT_SECONDS)
 
     async def _read_all(
-        self,
-        session: aiohttp.ClientSession,
-        model: InferenceModel,
-        workloads: list[Workload],
-        pods: list[Pod],
+        self, model: InferenceModel, workloads: list[Workload], pods: list[Pod]
     ) -> None:
         by_name = {workload.name: workload for workload in workloads}
         pods = [pod for pod in pods if pod.parent in by_name and pod.ready_since]
         policy = model.spec.autoscaling
         named = policy.metrics if policy else None
-        reads = (_read(session, by_name[pod.parent], pod, named) for pod in pods)
+        reads = (_read(self._session, by_name[pod.parent], pod, named) for pod in pods)
         answers = list(zip(pods, await asyncio.gather(*reads), strict=True))
 
         self._first = {pod.uid: self._first[pod.uid] for pod in pods if pod.uid in self._first}
-        self.latest = {pod.uid: self._reading(pod, answer) for pod, answer in answers if answer}
+        self.readings = {pod.uid: self._reading(pod, answer) for pod, answer in answers if answer}
         if policy:
             counts = {
                 pod.uid: answer.counts if answer else None
@@ -120,8 +113,8 @@ async def _read(
 def parse_metrics(text: str, metrics: Metrics, named: LoadMetrics | None = None) -> PodMetrics:
     """The named metrics tell the load if the pod has them. A fallback's runtime may not."""
     figures = (metrics.successes, metrics.errors, metrics.duration_seconds, metrics.duration_count)
-    wanted = [series.name for figure in (*figures, metrics.in_flight) for series in figure]
-    prefixes = (*wanted, *(named.to_json().values() if named else ()))
+    names = [series.name for figure in (*figures, metrics.in_flight) for series in figure]
+    prefixes = (*names, *(named.to_json().values() if named else ()))
     # Without its TYPE line, the parser leaves a counter's name as the server wrote it.
     lines = "\n".join(line for line in text.splitlines() if line.startswith(prefixes))
     samples = [s for family in text_string_to_metric_families(lines) for s in family.samples]

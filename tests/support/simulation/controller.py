@@ -1,0 +1,71 @@
+"""The controller's real cache and reconciler, fed from the simulated world."""
+
+from npuserve.controller.cache import Cache, Entry
+from npuserve.controller.load import LoadMeter
+from npuserve.controller.reconciler import Reconciler
+from npuserve.kube_objects import kinds
+
+NAMESPACE = "default"
+
+
+class Controller:
+    """One life of the operator. What it keeps in memory ends with it."""
+
+    def __init__(self, world):
+        self.settings = world.settings
+        self.cache = Cache(self._on_change)
+        # The names of the models that await a reconcile.
+        self.queue = set()
+        self._world, self._pods = world, {}
+        self._reconciler = _ObservedReconciler(
+            world.api,
+            self.cache,
+            network=self,
+            new_scraper=lambda: _Scraper(world),
+            is_served=lambda kind: True,
+            settings=self.settings,
+            now=lambda: world.cluster.now,
+        )
+        for (kind, _), body in world.api.objects.items():
+            self.cache.put(kind, body)
+
+    def see_pods(self, pods):
+        """`pods` holds each one's model and view, by its uid."""
+        versions = self._world.api.versions
+        for uid in [uid for uid in self._pods if uid not in pods]:
+            self.cache.remove(kinds.POD, (NAMESPACE, uid), uid, next(versions))
+        for uid, (model, pod) in pods.items():
+            if self._pods.get(uid) != (model, pod):
+                key, owner = (NAMESPACE, pod.name), (NAMESPACE, model)
+                entry = Entry(kinds.POD, key, uid, next(versions), owner, None, {}, pod)
+                self.cache.put_entry(entry)
+        self._pods = pods
+
+    def reconcile(self, name):
+        """Returns what the plan was given, and the seconds after which to requeue."""
+        self.queue.discard(name)
+        try:
+            self._reconciler.reconcile((NAMESPACE, name)).send(None)
+        except StopIteration as end:
+            return self._reconciler.last_observed, end.value
+        raise AssertionError("the reconcile waits for something that is not simulated")
+
+    async def observe(self, key, model):
+        return self._world.network()
+
+    def _on_change(self, entry):
+        self.queue.update(name for _, name in self._reconciler.on_change(entry))
+
+
+class _ObservedReconciler(Reconciler):
+    async def _observe(self, *arguments):
+        self.last_observed = await super()._observe(*arguments)
+        return self.last_observed
+
+
+class _Scraper:
+    def __init__(self, world):
+        self._world, self.readings, self.meter = world, {}, LoadMeter()
+
+    async def refresh(self, model, workloads, pods):
+        self._world.scrape(self, model)
