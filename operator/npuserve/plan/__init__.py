@@ -5,20 +5,18 @@ from datetime import datetime
 
 from npuserve.api.base import Json
 from npuserve.api.status import ModelStatus
-from npuserve.plan.capacity.failed_cards import pods_to_replace
-from npuserve.plan.clock import Clock
-from npuserve.plan.context import Context
+from npuserve.plan.context import Clock, Context
+from npuserve.plan.diagnosis import pods_to_replace
 from npuserve.plan.expose import as_exposed, expose
 from npuserve.plan.observed import Observed, Pod
 from npuserve.plan.revisions.desired import last_restart, wanted_revision
 from npuserve.plan.revisions.history import History
 from npuserve.plan.revisions.jobs import Jobs
-from npuserve.plan.rollout.budget import min_available
-from npuserve.plan.rollout.groups import Group
+from npuserve.plan.rollout.groups import Group, min_available
 from npuserve.plan.rollout.phases import Rollout, advance
 from npuserve.plan.scaling.autoscale import as_scaled, autoscale
 from npuserve.plan.status.build import model_status
-from npuserve.plan.status.health import assess
+from npuserve.plan.status.readiness import assess
 from npuserve.render.revision import Workload
 from npuserve.render.service import disruption_budget
 from npuserve.render.workload import workload_objects

@@ -1,12 +1,34 @@
-"""What every step of one plan shares."""
+"""What every step of one plan shares: its inputs, the time, and when to plan again."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from npuserve.api.model import InferenceModel
-from npuserve.plan.clock import Clock
 from npuserve.plan.observed import Observed
 from npuserve.settings import Settings
+
+
+class Clock:
+    """One moment, which remembers when the answer to a question asked of it will change."""
+
+    def __init__(self, now: datetime) -> None:
+        self.now = now
+        self.next_change: datetime | None = None
+
+    def has_passed(self, seconds: float, *, since: datetime) -> bool:
+        due = since + timedelta(seconds=seconds)
+        if due > self.now:
+            self.next_change = min(due, self.next_change or due)
+        return due <= self.now
+
+    def requeue_after(self, seconds: float) -> None:
+        self.has_passed(seconds, since=self.now)
+
+    @property
+    def stamp(self) -> datetime:
+        """Now, in the whole seconds that Kubernetes keeps."""
+        return self.now.replace(microsecond=0)
+
 
 # Time enough for a healthy object to show its own state.
 _SILENCE_SECONDS = 15

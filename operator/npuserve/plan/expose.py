@@ -7,7 +7,7 @@ from npuserve.api.expose import HttpRoute
 from npuserve.plan.conditions import Fact
 from npuserve.plan.context import Context
 from npuserve.plan.observed import Problem
-from npuserve.plan.status.health import Health, stalled
+from npuserve.plan.status.readiness import Health, stalled
 from npuserve.render import expose as render
 from npuserve.render.service import service, service_url
 from npuserve_runtime.contract import layout

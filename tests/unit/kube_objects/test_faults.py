@@ -5,10 +5,9 @@ import pytest
 
 from npuserve.kube_objects.faults import pod_fault
 from npuserve.kube_objects.views import pod_view
-from npuserve.plan.clock import Clock
-from npuserve.plan.context import Context
+from npuserve.plan.context import Clock, Context
+from npuserve.plan.diagnosis import stuck_pod_problem
 from npuserve.plan.observed import Observed
-from npuserve.plan.status.diagnosis import stuck_pod_problem
 
 
 def crashed(name="server", **ended):

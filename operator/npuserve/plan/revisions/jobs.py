@@ -10,8 +10,8 @@ from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.api.status import MAX_FETCH_FAULTS, FetchFault
 from npuserve.plan.context import Context
+from npuserve.plan.diagnosis import stuck_pod_problem
 from npuserve.plan.observed import Job, Pod, Problem
-from npuserve.plan.status.diagnosis import stuck_pod_problem
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.reasons import Reason
 

@@ -7,6 +7,7 @@ from npuserve.plan.capacity.fit import fits
 from npuserve.plan.context import Context
 from npuserve.plan.observed import Pod
 from npuserve.render.revision import Workload
+from npuserve_runtime.contract.durations import parse_duration
 
 # How the scheduler says that nodes fit but are full: for extended resources, and for DRA.
 _SIGNS_OF_NO_ROOM = ("Insufficient ", "cannot allocate all claims", "Too many pods")
@@ -122,3 +123,26 @@ def total_ready(groups: Iterable[Group]) -> int:
 
 def serves_on_preferred(groups: Iterable[Group]) -> bool:
     return any(group.ready for group in groups if not group.workload.is_fallback)
+
+
+# How long a drain waits for an evicted replica to find another card.
+_PATIENCE_SECONDS = 60
+
+
+def min_available(groups: list[Group], replicas: int, context: Context) -> int:
+    """All but one of the replicas that can be expected, so that no drain waits for ever."""
+    clock = context.clock
+    deadline = parse_duration(context.model.spec.rollout.deadline)
+    expected = 0
+    for group in groups:
+        hopeless = len(group.lost_pods)
+        hopeless += sum(
+            clock.has_passed(_PATIENCE_SECONDS, since=pod.created_at) for pod in group.waiting_pods
+        )
+        hopeless += sum(
+            clock.has_passed(deadline, since=pod.created_at) for pod in group.starting_pods
+        )
+        if group.pod_refusal:
+            hopeless += group.replicas - group.placed
+        expected += max(group.ready, group.replicas - hopeless)
+    return max(0, min(replicas, expected) - 1)

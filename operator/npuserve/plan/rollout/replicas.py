@@ -11,8 +11,8 @@ from npuserve.api.status import Claim, Handover, RolloutStatus
 from npuserve.plan.capacity.fit import fits
 from npuserve.plan.capacity.reservations import hand_over, yielded_pools
 from npuserve.plan.context import Context
+from npuserve.plan.diagnosis import has_waited
 from npuserve.plan.observed import Pod
-from npuserve.plan.rollout.fallbacks import spread
 from npuserve.plan.rollout.groups import Counts, Group, serves_on_preferred, total_ready
 
 # An old pod that is still not ready after this long no longer keeps its card from the target.
@@ -211,4 +211,45 @@ def _wastes_a_card(old: Group, situation: Situation, context: Context) -> bool:
         for new in crowded
         for pod in old.starting_pods
         if _could_replace(new, pod, context)
+    )
+
+
+# A replica moves back only once its successor has stayed ready this long, so that it cannot flap.
+_SETTLING_SECONDS = 10
+
+
+def spread(groups: list[Group], replicas: int, context: Context, *, may_spill: bool) -> Counts:
+    """Each variant keeps asking for all that reaches it, even what it passes on to the next.
+
+    Those waiting pods take a card the moment that one is free, and show a cluster autoscaler the
+    unmet demand.
+    """
+    counts, wanted = {}, replicas
+    for index, group in enumerate(groups):
+        counts[group] = wanted
+        later = groups[index + 1 :]
+        if not later:
+            break
+        settled = sum(
+            context.clock.has_passed(_SETTLING_SECONDS, since=pod.ready_since)
+            for pod in group.ready_pods
+            if pod.ready_since
+        )
+        already_spilled = max(each.replicas for each in later)
+        stranded = _stranded(group, wanted, context) if may_spill else 0
+        wanted = max(stranded, min(already_spilled, wanted - min(settled, group.ready, wanted)))
+    return counts
+
+
+def _stranded(group: Group, wanted: int, context: Context) -> int:
+    """How many of the wanted replicas have no hardware to run on."""
+    if group.leaving:
+        # Their cards are about to be free.
+        waiting = 0
+    elif group.is_over_quota:
+        waiting = group.waiting
+    else:
+        waiting = min(group.waiting, sum(has_waited(pod, context) for pod in group.waiting_pods))
+    return max(
+        0, min(waiting + len(group.lost_pods), wanted - group.ready - len(group.starting_pods))
     )

@@ -12,7 +12,7 @@ from npuserve.plan.observed import Problem
 from npuserve.plan.rollout.groups import total_ready
 from npuserve.plan.rollout.phases import Rollout
 from npuserve.plan.scaling.scale_to_zero import Sleep, last_wake_call, next_sleep
-from npuserve.plan.status.health import Health
+from npuserve.plan.status.readiness import Health
 from npuserve.render.activator import diversion
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.reasons import Reason

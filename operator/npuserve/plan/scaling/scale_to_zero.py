@@ -10,11 +10,14 @@ from datetime import datetime, timedelta
 
 from npuserve.api import GROUP
 from npuserve.api.autoscaling import SleepState
+from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
 from npuserve.api.model import InferenceModel
 from npuserve.plan.context import Context
 from npuserve.plan.observed import Pod, Problem
-from npuserve.plan.scaling.network_policies import selecting_policies
+from npuserve.render import names
+from npuserve.render.child import child_labels
+from npuserve.render.expose import network_policy_name
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.reasons import Reason
 
@@ -170,3 +173,28 @@ def _silence(state: SleepState, since: datetime, context: Context) -> Problem | 
             " its log, and that no NetworkPolicy keeps it from the operator's port 8080.",
         )
     return None
+
+
+def selecting_policies(context: Context) -> list[str]:
+    """The names of those that select a pod of the model, or will."""
+    model = context.model
+    declared = model.spec.pod.labels | child_labels(model) | {names.ROLE: "server"}
+    rendered = [each.template["metadata"]["labels"] for each in context.observed.deployments]
+    guards = {
+        name
+        for name, selector in context.observed.network.policies.items()
+        if any(_selects(selector, labels) for labels in rendered or [declared])
+    }
+    if model.spec.expose.network_policy:
+        guards.add(network_policy_name(model))
+    return sorted(guards)
+
+
+def _selects(selector: Json, labels: dict[str, str]) -> bool:
+    def holds(term: Json) -> bool:
+        if term["operator"] in ("Exists", "DoesNotExist"):
+            return bool((term["key"] in labels) == (term["operator"] == "Exists"))
+        return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
+
+    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
+    return has_labels and all(map(holds, selector.get("matchExpressions", [])))

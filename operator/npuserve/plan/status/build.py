@@ -14,15 +14,14 @@ from npuserve.api.status import (
     RolloutStatus,
     VariantStatus,
 )
-from npuserve.plan.clock import Clock
 from npuserve.plan.conditions import Fact
-from npuserve.plan.context import Context
+from npuserve.plan.context import Clock, Context
 from npuserve.plan.expose import Exposure
 from npuserve.plan.revisions.desired import Wanted
 from npuserve.plan.rollout.groups import total_ready
 from npuserve.plan.rollout.phases import Rollout
 from npuserve.plan.scaling.autoscale import Scaling
-from npuserve.plan.status.health import Health
+from npuserve.plan.status.readiness import Health
 from npuserve.render import names
 from npuserve.render.revision import Revision
 from npuserve_runtime.contract.reasons import Reason

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from npuserve.plan.context import Context
+from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
 from npuserve.plan.observed import Problem
 from npuserve.plan.revisions.desired import Wanted
 from npuserve.plan.rollout.groups import serves_on_preferred, total_ready
 from npuserve.plan.rollout.phases import Rollout
 from npuserve.plan.rollout.replicas import Obstacle, nodes_in_the_way
-from npuserve.plan.status.diagnosis import failing_pod_problem, placement_problem
 from npuserve_runtime.contract.reasons import Reason
 
 
