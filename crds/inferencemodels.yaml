@@ -1720,14 +1720,14 @@ spec:
               conditions:
                 description: Ready, Reconciling and Stalled as kstatus defines them, and Available.
                 items:
-                  description: One fact about the model.
+                  description: One aspect of the model's state.
                   properties:
                     type:
                       description: Ready, Available, Reconciling or Stalled, and others while they apply.
                       maxLength: 4096
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - 'True'
                       - 'False'
@@ -1762,6 +1762,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              phase:
+                maxLength: 4096
+                type: string
+                description: 'The rollout''s phase: Resolving, Starting, Verifying, Canary, Progressing, Finishing, Complete,
+                  RollingBack or RolledBack. The conditions say whether the model is well.'
               serviceName:
                 maxLength: 4096
                 type: string
@@ -1806,7 +1811,7 @@ spec:
                       maxLength: 4096
                       type: string
                     replicas:
-                      description: How many are wanted.
+                      description: How many are desired.
                       type: integer
                     readyReplicas:
                       description: How many serve.
@@ -1821,7 +1826,7 @@ spec:
                 maxItems: 32
                 type: array
               rollout:
-                description: 'The operator''s notes on the rollout. Read the conditions instead: these may change.'
+                description: The rollout's internal state. Its layout may change, so read the conditions and the phase.
                 properties:
                   lastGood:
                     maxLength: 4096
@@ -1879,14 +1884,14 @@ spec:
                     - goal
                     type: object
                   claim:
-                    description: The cards that other models leave to this one.
+                    description: The reservation of cards that other models leave to this one.
                     properties:
                       pool:
                         description: The resource or device class of the cards.
                         maxLength: 4096
                         type: string
                       since:
-                        description: When the claim was made. The oldest one wins.
+                        description: When the reservation was made. The oldest one wins.
                         format: date-time
                         maxLength: 40
                         type: string
@@ -1944,10 +1949,10 @@ spec:
                     type: array
                 type: object
               autoscaling:
-                description: 'The autoscaler''s notes. Read the conditions instead: these may change.'
+                description: The autoscaler's internal state. Its layout may change, so read the conditions.
                 properties:
                   replicas:
-                    description: How many replicas it wants.
+                    description: How many replicas are desired.
                     type: integer
                   scaledAt:
                     description: When that last changed.

@@ -2260,15 +2260,15 @@ spec:
                 maxLength: 4096
                 type: string
               autoscaling:
-                description: 'The autoscaler''s notes. Read the conditions instead:
-                  these may change.'
+                description: The autoscaler's internal state. Its layout may change,
+                  so read the conditions.
                 properties:
                   activatorPort:
                     description: 'Unless it is awake: the activators'' port for its
                       HTTP requests. The next one is for gRPC.'
                     type: integer
                   replicas:
-                    description: How many replicas it wants.
+                    description: How many replicas are desired.
                     type: integer
                   scaledAt:
                     description: When that last changed.
@@ -2303,7 +2303,7 @@ spec:
                 description: Ready, Reconciling and Stalled as kstatus defines them,
                   and Available.
                 items:
-                  description: One fact about the model.
+                  description: One aspect of the model's state.
                   properties:
                     lastTransitionTime:
                       description: When its status last changed.
@@ -2322,7 +2322,7 @@ spec:
                       maxLength: 4096
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - 'True'
                       - 'False'
@@ -2349,6 +2349,12 @@ spec:
               observedGeneration:
                 description: The generation that this status describes.
                 type: integer
+              phase:
+                description: 'The rollout''s phase: Resolving, Starting, Verifying,
+                  Canary, Progressing, Finishing, Complete, RollingBack or RolledBack.
+                  The conditions say whether the model is well.'
+                maxLength: 4096
+                type: string
               readyReplicas:
                 description: How many pods serve.
                 type: integer
@@ -2360,8 +2366,8 @@ spec:
                 maxLength: 4096
                 type: string
               rollout:
-                description: 'The operator''s notes on the rollout. Read the conditions
-                  instead: these may change.'
+                description: The rollout's internal state. Its layout may change,
+                  so read the conditions and the phase.
                 properties:
                   canaryStartedAt:
                     description: When the canary replicas were all ready.
@@ -2369,14 +2375,16 @@ spec:
                     maxLength: 40
                     type: string
                   claim:
-                    description: The cards that other models leave to this one.
+                    description: The reservation of cards that other models leave
+                      to this one.
                     properties:
                       pool:
                         description: The resource or device class of the cards.
                         maxLength: 4096
                         type: string
                       since:
-                        description: When the claim was made. The oldest one wins.
+                        description: When the reservation was made. The oldest one
+                          wins.
                         format: date-time
                         maxLength: 40
                         type: string
@@ -2521,7 +2529,7 @@ spec:
                       description: How many serve.
                       type: integer
                     replicas:
-                      description: How many are wanted.
+                      description: How many are desired.
                       type: integer
                     revision:
                       description: The revision that they run.

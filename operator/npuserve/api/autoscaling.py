@@ -1,4 +1,4 @@
-"""`spec.autoscaling`, and the autoscaler's notes in the status."""
+"""`spec.autoscaling`, and the autoscaler's state in the status."""
 
 from typing import Annotated, Literal
 
@@ -22,13 +22,13 @@ SleepState = Literal["Awake", "OpeningPort", "Diverting", "Asleep", "Waking"]
 
 
 def _between(field: str, least: str, most: str) -> Rule:
-    def holds(block: ApiModel) -> bool:
+    def is_in_range(block: ApiModel) -> bool:
         seconds = parse_duration(block.model_dump(by_alias=True)[field])
         return parse_duration(least) <= seconds <= parse_duration(most)
 
     value = f"duration(self.{field})"
     cel = f"{value} >= duration('{least}') && {value} <= duration('{most}')"
-    return Rule(field, f"{field} must be between {least} and {most}", cel, holds)
+    return Rule(field, f"{field} must be between {least} and {most}", cel, is_in_range)
 
 
 class LoadMetrics(ApiModel):
@@ -80,10 +80,10 @@ class Autoscaling(ApiModel):
 
 
 class AutoscalingStatus(StatusModel):
-    """The autoscaler's notes. Read the conditions instead: these may change."""
+    """The autoscaler's internal state. Its layout may change, so read the conditions."""
 
     replicas: int
-    """How many replicas it wants."""
+    """How many replicas are desired."""
     scaled_at: Moment
     """When that last changed."""
     state: SleepState

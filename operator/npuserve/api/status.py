@@ -14,12 +14,12 @@ MAX_MESSAGE = 4000
 
 
 class Condition(StatusModel):
-    """One fact about the model."""
+    """One aspect of the model's state."""
 
     type: Text
     """Ready, Available, Reconciling or Stalled, and others while they apply."""
     status: Literal["True", "False", "Unknown"]
-    """Whether it holds."""
+    """Whether the condition is true."""
     reason: Text
     """The cause, as one word."""
     message: Text
@@ -40,7 +40,7 @@ class VariantStatus(StatusModel):
     deployment: Text
     """Their Deployment."""
     replicas: int
-    """How many are wanted."""
+    """How many are desired."""
     ready_replicas: int
     """How many serve."""
 
@@ -78,17 +78,17 @@ class Handover(StatusModel):
     """When the old pods were gone."""
 
 
-class Claim(StatusModel):
+class Reservation(StatusModel):
     """Other models hold back their waiting pods, so that a freed card stays with this one."""
 
     pool: Text
     """The resource or device class of the cards."""
     since: Moment
-    """When the claim was made. The oldest one wins."""
+    """When the reservation was made. The oldest one wins."""
 
 
 class RolloutStatus(StatusModel):
-    """The operator's notes on the rollout. Read the conditions instead: these may change."""
+    """The rollout's internal state. Its layout may change, so read the conditions and the phase."""
 
     last_good: Text | None = None
     """The revision that a rollback returns to."""
@@ -102,9 +102,9 @@ class RolloutStatus(StatusModel):
     """When the deadline last started. Absent while it is paused."""
     canary_started_at: Moment | None = None
     """When the canary replicas were all ready."""
-    proven: bool = False
+    verified: Annotated[bool, Field(alias="proven")] = False
     """Whether the target has passed its checks and its canary."""
-    proven_on_fallback: bool = False
+    verified_on_fallback: Annotated[bool, Field(alias="provenOnFallback")] = False
     """Whether only a fallback passed the canary, so that the preferred variant has yet to."""
     fetched: bool = False
     """Whether a Job fetched the target's artifact as this update began."""
@@ -112,8 +112,8 @@ class RolloutStatus(StatusModel):
     """How many replicas served before one was stopped for its cards. The next waits for as many."""
     handover: Handover | None = None
     """The cards that are passing from old pods to new ones."""
-    claim: Claim | None = None
-    """The cards that other models leave to this one."""
+    claim: Reservation | None = None
+    """The reservation of cards that other models leave to this one."""
     rejected: Annotated[list[Rejection], Field(max_length=MAX_REJECTIONS)] = []
     """Revisions that were rolled back, and are not tried again before a restart."""
     fetch_faults: Annotated[list[FetchFault], Field(max_length=MAX_FETCH_FAULTS)] = []
@@ -136,6 +136,10 @@ class ModelStatus(StatusModel):
         ),
     ] = []
     """Ready, Reconciling and Stalled as kstatus defines them, and Available."""
+    # Not an enum, since an operator must read a status that a newer one wrote.
+    phase: Text | None = None
+    """The rollout's phase: Resolving, Starting, Verifying, Canary, Progressing, Finishing,
+    Complete, RollingBack or RolledBack. The conditions say whether the model is well."""
     service_name: Text | None = None
     """The Service, with the ports http 8000, grpc 8001 and metrics 8002."""
     url: Text | None = None
@@ -153,9 +157,9 @@ class ModelStatus(StatusModel):
     variants: Annotated[list[VariantStatus], Field(max_length=MAX_VARIANTS)] = []
     """The replicas by revision and hardware."""
     rollout: RolloutStatus = RolloutStatus()
-    """The operator's notes on the rollout. Read the conditions instead: these may change."""
+    """The rollout's internal state. Its layout may change, so read the conditions and the phase."""
     autoscaling: AutoscalingStatus | None = None
-    """The autoscaler's notes. Read the conditions instead: these may change."""
+    """The autoscaler's internal state. Its layout may change, so read the conditions."""
 
     def condition(self, condition_type: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == condition_type), None)

@@ -4,7 +4,7 @@ import json
 import re
 
 from npuserve.api.base import Json
-from npuserve.plan.observed import Problem
+from npuserve.plan.conditions import Cause
 from npuserve.render import names
 from npuserve.terminal_codes import without_terminal_codes
 from npuserve_runtime.contract.reasons import Reason
@@ -16,7 +16,7 @@ _NODE_DELAY = re.compile(
     r"failed to sync \w+ cache|context deadline exceeded|failed to reserve container name"
 )
 # The node restarted or lost the container, which says nothing about the model.
-_NODE_MISHAPS = {"Unknown", "ContainerStatusUnknown"}
+_LOST_BY_NODE = {"Unknown", "ContainerStatusUnknown"}
 # A fetch may succeed later, but not with other bytes than the pinned ones.
 _FATAL_FETCH_REASONS = {Reason.DIGEST_MISMATCH}
 _LOG_LINES = 12
@@ -27,11 +27,11 @@ def plain_text(text: str) -> str:
     return without_terminal_codes(text).strip()[-_MAX_TEXT:]
 
 
-def pod_fault(status: Json) -> Problem | None:
+def pod_fault(status: Json) -> Cause | None:
     if status.get("phase") == "Failed" and "reason" in status:
         # The kubelet turned the pod away or evicted it, as when a device plugin cannot allocate.
         detail = plain_text(status.get("message", ""))
-        return Problem(Reason.POD_FAILED, f"The node ended a pod ({status['reason']}): {detail}")
+        return Cause(Reason.POD_FAILED, f"The node ended a pod ({status['reason']}): {detail}")
     # A server that crashes also fails its checks, so its own fault comes first.
     containers = sorted(all_containers(status), key=lambda c: c["name"] == names.CHECKS_CONTAINER)
     return next(filter(None, map(_container_fault, containers)), None)
@@ -51,54 +51,53 @@ def _is_delayed(container: Json) -> bool:
     return is_refused and bool(_NODE_DELAY.search(waiting.get("message", "")))
 
 
-def _container_fault(container: Json) -> Problem | None:
+def _container_fault(container: Json) -> Cause | None:
     state, name = container.get("state", {}), container["name"]
     waiting = state.get("waiting", {})
     detail = plain_text(waiting.get("message", ""))
     if waiting.get("reason") in _PULL_FAILURES:
         # The kubelet alternates between two wordings of the same error.
         detail = detail.rpartition("ErrImagePull: ")[2]
-        return Problem(
+        return Cause(
             Reason.IMAGE_PULL_FAILED,
             f"The image {container['image']} cannot be pulled. Check its name, and"
             f" pod.imagePullSecrets. {detail}",
         )
     if waiting.get("reason") in _START_FAILURES and not _is_delayed(container):
         if missing := re.search(r'secret "(.*)" not found', detail):
-            return Problem(
+            return Cause(
                 Reason.SECRET_NOT_FOUND,
                 f"The Secret {missing[1]} does not exist. Create it in the model's namespace.",
             )
-        return Problem(
-            Reason.CONTAINER_CONFIG_ERROR, f"The {name} container cannot start: {detail}"
-        )
+        return Cause(Reason.CONTAINER_CONFIG_ERROR, f"The {name} container cannot start: {detail}")
 
     ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
-    if ended is None or ended.get("reason") in _NODE_MISHAPS:
+    if ended is None or ended.get("reason") in _LOST_BY_NODE:
         return None
     if ended["exitCode"] == 0 and name != names.SERVER_CONTAINER:
         return None
-    reason, message = _reported(ended) or _unreported(name, ended)
-    return Problem(
-        reason, message, is_fatal=name != names.FETCH_CONTAINER or reason in _FATAL_FETCH_REASONS
-    )
+    cause = _reported(ended) or _unreported(name, ended)
+    is_fatal = name != names.FETCH_CONTAINER or cause.reason in _FATAL_FETCH_REASONS
+    return Cause(cause.reason, cause.message, is_fatal)
 
 
-def _reported(ended: Json) -> tuple[str, str] | None:
+def _reported(ended: Json) -> Cause | None:
     """What `report_failure` wrote. The pod is the tenant's, so it may be anything."""
     try:
         report = json.loads(ended.get("message", ""))
         if re.fullmatch(r"[A-Z][A-Za-z]{0,63}", report["reason"]):
-            return report["reason"], plain_text(report["message"])
+            return Cause(Reason(report["reason"]), plain_text(report["message"]))
     except (ValueError, KeyError, TypeError, RecursionError):
         pass
     return None
 
 
-def _unreported(name: str, ended: Json) -> tuple[str, str]:
+def _unreported(name: str, ended: Json) -> Cause:
     if ended.get("reason") == "OOMKilled":
         advice = " Raise pod.resources.limits.memory." if name == names.SERVER_CONTAINER else ""
-        return Reason.OUT_OF_MEMORY, f"The {name} container ran out of memory.{advice}"
+        return Cause(Reason.OUT_OF_MEMORY, f"The {name} container ran out of memory.{advice}")
     last_lines = "\n".join(plain_text(ended.get("message", "")).splitlines()[-_LOG_LINES:])
     message = f"The {name} container stopped with exit code {ended['exitCode']}."
-    return Reason.CRASHED, f"{message} Its last lines:\n{last_lines}" if last_lines else message
+    if last_lines:
+        message += f" Its last lines:\n{last_lines}"
+    return Cause(Reason.CRASHED, message)

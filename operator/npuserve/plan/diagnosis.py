@@ -1,16 +1,21 @@
 """Says why replicas are missing, in the user's terms, and finds those stuck on a failed card."""
 
 from npuserve.plan.capacity.fit import describe_need, describe_offers
+from npuserve.plan.conditions import Cause
 from npuserve.plan.context import Context
-from npuserve.plan.observed import Pod, Problem
+from npuserve.plan.observed import Pod
 from npuserve.plan.rollout.groups import Group
 from npuserve_runtime.contract.reasons import Reason
 
 # A node does not say which card failed, so a pod that merely crashed gets time to come back.
-_PATIENCE_SECONDS = 30
+_FAILED_CARD_GRACE_SECONDS = 30
+# A pod may wait this long in the ordinary course, while another one leaves.
+_SCHEDULING_GRACE_SECONDS = 10
+# A failed pod stays listed for long, and an old one does not explain today's missing replica.
+_RECENT_SECONDS = 120
 
 
-def suspects(group: Group, context: Context) -> list[Pod]:
+def _on_failed_cards(group: Group, context: Context) -> list[Pod]:
     """Those that stopped serving on a node that reports a failed card of their kind."""
 
     def has_failed_card(pod: Pod) -> bool:
@@ -21,40 +26,41 @@ def suspects(group: Group, context: Context) -> list[Pod]:
 
 
 def pods_to_replace(groups: list[Group], context: Context) -> list[Pod]:
-    """A replacement that fails too has never served, so it is not replaced in its turn."""
+    """The kubelet restarts a container on the same card for ever. Only a new pod gets another.
+
+    A replacement that fails too has never served, so it is not replaced in its turn.
+    """
     return [
         pod
         for group in groups
-        for pod in suspects(group, context)
-        if context.clock.has_passed(_PATIENCE_SECONDS, since=pod.unready_since or pod.created_at)
+        for pod in _on_failed_cards(group, context)
+        if context.elapsed_or_requeue(
+            _FAILED_CARD_GRACE_SECONDS, since=pod.unready_since or pod.created_at
+        )
     ]
 
 
-# A pod may wait this long in the ordinary course, while another one leaves.
-SCHEDULING_GRACE_SECONDS = 10
-# A failed pod stays listed for long, and an old one does not explain today's missing replica.
-_RECENT_SECONDS = 120
+def waited_or_requeue(pod: Pod, context: Context) -> bool:
+    return context.elapsed_or_requeue(_SCHEDULING_GRACE_SECONDS, since=pod.created_at)
 
 
-def has_waited(pod: Pod, context: Context) -> bool:
-    return context.clock.has_passed(SCHEDULING_GRACE_SECONDS, since=pod.created_at)
-
-
-def stuck_pod_problem(pod: Pod, context: Context) -> Problem | None:
+def stuck_pod_problem(pod: Pod, context: Context) -> Cause | None:
     """For a pod that reports no fault and yet does not start."""
-    if pod.unschedulable and has_waited(pod, context):
-        return Problem(Reason.UNSCHEDULABLE, f"Pod {pod.name} finds no node: {pod.unschedulable}")
+    if pod.unschedulable and waited_or_requeue(pod, context):
+        return Cause(Reason.UNSCHEDULABLE, f"Pod {pod.name} finds no node: {pod.unschedulable}")
     if pod.node and not pod.has_started:
-        warning = context.warning_about(pod.uid, silent_since=pod.last_step_at or pod.created_at)
+        warning = context.poll_warning_event(
+            pod.uid, stuck_since=pod.last_step_at or pod.created_at
+        )
         if warning:
-            return Problem(Reason.POD_STUCK, f"Pod {pod.name} cannot start: {warning}")
+            return Cause(Reason.POD_STUCK, f"Pod {pod.name} cannot start: {warning}")
     return None
 
 
-def failing_pod_problem(group: Group, context: Context) -> Problem | None:
-    if stuck := suspects(group, context):
+def failing_pod_problem(group: Group, context: Context) -> Cause | None:
+    if stuck := _on_failed_cards(group, context):
         pod = min(stuck, key=lambda each: each.name)
-        return Problem(
+        return Cause(
             Reason.CARD_FAILED,
             f"Pod {pod.name} keeps stopping, and node {pod.node} reports a failed {group.pool}."
             " The pod will be replaced, so that it gets another card.",
@@ -67,23 +73,23 @@ def failing_pod_problem(group: Group, context: Context) -> Problem | None:
     if (
         failed
         and group.starting
-        and not context.clock.has_passed(_RECENT_SECONDS, since=failed.created_at)
+        and not context.elapsed_or_requeue(_RECENT_SECONDS, since=failed.created_at)
     ):
         return failed.fault
     if group.pod_refusal and not group.is_over_quota and group.placed < group.replicas:
-        return Problem(Reason.PODS_REFUSED, f"The API server refuses the pods: {group.pod_refusal}")
+        return Cause(Reason.PODS_REFUSED, f"The API server refuses the pods: {group.pod_refusal}")
     return None
 
 
-def placement_problem(group: Group, context: Context) -> Problem | None:
+def placement_problem(group: Group, context: Context) -> Cause | None:
     if group.is_over_quota and group.waiting:
-        return Problem(
+        return Cause(
             Reason.QUOTA_EXCEEDED, f"A quota leaves no room for a replica: {group.pod_refusal}"
         )
     if group.lost_pods:
         node = min(pod.node or "" for pod in group.lost_pods)
-        return Problem(Reason.NODE_LOST, f"Node {node} runs a replica and no longer answers.")
-    verdicts = [pod.unschedulable for pod in group.waiting_pods if has_waited(pod, context)]
+        return Cause(Reason.NODE_LOST, f"Node {node} runs a replica and no longer answers.")
+    verdicts = [pod.unschedulable for pod in group.waiting_pods if waited_or_requeue(pod, context)]
     if not (verdicts and group.waiting) or group.leaving:
         return None
 
@@ -91,13 +97,11 @@ def placement_problem(group: Group, context: Context) -> Problem | None:
     need = describe_need(workload)
     if not group.could_fit:
         offers = describe_offers(workload, nodes)
-        return Problem(
-            Reason.NO_MATCHING_NODE, f"A replica needs {need}, and no node fits. {offers}"
-        )
+        return Cause(Reason.NO_MATCHING_NODE, f"A replica needs {need}, and no node fits. {offers}")
     if group.lacks_room:
-        return Problem(
+        return Cause(
             Reason.INSUFFICIENT_CAPACITY,
             f"A replica needs {need}, and no node has that much free. Free some, add a node, lower"
             f" replicas or add spec.fallbacks. The scheduler says: {verdicts[0]}",
         )
-    return Problem(Reason.UNSCHEDULABLE, f"A replica finds no node: {verdicts[0]}")
+    return Cause(Reason.UNSCHEDULABLE, f"A replica finds no node: {verdicts[0]}")

@@ -1,21 +1,19 @@
 """The Service, the objects that `spec.expose` asks for, and the URL that comes of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from npuserve.api.base import Json
 from npuserve.api.expose import HttpRoute
-from npuserve.plan.conditions import Fact
+from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
-from npuserve.plan.observed import Problem
-from npuserve.plan.status.readiness import Health, stalled
 from npuserve.render import expose as render
 from npuserve.render.service import service, service_url
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.reasons import Reason
 
 # No watch tells of an API that is installed after the operator has started, nor of its objects.
-_ASK_AGAIN_SECONDS = 6
-_NO_GATEWAY_API = Problem(
+_ROUTE_POLL_SECONDS = 6
+_NO_GATEWAY_API = Cause(
     Reason.GATEWAY_API_MISSING,
     "spec.expose.httpRoute needs the Gateway API (gateway.networking.k8s.io/v1), which this cluster"
     " does not serve. Install its CRDs and a controller, or use spec.expose.ingress. The model's"
@@ -26,10 +24,8 @@ _NO_GATEWAY_API = Problem(
 @dataclass(frozen=True)
 class Exposure:
     url: str
-    objects: list[Json] = field(default_factory=list)
-    facts: list[Fact] = field(default_factory=list)
-    # What only the user can mend.
-    problem: Problem | None = None
+    objects: list[Json]
+    conditions: list[Proposal]
 
 
 def expose(context: Context) -> Exposure:
@@ -38,44 +34,38 @@ def expose(context: Context) -> Exposure:
     deployments = context.observed.deployments
     running = [each.template for each in deployments if each.replicas]
     templates = [each.template for each in deployments]
-    objects = [service(model, running or templates)]
+    objects, conditions = [service(model, running or templates)], []
     if spec.network_policy:
         objects.append(render.network_policy(model, context.settings, templates))
-    verdict, problem = None, None
     if spec.http_route:
-        context.clock.requeue_after(_ASK_AGAIN_SECONDS)
+        context.requeue_after(_ROUTE_POLL_SECONDS)
     if spec.ingress:
         objects.append(render.ingress(model, spec.ingress))
         url = f"{'https' if spec.ingress.tls_secret_name else 'http'}://{spec.ingress.host}"
     elif spec.http_route and not network.has_gateway_api:
-        problem = _NO_GATEWAY_API
-        verdict = False, problem.reason, problem.message
+        # Only the user can mend this.
+        conditions.append(Proposal(ConditionType.STALLED, _NO_GATEWAY_API, rank=Rank.EXPOSURE))
+        conditions.append(Proposal(ConditionType.EXPOSED, _NO_GATEWAY_API, is_true=False))
     elif spec.http_route:
         objects.append(render.http_route(model, spec.http_route))
         url = f"{spec.http_route.scheme}://{spec.http_route.host}"
-        verdict = _route_verdict(spec.http_route, context)
+        conditions.append(_route_condition(spec.http_route, context))
     elif spec.service_type == "LoadBalancer":
         if host := _balancer_host(network.service):
             url = f"http://{host}:{layout.HTTP_PORT}"
         else:
-            verdict = (
-                False,
-                Reason.AWAITING_ADDRESS,
-                "No load balancer has given the Service an address.",
-            )
+            message = "No load balancer has given the Service an address."
+            conditions.append(_exposed(False, Reason.AWAITING_ADDRESS, message))
     elif spec.service_type == "NodePort":
         ports = network.service.get("spec", {}).get("ports", [])
         if listed := [f"{port['name']} {port['nodePort']}" for port in ports if "nodePort" in port]:
-            verdict = (
-                True,
-                Reason.NODE_PORT,
-                f"Every node answers on these ports: {', '.join(listed)}.",
-            )
-    return Exposure(url, objects, [Fact("Exposed", *verdict)] if verdict else [], problem)
+            message = f"Every node answers on these ports: {', '.join(listed)}."
+            conditions.append(_exposed(True, Reason.NODE_PORT, message))
+    return Exposure(url, objects, conditions)
 
 
-def as_exposed(health: Health, exposure: Exposure) -> Health:
-    return stalled(exposure.problem) if exposure.problem and health.state == "Ready" else health
+def _exposed(is_true: bool, reason: Reason, message: str) -> Proposal:
+    return Proposal(ConditionType.EXPOSED, Cause(reason, message), is_true)
 
 
 def _balancer_host(service: Json) -> str | None:
@@ -85,7 +75,7 @@ def _balancer_host(service: Json) -> str | None:
     return None
 
 
-def _route_verdict(route: HttpRoute, context: Context) -> tuple[bool, str, str]:
+def _route_condition(route: HttpRoute, context: Context) -> Proposal:
     body, gateway = context.observed.network.http_route, route.gateway.name
     verdicts = [
         condition
@@ -96,9 +86,11 @@ def _route_verdict(route: HttpRoute, context: Context) -> tuple[bool, str, str]:
         and condition.get("observedGeneration") in (None, body["metadata"]["generation"])
     ]
     if any(verdict["status"] == "True" for verdict in verdicts):
-        return True, Reason.ROUTE_ACCEPTED, f"The Gateway {gateway} has accepted the route."
+        message = f"The Gateway {gateway} has accepted the route."
+        return _exposed(True, Reason.ROUTE_ACCEPTED, message)
     if verdicts:
         why = f"{verdicts[0]['reason']}. {verdicts[0].get('message', '')}".strip()
-        return False, Reason.ROUTE_REFUSED, f"The Gateway {gateway} refuses the route: {why}"
+        message = f"The Gateway {gateway} refuses the route: {why}"
+        return _exposed(False, Reason.ROUTE_REFUSED, message)
     message = f"No controller has answered for the Gateway {gateway}. Check that it exists."
-    return False, Reason.AWAITING_GATEWAY, message
+    return _exposed(False, Reason.AWAITING_GATEWAY, message)

@@ -7,22 +7,16 @@ from datetime import datetime
 from npuserve.accelerators import Classes
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.api.status import MAX_MESSAGE
+from npuserve.plan.conditions import Cause
 from npuserve.plan.signals import Load, Network
+from npuserve_runtime.contract.reasons import Reason
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A condition's reason and message."""
+class Problem(Cause):
+    """A `Cause` whose reason is still text, as the controller has it."""
 
-    reason: str
-    message: str
-    # The revision itself is bad, so waiting will not help.
-    is_fatal: bool = False
-
-    def __post_init__(self) -> None:
-        # Status holds no more, and the scheduler's verdicts have no bound.
-        object.__setattr__(self, "message", self.message[:MAX_MESSAGE])
+    def __init__(self, reason: str, message: str, is_fatal: bool = False) -> None:
+        super().__init__(Reason(reason), message, is_fatal)
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ class Pod:
     is_crash_looping: bool = False
     # The scheduler's verdict, while it finds no node.
     unschedulable: str | None = None
-    fault: Problem | None = None
+    fault: Cause | None = None
     # The termination message of a pod that succeeded.
     result: str | None = None
     # The frozen compatibility tests give `deletion_timestamp` by this name.
@@ -152,7 +146,7 @@ class Observed:
     # The last warning Event of each object that the previous plan asked about, by uid.
     warnings: Mapping[str, str] = field(default_factory=dict)
     # Why the API server refused a child of the previous plan.
-    refusal: Problem | None = None
+    refusal: Cause | None = None
 
     @property
     def key(self) -> str:

@@ -5,7 +5,7 @@ import pytest
 
 from npuserve.kube_objects.faults import pod_fault
 from npuserve.kube_objects.views import pod_view
-from npuserve.plan.context import Clock, Context
+from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import stuck_pod_problem
 from npuserve.plan.observed import Observed
 
@@ -73,7 +73,7 @@ def test_a_slow_node_leaves_a_pod_unstarted_and_not_at_fault(reason, message):
 def test_a_slow_node_has_15_seconds_from_the_end_of_a_long_fetch(now, reason):
     pod = pod_whose_server_waits("CreateContainerError", "context deadline exceeded")
     observed = Observed(model=None, warnings={pod.uid: "context deadline exceeded"})
-    context = Context(observed, None, Clock(datetime.fromisoformat(f"2030-01-01T{now}Z")))
+    context = Context(observed, None, datetime.fromisoformat(f"2030-01-01T{now}Z"))
     problem = stuck_pod_problem(pod, context)
     assert (problem and problem.reason) == reason
 

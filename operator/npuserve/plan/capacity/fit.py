@@ -62,19 +62,19 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
 
 
 def describe_need(workload: Workload) -> str:
-    wanted, resource = workload.accelerator, _extended_resource(workload)
-    parts = [f"{workload.cards} {wanted.type}" if workload.cards else "a CPU node"]
-    if resource and resource != wanted.type:
+    accelerator, resource = workload.accelerator, _extended_resource(workload)
+    parts = [f"{workload.cards} {accelerator.type}" if workload.cards else "a CPU node"]
+    if resource and resource != accelerator.type:
         parts[0] += f" ({resource})"
-    if wanted.product:
-        parts.append(f"product {wanted.product}")
-    if wanted.min_driver_version:
-        parts.append(f"driver {wanted.min_driver_version} or newer")
+    if accelerator.product:
+        parts.append(f"product {accelerator.product}")
+    if accelerator.min_driver_version:
+        parts.append(f"driver {accelerator.min_driver_version} or newer")
     selector = workload.template["spec"].get("nodeSelector", {})
     parts += [
         f"label {k}={v}"
         for k, v in selector.items()
-        if k != workload.product_label or not wanted.product
+        if k != workload.product_label or not accelerator.product
     ]
     return ", ".join(parts)
 

@@ -1,4 +1,4 @@
-"""The revisions that are stored in the cluster."""
+"""The revisions that are stored in the cluster, as ControllerRevisions."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from npuserve.plan.observed import ControllerRevision, Observed
 from npuserve.render.revision import Revision, Workload, record_name, revision_record
 
 # Besides those in use. Reverting to one of them brings back its very bytes.
-_KEPT_RECORDS = 10
+_HISTORY_LIMIT = 10
 
 
 class History:
@@ -20,16 +20,16 @@ class History:
         self._observed = observed
         self._newest_first: list[tuple[ControllerRevision, Revision]] = []
         self._unreadable: list[ControllerRevision] = []
-        for record in sorted(observed.records, key=lambda each: (-each.revision, each.name)):
+        for stored in sorted(observed.records, key=lambda each: (-each.revision, each.name)):
             try:
-                self._newest_first.append((record, Revision.from_json(record.data)))
+                self._newest_first.append((stored, Revision.from_json(stored.data)))
             except ValidationError:
-                self._unreadable.append(record)
+                self._unreadable.append(stored)
 
     def revision(self, name: str | None) -> Revision | None:
         stored = next((each for _, each in self._newest_first if each.name == name), None)
         if stored is None and name is not None:
-            # Someone deleted its record, but its Deployment says the same.
+            # Someone deleted its ControllerRevision, but its Deployment says the same.
             workload = self.workload_of_revision(name)
             if workload and not workload.is_fallback:
                 return Revision(format=1, workloads=[workload])
@@ -61,23 +61,23 @@ class History:
                 fields = json.loads(deployment.summary) | {"template": deployment.template}
                 yield Workload.from_json(fields)
 
-    def records(self, wanted: Revision | None, in_use: list[Revision]) -> list[Json]:
-        """The records to keep, with the wanted revision's as the newest."""
+    def to_keep(self, desired: Revision | None, in_use: list[Revision]) -> list[Json]:
+        """The ControllerRevisions to keep, with the desired revision's as the newest."""
         model = self._observed.model
         running = {deployment.name for deployment in self._observed.deployments}
         running |= {workload.name for revision in in_use for workload in revision.workloads}
-        # A record that a later release wrote is not ours to judge.
-        kept = {record.name: record for record in self._unreadable}
-        for age, (record, revision) in enumerate(self._newest_first):
-            if age < _KEPT_RECORDS or all(each.name in running for each in revision.workloads):
-                kept[record.name] = record
+        # One that a later release wrote is not ours to judge.
+        kept = {each.name: each for each in self._unreadable}
+        for age, (existing, revision) in enumerate(self._newest_first):
+            if age < _HISTORY_LIMIT or all(each.name in running for each in revision.workloads):
+                kept[existing.name] = existing
 
-        for revision in [*in_use, *filter(None, [wanted])]:
+        for revision in [*in_use, *filter(None, [desired])]:
             name = record_name(model, revision)
             stored = kept.get(name)
             newest = max((each.revision for each in kept.values()), default=0)
             if stored is None:
                 kept[name] = ControllerRevision(name, newest + 1, revision.to_json())
-            elif revision is wanted and stored.revision < newest:
+            elif revision is desired and stored.revision < newest:
                 kept[name] = ControllerRevision(name, newest + 1, stored.data)
         return [revision_record(model, r.name, r.data, r.revision) for r in kept.values()]

@@ -9,9 +9,10 @@ from datetime import datetime
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.api.status import MAX_FETCH_FAULTS, FetchFault
+from npuserve.plan.conditions import Cause
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import stuck_pod_problem
-from npuserve.plan.observed import Job, Pod, Problem
+from npuserve.plan.observed import Job, Pod
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.reasons import Reason
 
@@ -20,11 +21,11 @@ _RESULT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     """With neither a result nor a problem, the Job is still running."""
 
     resolved: ResolvedArtifact | None = None
-    problem: Problem | None = None
+    problem: Cause | None = None
     completed_at: datetime | None = None
     # False for a result that is only remembered.
     is_fetched: bool = False
@@ -37,19 +38,19 @@ class Jobs:
         self._context = context
         self._existing = {job.name: job for job in context.observed.jobs}
         self._earlier_faults = {f.job: f for f in context.model.status.rollout.fetch_faults}
-        self._wanted: dict[str, Json] = {}
+        self._desired: dict[str, Json] = {}
         self._faults: dict[str, FetchFault] = {}
 
     def run(
-        self, name: str, render: Callable[[], Json], *, final_reasons: tuple[str, ...] = ()
-    ) -> Outcome:
+        self, name: str, render: Callable[[], Json], *, final_reasons: tuple[Reason, ...] = ()
+    ) -> JobResult:
         """Keeps a Job of this name going until it succeeds, or fails for a final reason."""
         job = self._existing.get(name)
         pods = self._context.observed.pods_of(job.uid) if job else []
         resolved = next(filter(None, map(_parse_result, pods)), None)
         if job and resolved:
-            self._wanted[name] = render()
-            return Outcome(resolved, completed_at=job.completed_at, is_fetched=True)
+            self._desired[name] = render()
+            return JobResult(resolved, completed_at=job.completed_at, is_fetched=True)
 
         problem = self._problem(name, job, pods)
         if problem:
@@ -57,33 +58,35 @@ class Jobs:
                 job=name, reason=problem.reason, message=problem.message
             )
         is_final = problem is not None and problem.reason in final_reasons
-        if not is_final and not (job and self._is_spent(job)):
-            self._wanted[name] = render()
-        return Outcome(problem=problem)
+        if not is_final and not (job and self._needs_replacing(job)):
+            self._desired[name] = render()
+        return JobResult(problem=problem)
 
     def discard(self, name: str) -> None:
-        self._wanted.pop(name, None)
+        self._desired.pop(name, None)
 
-    def _problem(self, name: str, job: Job | None, pods: list[Pod]) -> Problem | None:
+    def _problem(self, name: str, job: Job | None, pods: list[Pod]) -> Cause | None:
         for pod in pods:
             if problem := pod.fault or stuck_pod_problem(pod, self._context):
                 return problem
         if job and not pods and not job.has_failed and not job.completed_at:
-            warning = self._context.warning_about(job.uid, silent_since=job.created_at)
+            warning = self._context.poll_warning_event(job.uid, stuck_since=job.created_at)
             if warning:
-                return Problem(
+                return Cause(
                     Reason.PODS_REFUSED, f"The Job that fetches the artifact has no pod: {warning}"
                 )
         earlier = self._earlier_faults.get(name)
-        return Problem(earlier.reason, earlier.message) if earlier else None
+        return Cause(Reason(earlier.reason), earlier.message) if earlier else None
 
-    def _is_spent(self, job: Job) -> bool:
-        ended, clock = job.completed_at, self._context.clock
-        return job.has_failed or bool(ended and clock.has_passed(_RESULT_SECONDS, since=ended))
+    def _needs_replacing(self, job: Job) -> bool:
+        ended, context = job.completed_at, self._context
+        return job.has_failed or bool(
+            ended and context.elapsed_or_requeue(_RESULT_SECONDS, since=ended)
+        )
 
     @property
     def objects(self) -> list[Json]:
-        return list(self._wanted.values())
+        return list(self._desired.values())
 
     @property
     def faults(self) -> list[FetchFault]:

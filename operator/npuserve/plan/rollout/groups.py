@@ -1,4 +1,4 @@
-"""A workload together with the state of its pods."""
+"""A workload together with the state of its pods, and sums over several of them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +12,9 @@ from npuserve_runtime.contract.durations import parse_duration
 # How the scheduler says that nodes fit but are full: for extended resources, and for DRA.
 _SIGNS_OF_NO_ROOM = ("Insufficient ", "cannot allocate all claims", "Too many pods")
 # A pod that outstays its grace period by this much is stuck, and must not hold a rollout up.
-_OVERSTAY_SECONDS = 10
+_STUCK_TERMINATING_SECONDS = 10
+# How long a drain waits for an evicted replica to find another card.
+_RESCHEDULE_SECONDS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +116,7 @@ def _is_lost(node_name: str, context: Context) -> bool:
 def _still_holds_cards(pod: Pod, context: Context) -> bool:
     if pod.deletion_timestamp is None or pod.node is None or _is_lost(pod.node, context):
         return False
-    return not context.clock.has_passed(_OVERSTAY_SECONDS, since=pod.deletion_timestamp)
+    return not context.elapsed_or_requeue(_STUCK_TERMINATING_SECONDS, since=pod.deletion_timestamp)
 
 
 def total_ready(groups: Iterable[Group]) -> int:
@@ -125,24 +127,21 @@ def serves_on_preferred(groups: Iterable[Group]) -> bool:
     return any(group.ready for group in groups if not group.workload.is_fallback)
 
 
-# How long a drain waits for an evicted replica to find another card.
-_PATIENCE_SECONDS = 60
-
-
 def min_available(groups: list[Group], replicas: int, context: Context) -> int:
-    """All but one of the replicas that can be expected, so that no drain waits for ever."""
-    clock = context.clock
+    """What a drain must leave. It is all but one of the expected replicas, so no drain hangs."""
     deadline = parse_duration(context.model.spec.rollout.deadline)
     expected = 0
     for group in groups:
-        hopeless = len(group.lost_pods)
-        hopeless += sum(
-            clock.has_passed(_PATIENCE_SECONDS, since=pod.created_at) for pod in group.waiting_pods
+        unexpected = len(group.lost_pods)
+        unexpected += sum(
+            context.elapsed_or_requeue(_RESCHEDULE_SECONDS, since=pod.created_at)
+            for pod in group.waiting_pods
         )
-        hopeless += sum(
-            clock.has_passed(deadline, since=pod.created_at) for pod in group.starting_pods
+        unexpected += sum(
+            context.elapsed_or_requeue(deadline, since=pod.created_at)
+            for pod in group.starting_pods
         )
         if group.pod_refusal:
-            hopeless += group.replicas - group.placed
-        expected += max(group.ready, group.replicas - hopeless)
+            unexpected += group.replicas - group.placed
+        expected += max(group.ready, group.replicas - unexpected)
     return max(0, min(replicas, expected) - 1)

@@ -1,259 +1,146 @@
-"""Judges a new revision while it replaces the last good one: its pods, canary and deadline."""
+"""The state machine of a rollout: its transitions, and what is stored between two reconciles."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from datetime import datetime
 
 from npuserve.api.status import MAX_REJECTIONS, Rejection, RolloutStatus
+from npuserve.plan.conditions import Cause
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
-from npuserve.plan.observed import Problem
-from npuserve.plan.revisions.desired import Wanted
+from npuserve.plan.revisions.desired import Desired
 from npuserve.plan.revisions.history import History
 from npuserve.plan.revisions.jobs import Jobs
-from npuserve.plan.revisions.prefetch import Preparation, prepare
-from npuserve.plan.rollout.canary import Verdict, judge_canary
+from npuserve.plan.revisions.prefetch import Prefetch, prefetch
+from npuserve.plan.rollout.canary import canary_size, judge_canary
 from npuserve.plan.rollout.groups import Group, group_of, total_ready
-from npuserve.plan.rollout.replicas import Situation, Step, next_step, notes_after
+from npuserve.plan.rollout.replicas import next_step
+from npuserve.plan.rollout.state import Phase, RolloutState, Step
 from npuserve.render.revision import Revision
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.reasons import Reason
 
 
-@dataclass(frozen=True)
-class Progress:
-    step: Step
-    notes: RolloutStatus
-    # The revision has become the last good one.
-    is_promoted: bool = False
-
-
-class Update:
-    """One step from the last good revision toward a new one."""
-
-    def __init__(
-        self,
-        revision: Revision,
-        last_good: Revision,
-        target: list[Group],
-        old: list[Group],
-        replicas: int,
-        preparation: Preparation,
-        context: Context,
-    ) -> None:
-        self._revision, self._last_good = revision, last_good
-        self._target, self._old, self._replicas = target, old, replicas
-        self._preparation, self._context = preparation, context
-        self._policy = context.model.spec.rollout
-        self._notes = context.model.status.rollout
-        # What the notes say of another target does not count for this one.
-        is_under_way = self._notes.target == revision.name
-        self._so_far = self._notes if is_under_way else RolloutStatus()
-        if self._so_far.proven_on_fallback and target[0].ready:
-            # The preferred variant is another binary, and gets a canary of its own.
-            unproven = {"proven": False, "proven_on_fallback": False}
-            self._so_far = self._so_far.model_copy(update=unproven)
-        shared = {workload.name for workload in last_good.workloads}
-        self._new = [group for group in target if group.workload.name not in shared]
-        self._changes_only_fallbacks = revision.preferred.name in shared
-
-    def advance(self, *, is_fetched: bool) -> Progress | Problem:
-        """Returns a Problem when the revision has failed."""
-        verdict = self._judge()
-        if failure := self._crash() or verdict.failure:
-            return failure
-        step = next_step(self._situation(verdict), self._context)
-        if verdict.has_passed and self._is_complete(step):
-            return self._promotion(step)
-        if failure := self._outage_in_vain(step):
-            return failure
-
-        canary_started_at = self._so_far.canary_started_at if self._replicas else None
-        if self._starts_canary(verdict, step):
-            canary_started_at = self._context.clock.stamp
-            self._context.clock.requeue_after(0.5)
-        is_held_by_canary = canary_started_at and not (verdict.has_passed or verdict.is_blind)
-        ready = total_ready(self._target)
-        progress_at = self._so_far.progress_at
-        if is_held_by_canary or self._is_waiting_on_others(step):
-            progress_at = None
-        elif progress_at is None or ready > self._so_far.peak_ready:
-            progress_at = self._context.clock.stamp
-        deadline = parse_duration(self._policy.deadline)
-        if progress_at and self._context.clock.has_passed(deadline, since=progress_at):
-            return self._missed_deadline(verdict)
-
-        notes = notes_after(
-            step,
-            self._revision.name,
-            self._notes,
-            fetched=is_fetched,
-            proven=verdict.has_passed,
-            proven_on_fallback=verdict.has_passed and self._was_judged_on_fallback(),
-            canary_started_at=None if verdict.has_passed else canary_started_at,
-            peak_ready=max(ready, self._so_far.peak_ready),
-            progress_at=progress_at,
-        )
-        return Progress(step, notes)
-
-    def _promotion(self, step: Step) -> Progress:
-        name = self._revision.name
-        served = {workload.revision for workload in self._revision.workloads}
-        rejected = [each for each in self._notes.rejected if each.revision not in served]
-        notes = notes_after(step, name, self._notes, last_good=name, rejected=rejected)
-        return Progress(step, notes, is_promoted=True)
-
-    def _was_judged_on_fallback(self) -> bool:
-        if self._so_far.proven:
-            return self._so_far.proven_on_fallback
-        return self._so_far.canary_started_at is not None and self._target[0].ready == 0
-
-    def _crash(self) -> Problem | None:
-        pods = [pod for group in self._new for pod in group.starting_pods + group.ready_pods]
-        return next((pod.fault for pod in pods if pod.fault and pod.fault.is_fatal), None)
-
-    def _judge(self) -> Verdict:
-        if self._so_far.proven or self._changes_only_fallbacks:
-            return Verdict(has_passed=True)
-        canary, started_at = self._policy.canary, self._so_far.canary_started_at
-        if canary is None:
-            # A pod is ready only once it has passed its checks.
-            return Verdict(has_passed=total_ready(self._new) > 0)
-        if started_at is None or self._replicas == 0:
-            return Verdict()
-        return judge_canary(canary, started_at, self._new, self._old, self._context)
-
-    @property
-    def _trial_size(self) -> int:
-        canary = self._policy.canary
-        return max(1, min(canary.replicas if canary else 1, self._replicas))
-
-    def _situation(self, verdict: Verdict) -> Situation:
-        preferred = self._last_good.preferred.name
-        return Situation(
-            self._replicas,
-            self._target,
-            self._old,
-            last_good=next(
-                (group for group in self._old if group.workload.name == preferred), None
-            ),
-            trial_size=None if verdict.has_passed else self._trial_size,
-            is_trusted=False,
-            may_stop_ready=self._preparation.is_prefetched,
-            may_swap=self._preparation.is_checked,
-        )
-
-    def _starts_canary(self, verdict: Verdict, step: Step) -> bool:
-        if verdict.has_passed or self._policy.canary is None or self._so_far.canary_started_at:
-            return False
-        can_grow = step.obstacle is None and total_ready(self._old) > 0
-        return total_ready(self._new) >= (self._trial_size if can_grow else 1)
-
-    def _is_complete(self, step: Step) -> bool:
-        """Once the old replicas are gone, new ones that only lack a card do not hold it up."""
-        is_moving = step.handover or any(group.starting for group in self._new)
-        is_unjudged = not self._changes_only_fallbacks and (
-            total_ready(self._new) == 0 or any(step.counts[g] > g.replicas for g in self._new)
-        )
-        return not (self._old or is_moving or is_unjudged)
-
-    def _is_waiting_on_others(self, step: Step) -> bool:
-        """The deadline is for the revision's own faults, not for a full cluster or no demand."""
-        is_whole = total_ready(self._target + self._old) >= min(
-            step.ready_before_swap, self._replicas
-        )
-        is_blocked = step.obstacle is not None and not any(group.starting for group in self._target)
-        has_no_hardware = (
-            is_whole
-            and self._target[-1].waiting > 0
-            and not any(group.placed for group in self._target + self._old)
-        )
-        return (
-            self._replicas == 0 or step.is_yielding or (is_blocked and is_whole) or has_no_hardware
-        )
-
-    def _outage_in_vain(self, step: Step) -> Problem | None:
-        """The last replica stopped and still there is no room, so waiting only adds downtime."""
-        handover = self._notes.handover
-        has_expired = handover and handover.freed_at and step.handover is None
-        has_nothing = not any(group.placed for group in self._target + self._old)
-        if not (has_expired and has_nothing and self._notes.ready_before_swap and self._replicas):
-            return None
-        return Problem(
-            Reason.INSUFFICIENT_CAPACITY,
-            "The old replica stopped, and the new one still found no room: it needs more than was"
-            " freed, or another workload took the cards.",
-        )
-
-    def _missed_deadline(self, verdict: Verdict) -> Problem:
-        message = f"No further replica became ready within the deadline of {self._policy.deadline}."
-        if verdict.is_blind:
-            message = "The operator could not read the canary's metrics from its pods."
-        causes = [self._preparation.fetch_problem]
-        for group in self._target:
-            causes += [
-                failing_pod_problem(group, self._context),
-                placement_problem(group, self._context),
-            ]
-        cause = next(filter(None, causes), None)
-        return Problem(Reason.DEADLINE_EXCEEDED, f"{message} {cause.message}" if cause else message)
-
-
-@dataclass(frozen=True)
-class Rollout:
-    """Where the rollout stands after this step."""
-
-    revision: Revision
-    last_good: Revision | None
-    target: list[Group]
-    old: list[Group]
-    step: Step
-    notes: RolloutStatus
-    preparation: Preparation
-
-
 def advance(
-    wanted: Wanted, replicas: int, context: Context, history: History, jobs: Jobs
-) -> Rollout | None:
-    """None until there is a first revision."""
-    notes = context.model.status.rollout
-    last_good = history.revision(notes.last_good)
+    desired: Desired, replicas: int, context: Context, history: History, jobs: Jobs
+) -> Step | None:
+    """Takes every transition that is due, then plans a step. None until there is a revision."""
+    rollout = _resume(desired, replicas, context, history, jobs)
+    if rollout is None:
+        return None
+    while following := transition(rollout, desired, context, history):
+        rollout = following
+    return next_step(rollout, context)
+
+
+def transition(
+    rollout: RolloutState, desired: Desired, context: Context, history: History
+) -> RolloutState | None:
+    """The rollout in its next phase, or None if it stays. The first case that applies wins."""
+    phase = rollout.phase
+    match phase:
+        case Phase.STARTING if total_ready(rollout.target):
+            return replace(rollout, phase=Phase.FINISHING, last_good=rollout.revision)
+        case Phase.FINISHING if not rollout.old:
+            return replace(rollout, phase=Phase.COMPLETE)
+        case Phase.COMPLETE if desired.revision is None:
+            return replace(rollout, phase=Phase.RESOLVING)
+        case Phase.ROLLING_BACK if not rollout.old:
+            return replace(rollout, phase=Phase.ROLLED_BACK)
+        case _ if not phase.is_update:
+            return None
+
+        case _ if failure := _crash(rollout) or rollout.canary.failure:
+            return _rolling_back(_reject(rollout, failure), context, history)
+        case Phase.VERIFYING | Phase.CANARY if _is_verified(rollout, context):
+            on_fallback = phase is Phase.CANARY and rollout.target[0].ready == 0
+            return replace(rollout, phase=Phase.PROGRESSING, is_verified_on_fallback=on_fallback)
+        case Phase.PROGRESSING if rollout.is_verified_on_fallback and rollout.target[0].ready:
+            # The preferred variant is another binary, and gets a canary of its own.
+            return replace(rollout, phase=Phase.VERIFYING, is_verified_on_fallback=False)
+        case Phase.CANARY if rollout.replicas == 0 and rollout.stored.canary_started_at:
+            return replace(rollout, phase=Phase.VERIFYING)
+
+    # The other transitions depend on what the update could do if it stayed in its phase.
+    step = next_step(rollout, context)
+    match phase:
+        case Phase.VERIFYING if _can_start_canary(step, context):
+            # The next reconcile is the first to have the pods' metrics.
+            context.requeue_after(0.5)
+            return replace(rollout, phase=Phase.CANARY)
+        case Phase.PROGRESSING if _is_complete(step):
+            return _promoted(rollout)
+        case _ if failure := _outage_in_vain(step, context) or _missed_deadline(step, context):
+            return _rolling_back(_reject(rollout, failure), context, history)
+    return None
+
+
+def _resume(
+    desired: Desired, replicas: int, context: Context, history: History, jobs: Jobs
+) -> RolloutState | None:
+    """Reads the phase from `status.rollout`, since release 0.1.0 stored no `status.phase`."""
+    status = context.model.status.rollout
+    last_good = history.revision(status.last_good)
     # While the spec cannot be resolved, what was under way goes on.
-    revision = wanted.revision or history.revision(notes.target) or last_good
+    revision = desired.revision or history.revision(status.target) or last_good
     if revision is None:
         return None
-    if last_good is None or revision.name == last_good.name:
-        return _settle(revision, last_good, replicas, notes, context, history, Preparation())
-
     target, old = _groups(revision, context, history)
-    is_rejected = any(rejection.revision == revision.name for rejection in notes.rejected)
-    is_fetched = wanted.is_fetched or (notes.target == revision.name and notes.fetched)
-    # While the spec is unreadable nothing can be fetched, so no replica is swapped.
-    preparation = Preparation(is_checked=False)
-    if wanted.variants:
-        preparation = prepare(
-            revision.preferred,
-            last_good.preferred,
-            [] if is_rejected else old,
-            wanted.variants[0],
-            context,
-            jobs,
-            is_fetched=is_fetched,
-        )
-    if not is_rejected:
-        update = Update(revision, last_good, target, old, replicas, preparation, context)
-        outcome = update.advance(is_fetched=is_fetched)
-        if isinstance(outcome, Progress):
-            if outcome.is_promoted:
-                last_good, preparation = revision, Preparation()
-            return Rollout(
-                revision, last_good, target, old, outcome.step, outcome.notes, preparation
-            )
-        rejection = Rejection(
-            revision=revision.name, reason=outcome.reason, message=outcome.message
-        )
-        notes = notes.model_copy(
-            update={"rejected": [*notes.rejected, rejection][-MAX_REJECTIONS:]}
-        )
-    return _settle(last_good, last_good, replicas, notes, context, history, preparation)
+    # What was stored about another target does not count for this one.
+    stored = status if status.target == revision.name else RolloutStatus()
+    phase = _stored_phase(revision, last_good, stored, status.rejected)
+    rollout = RolloutState(
+        phase, revision, last_good, replicas, target, old, status.rejected, stored
+    )
+    if last_good is None or phase is Phase.FINISHING:
+        return rollout
+
+    # No replica stops for a rejected revision, so no node needs its bytes.
+    to_stop = old if phase.is_update else []
+    new, previous = revision.preferred, last_good.preferred
+    is_fetched = desired.is_fetched or stored.fetched
+    done = prefetch(new, previous, to_stop, desired.variants, context, jobs, is_fetched=is_fetched)
+    rollout = replace(rollout, prefetch=done, is_verified_on_fallback=stored.verified_on_fallback)
+    if phase is Phase.ROLLING_BACK:
+        return _rolling_back(rollout, context, history)
+    if stored.canary_started_at and replicas:
+        canary = judge_canary(stored.canary_started_at, rollout.changed, old, context)
+        return replace(rollout, canary=canary)
+    return rollout
+
+
+def _stored_phase(
+    revision: Revision, last_good: Revision | None, stored: RolloutStatus, rejected: list[Rejection]
+) -> Phase:
+    """Complete, Resolving and RolledBack are not stored: `transition` reaches them again."""
+    if last_good is None:
+        return Phase.STARTING
+    if revision.name == last_good.name:
+        return Phase.FINISHING
+    if any(rejection.revision == revision.name for rejection in rejected):
+        return Phase.ROLLING_BACK
+    if stored.verified:
+        return Phase.PROGRESSING
+    return Phase.CANARY if stored.canary_started_at else Phase.VERIFYING
+
+
+def rollout_status(step: Step, context: Context) -> RolloutStatus:
+    """What `_resume` reads in the next reconcile."""
+    rollout, phase, stored = step.rollout, step.rollout.phase, step.rollout.stored
+    canary_started_at = stored.canary_started_at or context.timestamp
+    return RolloutStatus(
+        last_good=rollout.last_good.name if rollout.last_good else None,
+        target=rollout.revision.name,
+        peak_ready=max(total_ready(rollout.target), stored.peak_ready) if phase.is_update else 0,
+        progress_at=_deadline_start(step, context),
+        canary_started_at=canary_started_at if phase is Phase.CANARY else None,
+        verified=phase is Phase.PROGRESSING,
+        verified_on_fallback=phase is Phase.PROGRESSING and rollout.is_verified_on_fallback,
+        fetched=phase.is_update and rollout.prefetch.is_fetched,
+        ready_before_swap=step.ready_before_swap,
+        handover=step.handover,
+        claim=step.reservation,
+        rejected=rollout.rejected,
+    )
 
 
 def _groups(
@@ -266,21 +153,113 @@ def _groups(
     return target, [group for group in old if group.replicas or group.leaving]
 
 
-def _settle(
-    revision: Revision,
-    last_good: Revision | None,
-    replicas: int,
-    notes: RolloutStatus,
-    context: Context,
-    history: History,
-    preparation: Preparation,
-) -> Rollout:
-    """Moves to a revision that is not judged, since there is nothing better to go back to."""
-    target, old = _groups(revision, context, history)
-    step = next_step(
-        Situation(replicas, target, old, None, trial_size=None, is_trusted=True), context
+def _reject(rollout: RolloutState, why: Cause) -> RolloutState:
+    rejection = Rejection(revision=rollout.revision.name, reason=why.reason, message=why.message)
+    return replace(rollout, rejected=[*rollout.rejected, rejection][-MAX_REJECTIONS:])
+
+
+def _rolling_back(rollout: RolloutState, context: Context, history: History) -> RolloutState:
+    assert rollout.last_good, "only an update is rolled back"
+    target, old = _groups(rollout.last_good, context, history)
+    return replace(
+        rollout, phase=Phase.ROLLING_BACK, revision=rollout.last_good, target=target, old=old
     )
-    if total_ready(target):
-        last_good = revision
-    notes = notes_after(step, revision.name, notes, last_good=last_good and last_good.name)
-    return Rollout(revision, last_good, target, old, step, notes, preparation)
+
+
+def _promoted(rollout: RolloutState) -> RolloutState:
+    served = {workload.revision for workload in rollout.revision.workloads}
+    return replace(
+        rollout,
+        phase=Phase.COMPLETE,
+        last_good=rollout.revision,
+        rejected=[each for each in rollout.rejected if each.revision not in served],
+        prefetch=Prefetch(),
+        is_promoted=True,
+    )
+
+
+def _crash(rollout: RolloutState) -> Cause | None:
+    pods = [pod for group in rollout.changed for pod in group.starting_pods + group.ready_pods]
+    return next((pod.fault for pod in pods if pod.fault and pod.fault.is_fatal), None)
+
+
+def _is_verified(rollout: RolloutState, context: Context) -> bool:
+    if rollout.changes_only_fallbacks:
+        return True
+    if context.model.spec.rollout.canary is None:
+        # A pod is ready only once it has passed its checks.
+        return total_ready(rollout.changed) > 0
+    return rollout.canary.has_passed
+
+
+def _can_start_canary(step: Step, context: Context) -> bool:
+    rollout = step.rollout
+    if context.model.spec.rollout.canary is None or rollout.stored.canary_started_at:
+        return False
+    can_grow = step.blocked is None and total_ready(rollout.old) > 0
+    needed = canary_size(rollout.replicas, context) if can_grow else 1
+    return total_ready(rollout.changed) >= needed
+
+
+def _is_complete(step: Step) -> bool:
+    """Once the old replicas are gone, new ones that only lack a card do not hold it up."""
+    rollout, changed = step.rollout, step.rollout.changed
+    if rollout.old or step.handover or any(group.starting for group in changed):
+        return False
+    is_growing = any(step.counts[group] > group.replicas for group in changed)
+    return rollout.changes_only_fallbacks or (total_ready(changed) > 0 and not is_growing)
+
+
+def _outage_in_vain(step: Step, context: Context) -> Cause | None:
+    """The last replica stopped and still there is no room, so waiting only adds downtime."""
+    status = context.model.status.rollout
+    has_expired = status.handover and status.handover.freed_at and step.handover is None
+    if not (has_expired and status.ready_before_swap and step.rollout.replicas):
+        return None
+    if any(group.placed for group in step.rollout.groups):
+        return None
+    return Cause(
+        Reason.INSUFFICIENT_CAPACITY,
+        "The old replica stopped, and the new one still found no room: it needs more than was"
+        " freed, or another workload took the cards.",
+    )
+
+
+def _deadline_start(step: Step, context: Context) -> datetime | None:
+    """When the update last made progress. None while no deadline runs."""
+    rollout = step.rollout
+    if not rollout.phase.is_update or _is_waiting_on_others(step):
+        return None
+    if rollout.phase is Phase.CANARY and not rollout.canary.metrics_unavailable:
+        return None
+    if total_ready(rollout.target) > rollout.stored.peak_ready:
+        return context.timestamp
+    return rollout.stored.progress_at or context.timestamp
+
+
+def _is_waiting_on_others(step: Step) -> bool:
+    """The deadline is for the revision's own faults, not for a full cluster or no demand."""
+    rollout = step.rollout
+    if rollout.replicas == 0 or step.is_yielding:
+        return True
+    if step.is_short:
+        return False
+    if step.blocked and not any(group.starting for group in rollout.target):
+        return True
+    # Neither revision finds any hardware.
+    return rollout.target[-1].waiting > 0 and not any(group.placed for group in rollout.groups)
+
+
+def _missed_deadline(step: Step, context: Context) -> Cause | None:
+    rollout, deadline = step.rollout, context.model.spec.rollout.deadline
+    start = _deadline_start(step, context)
+    if start is None or not context.elapsed_or_requeue(parse_duration(deadline), since=start):
+        return None
+    message = f"No further replica became ready within the deadline of {deadline}."
+    if rollout.canary.metrics_unavailable:
+        message = "The operator could not read the canary's metrics from its pods."
+    problems = [rollout.prefetch.fetch_problem]
+    for group in rollout.target:
+        problems += [failing_pod_problem(group, context), placement_problem(group, context)]
+    problem = next(filter(None, problems), None)
+    return Cause(Reason.DEADLINE_EXCEEDED, f"{message} {problem.message}" if problem else message)

@@ -4,146 +4,95 @@ The target grows by one replica at a time, and an old replica stops for each new
 When the scheduler finds no room for the new one, an old one stops first: a swap.
 """
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import replace
 
-from npuserve.api.status import Claim, Handover, RolloutStatus
 from npuserve.plan.capacity.fit import fits
-from npuserve.plan.capacity.reservations import hand_over, yielded_pools
+from npuserve.plan.capacity.reservations import reserve
 from npuserve.plan.context import Context
-from npuserve.plan.diagnosis import has_waited
+from npuserve.plan.diagnosis import waited_or_requeue
 from npuserve.plan.observed import Pod
+from npuserve.plan.rollout.canary import canary_size
 from npuserve.plan.rollout.groups import Counts, Group, serves_on_preferred, total_ready
+from npuserve.plan.rollout.state import Blocked, RolloutState, Step
 
 # An old pod that is still not ready after this long no longer keeps its card from the target.
 _STARTING_SECONDS = 120
+# A replica moves back only once its successor has stayed ready this long, so that it cannot flap.
+_SETTLING_SECONDS = 10
 
 
-class Obstacle(Enum):
-    """Why no swap can make room for the target."""
+def next_step(rollout: RolloutState, context: Context) -> Step:
+    status = context.model.status.rollout
+    size = _target_size(rollout, context)
+    victim, blocked = _find_swap(rollout, size, context)
 
-    NOTHING_TO_FREE = auto()
-    LAST_REPLICA = auto()
+    old_cards_serve = serves_on_preferred(rollout.old)
+    may_fall_back = status.handover is None and (blocked is not None or not old_cards_serve)
+    counts = _spread(rollout.target, size, context, may_fall_back=may_fall_back)
+    counts |= _keep_old(rollout, counts, size, context)
 
-
-@dataclass(frozen=True)
-class Situation:
-    replicas: int
-    # The preferred variant first.
-    target: list[Group]
-    old: list[Group]
-    # The one of `old` that a rollback would return to, on its preferred hardware.
-    last_good: Group | None
-    # While the target is unproven, how many replicas it may have. None once it is proven.
-    trial_size: int | None
-    # Whether the target may take every free card at once, as when it is the last good revision.
-    is_trusted: bool
-    # False while the new bytes are not yet on the nodes.
-    may_stop_ready: bool = True
-    # False while it is not yet known whether a rollback could undo a swap.
-    may_swap: bool = True
-
-
-@dataclass(frozen=True)
-class Step:
-    counts: Counts
-    ready_before_swap: int
-    handover: Handover | None
-    claim: Claim | None
-    obstacle: Obstacle | None
-    # Held back for another model's claim.
-    is_yielding: bool
-
-
-def notes_after(step: Step, target: str, notes: RolloutStatus, **changes: object) -> RolloutStatus:
-    """What the next step starts from. Of the notes on an update, only `changes` are kept."""
-    return RolloutStatus(
-        last_good=notes.last_good,
-        target=target,
-        rejected=notes.rejected,
-        ready_before_swap=step.ready_before_swap,
-        handover=step.handover,
-        claim=step.claim,
-    ).model_copy(update=changes)
-
-
-def next_step(situation: Situation, context: Context) -> Step:
-    notes = context.model.status.rollout
-    yielded = yielded_pools(context)
-    slots = _slots(situation)
-    serving = total_ready(situation.target + situation.old)
-    victim, obstacle = _find_swap(situation, slots, context)
-
-    old_cards_serve = serves_on_preferred(situation.old)
-    may_spill = notes.handover is None and (obstacle is not None or not old_cards_serve)
-    counts = spread(situation.target, slots, context, may_spill=may_spill)
-    counts |= _keep_old(situation, counts, slots, context)
-
-    is_shrinking = any(counts[group] < group.placed for group in situation.old)
-    if victim and not is_shrinking and situation.may_swap and situation.may_stop_ready:
-        counts[victim] = victim.ready - 1
-    else:
+    is_shrinking = any(counts[group] < group.placed for group in rollout.old)
+    if is_shrinking or (rollout.phase.is_update and not rollout.prefetch.allows_swap):
         victim = None
+    if victim:
+        counts[victim] = victim.ready - 1
+    step = reserve(Step(rollout, counts, blocked), context)
 
-    handover, claim = hand_over(situation.target, situation.old, counts, yielded, context)
-    is_yielding = False
-    for group, count in counts.items():
-        if group.pool in yielded and count > group.placed:
-            counts[group], is_yielding = group.placed, True
-
-    if victim and counts[victim] < victim.ready:
-        ready_before_swap = min(serving, situation.replicas)
-    else:
-        is_settled = situation.is_trusted and not situation.old
-        is_owed = _owes_a_replica(situation, context) and not is_settled
-        ready_before_swap = notes.ready_before_swap if is_owed else 0
-    return Step(counts, ready_before_swap, handover, claim, obstacle, is_yielding)
+    if victim and step.counts[victim] < victim.ready:
+        return replace(step, ready_before_swap=min(total_ready(rollout.groups), rollout.replicas))
+    is_settled = not (rollout.phase.is_update or rollout.is_promoted or rollout.old)
+    if _owes_a_replica(rollout, context) and not is_settled:
+        return replace(step, ready_before_swap=status.ready_before_swap)
+    return step
 
 
-def _slots(situation: Situation) -> int:
+def _target_size(rollout: RolloutState, context: Context) -> int:
     """How many replicas the target should have in this step."""
-    replicas, target, trial_size = situation.replicas, situation.target, situation.trial_size
-    old_ready = total_ready(situation.old)
-    # The last good revision may only be between two pods, and must get its card back.
-    stays_on_trial = trial_size and situation.last_good and any(g.placed for g in target)
-    if situation.is_trusted or (old_ready == 0 and not stays_on_trial):
+    phase, replicas, target = rollout.phase, rollout.replicas, rollout.target
+    if not phase.is_update:
         return replicas
-    # A pod that is leaving still holds its card, and a new pod would only be told there is none.
-    allowed = trial_size or replicas + 1 - old_ready - sum(g.leaving for g in situation.old)
+    old_ready = total_ready(rollout.old)
+    if phase.is_unverified:
+        # The last good revision may only be between two pods, and must get its card back.
+        is_limited = old_ready or (rollout.rollback_group and any(g.placed for g in target))
+        allowed = canary_size(replicas, context) if is_limited else replicas
+    else:
+        # A pod that is leaving still holds its card, and a new one would be told there is none.
+        leaving = sum(group.leaving for group in rollout.old)
+        allowed = replicas + 1 - old_ready - leaving if old_ready else replicas
     return min(replicas, max(allowed, target[0].replicas, total_ready(target)))
 
 
-def _owes_a_replica(situation: Situation, context: Context) -> bool:
-    before = context.model.status.rollout.ready_before_swap
-    return total_ready(situation.target + situation.old) < min(before, situation.replicas)
+def _owes_a_replica(rollout: RolloutState, context: Context) -> bool:
+    return rollout.is_short_of(context.model.status.rollout.ready_before_swap)
 
 
 def _find_swap(
-    situation: Situation, slots: int, context: Context
-) -> tuple[Group | None, Obstacle | None]:
+    rollout: RolloutState, size: int, context: Context
+) -> tuple[Group | None, Blocked | None]:
     """The old group that should give up a replica, or why none can. Neither means: wait."""
-    crowded = [group for group in situation.target if group.lacks_room]
-    if not crowded or total_ready(situation.old) == 0:
+    crowded = [group for group in rollout.target if group.lacks_room]
+    if not crowded or total_ready(rollout.old) == 0:
         return None, None
     candidates = [
-        old for new in crowded for old in situation.old if _would_make_room(old, new, context)
+        old for new in crowded for old in rollout.old if _would_make_room(old, new, context)
     ]
     if not candidates:
-        return None, Obstacle.NOTHING_TO_FREE
+        return None, Blocked.NOTHING_TO_FREE
     is_busy = (
         context.model.status.rollout.handover is not None
         or any(group.starting_pods for group in candidates)
-        or any(group.leaving for group in situation.old)
-        or any(group.starting for group in situation.target)
+        or any(group.leaving for group in rollout.old)
+        or any(group.starting for group in rollout.target)
     )
-    if is_busy or _owes_a_replica(situation, context) or total_ready(situation.target) >= slots:
+    if is_busy or _owes_a_replica(rollout, context) or total_ready(rollout.target) >= size:
         return None, None
-    if total_ready(situation.target + situation.old) == 1:
-        last_variant = situation.target[-1]
+    if total_ready(rollout.groups) == 1:
+        last_variant = rollout.target[-1]
         may_yet_fall_back = last_variant.workload.is_fallback and not last_variant.waiting
         if may_yet_fall_back or not context.model.spec.rollout.allow_downtime:
-            return None, Obstacle.LAST_REPLICA
-    return min(candidates, key=lambda group: group is situation.last_good), None
+            return None, Blocked.LAST_REPLICA
+    return min(candidates, key=lambda group: group is rollout.rollback_group), None
 
 
 def _could_replace(new: Group, pod: Pod, context: Context) -> bool:
@@ -163,93 +112,88 @@ def nodes_in_the_way(old: list[Group], new: Group, context: Context) -> list[str
     return sorted({pod.node or "" for pod in pods if not _could_replace(new, pod, context)})
 
 
-def _keep_old(situation: Situation, target_counts: Counts, slots: int, context: Context) -> Counts:
+def _keep_old(rollout: RolloutState, target_counts: Counts, size: int, context: Context) -> Counts:
     """Old groups keep the ready replicas that the target does not yet replace."""
-    target_ready = min(slots, sum(min(group.ready, n) for group, n in target_counts.items()))
-    is_on_trial = situation.trial_size is not None
-    # Replicas on trial replace none, so that a rollback finds the old revision at full size.
-    replaced = target_ready if situation.may_stop_ready and not is_on_trial else 0
-    surplus = total_ready(situation.old) + replaced - situation.replicas
+    replaced = min(size, sum(min(group.ready, n) for group, n in target_counts.items()))
+    # Canary replicas replace none, so that a rollback finds the old revision at full size.
+    if rollout.phase.is_unverified or (rollout.phase.is_update and not rollout.prefetch.is_cached):
+        replaced = 0
+    surplus = total_ready(rollout.old) + replaced - rollout.replicas
 
-    wanted_pools = {group.pool for group in situation.target if group.lacks_room}
-    last_good, counts = situation.last_good, {}
+    full_pools = {group.pool for group in rollout.target if group.lacks_room}
+    last_good, counts = rollout.rollback_group, {}
     for group in sorted(
-        situation.old,
-        key=lambda g: (g.pool not in wanted_pools, g is last_good, not g.workload.is_fallback),
+        rollout.old,
+        key=lambda g: (g.pool not in full_pools, g is last_good, not g.workload.is_fallback),
     ):
         stopped = min(group.ready, max(0, surplus))
         counts[group] = group.ready - stopped
         surplus -= stopped
 
     if last_good and surplus < 0:
-        counts[last_good] += _top_up(last_good, counts[last_good], -surplus, situation, context)
+        counts[last_good] += _top_up(last_good, counts[last_good], -surplus, rollout, context)
     return counts
 
 
 def _top_up(
-    last_good: Group, kept: int, missing: int, situation: Situation, context: Context
+    last_good: Group, kept: int, missing: int, rollout: RolloutState, context: Context
 ) -> int:
     """The last good revision also makes up what is missing, unless that is in the target's way."""
-    is_on_trial = situation.trial_size is not None
-    is_spent = not (is_on_trial or last_good.pods_on_nodes or last_good.leaving)
-    if (
-        is_spent
-        or context.model.status.rollout.handover
-        or _wastes_a_card(last_good, situation, context)
-    ):
+    is_unverified = rollout.phase.is_unverified
+    if not (is_unverified or last_good.pods_on_nodes or last_good.leaving):
         return 0
-    if is_on_trial and last_good.ready > 0 and not _owes_a_replica(situation, context):
+    if context.model.status.rollout.handover or _wastes_a_card(last_good, rollout, context):
+        return 0
+    if is_unverified and last_good.ready > 0 and not _owes_a_replica(rollout, context):
         return missing
     return min(missing, last_good.replicas - kept)
 
 
-def _wastes_a_card(old: Group, situation: Situation, context: Context) -> bool:
-    crowded = [new for new in situation.target if new.lacks_room and new.pool == old.pool]
+def _wastes_a_card(old: Group, rollout: RolloutState, context: Context) -> bool:
+    crowded = [new for new in rollout.target if new.lacks_room and new.pool == old.pool]
     return any(
         pod.fault
-        or context.clock.has_passed(_STARTING_SECONDS, since=pod.unready_since or pod.created_at)
+        or context.elapsed_or_requeue(_STARTING_SECONDS, since=pod.unready_since or pod.created_at)
         for new in crowded
         for pod in old.starting_pods
         if _could_replace(new, pod, context)
     )
 
 
-# A replica moves back only once its successor has stayed ready this long, so that it cannot flap.
-_SETTLING_SECONDS = 10
+def _spread(groups: list[Group], replicas: int, context: Context, *, may_fall_back: bool) -> Counts:
+    """Spreads a revision's replicas over its variants.
 
-
-def spread(groups: list[Group], replicas: int, context: Context, *, may_spill: bool) -> Counts:
-    """Each variant keeps asking for all that reaches it, even what it passes on to the next.
-
-    Those waiting pods take a card the moment that one is free, and show a cluster autoscaler the
-    unmet demand.
+    Each variant keeps asking for all that reaches it, even what it passes on to the next. Those
+    waiting pods take a card the moment that one is free, and show a cluster autoscaler the demand.
     """
-    counts, wanted = {}, replicas
+    counts, desired = {}, replicas
     for index, group in enumerate(groups):
-        counts[group] = wanted
+        counts[group] = desired
         later = groups[index + 1 :]
         if not later:
             break
         settled = sum(
-            context.clock.has_passed(_SETTLING_SECONDS, since=pod.ready_since)
+            context.elapsed_or_requeue(_SETTLING_SECONDS, since=pod.ready_since)
             for pod in group.ready_pods
             if pod.ready_since
         )
-        already_spilled = max(each.replicas for each in later)
-        stranded = _stranded(group, wanted, context) if may_spill else 0
-        wanted = max(stranded, min(already_spilled, wanted - min(settled, group.ready, wanted)))
+        passed_on = max(each.replicas for each in later)
+        unplaced = _without_hardware(group, desired, context) if may_fall_back else 0
+        desired = max(unplaced, min(passed_on, desired - min(settled, group.ready, desired)))
     return counts
 
 
-def _stranded(group: Group, wanted: int, context: Context) -> int:
-    """How many of the wanted replicas have no hardware to run on."""
+def _without_hardware(group: Group, desired: int, context: Context) -> int:
+    """How many of the desired replicas have no hardware to run on."""
     if group.leaving:
         # Their cards are about to be free.
         waiting = 0
     elif group.is_over_quota:
         waiting = group.waiting
     else:
-        waiting = min(group.waiting, sum(has_waited(pod, context) for pod in group.waiting_pods))
+        waiting = min(
+            group.waiting, sum(waited_or_requeue(pod, context) for pod in group.waiting_pods)
+        )
     return max(
-        0, min(waiting + len(group.lost_pods), wanted - group.ready - len(group.starting_pods))
+        0, min(waiting + len(group.lost_pods), desired - group.ready - len(group.starting_pods))
     )

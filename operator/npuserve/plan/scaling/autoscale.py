@@ -1,18 +1,15 @@
 """How many replicas a model's load calls for."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from npuserve.api.autoscaling import Autoscaling, AutoscalingStatus
 from npuserve.api.base import Json
-from npuserve.plan.conditions import Fact
+from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
-from npuserve.plan.observed import Problem
-from npuserve.plan.rollout.groups import total_ready
-from npuserve.plan.rollout.phases import Rollout
-from npuserve.plan.scaling.scale_to_zero import Sleep, last_wake_call, next_sleep
-from npuserve.plan.status.readiness import Health
+from npuserve.plan.scaling.scale_to_zero import Sleep, last_wake_request, next_sleep
 from npuserve.render.activator import diversion
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.reasons import Reason
@@ -21,17 +18,31 @@ _READ_EVERY_SECONDS = 2
 # Load this far above the target adds no replica. Going down has no such margin, so a load that
 # hovers at a boundary moves nothing.
 _TOLERANCE = 1.1
-# One reading that fails is no news.
+# One reading that fails is not reported.
 _UNREADABLE_SECONDS = 10
+_SCALED_TO_ZERO = Cause(Reason.SCALED_TO_ZERO, "No replica is wanted.")
 
 
 @dataclass(frozen=True)
 class Scaling:
     replicas: int
-    notes: AutoscalingStatus | None = None
+    policy: Autoscaling | None = None
+    status: AutoscalingStatus | None = None
     objects: list[Json] = field(default_factory=list)
-    facts: list[Fact] = field(default_factory=list)
+    conditions: list[Proposal] = field(default_factory=list)
     needs_readings: bool = False
+    # Why the model is ready although it has no replica.
+    cause_at_zero: Cause = _SCALED_TO_ZERO
+
+    def cause_of_growth(self, ready: int, progress: str) -> Cause | None:
+        """Why the model is ready although replicas are missing: it wakes or grows by its policy."""
+        if self.policy is None or self.status is None:
+            return None
+        if ready >= max(1, self.policy.min_replicas):
+            return Cause(Reason.SCALING_UP, progress)
+        if self.policy.min_replicas == 0 and self.status.state == "Waking":
+            return Cause(Reason.WAKING, f"Requests are held meanwhile. {progress}")
+        return None
 
 
 def autoscale(context: Context) -> Scaling:
@@ -47,14 +58,14 @@ def autoscale(context: Context) -> Scaling:
         replicas = 0
     else:
         replicas = _follow_load(policy, context) if policy else model.spec.replicas
-    activation, stamp = context.observed.network.activation, context.clock.stamp
-    notes = AutoscalingStatus(
+    activation, stamp = context.observed.network.activation, context.timestamp
+    status = AutoscalingStatus(
         replicas=replicas,
         scaled_at=before.scaled_at if before and before.replicas == replicas else stamp,
         state=sleep.state,
         state_since=before.state_since if before and before.state == sleep.state else stamp,
         activator_port=None if sleep.state == "Awake" else activation.port,
-        woken_at=last_wake_call(model),
+        woken_at=last_wake_request(model),
     )
     objects = []
     if sleep.is_routed and activation.addresses and activation.port:
@@ -62,8 +73,10 @@ def autoscale(context: Context) -> Scaling:
         objects.append(diversion(model, activation.addresses, activation.port, templates))
     needs_readings = policy is not None and replicas > 0
     if needs_readings:
-        context.clock.requeue_after(_READ_EVERY_SECONDS)
-    return Scaling(replicas, notes, objects, _facts(sleep, context), needs_readings)
+        context.requeue_after(_READ_EVERY_SECONDS)
+    conditions = list(_conditions(sleep, context))
+    at_zero = _asleep(sleep) if policy else _SCALED_TO_ZERO
+    return Scaling(replicas, policy, status, objects, conditions, needs_readings, at_zero)
 
 
 def _follow_load(policy: Autoscaling, context: Context) -> int:
@@ -79,19 +92,19 @@ def _follow_load(policy: Autoscaling, context: Context) -> int:
     latest = [sample.concurrency for sample in observed.load.samples[-2:]]
     demand = (min(latest) if len(latest) == 2 else 0) + observed.network.activation.held
     if demand > current * policy.target_concurrency * _TOLERANCE:
-        wanted = math.ceil(min(demand / policy.target_concurrency, policy.max_replicas))
+        desired = math.ceil(min(demand / policy.target_concurrency, policy.max_replicas))
     elif before and (peak := _peak(policy, before.scaled_at, context)) is not None:
         needed = math.ceil(min(peak / policy.target_concurrency, current))
-        wanted = max(needed, math.ceil(current / 2))
+        desired = max(needed, math.ceil(current / 2))
     else:
-        wanted = current
-    return max(1, policy.min_replicas, min(wanted, policy.max_replicas))
+        desired = current
+    return max(1, policy.min_replicas, min(desired, policy.max_replicas))
 
 
 def _peak(policy: Autoscaling, scaled_at: datetime, context: Context) -> float | None:
     """The highest load of the last `scaleDownAfter`, if all of it was seen at the present size."""
     samples = context.observed.load.samples
-    start = context.clock.now - timedelta(seconds=parse_duration(policy.scale_down_after))
+    start = context.now - timedelta(seconds=parse_duration(policy.scale_down_after))
     window = [sample for sample in samples if sample.at > start]
     if not window or samples[0].at > start or scaled_at > start:
         return None
@@ -100,50 +113,36 @@ def _peak(policy: Autoscaling, scaled_at: datetime, context: Context) -> float |
     return max(sample.concurrency for sample in window)
 
 
-def _facts(sleep: Sleep, context: Context) -> list[Fact]:
-    facts = []
-    can_wake = context.observed.network.activation.addresses and not sleep.obstacle
-    if sleep.state == "Asleep" and can_wake:
-        facts.append(Fact("Available", True, Reason.ASLEEP, "The next request wakes the model."))
-    for name, problem in ("SleepAllowed", sleep.obstacle), ("ScalingActive", _blindness(context)):
-        if problem:
-            facts.append(Fact(name, False, problem.reason, problem.message))
-    return facts
+def _asleep(sleep: Sleep) -> Cause:
+    if sleep.problem:
+        return Cause(Reason.ASLEEP, f"It holds no card. {sleep.problem.message}")
+    return Cause(Reason.ASLEEP, "It holds no card, and the next request wakes it.")
 
 
-def _blindness(context: Context) -> Problem | None:
+def _conditions(sleep: Sleep, context: Context) -> Iterator[Proposal]:
+    if sleep.problem:
+        yield Proposal(ConditionType.SLEEP_ALLOWED, sleep.problem, is_true=False)
+    elif sleep.state == "Asleep" and context.observed.network.activation.addresses:
+        cause = Cause(Reason.ASLEEP, "The next request wakes the model.")
+        yield Proposal(ConditionType.AVAILABLE, cause, rank=Rank.ASLEEP)
+    if problem := _metrics_unavailable(context):
+        yield Proposal(ConditionType.SCALING_ACTIVE, problem, is_true=False)
+
+
+def _metrics_unavailable(context: Context) -> Cause | None:
     policy, load = context.model.spec.autoscaling, context.observed.load
     if policy is None or load.unreadable_since is None:
         return None
     # After a restart of the operator, what the status says already stands.
-    is_known = context.model.status.condition("ScalingActive") is not None
-    if not (is_known or context.clock.has_passed(_UNREADABLE_SECONDS, since=load.unreadable_since)):
+    is_known = context.model.status.condition(ConditionType.SCALING_ACTIVE) is not None
+    if not (
+        is_known or context.elapsed_or_requeue(_UNREADABLE_SECONDS, since=load.unreadable_since)
+    ):
         return None
     names = " and ".join(policy.metrics.to_json().values()) if policy.metrics else "the load"
-    return Problem(
+    return Cause(
         Reason.METRICS_MISSING,
         f"The operator cannot read {names} from every ready pod, so no replica is stopped. Check"
         " that no NetworkPolicy keeps it from the metrics port, and that a custom server exports"
         " the metrics that spec.autoscaling.metrics names.",
     )
-
-
-def as_scaled(
-    health: Health, scaling: Scaling, rollout: Rollout | None, context: Context
-) -> Health:
-    """A model that sleeps, wakes or grows by its own policy is ready."""
-    policy, notes = context.model.spec.autoscaling, scaling.notes
-    if policy is None or notes is None or rollout is None:
-        return health
-    if health.reason == Reason.SCALED_TO_ZERO:
-        if hindrance := next((f for f in scaling.facts if f.type == "SleepAllowed"), None):
-            return Health("Ready", Reason.ASLEEP, f"It holds no card. {hindrance.message}")
-        return Health("Ready", Reason.ASLEEP, "It holds no card, and the next request wakes it.")
-    if health.reason != Reason.STARTING or rollout.notes.last_good != rollout.revision.name:
-        return health
-    ready = total_ready(rollout.target)
-    if ready >= max(1, policy.min_replicas):
-        return Health("Ready", Reason.SCALING_UP, health.message)
-    if policy.min_replicas == 0 and notes.state == "Waking":
-        return Health("Ready", Reason.WAKING, f"Requests are held meanwhile. {health.message}")
-    return health

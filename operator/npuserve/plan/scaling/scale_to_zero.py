@@ -13,8 +13,9 @@ from npuserve.api.autoscaling import SleepState
 from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
 from npuserve.api.model import InferenceModel
+from npuserve.plan.conditions import Cause, ConditionType
 from npuserve.plan.context import Context
-from npuserve.plan.observed import Pod, Problem
+from npuserve.plan.observed import Pod
 from npuserve.render import names
 from npuserve.render.child import child_labels
 from npuserve.render.expose import network_policy_name
@@ -27,12 +28,12 @@ WAKE_ANNOTATION = f"{GROUP}/woken-at"
 # For the nodes' proxies to learn of new endpoints. A stopping pod serves some seconds beyond this.
 _PROPAGATION_SECONDS = 2
 # The port stays open this long after waking, for a proxy that lags.
-_LINGER_SECONDS = 12
+_PORT_GRACE_SECONDS = 12
 _STALE_READING = timedelta(seconds=6)
-# A broken connection to an activator is news only after this long.
-_SILENCE_SECONDS = 10
+# A broken connection to an activator is reported only after this long.
+_ACTIVATOR_GRACE_SECONDS = 10
 # Longer than Kubernetes takes to notice a dead node, so that one does not wake every model.
-_WAKE_UNHEARD_SECONDS = 60
+_WAKE_IF_UNREADABLE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -41,43 +42,43 @@ class Sleep:
     # Whether the Service leads to the activators.
     is_routed: bool = False
     # Why it cannot follow its policy.
-    obstacle: Problem | None = None
+    problem: Cause | None = None
 
 
-def last_wake_call(model: InferenceModel) -> str | None:
-    notes = model.status.autoscaling
+def last_wake_request(model: InferenceModel) -> str | None:
+    status = model.status.autoscaling
     return stamp_in(model.metadata.annotations, WAKE_ANNOTATION) or (
-        notes.woken_at if notes else None
+        status.woken_at if status else None
     )
 
 
 def next_sleep(context: Context) -> Sleep:
-    policy, notes = context.model.spec.autoscaling, context.model.status.autoscaling
+    policy, status = context.model.spec.autoscaling, context.model.status.autoscaling
     wants_sleep = policy is not None and policy.min_replicas == 0
-    state, since = (notes.state, notes.state_since) if notes else ("Awake", context.clock.stamp)
+    state, since = (status.state, status.state_since) if status else ("Awake", context.timestamp)
     if state == "Awake" and not wants_sleep:
         return Sleep("Awake")
-    if obstacle := _obstacle(context):
-        return Sleep("Awake", obstacle=obstacle if wants_sleep else None)
-    silence = _silence(state, since, context) if wants_sleep else None
+    if problem := _why_awake(context):
+        return Sleep("Awake", problem=problem if wants_sleep else None)
+    problem = _activator_problem(state, since, context) if wants_sleep else None
     unreadable_since = context.observed.network.activation.unreadable_since
-    if silence and unreadable_since:
+    if problem and unreadable_since:
         # Requests may be held that the operator will never hear of.
-        wants_sleep = state == "Asleep" and not context.clock.has_passed(
-            _WAKE_UNHEARD_SECONDS, since=unreadable_since
+        wants_sleep = state == "Asleep" and not context.elapsed_or_requeue(
+            _WAKE_IF_UNREADABLE_SECONDS, since=unreadable_since
         )
-    return replace(_next_state(state, since, wants_sleep, context), obstacle=silence)
+    return replace(_next_state(state, since, wants_sleep, context), problem=problem)
 
 
 def _next_state(state: SleepState, since: datetime, wants_sleep: bool, context: Context) -> Sleep:
-    notes, activation = context.model.status.autoscaling, context.observed.network.activation
-    is_called = notes is not None and notes.woken_at != last_wake_call(context.model)
+    status, activation = context.model.status.autoscaling, context.observed.network.activation
+    is_woken = status is not None and status.woken_at != last_wake_request(context.model)
     if state == "Asleep":
-        is_asked_for = is_called or activation.held or (activation.requested_at or since) > since
+        is_asked_for = is_woken or activation.held or (activation.requested_at or since) > since
         return Sleep("Asleep" if wants_sleep and not is_asked_for else "Waking", is_routed=True)
 
     ready_at = min((pod.ready_since for pod in _pods(context) if pod.ready_since), default=None)
-    if wants_sleep and not is_called and _is_idle(state, since, ready_at is not None, context):
+    if wants_sleep and not is_woken and _is_idle(state, since, ready_at is not None, context):
         return _toward_sleep(state, since, ready_at is not None, context)
     if ready_at is None:
         return Sleep("Waking", is_routed=True)
@@ -85,9 +86,9 @@ def _next_state(state: SleepState, since: datetime, wants_sleep: bool, context: 
         return Sleep("Awake")
     # Requests that a full queue sent away are still held, and need the port.
     may_close = state == "Waking" and not activation.held
-    if may_close and context.clock.has_passed(_LINGER_SECONDS, since=max(since, ready_at)):
+    if may_close and context.elapsed_or_requeue(_PORT_GRACE_SECONDS, since=max(since, ready_at)):
         return Sleep("Awake")
-    has_propagated = context.clock.has_passed(_PROPAGATION_SECONDS, since=ready_at)
+    has_propagated = context.elapsed_or_requeue(_PROPAGATION_SECONDS, since=ready_at)
     return Sleep("Waking", is_routed=activation.is_routed and not has_propagated)
 
 
@@ -99,7 +100,7 @@ def _toward_sleep(state: SleepState, since: datetime, serves: bool, context: Con
     if state in ("Awake", "Waking") or not activation.is_listening:
         return Sleep("OpeningPort")
     # `since` is rounded down to a whole second.
-    is_safe = activation.is_routed and context.clock.has_passed(
+    is_safe = activation.is_routed and context.elapsed_or_requeue(
         _PROPAGATION_SECONDS + 1, since=since
     )
     return Sleep("Asleep" if state == "Diverting" and is_safe else "Diverting", is_routed=True)
@@ -120,29 +121,29 @@ def _is_idle(state: SleepState, since: datetime, serves: bool, context: Context)
         return False
     if serves:
         latest = load.samples[-1] if load.samples else None
-        if not (latest and latest.is_complete and context.clock.now - latest.at < _STALE_READING):
+        if not (latest and latest.is_complete and context.now - latest.at < _STALE_READING):
             return False
     elif state != "Waking":
         return False
     moments = [load.active_at, activation.requested_at, since if state == "Waking" else None]
     active_at = max(filter(None, moments), default=since)
     idle_after = parse_duration(policy.idle_after)
-    return not activation.held and context.clock.has_passed(idle_after, since=active_at)
+    return not activation.held and context.elapsed_or_requeue(idle_after, since=active_at)
 
 
-def _obstacle(context: Context) -> Problem | None:
+def _why_awake(context: Context) -> Cause | None:
     policy = context.model.spec.autoscaling
     accepts_bypass = policy and policy.sleep_despite_network_policy
-    if not accepts_bypass and (guards := selecting_policies(context)):
-        return Problem(
+    if not accepts_bypass and (policies := _selecting_policies(context)):
+        return Cause(
             Reason.NETWORK_POLICY,
-            f"The NetworkPolicy {guards[0]} selects the model's pods, so it stays awake: while it"
+            f"The NetworkPolicy {policies[0]} selects the model's pods, so it stays awake: while it"
             " slept, any pod could call it through the activator. To accept that, set"
             " spec.autoscaling.sleepDespiteNetworkPolicy and admit the activator in your policies.",
         )
     activation = context.observed.network.activation
     if not (activation.is_available and activation.port):
-        return Problem(
+        return Cause(
             Reason.NO_ACTIVATOR,
             "No activator is ready to hold requests, so the model stays awake. Check the chart"
             " value activator.enabled, and the activator's pods in the operator's namespace.",
@@ -150,15 +151,17 @@ def _obstacle(context: Context) -> Problem | None:
     return None
 
 
-def _silence(state: SleepState, since: datetime, context: Context) -> Problem | None:
-    """The operator and a ready activator do not hear each other."""
-    activation, clock = context.observed.network.activation, context.clock
+def _activator_problem(state: SleepState, since: datetime, context: Context) -> Cause | None:
+    """The operator and a ready activator cannot reach each other."""
+    activation = context.observed.network.activation
     if activation.unreadable_since:
         # After a restart of the operator, what the status says already stands.
-        said = context.model.status.condition("SleepAllowed")
+        said = context.model.status.condition(ConditionType.SLEEP_ALLOWED)
         is_known = said is not None and said.reason == Reason.ACTIVATOR_UNREADABLE
-        if is_known or clock.has_passed(_SILENCE_SECONDS, since=activation.unreadable_since):
-            return Problem(
+        if is_known or context.elapsed_or_requeue(
+            _ACTIVATOR_GRACE_SECONDS, since=activation.unreadable_since
+        ):
+            return Cause(
                 Reason.ACTIVATOR_UNREADABLE,
                 "The operator cannot read what every activator holds, so a request may not wake"
                 " the model. After a minute it wakes and stays awake. Check that no NetworkPolicy"
@@ -166,8 +169,8 @@ def _silence(state: SleepState, since: datetime, context: Context) -> Problem | 
             )
         return None
     is_closed = state == "OpeningPort" and activation.addresses and not activation.is_listening
-    if is_closed and clock.has_passed(_SILENCE_SECONDS, since=since):
-        return Problem(
+    if is_closed and context.elapsed_or_requeue(_ACTIVATOR_GRACE_SECONDS, since=since):
+        return Cause(
             Reason.ACTIVATOR_NOT_LISTENING,
             "An activator has not opened the model's port, so the model stays awake. Check"
             " its log, and that no NetworkPolicy keeps it from the operator's port 8080.",
@@ -175,26 +178,26 @@ def _silence(state: SleepState, since: datetime, context: Context) -> Problem | 
     return None
 
 
-def selecting_policies(context: Context) -> list[str]:
-    """The names of those that select a pod of the model, or will."""
+def _selecting_policies(context: Context) -> list[str]:
+    """The NetworkPolicies that select a pod of the model, or will. The activator bypasses them."""
     model = context.model
     declared = model.spec.pod.labels | child_labels(model) | {names.ROLE: "server"}
     rendered = [each.template["metadata"]["labels"] for each in context.observed.deployments]
-    guards = {
+    policies = {
         name
         for name, selector in context.observed.network.policies.items()
         if any(_selects(selector, labels) for labels in rendered or [declared])
     }
     if model.spec.expose.network_policy:
-        guards.add(network_policy_name(model))
-    return sorted(guards)
+        policies.add(network_policy_name(model))
+    return sorted(policies)
 
 
 def _selects(selector: Json, labels: dict[str, str]) -> bool:
-    def holds(term: Json) -> bool:
+    def matches(term: Json) -> bool:
         if term["operator"] in ("Exists", "DoesNotExist"):
             return bool((term["key"] in labels) == (term["operator"] == "Exists"))
         return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
 
     has_labels = selector.get("matchLabels", {}).items() <= labels.items()
-    return has_labels and all(map(holds, selector.get("matchExpressions", [])))
+    return has_labels and all(map(matches, selector.get("matchExpressions", [])))

@@ -6,46 +6,49 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from npuserve.api.base import Json
-from npuserve.api.status import (
-    MAX_MESSAGE,
-    MAX_VARIANTS,
-    Condition,
-    ModelStatus,
-    RolloutStatus,
-    VariantStatus,
-)
-from npuserve.plan.conditions import Fact
-from npuserve.plan.context import Clock, Context
+from npuserve.api.status import MAX_VARIANTS, Condition, ModelStatus, VariantStatus
+from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank, pick_conditions
+from npuserve.plan.context import Context
 from npuserve.plan.expose import Exposure
-from npuserve.plan.revisions.desired import Wanted
-from npuserve.plan.rollout.groups import total_ready
-from npuserve.plan.rollout.phases import Rollout
+from npuserve.plan.revisions.desired import Desired, last_restart
+from npuserve.plan.revisions.jobs import Jobs
+from npuserve.plan.rollout.groups import Group, total_ready
+from npuserve.plan.rollout.phases import rollout_status
+from npuserve.plan.rollout.state import Phase, RolloutState, Step
 from npuserve.plan.scaling.autoscale import Scaling
-from npuserve.plan.status.readiness import Health
+from npuserve.plan.status.readiness import readiness
 from npuserve.render import names
 from npuserve.render.revision import Revision
 from npuserve_runtime.contract.reasons import Reason
 
 
 def model_status(
-    health: Health,
-    wanted: Wanted,
-    rollout: Rollout | None,
-    notes: RolloutStatus,
+    desired: Desired,
+    step: Step | None,
     scaling: Scaling,
     exposure: Exposure,
+    jobs: Jobs,
     context: Context,
 ) -> ModelStatus:
-    model = context.model
-    groups = rollout.target + rollout.old if rollout else []
-    serving = _serving_revision(rollout) if rollout else None
-    facts = [*_health_facts(health), _availability(total_ready(groups)), *_notices(wanted, rollout)]
-    # A later fact replaces an earlier one of its type.
-    facts = list({fact.type: fact for fact in facts + scaling.facts + exposure.facts}.values())
+    model, generation = context.model, context.model.metadata.generation
+    groups = step.rollout.groups if step else []
+    proposals = [*desired.conditions, *scaling.conditions, *exposure.conditions]
+    proposals += _replica_conditions(groups)
+    if refusal := context.observed.refusal:
+        proposals.append(Proposal(ConditionType.STALLED, refusal, rank=Rank.REFUSAL))
+    if step:
+        proposals += step.rollout.prefetch.conditions
+        # Diagnosing pods costs Event lookups and requeues, so it is done only if it can win.
+        if desired.revision and all(each.rank < Rank.REPLICAS for each in proposals):
+            proposals.append(readiness(step, desired.revision, scaling, context))
+
+    serving = _serving_revision(step.rollout) if step else None
+    rollout = rollout_status(step, context) if step else model.status.rollout
     selector = names.serving_selector(model.metadata.name)
     return ModelStatus(
-        observed_generation=model.metadata.generation,
-        conditions=_conditions(facts, model.status, model.metadata.generation, context.clock),
+        observed_generation=generation,
+        conditions=_conditions(proposals, model.status, generation, context.timestamp),
+        phase=step.rollout.phase if step else Phase.RESOLVING,
         service_name=names.service_name(model.metadata.name),
         url=exposure.url,
         revision=serving.name if serving else None,
@@ -53,85 +56,68 @@ def model_status(
         replicas=sum(group.placed + group.waiting for group in groups),
         ready_replicas=total_ready(groups),
         selector=",".join(f"{key}={value}" for key, value in selector.items()),
-        variants=list(_variants(rollout))[:MAX_VARIANTS] if rollout else [],
-        rollout=notes,
-        autoscaling=scaling.notes,
+        variants=_variants(step)[:MAX_VARIANTS] if step else [],
+        rollout=rollout.model_copy(
+            update={"restarted_at": last_restart(model), "fetch_faults": jobs.faults}
+        ),
+        autoscaling=scaling.status,
     )
 
 
-def _serving_revision(rollout: Rollout) -> Revision:
+def _serving_revision(rollout: RolloutState) -> Revision:
     """The last good one until no replica of it is left."""
     return rollout.last_good if rollout.last_good and total_ready(rollout.old) else rollout.revision
 
 
-def _health_facts(health: Health) -> Iterator[Fact]:
-    for state in ("Ready", "Reconciling", "Stalled"):
-        holds = state == health.state
-        yield Fact(state, holds, health.reason, health.message if holds or state == "Ready" else "")
-
-
-def _availability(ready: int) -> Fact:
-    if ready:
-        return Fact("Available", True, Reason.SERVING, "Requests are being answered.")
-    return Fact("Available", False, Reason.NO_READY_REPLICA, "No replica is ready to answer.")
-
-
-def _notices(wanted: Wanted, rollout: Rollout | None) -> Iterator[Fact]:
-    """Conditions that are present only while they apply."""
-    if wanted.is_outdated:
-        message = "A newer runtime or class setting is available. `npuserve restart` takes it up."
-        yield Fact("RuntimeUpdateAvailable", True, Reason.NEWER_RUNTIME, message)
-    groups = rollout.target + rollout.old if rollout else []
+def _replica_conditions(groups: list[Group]) -> Iterator[Proposal]:
+    if total_ready(groups):
+        cause = Cause(Reason.SERVING, "Requests are being answered.")
+        yield Proposal(ConditionType.AVAILABLE, cause)
+    else:
+        cause = Cause(Reason.NO_READY_REPLICA, "No replica is ready to answer.")
+        yield Proposal(ConditionType.AVAILABLE, cause, is_true=False)
     if any(group.replicas and group.workload.may_emulate for group in groups):
         message = (
             "The parameter emulate is set, so a replica that finds no NPU runs on an emulator."
             " That checks the model's answers, and says nothing of a card's speed."
         )
-        yield Fact("Emulated", True, Reason.EMULATOR_ALLOWED, message)
-    if problem := wanted.poll_problem:
-        message = f"Cannot look for new bytes: {problem.message}"
-        yield Fact("ArtifactPolled", False, problem.reason, message)
-    if rollout and (problem := rollout.preparation.rollback_problem):
-        message = (
-            "The last good revision's bytes cannot be fetched now, so a rollback could not"
-            f" restore replaced replicas. {problem.message}"
+        yield Proposal(ConditionType.EMULATED, Cause(Reason.EMULATOR_ALLOWED, message))
+
+
+def _variants(step: Step) -> list[VariantStatus]:
+    return [
+        VariantStatus(
+            accelerator=group.workload.accelerator.type,
+            revision=group.workload.revision,
+            deployment=group.workload.name,
+            replicas=step.counts[group],
+            ready_replicas=group.ready,
         )
-        yield Fact("RollbackPossible", False, problem.reason, message)
-
-
-def _variants(rollout: Rollout) -> Iterator[VariantStatus]:
-    for group in rollout.target + rollout.old:
-        if group in rollout.target or group.replicas:
-            yield VariantStatus(
-                accelerator=group.workload.accelerator.type,
-                revision=group.workload.revision,
-                deployment=group.workload.name,
-                replicas=rollout.step.counts[group],
-                ready_replicas=group.ready,
-            )
+        for group in step.rollout.groups
+        if group in step.rollout.target or group.replicas
+    ]
 
 
 def _conditions(
-    facts: list[Fact], previous: ModelStatus, generation: int, clock: Clock
+    proposals: list[Proposal], previous: ModelStatus, generation: int, now: datetime
 ) -> list[Condition]:
-    written = []
-    for fact in facts:
-        before = previous.condition(fact.type)
-        if before and (before.status == "True") == fact.holds:
-            since = before.last_transition_time
-        else:
-            since = clock.stamp
-        written.append(
-            Condition(
-                type=fact.type,
-                status="True" if fact.holds else "False",
-                reason=fact.reason,
-                message=fact.message[:MAX_MESSAGE],
-                observed_generation=generation,
-                last_transition_time=since,
-            )
+    def since(winner: Proposal) -> datetime:
+        before = previous.condition(winner.type)
+        if before and (before.status == "True") == winner.is_true:
+            return before.last_transition_time
+        return now
+
+    return [
+        Condition(
+            type=winner.type,
+            status="True" if winner.is_true else "False",
+            reason=winner.cause.reason,
+            message=winner.cause.message,
+            observed_generation=generation,
+            last_transition_time=since(winner),
         )
-    return written
+        for winner in pick_conditions(proposals)
+    ]
 
 
 def unreadable_spec_status(body: Json, error: ValidationError, now: datetime) -> ModelStatus:
@@ -143,10 +129,10 @@ def unreadable_spec_status(body: Json, error: ValidationError, now: datetime) ->
     )
     before = ModelStatus.from_json(body.get("status", {}))
     generation = body["metadata"]["generation"]
-    facts = list(_health_facts(Health("Stalled", Reason.INVALID_SPEC, message)))
-    conditions = _conditions(facts, before, generation, Clock(now))
+    stalled = Proposal(ConditionType.STALLED, Cause(Reason.INVALID_SPEC, message), rank=Rank.SPEC)
+    conditions = _conditions([stalled], before, generation, now.replace(microsecond=0))
     # The pods are left alone, so what was last seen of them stands, as the replica counts do.
-    if available := before.condition("Available"):
+    if available := before.condition(ConditionType.AVAILABLE):
         conditions.append(available)
     return before.model_copy(
         update={

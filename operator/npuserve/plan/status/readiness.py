@@ -1,99 +1,91 @@
-"""Sums a plan up: is the model ready, on its way, or stalled, and why."""
+"""What the replicas say of a model: is it ready, on its way, or stalled, and why."""
 
-from dataclasses import dataclass
-from typing import Literal
-
+from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
-from npuserve.plan.observed import Problem
-from npuserve.plan.revisions.desired import Wanted
 from npuserve.plan.rollout.groups import serves_on_preferred, total_ready
-from npuserve.plan.rollout.phases import Rollout
-from npuserve.plan.rollout.replicas import Obstacle, nodes_in_the_way
+from npuserve.plan.rollout.replicas import nodes_in_the_way
+from npuserve.plan.rollout.state import Blocked, Phase, RolloutState, Step
+from npuserve.plan.scaling.autoscale import Scaling
+from npuserve.render.revision import Revision
 from npuserve_runtime.contract.reasons import Reason
 
 
-@dataclass(frozen=True)
-class Health:
-    state: Literal["Ready", "Reconciling", "Stalled"]
-    reason: str
-    message: str
-
-
-def stalled(problem: Problem) -> Health:
-    return Health("Stalled", problem.reason, problem.message)
-
-
-def assess(wanted: Wanted, rollout: Rollout | None, replicas: int, context: Context) -> Health:
-    if problem := wanted.problem or context.observed.refusal:
-        return stalled(problem)
-    if wanted.revision is None or rollout is None:
-        return Health(
-            "Reconciling", Reason.RESOLVING_ARTIFACT, "Fetching the artifact to learn its digest."
-        )
-    if rollout.revision.name != wanted.revision.name:
-        return stalled(_rolled_back(wanted.revision.name, rollout, context))
-
+def readiness(step: Step, desired: Revision, scaling: Scaling, context: Context) -> Proposal:
+    rollout, phase, replicas = step.rollout, step.rollout.phase, step.rollout.replicas
     ready = min(replicas, total_ready(rollout.target))
-    is_current = rollout.notes.last_good == rollout.revision.name
+    if phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK):
+        return _stalled(_rolled_back(desired.name, rollout, context))
     if replicas == 0 and not any(group.replicas for group in rollout.old):
-        return Health("Ready", Reason.SCALED_TO_ZERO, "No replica is wanted.")
-    if is_current and ready == replicas and not rollout.old:
-        # A fallback may hide that the preferred variant has a card and fails on it.
-        failing = rollout.target[0].ready < replicas and failing_pod_problem(
-            rollout.target[0], context
-        )
-        return stalled(failing) if failing else _serving(rollout, replicas)
-    if problem := _obstacle(rollout, context) or _pod_problem(rollout, replicas, context):
-        return stalled(problem)
+        return Proposal(ConditionType.READY, scaling.cause_at_zero)
+    if phase is Phase.COMPLETE and ready == replicas:
+        return _serving(rollout, context)
+    if problem := _update_problem(step) or _pod_problem(step, context):
+        return _stalled(problem)
 
     progress = f"{ready} of {replicas} replicas of revision {rollout.revision.name} are ready."
-    if rollout.notes.canary_started_at:
-        return Health("Reconciling", Reason.CANARY, f"Judging the canary. {progress}")
-    if rollout.step.is_yielding:
+    if phase is Phase.CANARY:
+        return _reconciling(Reason.CANARY, f"Judging the canary. {progress}")
+    if step.is_yielding:
         message = f"Another model's update has first call on the cards for a moment. {progress}"
-        return Health("Reconciling", Reason.WAITING_FOR_CARDS, message)
-    is_update = rollout.last_good is not None and (rollout.old or not is_current)
-    return Health("Reconciling", Reason.ROLLING_OUT if is_update else Reason.STARTING, progress)
+        return _reconciling(Reason.WAITING_FOR_CARDS, message)
+    if phase is Phase.COMPLETE and (growth := scaling.cause_of_growth(ready, progress)):
+        return Proposal(ConditionType.READY, growth)
+    is_replacing = phase not in (Phase.STARTING, Phase.COMPLETE)
+    return _reconciling(Reason.ROLLING_OUT if is_replacing else Reason.STARTING, progress)
 
 
-def _serving(rollout: Rollout, replicas: int) -> Health:
+def _stalled(problem: Cause) -> Proposal:
+    return Proposal(ConditionType.STALLED, problem, rank=Rank.REPLICAS)
+
+
+def _reconciling(reason: Reason, message: str) -> Proposal:
+    return Proposal(ConditionType.RECONCILING, Cause(reason, message), rank=Rank.REPLICAS)
+
+
+def _serving(rollout: RolloutState, context: Context) -> Proposal:
+    replicas, preferred = rollout.replicas, rollout.target[0]
     message = f"{replicas} of {replicas} replicas serve revision {rollout.revision.name}."
-    on_fallbacks = replicas - min(replicas, rollout.target[0].ready)
-    if on_fallbacks:
-        preferred = rollout.revision.preferred.accelerator.type
-        return Health(
-            "Ready",
-            Reason.SERVING_ON_FALLBACK,
-            f"{message} {on_fallbacks} of them run on a fallback until {preferred} has room.",
-        )
-    return Health("Ready", Reason.SERVING, message)
+    if preferred.ready >= replicas:
+        return Proposal(ConditionType.READY, Cause(Reason.SERVING, message))
+    # A fallback may hide that the preferred variant has a card and fails on it.
+    if problem := failing_pod_problem(preferred, context):
+        return _stalled(problem)
+    message += (
+        f" {replicas - preferred.ready} of them run on a fallback until"
+        f" {preferred.workload.accelerator.type} has room."
+    )
+    return Proposal(ConditionType.READY, Cause(Reason.SERVING_ON_FALLBACK, message))
 
 
-def _rolled_back(name: str, rollout: Rollout, context: Context) -> Problem:
-    rejection = next(each for each in rollout.notes.rejected if each.revision == name)
+def _rolled_back(name: str, rollout: RolloutState, context: Context) -> Cause:
+    rejection = next(each for each in rollout.rejected if each.revision == name)
     model = context.model.metadata
     parts = [
         f"Revision {name} was rolled back to {rollout.revision.name}. {rejection.message}",
         f"Correct the model, or run `npuserve restart {model.name} -n {model.namespace}` to try it"
         " again, also after a change to rollout.deadline or rollout.canary.",
     ]
-    for group in rollout.target:
-        if problem := failing_pod_problem(group, context):
-            parts.append(f"The rollback could not restore the replaced replicas: {problem.message}")
-            break
+    if problem := _failing_pod(rollout, context):
+        parts.append(f"The rollback could not restore the replaced replicas: {problem.message}")
     if left := total_ready(rollout.old):
         parts.append(f"{left} of its replicas serve until there is room to replace them.")
-    return Problem(rejection.reason, " ".join(parts))
+    return Cause(Reason(rejection.reason), " ".join(parts))
 
 
-def _obstacle(rollout: Rollout, context: Context) -> Problem | None:
-    if rollout.preparation.fetch_problem:
-        return rollout.preparation.fetch_problem
-    if rollout.step.obstacle is not Obstacle.LAST_REPLICA or not rollout.target[-1].waiting:
+def _failing_pod(rollout: RolloutState, context: Context) -> Cause | None:
+    problems = (failing_pod_problem(group, context) for group in rollout.target)
+    return next(filter(None, problems), None)
+
+
+def _update_problem(step: Step) -> Cause | None:
+    rollout = step.rollout
+    if rollout.prefetch.fetch_problem:
+        return rollout.prefetch.fetch_problem
+    if step.blocked is not Blocked.LAST_REPLICA or not rollout.target[-1].waiting:
         return None
     accelerator = rollout.revision.preferred.accelerator.type
-    return Problem(
+    return Cause(
         Reason.NO_SPARE_CARD,
         f"The update needs a free {accelerator}, and the only replica that serves holds the one it"
         " could have. Free a card, add spec.fallbacks to serve from other hardware meanwhile, or"
@@ -101,35 +93,37 @@ def _obstacle(rollout: Rollout, context: Context) -> Problem | None:
     )
 
 
-def _pod_problem(rollout: Rollout, replicas: int, context: Context) -> Problem | None:
-    for group in rollout.target:
-        if problem := failing_pod_problem(group, context):
-            return problem
-    notes, preferred, last = rollout.notes, rollout.target[0], rollout.target[-1]
-    is_starting = any(group.starting for group in rollout.target)
-    is_whole = total_ready(rollout.target + rollout.old) >= min(notes.ready_before_swap, replicas)
-    will_swap = preferred.lacks_room and rollout.step.obstacle is None and is_whole
-    is_freeing = any(group.leaving for group in rollout.old)
-    if (
-        notes.handover
-        or notes.claim
-        or is_freeing
-        or (total_ready(rollout.old) and (is_starting or will_swap))
-    ):
-        return None
-    # With a fallback still to try, full hardware is no problem yet.
-    old_cards_serve = serves_on_preferred(rollout.old)
-    may_fall_back = last is not preferred and (rollout.step.obstacle or not old_cards_serve)
-    if may_fall_back and placement_problem(last, context) is None:
+def _pod_problem(step: Step, context: Context) -> Cause | None:
+    rollout, preferred = step.rollout, step.rollout.target[0]
+    if problem := _failing_pod(rollout, context):
+        return problem
+    if _is_making_room(step) or _may_yet_fall_back(step, context):
         return None
     problem = placement_problem(preferred, context)
-    if (
-        problem
-        and preferred.lacks_room
-        and (nodes := nodes_in_the_way(rollout.old, preferred, context))
-    ):
-        why = (
-            f"No old replica makes room, since one runs on {nodes[0]}, which is cordoned or cannot"
-        )
-        return Problem(problem.reason, f"{why} run the new revision. {problem.message}")
-    return problem
+    nodes = nodes_in_the_way(rollout.old, preferred, context)
+    if not (problem and preferred.lacks_room and nodes):
+        return problem
+    return Cause(
+        problem.reason,
+        f"No old replica makes room, since one runs on {nodes[0]}, which is cordoned or cannot"
+        f" run the new revision. {problem.message}",
+    )
+
+
+def _is_making_room(step: Step) -> bool:
+    """A pod that waits for a card is no problem while an old replica is about to free one."""
+    rollout = step.rollout
+    if step.handover or step.reservation or any(group.leaving for group in rollout.old):
+        return True
+    if total_ready(rollout.old) == 0:
+        return False
+    will_swap = rollout.target[0].lacks_room and not (step.blocked or step.is_short)
+    return will_swap or any(group.starting for group in rollout.target)
+
+
+def _may_yet_fall_back(step: Step, context: Context) -> bool:
+    """Full hardware is no problem while there is a fallback still to try."""
+    rollout = step.rollout
+    if len(rollout.target) == 1 or (serves_on_preferred(rollout.old) and not step.blocked):
+        return False
+    return placement_problem(rollout.target[-1], context) is None
