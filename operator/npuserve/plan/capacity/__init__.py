@@ -1,1 +1,1 @@
-"""Where a workload fits, and which cards are kept for it."""
+"""Where a workload fits."""

@@ -9,8 +9,7 @@ from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
 from npuserve.plan.revisions.desired import Desired
 from npuserve.plan.revisions.history import History
-from npuserve.plan.revisions.jobs import Jobs
-from npuserve.plan.revisions.prefetch import Prefetch, prefetch
+from npuserve.plan.revisions.jobs import Jobs, Prefetch, prefetch
 from npuserve.plan.rollout.canary import canary_size, judge_canary
 from npuserve.plan.rollout.groups import Group, group_of, total_ready
 from npuserve.plan.rollout.replicas import next_step

@@ -7,12 +7,12 @@ When the scheduler finds no room for the new one, an old one stops first: a swap
 from dataclasses import replace
 
 from npuserve.plan.capacity.fit import fits
-from npuserve.plan.capacity.reservations import reserve
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import waited_or_requeue
 from npuserve.plan.observed import Pod
 from npuserve.plan.rollout.canary import canary_size
 from npuserve.plan.rollout.groups import Counts, Group, serves_on_preferred, total_ready
+from npuserve.plan.rollout.reservations import reserve
 from npuserve.plan.rollout.state import Blocked, RolloutState, Step
 
 # An old pod that is still not ready after this long no longer keeps its card from the target.

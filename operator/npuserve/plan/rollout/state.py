@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
 from npuserve.api.status import Handover, Rejection, Reservation, RolloutStatus
-from npuserve.plan.revisions.prefetch import Prefetch
+from npuserve.plan.revisions.jobs import Prefetch
 from npuserve.plan.rollout.canary import CanaryResult
 from npuserve.plan.rollout.groups import Counts, Group, total_ready
 from npuserve.render.revision import Revision
