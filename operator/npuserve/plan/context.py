@@ -30,7 +30,7 @@ class Context:
         """Now, in the whole seconds that Kubernetes keeps."""
         return self.now.replace(microsecond=0)
 
-    def elapsed_or_requeue(self, seconds: float, *, since: datetime) -> bool:
+    def due_or_requeue(self, seconds: float, *, since: datetime) -> bool:
         """Whether that time has passed. If not, the model is requeued for when it will have."""
         due = since + timedelta(seconds=seconds)
         if due > self.now:
@@ -38,14 +38,14 @@ class Context:
         return due <= self.now
 
     def requeue_after(self, seconds: float) -> None:
-        self.elapsed_or_requeue(seconds, since=self.now)
+        self.due_or_requeue(seconds, since=self.now)
 
     def poll_warning_event(self, uid: str, *, stuck_since: datetime) -> str | None:
         """For faults that only an Event tells of, such as a volume that cannot be mounted.
 
         Returns what the last lookup found, asks for another lookup, and requeues to see it.
         """
-        if not self.elapsed_or_requeue(_EVENT_POLL_SECONDS, since=stuck_since):
+        if not self.due_or_requeue(_EVENT_POLL_SECONDS, since=stuck_since):
             return None
         self.requeue_after(_EVENT_POLL_SECONDS if uid in self.observed.warnings else 0.5)
         self.event_lookups.add(uid)

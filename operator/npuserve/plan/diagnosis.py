@@ -34,14 +34,14 @@ def pods_to_replace(groups: list[Group], context: Context) -> list[Pod]:
         pod
         for group in groups
         for pod in _on_failed_cards(group, context)
-        if context.elapsed_or_requeue(
+        if context.due_or_requeue(
             _FAILED_CARD_GRACE_SECONDS, since=pod.unready_since or pod.created_at
         )
     ]
 
 
 def waited_or_requeue(pod: Pod, context: Context) -> bool:
-    return context.elapsed_or_requeue(_SCHEDULING_GRACE_SECONDS, since=pod.created_at)
+    return context.due_or_requeue(_SCHEDULING_GRACE_SECONDS, since=pod.created_at)
 
 
 def stuck_pod_problem(pod: Pod, context: Context) -> Cause | None:
@@ -49,10 +49,8 @@ def stuck_pod_problem(pod: Pod, context: Context) -> Cause | None:
     if pod.unschedulable and waited_or_requeue(pod, context):
         return Cause(Reason.UNSCHEDULABLE, f"Pod {pod.name} finds no node: {pod.unschedulable}")
     if pod.node and not pod.has_started:
-        warning = context.poll_warning_event(
-            pod.uid, stuck_since=pod.last_step_at or pod.created_at
-        )
-        if warning:
+        since = pod.last_step_at or pod.created_at
+        if warning := context.poll_warning_event(pod.uid, stuck_since=since):
             return Cause(Reason.POD_STUCK, f"Pod {pod.name} cannot start: {warning}")
     return None
 
@@ -65,15 +63,14 @@ def failing_pod_problem(group: Group, context: Context) -> Cause | None:
             f"Pod {pod.name} keeps stopping, and node {pod.node} reports a failed {group.pool}."
             " The pod will be replaced, so that it gets another card.",
         )
-    pods = sorted(group.starting_pods, key=lambda pod: pod.name)
-    for pod in pods:
+    for pod in sorted(group.starting_pods, key=lambda pod: pod.name):
         if problem := pod.fault or stuck_pod_problem(pod, context):
             return problem
     failed = group.last_failed_pod
     if (
         failed
         and group.starting
-        and not context.elapsed_or_requeue(_RECENT_SECONDS, since=failed.created_at)
+        and not context.due_or_requeue(_RECENT_SECONDS, since=failed.created_at)
     ):
         return failed.fault
     if group.pod_refusal and not group.is_over_quota and group.placed < group.replicas:

@@ -118,7 +118,7 @@ def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -
         is_stored
         and interval
         and result.completed_at
-        and context.elapsed_or_requeue(interval, since=result.completed_at)
+        and context.due_or_requeue(interval, since=result.completed_at)
     ):
         # The next plan finds no Job, and starts the next poll.
         jobs.discard(name)

@@ -19,7 +19,7 @@ from npuserve.plan.observed import Job, Pod
 from npuserve.plan.rollout.groups import Group, total_ready
 from npuserve.render import names
 from npuserve.render.job import artifact_job, job_inputs
-from npuserve.render.revision import Workload
+from npuserve.render.revision import Revision, Workload
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.reasons import Reason
@@ -90,7 +90,7 @@ class Jobs:
     def _needs_replacing(self, job: Job) -> bool:
         ended, context = job.completed_at, self._context
         return job.has_failed or bool(
-            ended and context.elapsed_or_requeue(_RESULT_SECONDS, since=ended)
+            ended and context.due_or_requeue(_RESULT_SECONDS, since=ended)
         )
 
     @property
@@ -125,16 +125,16 @@ class Prefetch:
 
 
 def prefetch(
-    new: Workload,
-    last_good: Workload,
+    revision: Revision,
+    last_good_revision: Revision,
     old: list[Group],
     variants: list[Variant],
+    is_fetched: bool,
     context: Context,
     jobs: Jobs,
-    *,
-    is_fetched: bool,
 ) -> Prefetch:
     """Fetches both revisions' bytes before an update stops an old replica."""
+    new, last_good = revision.preferred, last_good_revision.preferred
     if not variants:
         # While the spec is unreadable nothing can be fetched, so no replica is swapped.
         return Prefetch(is_fetched, allows_swap=False)

@@ -45,7 +45,7 @@ def judge_canary(
     ours = _sum([readings[pod.uid].total for pod in new_pods if pod.uid in readings])
     theirs = _sum([readings[pod.uid].recent for pod in old_pods if pod.uid in readings])
 
-    is_over = context.elapsed_or_requeue(parse_duration(canary.duration), since=started_at)
+    is_over = context.due_or_requeue(parse_duration(canary.duration), since=started_at)
     is_clear_early = _requests(ours) >= _EARLY_REQUESTS and ours.errors >= _EARLY_ERRORS
     if (is_over or is_clear_early) and (failure := _too_many_errors(canary, ours, theirs)):
         return CanaryResult(failure=failure)

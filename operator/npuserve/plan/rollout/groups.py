@@ -116,7 +116,7 @@ def _is_lost(node_name: str, context: Context) -> bool:
 def _still_holds_cards(pod: Pod, context: Context) -> bool:
     if pod.deletion_timestamp is None or pod.node is None or _is_lost(pod.node, context):
         return False
-    return not context.elapsed_or_requeue(_STUCK_TERMINATING_SECONDS, since=pod.deletion_timestamp)
+    return not context.due_or_requeue(_STUCK_TERMINATING_SECONDS, since=pod.deletion_timestamp)
 
 
 def total_ready(groups: Iterable[Group]) -> int:
@@ -132,16 +132,15 @@ def min_available(groups: list[Group], replicas: int, context: Context) -> int:
     deadline = parse_duration(context.model.spec.rollout.deadline)
     expected = 0
     for group in groups:
-        unexpected = len(group.lost_pods)
-        unexpected += sum(
-            context.elapsed_or_requeue(_RESCHEDULE_SECONDS, since=pod.created_at)
+        missing = len(group.lost_pods)
+        missing += sum(
+            context.due_or_requeue(_RESCHEDULE_SECONDS, since=pod.created_at)
             for pod in group.waiting_pods
         )
-        unexpected += sum(
-            context.elapsed_or_requeue(deadline, since=pod.created_at)
-            for pod in group.starting_pods
+        missing += sum(
+            context.due_or_requeue(deadline, since=pod.created_at) for pod in group.starting_pods
         )
         if group.pod_refusal:
-            unexpected += group.replicas - group.placed
-        expected += max(group.ready, group.replicas - unexpected)
+            missing += group.replicas - group.placed
+        expected += max(group.ready, group.replicas - missing)
     return max(0, min(replicas, expected) - 1)

@@ -95,9 +95,8 @@ def _resume(
 
     # No replica stops for a rejected revision, so no node needs its bytes.
     to_stop = old if phase.is_update else []
-    new, previous = revision.preferred, last_good.preferred
     is_fetched = desired.is_fetched or stored.fetched
-    done = prefetch(new, previous, to_stop, desired.variants, context, jobs, is_fetched=is_fetched)
+    done = prefetch(revision, last_good, to_stop, desired.variants, is_fetched, context, jobs)
     rollout = replace(rollout, prefetch=done, is_verified_on_fallback=stored.verified_on_fallback)
     if phase is Phase.ROLLING_BACK:
         return _rolling_back(rollout, context, history)
@@ -252,7 +251,7 @@ def _is_waiting_on_others(step: Step) -> bool:
 def _missed_deadline(step: Step, context: Context) -> Cause | None:
     rollout, deadline = step.rollout, context.model.spec.rollout.deadline
     start = _deadline_start(step, context)
-    if start is None or not context.elapsed_or_requeue(parse_duration(deadline), since=start):
+    if start is None or not context.due_or_requeue(parse_duration(deadline), since=start):
         return None
     message = f"No further replica became ready within the deadline of {deadline}."
     if rollout.canary.metrics_unavailable:

@@ -153,7 +153,7 @@ def _wastes_a_card(old: Group, rollout: RolloutState, context: Context) -> bool:
     crowded = [new for new in rollout.target if new.lacks_room and new.pool == old.pool]
     return any(
         pod.fault
-        or context.elapsed_or_requeue(_STARTING_SECONDS, since=pod.unready_since or pod.created_at)
+        or context.due_or_requeue(_STARTING_SECONDS, since=pod.unready_since or pod.created_at)
         for new in crowded
         for pod in old.starting_pods
         if _could_replace(new, pod, context)
@@ -173,7 +173,7 @@ def _spread(groups: list[Group], replicas: int, context: Context, *, may_fall_ba
         if not later:
             break
         settled = sum(
-            context.elapsed_or_requeue(_SETTLING_SECONDS, since=pod.ready_since)
+            context.due_or_requeue(_SETTLING_SECONDS, since=pod.ready_since)
             for pod in group.ready_pods
             if pod.ready_since
         )

@@ -83,12 +83,12 @@ def _reservation_of(pool: str | None, context: Context) -> Reservation | None:
 def _is_granted(reservation: Reservation, context: Context) -> bool:
     if reservation.pool not in context.observed.competing_models.waiting_pools:
         return True
-    return context.elapsed_or_requeue(_WITHDRAWAL_TIMEOUT_SECONDS, since=reservation.since)
+    return context.due_or_requeue(_WITHDRAWAL_TIMEOUT_SECONDS, since=reservation.since)
 
 
 def _unless_timed_out(handover: Handover, leaving: int, context: Context) -> Handover | None:
     """None once the new pods have had every chance to take the freed cards."""
     freed_at = None if leaving else handover.freed_at or context.timestamp
-    if freed_at and context.elapsed_or_requeue(_HANDOVER_TIMEOUT_SECONDS, since=freed_at):
+    if freed_at and context.due_or_requeue(_HANDOVER_TIMEOUT_SECONDS, since=freed_at):
         return None
     return Handover(pool=handover.pool, goal=handover.goal, freed_at=freed_at)

@@ -135,9 +135,7 @@ def _metrics_unavailable(context: Context) -> Cause | None:
         return None
     # After a restart of the operator, what the status says already stands.
     is_known = context.model.status.condition(ConditionType.SCALING_ACTIVE) is not None
-    if not (
-        is_known or context.elapsed_or_requeue(_UNREADABLE_SECONDS, since=load.unreadable_since)
-    ):
+    if not (is_known or context.due_or_requeue(_UNREADABLE_SECONDS, since=load.unreadable_since)):
         return None
     names = " and ".join(policy.metrics.to_json().values()) if policy.metrics else "the load"
     return Cause(

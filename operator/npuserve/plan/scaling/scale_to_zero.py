@@ -47,9 +47,8 @@ class Sleep:
 
 def last_wake_request(model: InferenceModel) -> str | None:
     status = model.status.autoscaling
-    return stamp_in(model.metadata.annotations, WAKE_ANNOTATION) or (
-        status.woken_at if status else None
-    )
+    stored = status.woken_at if status else None
+    return stamp_in(model.metadata.annotations, WAKE_ANNOTATION) or stored
 
 
 def next_sleep(context: Context) -> Sleep:
@@ -64,7 +63,7 @@ def next_sleep(context: Context) -> Sleep:
     unreadable_since = context.observed.network.activation.unreadable_since
     if problem and unreadable_since:
         # Requests may be held that the operator will never hear of.
-        wants_sleep = state == "Asleep" and not context.elapsed_or_requeue(
+        wants_sleep = state == "Asleep" and not context.due_or_requeue(
             _WAKE_IF_UNREADABLE_SECONDS, since=unreadable_since
         )
     return replace(_next_state(state, since, wants_sleep, context), problem=problem)
@@ -86,9 +85,9 @@ def _next_state(state: SleepState, since: datetime, wants_sleep: bool, context: 
         return Sleep("Awake")
     # Requests that a full queue sent away are still held, and need the port.
     may_close = state == "Waking" and not activation.held
-    if may_close and context.elapsed_or_requeue(_PORT_GRACE_SECONDS, since=max(since, ready_at)):
+    if may_close and context.due_or_requeue(_PORT_GRACE_SECONDS, since=max(since, ready_at)):
         return Sleep("Awake")
-    has_propagated = context.elapsed_or_requeue(_PROPAGATION_SECONDS, since=ready_at)
+    has_propagated = context.due_or_requeue(_PROPAGATION_SECONDS, since=ready_at)
     return Sleep("Waking", is_routed=activation.is_routed and not has_propagated)
 
 
@@ -100,9 +99,7 @@ def _toward_sleep(state: SleepState, since: datetime, serves: bool, context: Con
     if state in ("Awake", "Waking") or not activation.is_listening:
         return Sleep("OpeningPort")
     # `since` is rounded down to a whole second.
-    is_safe = activation.is_routed and context.elapsed_or_requeue(
-        _PROPAGATION_SECONDS + 1, since=since
-    )
+    is_safe = activation.is_routed and context.due_or_requeue(_PROPAGATION_SECONDS + 1, since=since)
     return Sleep("Asleep" if state == "Diverting" and is_safe else "Diverting", is_routed=True)
 
 
@@ -128,7 +125,7 @@ def _is_idle(state: SleepState, since: datetime, serves: bool, context: Context)
     moments = [load.active_at, activation.requested_at, since if state == "Waking" else None]
     active_at = max(filter(None, moments), default=since)
     idle_after = parse_duration(policy.idle_after)
-    return not activation.held and context.elapsed_or_requeue(idle_after, since=active_at)
+    return not activation.held and context.due_or_requeue(idle_after, since=active_at)
 
 
 def _why_awake(context: Context) -> Cause | None:
@@ -158,7 +155,7 @@ def _activator_problem(state: SleepState, since: datetime, context: Context) -> 
         # After a restart of the operator, what the status says already stands.
         said = context.model.status.condition(ConditionType.SLEEP_ALLOWED)
         is_known = said is not None and said.reason == Reason.ACTIVATOR_UNREADABLE
-        if is_known or context.elapsed_or_requeue(
+        if is_known or context.due_or_requeue(
             _ACTIVATOR_GRACE_SECONDS, since=activation.unreadable_since
         ):
             return Cause(
@@ -169,7 +166,7 @@ def _activator_problem(state: SleepState, since: datetime, context: Context) -> 
             )
         return None
     is_closed = state == "OpeningPort" and activation.addresses and not activation.is_listening
-    if is_closed and context.elapsed_or_requeue(_ACTIVATOR_GRACE_SECONDS, since=since):
+    if is_closed and context.due_or_requeue(_ACTIVATOR_GRACE_SECONDS, since=since):
         return Cause(
             Reason.ACTIVATOR_NOT_LISTENING,
             "An activator has not opened the model's port, so the model stays awake. Check"
