@@ -95,7 +95,7 @@ def run_history(seed):
             check_judged_fairly(world, model)
 
 
-def wanted_content(world, model):
+def desired_content(world, model):
     return world.cluster.store[model.spec["artifact"]["uri"]]
 
 
@@ -110,13 +110,13 @@ def check_settled(world, model):
     # Only a model that has never served goes on looking for corrected bytes.
     assert model.requeue_at is None or status.rollout.last_good is None
 
-    wanted, serving = wanted_content(world, model), world.contents(model)
+    desired, serving = desired_content(world, model), world.contents(model)
     has_room = any(world.cluster.free_cards(node) for node in world.cluster.nodes)
     if model.holds("Ready"):
-        assert serving == [wanted] * spec.replicas
+        assert serving == [desired] * spec.replicas
     elif is_rolled_back(model):
         assert len(serving) == spec.replicas or not has_room
-    elif wanted.endswith("works"):
+    elif desired.endswith("works"):
         assert model.reason in ("InsufficientCapacity", "NoSpareCard"), model.message
         assert not has_room
 
@@ -136,12 +136,12 @@ def check_settled(world, model):
 
 def check_judged_fairly(world, model):
     """With no fault and one policy, the verdict depends on the model alone."""
-    wanted = wanted_content(world, model)
-    if wanted.endswith("works"):
+    desired = desired_content(world, model)
+    if desired.endswith("works"):
         assert not is_rolled_back(model), model.message
     has_canary = model.resource.spec.rollout.canary is not None
-    if wanted.endswith("errs") and has_canary and model.first_content != wanted:
-        assert wanted not in world.contents(model) or is_rolled_back(model), model.message
+    if desired.endswith("errs") and has_canary and model.first_content != desired:
+        assert desired not in world.contents(model) or is_rolled_back(model), model.message
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

@@ -33,8 +33,8 @@ def test_what_a_runtime_cannot_honour_is_refused_by_name(spec, field):
 
 
 def test_an_ingress_with_tls():
-    wanted = {"host": "m.example.com", "className": "edge", "tlsSecretName": "certificate"}
-    model = inference_model("9.lives", expose={"ingress": wanted | {"annotations": {"a": "b"}}})
+    desired = {"host": "m.example.com", "className": "edge", "tlsSecretName": "certificate"}
+    model = inference_model("9.lives", expose={"ingress": desired | {"annotations": {"a": "b"}}})
     made = ingress(model, model.spec.expose.ingress)
     assert made["metadata"]["annotations"]["a"] == "b"
     assert made["spec"]["ingressClassName"] == "edge"

@@ -21,8 +21,8 @@ def world():
 
 def deleted_after(seconds, world):
     world.run(seconds)
-    wanted = plan(world.models["m"].last_seen, world.settings, world.cluster.now)
-    return [pod.name for pod in wanted.pods_to_delete]
+    planned = plan(world.models["m"].last_seen, world.settings, world.cluster.now)
+    return [pod.name for pod in planned.pods_to_delete]
 
 
 def test_a_replica_that_still_works_serves_on(world):

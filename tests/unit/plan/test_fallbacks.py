@@ -42,7 +42,11 @@ def test_fallbacks_are_tried_in_order():
         content="v1", replicas=3, accelerator=on[0], fallbacks=[{"accelerator": on[1]}, CPU]
     )
     world.settle()
-    assert [(wanted, ready) for _, wanted, ready in per_variant(model)] == [(3, 1), (2, 1), (1, 1)]
+    assert [(desired, ready) for _, desired, ready in per_variant(model)] == [
+        (3, 1),
+        (2, 1),
+        (1, 1),
+    ]
 
 
 def test_a_lost_node_is_covered_without_waiting_for_eviction():

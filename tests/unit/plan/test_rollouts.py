@@ -259,7 +259,7 @@ def test_the_old_revision_replaces_lost_pods_while_an_update_is_stalled():
     assert "one runs on npu-1" in model.message
 
 
-def test_a_revision_on_trial_does_not_take_the_card_of_an_evicted_old_pod():
+def test_an_unverified_revision_does_not_take_the_card_of_an_evicted_old_pod():
     world = World(cards=[2])
     model = serving(world, replicas=2)
     world.apply(content="v2 hangs")
@@ -303,3 +303,41 @@ def test_a_rollback_replaces_the_canary_although_a_card_was_lost_meanwhile():
     world.cluster.foreign_cards["npu-1"] = 1
     world.settle()
     assert set(world.contents(model)) == {"v1"}
+
+
+def phases_after(world, model, **edit):
+    seen = [model.status.phase]
+    world.apply(**edit)
+
+    def has_ended():
+        if model.status.phase != seen[-1]:
+            seen.append(model.status.phase)
+        return len(seen) > 1 and seen[-1] in ("Complete", "RolledBack")
+
+    world.run(300, until=has_ended)
+    return seen[1:]
+
+
+@pytest.mark.parametrize("cards", [2, 3])
+@pytest.mark.parametrize(
+    ("content", "rollout", "phases"),
+    [
+        ("v2", {}, ["Verifying", "Progressing", "Complete"]),
+        ("v2", CANARY, ["Verifying", "Canary", "Progressing", "Complete"]),
+        ("v2 crashes", CANARY, ["Verifying", "RollingBack", "RolledBack"]),
+        ("v2 errs", CANARY, ["Verifying", "Canary", "RollingBack", "RolledBack"]),
+    ],
+)
+def test_the_status_shows_each_phase_of_an_update(content, rollout, phases, cards):
+    world = World(cards=[cards])
+    model = serving(world, replicas=2, rollout=rollout)
+    assert phases_after(world, model, content=content) == ["Resolving", *phases]
+
+
+def test_reverting_an_edit_finishes_without_a_canary_or_a_rejection():
+    world = World()
+    model = serving(world, rollout=CANARY)
+    world.apply(content="v2")
+    world.run(60, until=lambda: model.status.phase == "Canary")
+    assert phases_after(world, model, content="v1") == ["Finishing", "Complete"]
+    assert (model.reason, model.status.rollout.rejected) == ("Serving", [])
