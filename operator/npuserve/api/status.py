@@ -112,7 +112,7 @@ class RolloutStatus(StatusModel):
     """How many replicas served before one was stopped for its cards. The next waits for as many."""
     handover: Handover | None = None
     """The cards that are passing from old pods to new ones."""
-    claim: Reservation | None = None
+    reservation: Annotated[Reservation | None, Field(alias="claim")] = None
     """The reservation of cards that other models leave to this one."""
     rejected: Annotated[list[Rejection], Field(max_length=MAX_REJECTIONS)] = []
     """Revisions that were rolled back, and are not tried again before a restart."""

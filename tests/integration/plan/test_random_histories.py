@@ -106,7 +106,7 @@ def is_rolled_back(model):
 def check_settled(world, model):
     status, spec = model.status, model.resource.spec
     assert not model.holds("Reconciling"), model.message
-    assert (status.rollout.claim, status.rollout.handover) == (None, None)
+    assert (status.rollout.reservation, status.rollout.handover) == (None, None)
     # Only a model that has never served goes on looking for corrected bytes.
     assert model.requeue_at is None or status.rollout.last_good is None
 

@@ -56,3 +56,13 @@ def test_a_spec_that_cannot_be_read_leaves_the_model_as_available_as_it_was(cont
     assert (summary.state, summary.reason, summary.available) == ("Stalled", "InvalidSpec", serves)
     assert status.condition("Available") == model.status.condition("Available")
     assert unreadable_spec_status(body, refusal.value, world.cluster.now) == status
+
+
+def test_a_spec_that_cannot_be_read_gives_up_its_reservation():
+    body = inference_model().to_json()
+    body["metadata"]["generation"] = 1
+    body["spec"]["runtime"] = {"name": "newer"}
+    body["status"] = {"rollout": {"target": "r", "claim": {"pool": "p", "since": NOW.isoformat()}}}
+    with pytest.raises(ValidationError) as refusal:
+        InferenceModel.from_json(body)
+    assert unreadable_spec_status(body, refusal.value, NOW).to_json()["rollout"] == {"target": "r"}

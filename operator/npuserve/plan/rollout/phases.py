@@ -136,7 +136,7 @@ def rollout_status(step: Step, context: Context) -> RolloutStatus:
         fetched=phase.is_update and rollout.prefetch.is_fetched,
         ready_before_swap=step.ready_before_swap,
         handover=step.handover,
-        claim=step.reservation,
+        reservation=step.reservation,
         rejected=rollout.rejected,
     )
 

@@ -60,7 +60,7 @@ def reserve(step: Step, context: Context) -> Step:
 def _yielded_pools(context: Context) -> set[str]:
     """The pools on which another model's reservation comes before ours."""
     status = context.model.status.rollout
-    ours = status.claim
+    ours = status.reservation
     return {
         theirs.pool
         for theirs in context.observed.competing_models.reservations
@@ -76,7 +76,7 @@ def _reservation_of(pool: str | None, context: Context) -> Reservation | None:
     """None for the CPU, which is in no pool."""
     if not pool:
         return None
-    held = context.model.status.rollout.claim
+    held = context.model.status.rollout.reservation
     return held if held and held.pool == pool else Reservation(pool=pool, since=context.timestamp)
 
 

@@ -139,7 +139,7 @@ def unreadable_spec_status(body: Json, error: ValidationError, now: datetime) ->
         update={
             "observed_generation": generation,
             "conditions": conditions,
-            "rollout": before.rollout.model_copy(update={"claim": None}),
+            "rollout": before.rollout.model_copy(update={"reservation": None}),
         }
     )
 
