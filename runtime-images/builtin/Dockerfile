@@ -7,7 +7,7 @@ COPY runtime-images/install.sh /project/
 RUN sh /project/install.sh tools
 COPY pyproject.toml uv.lock /project/
 RUN cd /project && sh install.sh lock --extra server --prune kopf --prune kubernetes \
-    && cp install.sh /locked/
+    --prune websocket-client && cp install.sh /locked/
 
 FROM ${BASE_IMAGE}
 USER 0
