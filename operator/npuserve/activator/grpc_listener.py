@@ -10,9 +10,9 @@ import grpc
 from npuserve.activator.request_queue import (
     NO_API_KEY,
     RETRY_AFTER_SECONDS,
-    RefusedError,
-    Room,
-    Visit,
+    PendingRequest,
+    RequestQueue,
+    RetryLaterError,
 )
 
 _INFERENCE = "/inference.GRPCInferenceService"
@@ -31,7 +31,7 @@ _REPEATABLE = {
     for name in ("ModelInfer", "ModelMetadata", "ModelConfig", "ModelStatistics", "ServerMetadata")
 }
 # Field 1 is 1, which each of their answers reads as true or SERVING.
-_ALL_IS_WELL = b"\x08\x01"
+_HEALTHY = b"\x08\x01"
 # A held call is not read, so flow control leaves all but this much of it with the caller.
 _WINDOW_BYTES = 64 << 10
 # Held calls are then read a few at a time, for each may be large. A slow one loses its turn.
@@ -50,9 +50,9 @@ _Call = Any
 _Metadata = list[tuple[str, str | bytes]]
 
 
-class KeptRequest:
-    def __init__(self, requests: AsyncIterator[bytes], visit: Visit) -> None:
-        self._requests, self._visit = requests, visit
+class _BufferedMessage:
+    def __init__(self, requests: AsyncIterator[bytes], pending: PendingRequest) -> None:
+        self._requests, self._pending = requests, pending
         self._reading: asyncio.Task[bytes | None] | None = None
         self._is_counted = False
         # The bound on bytes left no space for it, so it was sent once and let go.
@@ -64,7 +64,7 @@ class KeptRequest:
         message = await asyncio.shield(self._reading)
         if message is None:
             return
-        self._is_counted = self._is_counted or self._visit.hold_if_it_fits(len(message))
+        self._is_counted = self._is_counted or self._pending.hold_if_it_fits(len(message))
         if not self._is_counted:
             self._reading, self.is_dropped = None, True
         yield message
@@ -77,11 +77,11 @@ class KeptRequest:
         return await anext(self._requests, None)
 
 
-class GrpcDoor(grpc.GenericRpcHandler):
-    def __init__(self, room: Room) -> None:
-        self._room = room
+class GrpcListener(grpc.GenericRpcHandler):
+    def __init__(self, queue: RequestQueue) -> None:
+        self._queue = queue
         self._turns = asyncio.Semaphore(_READ_AT_ONCE)
-        self._max_message = ("grpc.max_receive_message_length", min(room.max_bytes, 2**31 - 1))
+        self._max_message = ("grpc.max_receive_message_length", min(queue.max_bytes, 2**31 - 1))
         options = [
             self._max_message,
             ("grpc.so_reuseport", 0),
@@ -110,9 +110,9 @@ class GrpcDoor(grpc.GenericRpcHandler):
         async def answer(requests: AsyncIterator[bytes], context: _Context) -> None:
             if method in _PROBES:
                 await context.read()
-                await context.write(_ALL_IS_WELL)
+                await context.write(_HEALTHY)
                 if method == _HEALTH_WATCH:
-                    await self._room.closed.wait()
+                    await self._queue.closed.wait()
             else:
                 await self._hold(method, requests, context)
 
@@ -121,20 +121,20 @@ class GrpcDoor(grpc.GenericRpcHandler):
     async def _hold(self, method: str, requests: AsyncIterator[bytes], context: _Context) -> None:
         metadata = [(k, v) for k, v in context.invocation_metadata() if k != "user-agent"]
         has_key = any(key in ("authorization", "x-api-key") for key, _ in metadata)
-        if self._room.route.needs_api_key and not has_key:
+        if self._queue.route.needs_api_key and not has_key:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, NO_API_KEY)
         try:
-            with self._room.visit() as visit:
-                visit.hold(_WINDOW_BYTES)
+            with self._queue.enqueue() as pending:
+                pending.hold(_WINDOW_BYTES)
                 if method in _REPEATABLE:
-                    with contextlib.closing(KeptRequest(requests, visit)) as request:
-                        await self._repeat(method, metadata, request, context, visit)
+                    with contextlib.closing(_BufferedMessage(requests, pending)) as request:
+                        await self._repeat(method, metadata, request, context, pending)
                     return
-                async with self._call(method, metadata, requests, context, visit) as call:
-                    visit.forwarded()
-                    visit.release()
+                async with self._call(method, metadata, requests, context, pending) as call:
+                    pending.forwarded()
+                    pending.release()
                     await _relay_answers(call, context)
-        except RefusedError as refusal:
+        except RetryLaterError as refusal:
             retry = (
                 ("retry-after", str(RETRY_AFTER_SECONDS)),
                 ("grpc-retry-pushback-ms", str(1000 * RETRY_AFTER_SECONDS)),
@@ -145,19 +145,19 @@ class GrpcDoor(grpc.GenericRpcHandler):
         self,
         method: str,
         metadata: _Metadata,
-        request: KeptRequest,
+        request: _BufferedMessage,
         context: _Context,
-        visit: Visit,
+        pending: PendingRequest,
     ) -> None:
         while True:
-            async with self._call(method, metadata, request, context, visit) as call:
+            async with self._call(method, metadata, request, context, pending) as call:
                 answer = await _next_answer(call)
                 if answer is not None or (await _status(call))[0] != grpc.StatusCode.UNAVAILABLE:
-                    visit.forwarded()
+                    pending.forwarded()
                     return await _relay_answers(call, context, answer)
             if request.is_dropped:
-                raise self._room.refusal("full", "the requests that wait for it are too large")
-            await visit.pause()
+                raise self._queue.refusal("full", "the requests that wait for it are too large")
+            await pending.pause()
 
     @contextlib.asynccontextmanager
     async def _call(
@@ -166,9 +166,9 @@ class GrpcDoor(grpc.GenericRpcHandler):
         metadata: _Metadata,
         requests: AsyncIterable[bytes],
         context: _Context,
-        visit: Visit,
+        pending: PendingRequest,
     ) -> AsyncIterator[_Call]:
-        async with await self._connect(visit) as channel:
+        async with await self._connect(pending) as channel:
             call: _Call = channel.stream_stream(method)(
                 metadata=tuple(metadata), timeout=context.time_remaining()
             )
@@ -179,10 +179,10 @@ class GrpcDoor(grpc.GenericRpcHandler):
                 sending.cancel()
                 await asyncio.wait([sending])
 
-    async def _connect(self, visit: Visit) -> grpc.aio.Channel:
+    async def _connect(self, pending: PendingRequest) -> grpc.aio.Channel:
         options = [self._max_message, ("grpc.enable_http_proxy", 0)]
         while True:
-            backend = await visit.backend(lambda route: route.grpc_backends)
+            backend = await pending.backend(lambda route: route.grpc_backends)
             async with contextlib.AsyncExitStack() as cleanup:
                 channel = await cleanup.enter_async_context(
                     grpc.aio.insecure_channel(backend, options)
@@ -191,7 +191,7 @@ class GrpcDoor(grpc.GenericRpcHandler):
                     await asyncio.wait_for(channel.channel_ready(), _CONNECT_SECONDS)
                     cleanup.pop_all()
                     return channel
-            await visit.pause()
+            await pending.pause()
 
     async def _send(self, requests: AsyncIterable[bytes], call: _Call) -> None:
         first_is_sent = asyncio.Event()

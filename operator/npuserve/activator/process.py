@@ -13,16 +13,16 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from npuserve.activator.feed import FEED_ERRORS, Feed, follow
-from npuserve.activator.grpc_listener import GrpcDoor
-from npuserve.activator.http_listener import HttpDoor, backend_session
+from npuserve.activator.grpc_listener import GrpcListener
+from npuserve.activator.http_listener import HttpListener, backend_session
 from npuserve.activator.messages import REPORT_PATH, ROUTES_PATH, Report, Route, Routes
-from npuserve.activator.request_queue import Budget, Room
+from npuserve.activator.request_queue import Budget, RequestQueue
 
 _log = logging.getLogger(__name__)
 
 _RECONNECT_SECONDS = 0.5
 # Without word from the operator for this long, a pod's address may have passed to a stranger.
-_TRUST_SECONDS = 60
+_STALE_SECONDS = 60
 # How long a call that was passed on may go on after its port has closed.
 _GRACE_SECONDS = 3600
 
@@ -40,24 +40,24 @@ class Options:
 
 
 @dataclass(frozen=True)
-class _Entrance:
-    room: Room
-    http: HttpDoor
-    grpc: GrpcDoor
+class _Listeners:
+    queue: RequestQueue
+    http: HttpListener
+    grpc: GrpcListener
 
 
 class Activator:
     def __init__(self, options: Options, session: aiohttp.ClientSession) -> None:
         self._options, self._session = options, session
         self._budget = Budget(options.max_requests, options.max_bytes)
-        self._entrances: dict[int, _Entrance] = {}
+        self._listeners: dict[int, _Listeners] = {}
         self._closing: set[asyncio.Future[tuple[None, None]]] = set()
         self._is_leaving = False
         self.has_routes = False
         self.reports = Feed(self._report)
 
     def _report(self) -> Report:
-        ports = {port: entrance.room.demand for port, entrance in self._entrances.items()}
+        ports = {port: listeners.queue.demand for port, listeners in self._listeners.items()}
         return Report(is_leaving=self._is_leaving, ports=ports)
 
     async def follow_operator(self) -> None:
@@ -65,44 +65,44 @@ class Activator:
         while True:
             try:
                 async for table in follow(self._options.operator_url + ROUTES_PATH, Routes):
-                    await self._adopt(table.routes)
+                    await self._apply_routes(table.routes)
                     self.has_routes, lost_at = True, None
             except (*FEED_ERRORS, OSError) as error:
                 if lost_at is None:
                     _log.warning("Cannot follow the operator's routes: %r", error)
             lost_at = lost_at or time.monotonic()
-            if time.monotonic() - lost_at > _TRUST_SECONDS:
-                for room in (entrance.room for entrance in self._entrances.values()):
+            if time.monotonic() - lost_at > _STALE_SECONDS:
+                for queue in (listeners.queue for listeners in self._listeners.values()):
                     nowhere: dict[str, list[str]] = {"http_backends": [], "grpc_backends": []}
-                    room.reroute(room.route.model_copy(update=nowhere))
+                    queue.reroute(queue.route.model_copy(update=nowhere))
             await asyncio.sleep(_RECONNECT_SECONDS)
 
     async def leave(self) -> None:
         """Serves on until the Services have let go of this pod and nothing is held."""
         self._is_leaving = True
         self.reports.announce_change()
-        if self._entrances:
+        if self._listeners:
             await asyncio.sleep(self._options.linger_seconds)
         while self._budget.bytes:
             await asyncio.sleep(0.1)
 
     async def close(self) -> None:
-        await self._adopt([])
+        await self._apply_routes([])
         await asyncio.gather(*self._closing)
 
-    async def _adopt(self, routes: list[Route]) -> None:
+    async def _apply_routes(self, routes: list[Route]) -> None:
         owners = {route.port: (route.namespace, route.name) for route in routes}
-        for port, entrance in list(self._entrances.items()):
-            if owners.get(port) != (entrance.room.route.namespace, entrance.room.route.name):
-                self._shut(self._entrances.pop(port))
+        for port, listeners in list(self._listeners.items()):
+            if owners.get(port) != (listeners.queue.route.namespace, listeners.queue.route.name):
+                self._close(self._listeners.pop(port))
         for route in routes:
-            if route.port in self._entrances:
-                self._entrances[route.port].room.reroute(route)
+            if route.port in self._listeners:
+                self._listeners[route.port].queue.reroute(route)
         failure = None
         for route in routes:
             try:
-                if route.port not in self._entrances:
-                    self._entrances[route.port] = await self._open(route)
+                if route.port not in self._listeners:
+                    self._listeners[route.port] = await self._open(route)
             except OSError as error:
                 failure = error
         self.reports.announce_change()
@@ -110,30 +110,30 @@ class Activator:
             # The other models have their ports, and the next table brings another try.
             raise failure
 
-    async def _open(self, route: Route) -> _Entrance:
+    async def _open(self, route: Route) -> _Listeners:
         options = self._options
         own = Budget(options.max_requests_per_model, options.max_bytes_per_model)
-        room = Room(route, own, self._budget, self.reports.announce_change)
-        entrance = _Entrance(room, HttpDoor(room, self._session), GrpcDoor(room))
+        queue = RequestQueue(route, own, self._budget, self.reports.announce_change)
+        listeners = _Listeners(queue, HttpListener(queue, self._session), GrpcListener(queue))
         try:
-            await entrance.http.open(options.host, route.port)
-            await entrance.grpc.open(options.host, route.port + 1)
+            await listeners.http.open(options.host, route.port)
+            await listeners.grpc.open(options.host, route.port + 1)
         except OSError:
-            self._shut(entrance)
+            self._close(listeners)
             raise
         _log.info("Holding requests", extra={"model": f"{route.namespace}/{route.name}"})
-        return entrance
+        return listeners
 
-    def _shut(self, entrance: _Entrance) -> None:
-        entrance.room.close()
+    def _close(self, listeners: _Listeners) -> None:
+        listeners.queue.close()
         closing = asyncio.gather(
-            entrance.http.close(_GRACE_SECONDS), entrance.grpc.close(_GRACE_SECONDS)
+            listeners.http.close(_GRACE_SECONDS), listeners.grpc.close(_GRACE_SECONDS)
         )
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
 
 
-def _own_pages(activator: Activator) -> web.Application:
+def _admin_app(activator: Activator) -> web.Application:
     async def live(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
@@ -160,7 +160,7 @@ async def run_activator(options: Options) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with contextlib.AsyncExitStack() as stack:
         activator = Activator(options, await stack.enter_async_context(backend_session()))
-        runner = web.AppRunner(_own_pages(activator), access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(_admin_app(activator), access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, options.host, options.port).start()

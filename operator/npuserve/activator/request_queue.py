@@ -32,7 +32,7 @@ _WAITS = Histogram(
 )
 
 
-class RefusedError(Exception):
+class RetryLaterError(Exception):
     """The caller should try again later."""
 
 
@@ -44,7 +44,7 @@ class Budget:
     bytes: int = 0
 
 
-class Room:
+class RequestQueue:
     def __init__(
         self, route: Route, own: Budget, shared: Budget, on_change: Callable[[], None]
     ) -> None:
@@ -73,15 +73,15 @@ class Room:
         self._rerouted.set()
 
     @contextlib.contextmanager
-    def visit(self) -> Iterator["Visit"]:
-        """Wakes the model, even if the request then finds no room."""
+    def enqueue(self) -> Iterator["PendingRequest"]:
+        """Wakes the model, even if the request then finds the queue full."""
         self._requests += 1
         self._on_change()
-        visit = Visit(self)
+        pending = PendingRequest(self)
         try:
-            yield visit
+            yield pending
         finally:
-            visit.release()
+            pending.release()
 
     def has_space(self, size: int) -> bool:
         return all(budget.bytes + size <= budget.max_bytes for budget in self._budgets)
@@ -101,9 +101,9 @@ class Room:
             _HELD.labels(*self._labels).inc(requests)
             self._on_change()
 
-    def refusal(self, outcome: str, why: str) -> RefusedError:
+    def refusal(self, outcome: str, why: str) -> RetryLaterError:
         self._outcomes[outcome].inc()
-        return RefusedError(f"model {self.route.name} is waking, and {why}")
+        return RetryLaterError(f"model {self.route.name} is waking, and {why}")
 
     def count_forwarded(self, waited_seconds: float) -> None:
         self._outcomes["forwarded"].inc()
@@ -117,13 +117,13 @@ class Room:
         return backends[next(self._turns) % len(backends)]
 
 
-class Visit:
-    """One request's stay."""
+class PendingRequest:
+    """One request, from its arrival until a pod has it."""
 
-    def __init__(self, room: Room) -> None:
-        self._room = room
+    def __init__(self, queue: RequestQueue) -> None:
+        self._queue = queue
         self._arrived = time.monotonic()
-        self._deadline = self._arrived + room.route.wake_timeout
+        self._deadline = self._arrived + queue.route.wake_timeout
         self._size = 0
         self._is_waiting = False
         self._pause = _FIRST_PAUSE_SECONDS
@@ -133,32 +133,32 @@ class Visit:
         return self._deadline - time.monotonic()
 
     def hold(self, size: int) -> None:
-        self._room.take(size=size)
+        self._queue.take(size=size)
         self._size += size
 
     def hold_if_it_fits(self, size: int) -> bool:
-        if fits := self._room.has_space(size):
+        if fits := self._queue.has_space(size):
             self.hold(size)
         return fits
 
     def release(self) -> None:
         self._count_as_waiting(False)
-        self._room.take(size=-self._size)
+        self._queue.take(size=-self._size)
         self._size = 0
 
-    def timed_out(self) -> RefusedError:
-        return self._room.refusal(
-            "timeout", f"did not answer within {self._room.route.wake_timeout:g} s"
+    def timed_out(self) -> RetryLaterError:
+        return self._queue.refusal(
+            "timeout", f"did not answer within {self._queue.route.wake_timeout:g} s"
         )
 
     async def backend(self, backends_of: Callable[[Route], list[str]]) -> str:
         """A ready pod. If it does not take the request, `pause` and ask again."""
-        if backends_of(self._room.route):
-            return await self._room.backend(backends_of)
+        if backends_of(self._queue.route):
+            return await self._queue.backend(backends_of)
         self._count_as_waiting(True)
         try:
             async with asyncio.timeout(self.seconds_left):
-                return await self._room.backend(backends_of)
+                return await self._queue.backend(backends_of)
         except TimeoutError:
             raise self.timed_out() from None
         finally:
@@ -172,13 +172,13 @@ class Visit:
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
         if self.seconds_left <= 0:
             raise self.timed_out()
-        # Nothing keeps a closed room's addresses up to date.
-        if self._room.closed.is_set():
-            raise self._room.refusal("closed", _NO_LONGER_HELD)
+        # Nothing keeps a closed queue's addresses up to date.
+        if self._queue.closed.is_set():
+            raise self._queue.refusal("closed", _NO_LONGER_HELD)
 
     def forwarded(self) -> None:
-        self._room.count_forwarded(time.monotonic() - self._arrived)
+        self._queue.count_forwarded(time.monotonic() - self._arrived)
 
     def _count_as_waiting(self, is_waiting: bool) -> None:
-        self._room.take(requests=is_waiting - self._is_waiting)
+        self._queue.take(requests=is_waiting - self._is_waiting)
         self._is_waiting = is_waiting
