@@ -2802,6 +2802,7 @@ rules:
   - pods
   verbs:
   - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -12,6 +12,7 @@ from tests.support.affine_models import (
     upload_affine,
     wait_until_old_pods_are_gone,
 )
+from tests.support.api_server import HTTP_ROUTE_CRD
 from tests.support.cluster import SYSTEM_NAMESPACE, kubectl
 from tests.support.cluster_programs import answer_from, free_address, running
 from tests.support.load import request_body
@@ -108,43 +109,13 @@ def selected(namespace_name, holder):
     return json.loads(kubectl(*arguments, "--output=json"))["items"]
 
 
-# The Gateway API's own CRDs are in no registry that the tests use. This one has no schema.
-HTTP_ROUTES = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {
-        "name": "httproutes.gateway.networking.k8s.io",
-        "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"},
-    },
-    "spec": {
-        "group": "gateway.networking.k8s.io",
-        "scope": "Namespaced",
-        "names": {"kind": "HTTPRoute", "plural": "httproutes"},
-        "versions": [
-            {
-                "name": "v1",
-                "served": True,
-                "storage": True,
-                "subresources": {"status": {}},
-                "schema": {
-                    "openAPIV3Schema": {
-                        "type": "object",
-                        "x-kubernetes-preserve-unknown-fields": True,
-                    }
-                },
-            }
-        ],
-    },
-}
-
-
 def test_a_missing_gateway_api_is_a_condition_until_it_is_installed(namespace):
     route = {"host": HOST, "scheme": "https", "gateway": {"name": "edge", "namespace": "infra"}}
     namespace.apply_model("m", upload_affine(namespace, 2), replicas=0, expose={"httpRoute": route})
     namespace.wait_condition("m", "Stalled", reason="GatewayApiMissing", saying="Install")
     assert namespace.get("service", "m")
 
-    namespace.apply(HTTP_ROUTES)
+    namespace.apply(HTTP_ROUTE_CRD)
     try:
         namespace.wait_condition("m", "Exposed", "False", reason="AwaitingGateway")
         namespace.wait_condition("m", "Ready")
@@ -159,5 +130,5 @@ def test_a_missing_gateway_api_is_a_condition_until_it_is_installed(namespace):
         namespace.kubectl("patch", "httproute/m", "--subresource=status", "--type=merge", patch)
         namespace.wait_condition("m", "Exposed", reason="RouteAccepted")
     finally:
-        kubectl("delete", "crd", HTTP_ROUTES["metadata"]["name"])
+        kubectl("delete", "crd", HTTP_ROUTE_CRD["metadata"]["name"])
     namespace.wait_condition("m", "Stalled", reason="GatewayApiMissing")

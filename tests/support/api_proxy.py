@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 import time
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 _EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","reason":"Expired","code":410}}\n'
@@ -26,7 +27,7 @@ class ApiProxy(ThreadingHTTPServer):
         self.is_muted = False
         self.expired_watches = 0
         self.watches = {}
-        self.to_expire = set()
+        self.to_expire = Counter()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -42,7 +43,7 @@ class ApiProxy(ThreadingHTTPServer):
 
     def expire_watches(self):
         """Each is cut, and told 410 Gone when it resumes. A young server would replay instead."""
-        self.to_expire = set(self.watches.values())
+        self.to_expire = Counter(list(self.watches.values()))
         self._cut_watches()
 
     def _cut_watches(self):
@@ -63,8 +64,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._start_answer(*refusal)
             return
         watched = path.partition("?")[0] if "watch=true" in path else None
-        if watched in proxy.to_expire:
-            proxy.to_expire.discard(watched)
+        if proxy.to_expire[watched]:
+            proxy.to_expire[watched] -= 1
             proxy.expired_watches += 1
             self._start_answer(200, {"Content-Type": "application/json"})
             self.wfile.write(_EXPIRED)

@@ -101,7 +101,7 @@ rules:
   # To find the activators.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   {{- end }}
 {{- include "npuserve.binding" (dict "root" . "kind" "Role" "name" (printf "%s-lease" $name) "namespace" .Release.Namespace) }}
 

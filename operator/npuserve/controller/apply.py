@@ -12,10 +12,11 @@ from kubernetes.utils.quantity import parse_quantity
 
 from npuserve.api import GROUP
 from npuserve.api.base import Json
-from npuserve.controller.cache import Cache, Entry, Key, key_of, value_at
-from npuserve.kube_client.client import ApiError, Client
+from npuserve.controller.cache import Cache, Entry, value_at
+from npuserve.kube_client.client import Client
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
-from npuserve.kube_objects.kinds import Kind
+from npuserve.kube_objects.kinds import Key, Kind, key_of
 from npuserve.kube_objects.views import controller_uid
 from npuserve.plan.observed import Pod, Problem
 from npuserve.render import names

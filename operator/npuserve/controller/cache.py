@@ -13,7 +13,7 @@ from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.base import Json
 from npuserve.kube_client.client import FIELD_MANAGER
 from npuserve.kube_objects import kinds
-from npuserve.kube_objects.kinds import Kind
+from npuserve.kube_objects.kinds import Key, Kind, key_of
 from npuserve.kube_objects.views import controller_uid, node_view, pod_view
 from npuserve.plan.observed import Node, Pod
 from npuserve.render import names
@@ -32,9 +32,6 @@ _EXCLUSIVE_PARTS = {
     "EndpointSlice": ("/endpoints",),
 }
 
-# A namespace, empty for cluster-wide kinds, and a name.
-Key = tuple[str, str]
-
 
 @dataclass(frozen=True, slots=True)
 class Entry:
@@ -49,10 +46,6 @@ class Entry:
     body: Json
     pod: Pod | None = None
     edited_by_others: tuple[str, ...] = ()
-
-
-def key_of(body: Json) -> Key:
-    return body["metadata"].get("namespace", ""), body["metadata"]["name"]
 
 
 class Cache:
@@ -70,6 +63,10 @@ class Cache:
 
     def all(self, kind: Kind) -> list[Entry]:
         return list(self._entries[kind].values())
+
+    def uids(self, kind: Kind, namespace: str) -> dict[Key, str]:
+        entries = self._entries[kind].items()
+        return {key: entry.uid for key, entry in entries if namespace in ("", key[0])}
 
     def belonging_to(self, model: Key, kind: Kind | None = None) -> Iterator[Entry]:
         entries = list(self._by_model.get(model, {}).values())

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from npuserve.controller.cache import Cache, Key
+from npuserve.controller.cache import Cache
 from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Key
 from npuserve.plan.observed import CompetingModels, CompetingReservation
 from npuserve.render.workload import POOL_ANNOTATION
 

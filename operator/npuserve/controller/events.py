@@ -8,7 +8,8 @@ from datetime import datetime
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import Condition, ModelStatus
-from npuserve.kube_client.client import FIELD_MANAGER, ApiError, Client
+from npuserve.kube_client.client import FIELD_MANAGER, Client
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import without_pod_name
 
@@ -67,7 +68,7 @@ async def post_events(
         try:
             await client.request("POST", kinds.EVENT.path(metadata.namespace), event)
         except ApiError as error:
-            _log.warning("Cannot post an Event: %s", error)
+            _log.warning("Cannot post an Event: %d: %s", error.status, error)
 
 
 async def last_warning(client: Client, namespace: str, uid: str) -> str:

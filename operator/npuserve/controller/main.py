@@ -12,10 +12,9 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 
 from npuserve.activator.messages import ROUTES_PATH
-from npuserve.controller.manager import Leader
+from npuserve.controller.manager import Manager, until_first_ends
 from npuserve.kube_client.client import Client, load_configuration
 from npuserve.kube_client.lease import Lease
-from npuserve.kube_client.watch import until_first_ends
 from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
@@ -40,16 +39,16 @@ async def run_operator(settings: Settings, lease_namespace: str, port: int) -> N
         stack.push_async_callback(client.close)
         pod_session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
         stack.push_async_callback(pod_session.close)
-        leader = Leader(client, pod_session, settings)
+        manager = Manager(client, pod_session, settings)
         await stack.enter_async_context(
-            serving_probes(leader, lease, None if pod_name else "127.0.0.1", port)
+            _serving_http(manager, lease, None if pod_name else "127.0.0.1", port)
         )
-        await until_first_ends(stop.wait(), _lead(leader, lease))
+        await until_first_ends(stop.wait(), _lead(manager, lease))
 
 
-async def _lead(leader: Leader, lease: Lease) -> None:
+async def _lead(manager: Manager, lease: Lease) -> None:
     await lease.acquire()
-    await until_first_ends(leader.run(), lease.renew_until_lost())
+    await until_first_ends(manager.run(), lease.renew_until_lost())
     if not lease.is_held():
         raise Failure(
             Reason.LEASE_LOST, "the Lease could not be renewed, so another operator may lead"
@@ -57,16 +56,17 @@ async def _lead(leader: Leader, lease: Lease) -> None:
 
 
 @contextlib.asynccontextmanager
-async def serving_probes(
-    leader: Leader, lease: Lease, host: str | None, port: int
+async def _serving_http(
+    manager: Manager, lease: Lease, host: str | None, port: int
 ) -> AsyncIterator[None]:
-    registry = leader.metrics.registry
+    """The operator's own port: its probes, its metrics and the activators' routes."""
+    registry = manager.metrics.registry
     leads = Gauge("npuserve_operator_leader", "1 if this operator leads.", registry=registry)
     leads.set_function(lease.is_held)
 
     async def live(_: web.Request) -> web.Response:
-        trouble = leader.trouble()
-        return web.Response(status=500 if trouble else 200, text=trouble or "ok")
+        problem = manager.health_problem()
+        return web.Response(status=500 if problem else 200, text=problem or "ok")
 
     async def ready(_: web.Request) -> web.Response:
         # A standby is ready too, or an upgrade could never replace the leader.
@@ -78,7 +78,7 @@ async def serving_probes(
 
     async def routes(request: web.Request) -> web.StreamResponse:
         # A standby's table is empty, and would close every sleeping model's port.
-        table = leader.network.routes
+        table = manager.network.routes
         return await table.feed.serve(request) if table.is_complete else web.Response(status=503)
 
     app = web.Application()

@@ -8,9 +8,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from npuserve.controller.cache import Cache, Entry, Key
+from npuserve.controller.cache import Cache, Entry
 from npuserve.controller.queue import WorkQueue
 from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Key
 from npuserve.render.workload import SUMMARY_ANNOTATION
 
 _Reconcile = Callable[[Key], Awaitable[float | None]]
@@ -55,9 +56,9 @@ class OperatorMetrics(Collector):
         before = self._rollouts.pop(entry.key, None)
         if self._cache.get(kinds.MODEL, entry.key) is None:
             return
-        notes = entry.body.get("status", {}).get("rollout", {})
-        last_good = notes.get("lastGood")
-        rejected = {each["revision"] for each in notes.get("rejected", [])}
+        rollout = entry.body.get("status", {}).get("rollout", {})
+        last_good = rollout.get("lastGood")
+        rejected = {each["revision"] for each in rollout.get("rejected", [])}
         self._rollouts[entry.key] = last_good, rejected
         promoted = self._outcomes.labels(entry.key[0], "promoted")
         rolled_back = self._outcomes.labels(entry.key[0], "rolled_back")
@@ -78,7 +79,7 @@ class OperatorMetrics(Collector):
             "1 if the condition is true.",
             labels=(*_MODEL_LABELS, "condition", "reason"),
         )
-        wanted = GaugeMetricFamily(
+        desired = GaugeMetricFamily(
             "npuserve_model_replicas_wanted", "By the spec or the autoscaler.", labels=_MODEL_LABELS
         )
         ready = GaugeMetricFamily(
@@ -90,9 +91,9 @@ class OperatorMetrics(Collector):
                 labels = (*model.key, each["type"], each["reason"])
                 conditions.add_metric(labels, each["status"] == "True")
             sized_by = status.get("autoscaling") or model.body["spec"]
-            wanted.add_metric(model.key, sized_by.get("replicas", 1))
+            desired.add_metric(model.key, sized_by.get("replicas", 1))
             ready.add_metric(model.key, status.get("readyReplicas", 0))
-        yield from (conditions, wanted, ready)
+        yield from (conditions, desired, ready)
 
     def _cards(self) -> Iterator[Metric]:
         pods = (entry for entry in self._cache.all(kinds.POD) if entry.pod)
@@ -101,16 +102,16 @@ class OperatorMetrics(Collector):
             for entry in pods
             if entry.pod and entry.pod.node and not entry.pod.has_ended
         )
-        wanted: Tally[tuple[str, str]] = Tally()
+        desired: Tally[tuple[str, str]] = Tally()
         held: Tally[tuple[str, str]] = Tally()
         for deployment in self._cache.all(kinds.DEPLOYMENT):
             class_name, cards = _cards_per_replica(deployment)
             if cards:
                 labels = class_name, deployment.key[0]
-                wanted[labels] += cards * deployment.body["spec"]["replicas"]
+                desired[labels] += cards * deployment.body["spec"]["replicas"]
                 held[labels] += cards * placed[deployment.key]
         for name, about, tally in (
-            ("wanted", "Cards that models ask for, granted or not.", wanted),
+            ("wanted", "Cards that models ask for, granted or not.", desired),
             ("held", "Cards that models' pods hold, stopping ones included.", held),
         ):
             family = GaugeMetricFamily(

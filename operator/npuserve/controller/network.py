@@ -1,4 +1,4 @@
-"""Observes the network around a model: the activators, its namespace's policies, its ways in."""
+"""Observes the network around a model: its Service and HTTPRoute, the activators, the policies."""
 
 import math
 import time
@@ -9,11 +9,11 @@ from npuserve.api.model import InferenceModel
 from npuserve.controller.activation.activators import Activators
 from npuserve.controller.activation.policies import Policies
 from npuserve.controller.activation.routes import RouteTable
-from npuserve.controller.cache import Cache, Entry, Key
+from npuserve.controller.cache import Cache, Entry
 from npuserve.kube_client.client import Client
-from npuserve.kube_client.watch import until_first_ends
+from npuserve.kube_client.informer import Informer
 from npuserve.kube_objects import kinds
-from npuserve.kube_objects.kinds import Kind
+from npuserve.kube_objects.kinds import Key, Kind
 from npuserve.plan.signals import Activation, Network
 from npuserve.render import names
 from npuserve.settings import Settings
@@ -23,64 +23,60 @@ _DISCOVERY_SECONDS = 5
 
 class NetworkObserver:
     def __init__(
-        self, client: Client, cache: Cache, settings: Settings, notify: Callable[[Key], None]
+        self,
+        client: Client,
+        cache: Cache,
+        http_routes: Informer,
+        settings: Settings,
+        notify: Callable[[Key], None],
     ) -> None:
-        self._client, self._cache, self._settings = client, cache, settings
-        self._policies = Policies(client, notify)
+        self._cache, self._http_routes = cache, http_routes
+        self._policies = Policies(client, settings.watch_namespaces, notify)
         self.routes = RouteTable(cache)
-        self._activators = Activators(client, settings, self.routes, notify)
-        self._served: set[Kind] = set()
-        self._watches_http_routes = False
+        self.activators = Activators(client, settings, self.routes, notify)
+        self.informers = [self._policies.informer]
+        if settings.activator:
+            self.informers.append(self.activators.informer)
         self._discovered_at = -math.inf
 
-    async def start(self, served: set[Kind]) -> None:
-        """Once the cache is full. An API that is installed later is added to `served`."""
-        self._served, self._watches_http_routes = served, kinds.HTTP_ROUTE in served
+    def start(self) -> None:
+        """Once the informers have synced."""
         self.routes.start()
-        await self._activators.find()
-
-    async def keep_following(self) -> None:
-        scopes = self._settings.watch_namespaces or [""]
-        await until_first_ends(
-            self._activators.keep_following(), *map(self._policies.keep_watching, scopes)
-        )
+        self.activators.refresh()
 
     def on_change(self, entry: Entry) -> None:
         if entry.model:
             self.routes.refresh(entry.model)
             if self._cache.get(kinds.MODEL, entry.model) is None:
-                self._activators.forget(entry.model)
+                self.activators.forget(entry.model)
+                self._policies.forget(entry.model)
 
     async def observe(self, key: Key, model: InferenceModel) -> Network:
-        child = key[0], names.service_name(key[1])
-        http_route = await self._http_route(child) if model.spec.expose.http_route else {}
-        service = self._cache.get(kinds.SERVICE, child)
-        policy, notes = model.spec.autoscaling, model.status.autoscaling
+        def child(kind: Kind) -> Json:
+            entry = self._cache.get(kind, (key[0], names.service_name(key[1])))
+            return entry.body if entry else {}
+
+        if model.spec.expose.http_route and not self._http_routes.has_synced:
+            await self._discover_gateway_api()
+        spec, status = model.spec.autoscaling, model.status.autoscaling
         activation, policies = Activation(), {}
-        if (policy and policy.min_replicas == 0) or (notes and notes.state != "Awake"):
+        if (spec and spec.min_replicas == 0) or (status and status.state != "Awake"):
             is_routed = any(self._cache.belonging_to(key, kinds.ENDPOINT_SLICE))
-            activation = self._activators.activation(key, is_routed=is_routed)
+            activation = self.activators.activation(key, is_routed=is_routed)
             policies = await self._policies.pod_selectors(key)
+        else:
+            self._policies.forget(key)
         return Network(
             activation,
             policies,
-            service=service.body if service else {},
-            http_route=http_route,
-            has_gateway_api=kinds.HTTP_ROUTE in self._served,
+            service=child(kinds.SERVICE),
+            http_route=child(kinds.HTTP_ROUTE),
+            has_gateway_api=self._http_routes.has_synced,
         )
 
-    async def _http_route(self, key: Key) -> Json:
-        kind = kinds.HTTP_ROUTE
-        entry = self._cache.get(kind, key)
-        if self._watches_http_routes:
-            return entry.body if entry else {}
+    async def _discover_gateway_api(self) -> None:
+        """The operator may not watch CRDs, so it asks, and only while a model needs the answer."""
         if time.monotonic() - self._discovered_at > _DISCOVERY_SECONDS:
             self._discovered_at = time.monotonic()
-            if kind.is_listed_in(await self._client.get(kind.group_path) or {}):
-                self._served.add(kind)
-            else:
-                self._served.discard(kind)
-        body = await self._client.get(kind.path(*key)) if kind in self._served else None
-        if entry and body is None:
-            self._cache.remove(kind, key, entry.uid, math.inf)
-        return body or {}
+            await self._http_routes.discover()
+        await self._http_routes.wait_for_sync()

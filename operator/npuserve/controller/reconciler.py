@@ -13,13 +13,15 @@ from pydantic import ValidationError
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.controller.apply import REFUSAL_REASONS, Applier, WriteLog
-from npuserve.controller.cache import Cache, Entry, Key
+from npuserve.controller.cache import Cache, Entry
 from npuserve.controller.competing_models import CompetingModelIndex
 from npuserve.controller.events import last_warning, post_events
 from npuserve.controller.load.scraper import Scraper
 from npuserve.controller.network import NetworkObserver
-from npuserve.kube_client.client import ApiError, Client
+from npuserve.kube_client.client import Client
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Key
 from npuserve.kube_objects.views import deployment_view, job_view, record_view
 from npuserve.plan import Plan, plan
 from npuserve.plan.observed import Observed, Problem

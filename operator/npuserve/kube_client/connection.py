@@ -1,34 +1,27 @@
-"""Plain dictionaries to and from the API server."""
+"""The command line's client: plain dictionaries, through the official sync client."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from urllib.parse import quote
 
 import urllib3
-from kubernetes.client import ApiClient, ApiException
+from kubernetes.client import ApiClient, ApiException, Configuration
 
 from npuserve.api.base import Json
 from npuserve.kube_client.kubeconfig import load_kubeconfig
+from npuserve.kube_client.protocol import ApiError, Query, next_page, query_params
 from npuserve.kube_objects.kinds import Kind
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.reasons import Reason
 
 FIELD_MANAGER = "npuserve-cli"
 _CONNECT_SECONDS = 10
 _READ_SECONDS = 60
 _PAGE_SIZE = 500
 
-Query = Mapping[str, str | int | None]
-
-
-class Refused(Failure):
-    """The API server answered with an error."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(CommandReason.REFUSED, message)
-        self.status = status
+Refused, refusal_of = ApiError, ApiError.from_response
 
 
 class Connection:
@@ -38,7 +31,8 @@ class Connection:
         context: str | None = None,
         namespace: str | None = None,
     ) -> None:
-        self.configuration, context_namespace = load_kubeconfig(kubeconfig, context)
+        self.configuration = Configuration()
+        context_namespace = load_kubeconfig(self.configuration, kubeconfig, context)
         self.configuration.retries = urllib3.Retry(3, connect=0, read=1, other=0, redirect=0)
         self.namespace = namespace or context_namespace
         self._api = ApiClient(self.configuration)
@@ -47,21 +41,20 @@ class Connection:
     def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
         try:
             return self.request("GET", object_path(kind, namespace, name))
-        except Refused as refusal:
-            if refusal.status == HTTPStatus.NOT_FOUND:
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
 
     def items(self, kind: Kind, namespace: str | None, **selectors: str | None) -> list[Json]:
         """In every namespace, if none is given."""
         found: list[Json] = []
-        query = selectors | {"limit": str(_PAGE_SIZE)}
-        while True:
+        query: Query | None = {**selectors, "limit": _PAGE_SIZE}
+        while query:
             page = self.request("GET", object_path(kind, namespace), query=query)
             found += page["items"] or []
-            query["continue"] = page["metadata"].get("continue")
-            if not query["continue"]:
-                return found
+            query = next_page(query, page)
+        return found
 
     def items_if_allowed(
         self, kind: Kind, namespace: str | None, **selectors: str | None
@@ -69,10 +62,10 @@ class Connection:
         """None if the caller may not list them. A kind that the cluster lacks has none."""
         try:
             return self.items(kind, namespace, **selectors)
-        except Refused as refusal:
-            if refusal.status == HTTPStatus.FORBIDDEN:
+        except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN:
                 return None
-            if refusal.status == HTTPStatus.NOT_FOUND:
+            if error.status == HTTPStatus.NOT_FOUND:
                 return []
             raise
 
@@ -106,9 +99,8 @@ class Connection:
 
     def address(self, path: str, query: Query | None = None) -> tuple[str, dict[str, str]]:
         """The URL, and the headers that carry the caller's credentials."""
-        given = [(key, value) for key, value in (query or {}).items() if value is not None]
         _, url, headers, _, _ = self._api.param_serialize(
-            "GET", path, query_params=given, auth_settings=["BearerToken"]
+            "GET", path, query_params=query_params(query), auth_settings=["BearerToken"]
         )
         return url, headers
 
@@ -127,7 +119,7 @@ class Connection:
             method, url, headers, body, _request_timeout=(_CONNECT_SECONDS, read_seconds)
         ).response
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise refusal_of(response.status, response.data)
+            raise ApiError.from_response(response.status, response.data)
         return response
 
     @contextmanager
@@ -143,16 +135,6 @@ class Connection:
 
 def object_path(kind: Kind, namespace: str | None, name: str | None = None) -> str:
     return kind.path(namespace and quote(namespace, safe=""), name and quote(name, safe=""))
-
-
-def refusal_of(status: int, data: bytes) -> Refused:
-    if status == HTTPStatus.UNAUTHORIZED:
-        return Refused(status, "the API server does not accept your credentials. Log in again.")
-    try:
-        return Refused(status, str(json.loads(data)["message"]))
-    except (ValueError, KeyError, TypeError):
-        text = data[:300].decode(errors="replace").strip()
-        return Refused(status, f"the API server answers {status}: {text}")
 
 
 def root_cause(error: BaseException) -> str:

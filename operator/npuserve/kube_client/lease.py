@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from npuserve.api.base import Json
-from npuserve.kube_client.client import MISHAPS, ApiError, Client
+from npuserve.kube_client.client import TRANSIENT_ERRORS, Client
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 
 _log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Lease:
         """Lets a standby take over at once."""
         if self.is_held():
             self._renewed_at = -math.inf
-            with contextlib.suppress(*MISHAPS):
+            with contextlib.suppress(*TRANSIENT_ERRORS):
                 async with asyncio.timeout(_RETRY_SECONDS):
                     # A renewal that was cancelled on its way may still land.
                     while not await self._try_to_release():
@@ -86,7 +87,7 @@ class Lease:
                     self._renewed_at = -math.inf
                     return False
                 await self._write()
-        except MISHAPS as error:
+        except TRANSIENT_ERRORS as error:
             if not (isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT):
                 _log.warning("Cannot hold the Lease in %s: %r", self._namespace, error)
             return False

@@ -1,37 +1,33 @@
-"""The one place that knows kopf. It only passes events on.
+"""The one place that knows kopf, which logs in, lists, watches, and resumes a broken watch.
 
-kopf's other handlers write finalizers and annotations to users' resources, so none is used.
+The informers read the stream that kopf feeds to its handlers, which is not public. A handler is not
+told when a list ends, so it cannot know that it has synced or that an object has vanished. Handlers
+also cost a task and memory for every object, and cannot be added to a running operator.
 """
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
 from typing import Any
 
-import aiohttp
 import kopf
+from kopf._cogs.clients import errors, watching
 
-from npuserve.api import GROUP
 from npuserve.api.base import Json
-from npuserve.kube_client.client import load_configuration
-from npuserve.kube_objects.kinds import Kind, label_selector
+from npuserve.kube_client.client import PAGE_SIZE, load_configuration
+from npuserve.kube_client.protocol import ApiError
+from npuserve.kube_objects.kinds import Kind
 
-# The event's type is None for what a watch finds as it starts, or starts over.
-Listener = Callable[[Kind, str | None, Json], None]
+# The type of the event that follows a list's last object.
+LISTED = "LISTED"
 
 # Well within the hour that a service account's token lasts.
 _LOGIN_LIFETIME = timedelta(minutes=10)
 
 
-class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
-    """kopf copies each event's object several times, for a diff that we never read."""
-
-    def build(self, **_: Any) -> kopf.BodyEssence:
-        return {}
-
-
-async def _credentials() -> kopf.ConnectionInfo:
+async def _log_in(**_: Any) -> kopf.ConnectionInfo:
     configuration = await load_configuration()
     bearer = (await configuration.auth_settings()).get("BearerToken", {}).get("value")
     return kopf.ConnectionInfo(
@@ -42,95 +38,49 @@ async def _credentials() -> kopf.ConnectionInfo:
         certificate_path=configuration.cert_file,
         private_key_path=configuration.key_file,
         proxy_url=configuration.proxy,
+        expiration=datetime.now(UTC) + _LOGIN_LIFETIME,
     )
 
 
-def _register_login(trace: aiohttp.TraceConfig, registry: kopf.OperatorRegistry) -> None:
-    async def login(**_: Any) -> kopf.AiohttpSession:
-        credentials = await _credentials()
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=credentials.as_ssl_context()),
-            headers=credentials.as_http_headers(),
-            proxy=credentials.proxy_url,
-            trace_configs=[trace],
-        )
-        return kopf.AiohttpSession(
-            server=credentials.server,
-            aiohttp_session=session,
-            expiration=datetime.now(UTC) + _LOGIN_LIFETIME,
-        )
-
-    kopf.on.login(registry=registry)(login)
-
-
-def _trace_starts(kinds: Collection[Kind], on_start: Callable[[Kind], None]) -> aiohttp.TraceConfig:
-    """A watch starts with a list. If that is empty, kopf has no event to show for it."""
-    by_plural = {kind.plural: kind for kind in kinds}
-
-    async def on_answer(_: Any, __: Any, request: aiohttp.TraceRequestEndParams) -> None:
-        if "watch" not in request.url.query and (kind := by_plural.get(request.url.name)):
-            on_start(kind)
-
-    trace = aiohttp.TraceConfig()
-    trace.on_request_end.append(on_answer)
-    return trace
-
-
-def _register(kind: Kind, listener: Listener, registry: kopf.OperatorRegistry) -> None:
-    async def on_event(event: kopf.RawEvent, **_: Any) -> None:
-        body: Any = event["object"]
-        listener(kind, event["type"], body)
-
-    kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)(on_event)
-
-
-async def watch(
-    kinds: Collection[Kind],
-    namespaces: list[str],
-    listener: Listener,
-    on_start: Callable[[Kind], None],
-) -> None:
-    """Runs until SIGTERM or SIGINT. No namespaces means all."""
+async def start_kopf() -> Collection[asyncio.Task[Any]]:
+    """One of its tasks ends at SIGTERM or SIGINT. Tasks that the caller then starts can watch."""
     logging.getLogger("kopf").setLevel(logging.WARNING)
-    settings = kopf.OperatorSettings()
+    settings, registry = kopf.OperatorSettings(), kopf.OperatorRegistry()
     settings.scanning.disabled = True
     settings.posting.enabled = False
-    # kopf strips its finalizer's name from what it watches, and other operators use the default.
-    settings.persistence.finalizer = f"{GROUP}/unused"
-    settings.persistence.diffbase_storage = _NoDiffs()
-    settings.persistence.progress_storage = kopf.MultiProgressStorage([])
-    # An idle worker holds its object's last event, and a list starts one for every object.
-    settings.queueing.idle_timeout = 0.05
-    settings.watching.chunk_size = 250
+    kopf.on.login(registry=registry)(_log_in)
+    # kopf.operator() would end by waiting 5 s for our own tasks, and then cancelling them.
+    return await kopf.spawn_tasks(
+        registry=registry, settings=settings, standalone=True, clusterwide=True
+    )
+
+
+async def list_and_watch(
+    kind: Kind, namespace: str, selector: str | None
+) -> AsyncIterator[tuple[str | None, Json]]:
+    """Each object with no type, LISTED, then each change. Ends if it has to start over."""
+    settings = kopf.OperatorSettings()
+    settings.watching.chunk_size = PAGE_SIZE
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     settings.watching.connect_timeout = 10
-
-    registry = kopf.OperatorRegistry()
-    _register_login(_trace_starts(kinds, on_start), registry)
-    for kind in kinds:
-        _register(kind, listener, registry)
-        if selector := label_selector(kind):
-            settings.watching.label_selectors[kind.api_version, kind.plural] = selector
-    # kopf.operator() would end by waiting 5 s for our own tasks, and then cancelling them.
-    tasks = await kopf.spawn_tasks(
-        registry=registry,
+    if selector:
+        settings.watching.label_selectors[kopf.EVERYTHING] = selector
+    group, _, version = kind.api_version.rpartition("/")
+    scope: Any = namespace or None
+    events: AsyncIterator[Any] = watching.continuous_watch(
         settings=settings,
-        standalone=True,
-        clusterwide=not namespaces,
-        namespaces=namespaces,
+        resource=kopf.Resource(group, version, kind.plural, namespaced=kind.is_namespaced),
+        namespace=scope,
+        operator_pause_waiter=asyncio.Future(),
     )
-    await until_first_ends(*tasks)
-
-
-async def until_first_ends(*jobs: Awaitable[object]) -> None:
-    """Runs them together. When one ends, the others are cancelled and its error is raised."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
+        async for event in events:
+            if event is watching.Bookmark.LISTED:
+                yield LISTED, {}
+            elif event["type"] != "BOOKMARK":
+                yield event["type"], event["object"]
+    except errors.APIError as error:
+        # kopf has retried already. A server that is merely busy is no reason to stop.
+        if error.status != HTTPStatus.TOO_MANY_REQUESTS:
+            raise ApiError(error.status, error.message or str(error)) from error

@@ -6,6 +6,9 @@ from npuserve.api import API_VERSION, GROUP
 from npuserve.api.base import Json
 from npuserve.render.activator import SLICE_MANAGER
 
+# A namespace, empty for cluster-wide kinds, and a name.
+Key = tuple[str, str]
+
 
 # Each kind is one constant, and identity is much the quicker key for the cache.
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,10 @@ WATCHED = (MODEL, CLASS, NODE, POD, *CHILDREN.values())
 
 EVENT = Kind("Event", "v1", "events")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
+
+
+def key_of(body: Json) -> Key:
+    return body["metadata"].get("namespace", ""), body["metadata"]["name"]
 
 
 def label_selector(kind: Kind) -> str | None:

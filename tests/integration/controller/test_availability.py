@@ -104,11 +104,12 @@ def test_a_missed_deletion_is_repaired_when_it_leaves_none_of_its_kind(stage):
 
 
 def hurried(module, *waits):
-    return f"from npuserve.controller import {module} as m; m.{' = m.'.join(waits)} = 2"
+    return f"import npuserve.{module} as m; m.{' = m.'.join(waits)} = 2"
 
 
 def test_liveness_notices_a_silent_watch(stage):
-    operator = stage.start(prelude=hurried("listing", "_RELIST_SECONDS", "_SILENT_SECONDS"))
+    prelude = hurried("kube_client.informer", "_RELIST_SECONDS", "_SILENT_SECONDS")
+    operator = stage.start(prelude=prelude)
     stage.add_model()
     stage.wait_for("good health", lambda: operator.get("/healthz"))
     stage.proxy.is_muted = True
@@ -119,7 +120,7 @@ def test_liveness_notices_a_silent_watch(stage):
 
 
 def test_liveness_notices_a_stuck_reconcile(stage):
-    operator = stage.start(prelude=hurried("manager", "_STUCK_SECONDS"))
+    operator = stage.start(prelude=hurried("controller.manager", "_STUCK_SECONDS"))
     stage.add_model()
     wait_long = 429, {"Retry-After": "3600"}
     stage.proxy.refuse = lambda method, path: wait_long if method == "PATCH" else None

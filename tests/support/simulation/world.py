@@ -7,8 +7,8 @@ from datetime import datetime
 from npuserve.api import API_VERSION, RESTART_ANNOTATION
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import ModelStatus
-from npuserve.controller.cache import key_of
 from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import key_of
 from npuserve.plan.observed import Observed
 from npuserve.plan.signals import Network
 from npuserve.render.revision import Revision

@@ -19,13 +19,24 @@ class ReadyPods:
     def __init__(self):
         self.addresses = [HOST]
 
-    async def request(self, method, path, query):
+    async def pages(self, path, labelSelector):
         stamp = "2030-01-01T00:00:00Z"
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": stamp}
-        metadata = {"name": "a", "uid": "a", "labels": {}, "creationTimestamp": stamp}
-        status = {"phase": "Running", "conditions": [ready]}
-        pod = {"metadata": metadata, "spec": {"containers": []}}
-        return {"items": [pod | {"status": status | {"podIP": ip}} for ip in self.addresses]}
+        metadata = {"labels": {}, "creationTimestamp": stamp, "resourceVersion": "1"}
+        pods = [
+            {
+                "metadata": metadata | {"namespace": "n", "name": ip, "uid": ip},
+                "spec": {"containers": []},
+                "status": {"phase": "Running", "conditions": [ready], "podIP": ip},
+            }
+            for ip in self.addresses
+        ]
+        yield {"metadata": {"resourceVersion": "1"}, "items": pods}
+
+
+async def find(activators):
+    await activators.informer.list("n")
+    activators.refresh()
 
 
 def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
@@ -42,8 +53,8 @@ def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
             return activators.activation(KEY, is_routed=False).unreadable_since is not None
 
         activators.activation(KEY, is_routed=False)
-        await activators.find()
-        following = asyncio.create_task(activators.keep_following())
+        await find(activators)
+        following = asyncio.create_task(activators.run())
         assert await is_unreadable_when_told()
 
         app = web.Application()
@@ -62,7 +73,7 @@ def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
     asyncio.run(scenario())
 
 
-async def test_a_leaving_activator_stays_in_use_until_its_successor_is_listed(monkeypatch):
+async def test_a_leaving_activator_stays_in_use_until_its_successor_is_seen(monkeypatch):
     port, successor = free_port(), "127.0.0.2"
     monkeypatch.setattr(module, "_PORT", port)
     app = web.Application()
@@ -77,17 +88,38 @@ async def test_a_leaving_activator_stays_in_use_until_its_successor_is_listed(mo
     def activation():
         return activators.activation(KEY, is_routed=True)
 
-    await activators.find()
-    following = asyncio.create_task(activators.keep_following())
+    await find(activators)
+    following = asyncio.create_task(activators.run())
     try:
         while activation().unreadable_since:
             await asyncio.wait_for(told.get(), 60)
         assert activation().addresses == [HOST]
 
         pods.addresses = [HOST, successor]
-        await activators.find()
+        await find(activators)
         assert activation().addresses == [successor]
     finally:
         following.cancel()
         await asyncio.wait([following])
         await runner.cleanup()
+
+
+async def test_models_are_told_once_no_activator_has_been_ready_for_a_while(monkeypatch):
+    monkeypatch.setattr(module, "_PORT", free_port())
+    monkeypatch.setattr(module, "_GRACE_SECONDS", 0.2)
+    pods, told, routes = ReadyPods(), asyncio.Queue(), RouteTable(Cache(lambda entry: None))
+    settings = Settings(activator=True, release_namespace="n")
+    activators = module.Activators(pods, settings, routes, told.put_nowait)
+    await find(activators)
+    following = asyncio.create_task(activators.run())
+    try:
+        # The grace period starts when the last one goes, however long it had been ready.
+        await asyncio.sleep(0.3)
+        pods.addresses = []
+        await find(activators)
+        assert activators.activation(KEY, is_routed=True).is_available
+        while activators.activation(KEY, is_routed=True).is_available:
+            await asyncio.wait_for(told.get(), 60)
+    finally:
+        following.cancel()
+        await asyncio.wait([following])

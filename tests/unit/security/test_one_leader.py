@@ -10,7 +10,8 @@ from aiohttp.test_utils import RawTestServer
 from kubernetes.aio.client import Configuration
 
 from npuserve.kube_client import lease as leases
-from npuserve.kube_client.client import ApiError, Client, NotLeaderError
+from npuserve.kube_client.client import Client, NotLeaderError
+from npuserve.kube_client.protocol import ApiError
 
 
 class VirtualTime(selectors.SelectSelector):

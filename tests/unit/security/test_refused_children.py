@@ -7,7 +7,7 @@ import pytest
 from npuserve.controller import apply
 from npuserve.controller.apply import stamped
 from npuserve.controller.cache import Cache
-from npuserve.kube_client.client import ApiError
+from npuserve.kube_client.protocol import ApiError
 
 
 def service(model="m", owner="uid-of-m"):

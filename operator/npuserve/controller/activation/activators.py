@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -10,28 +9,31 @@ from datetime import UTC, datetime
 from npuserve.activator.feed import FEED_ERRORS, follow
 from npuserve.activator.messages import REPORT_PATH, Demand, Report
 from npuserve.controller.activation.routes import RouteTable, host_and_port
-from npuserve.controller.cache import Key
-from npuserve.kube_client.client import MISHAPS, Client
+from npuserve.controller.cache import Cache
+from npuserve.kube_client.client import Client
+from npuserve.kube_client.informer import Informer
 from npuserve.kube_objects import kinds
-from npuserve.kube_objects.views import pod_view
+from npuserve.kube_objects.kinds import Key
 from npuserve.plan.signals import Activation
 from npuserve.settings import Settings
 
-_log = logging.getLogger(__name__)
-
 _PORT = 8080
-# They are listed, since the watches may not cover the operator's own namespace.
-_LIST_EVERY_SECONDS = 2
 _RECONNECT_SECONDS = 0.5
 # Sleeping models wake once no activator has been ready for this long.
-_PATIENCE_SECONDS = 60
+_GRACE_SECONDS = 60
 
 
 class Activators:
     def __init__(
         self, client: Client, settings: Settings, routes: RouteTable, notify: Callable[[Key], None]
     ) -> None:
-        self._client, self._settings, self._routes, self._notify = client, settings, routes, notify
+        self._is_installed, self._routes, self._notify = settings.activator, routes, notify
+        self._pods_changed = asyncio.Event()
+        self._cache = Cache(lambda _: self._pods_changed.set())
+        labels = settings.release_labels | {"app.kubernetes.io/component": "activator"}
+        selector = ",".join(f"{name}={value}" for name, value in labels.items())
+        namespaces = [settings.release_namespace or ""]
+        self.informer = Informer(client, kinds.POD, self._cache, namespaces, selector)
         # Whether each is ready, by address.
         self._pods: dict[str, bool] = {}
         self._reports: dict[str, Report] = {}
@@ -65,34 +67,34 @@ class Activators:
         self._interested.discard(key)
         self._requested_at.pop(key, None)
 
-    async def find(self) -> None:
-        settings = self._settings
-        if not settings.activator:
-            return
-        labels = settings.release_labels | {"app.kubernetes.io/component": "activator"}
-        query = {"labelSelector": ",".join(f"{name}={value}" for name, value in labels.items())}
-        path = kinds.POD.path(settings.release_namespace)
-        pods = map(pod_view, (await self._client.request("GET", path, query=query))["items"])
+    def refresh(self) -> None:
+        """Takes in the pods that the informer has stored."""
+        self._pods_changed.clear()
+        pods = (entry.pod for entry in self._cache.all(kinds.POD))
         self._pods = {
             pod.ip: bool(pod.ready_since and not pod.deletion_timestamp)
             for pod in pods
-            if pod.ip and not pod.has_ended
+            if pod and pod.ip and not pod.has_ended
         }
         self._choose_addresses()
 
-    async def keep_following(self) -> None:
+    async def run(self) -> None:
+        """Follows the report of each pod."""
         followers: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
+                self.refresh()
                 for address in followers.keys() - self._pods.keys():
                     followers.pop(address).cancel()
                 for address in self._pods.keys() - followers.keys():
                     followers[address] = tasks.create_task(self._follow(address))
-                await asyncio.sleep(_LIST_EVERY_SECONDS)
-                try:
-                    await self.find()
-                except MISHAPS as error:
-                    _log.warning("Cannot list the activators: %r", error)
+                timeout = self._grace_left if self._is_available and not self._addresses else None
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._pods_changed.wait(), timeout)
+
+    @property
+    def _grace_left(self) -> float:
+        return self._last_ready + _GRACE_SECONDS - time.monotonic()
 
     async def _follow(self, address: str) -> None:
         url = f"http://{host_and_port(address, _PORT)}{REPORT_PATH}"
@@ -123,11 +125,11 @@ class Activators:
     def _choose_addresses(self) -> None:
         leaving = {address for address, report in self._reports.items() if report.is_leaving}
         ready = {address for address, is_ready in self._pods.items() if is_ready}
-        # We hear of a departure before we list its successor, and one that leaves still serves.
+        # We hear of a departure before we see its successor, and one that leaves still serves.
         addresses = sorted(ready - leaving or ready)
-        if addresses:
+        if addresses or self._addresses:
             self._last_ready = time.monotonic()
-        is_available = time.monotonic() - self._last_ready < _PATIENCE_SECONDS
+        is_available = self._is_installed and self._grace_left > 0
         unreadable = {
             address: self._unreadable_since.get(address) or datetime.now(UTC)
             for address in addresses

@@ -1,59 +1,69 @@
 """The NetworkPolicies of namespaces where a model may sleep, whoever made them.
 
-They are not cached like our own objects, since a cluster may have very many elsewhere.
+A cluster may have very many elsewhere, so their informer's store keeps no others.
 """
 
-import asyncio
-import logging
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from npuserve.api.base import Json
-from npuserve.controller.cache import Key
-from npuserve.kube_client.client import MISHAPS, Client
-from npuserve.kube_objects import kinds
+from npuserve.controller.cache import Cache, Entry
+from npuserve.kube_client.client import Client
+from npuserve.kube_client.informer import Informer
+from npuserve.kube_objects.kinds import NETWORK_POLICY, Key, Kind
 
-_log = logging.getLogger(__name__)
+_KEPT_METADATA = ("namespace", "name", "uid", "resourceVersion")
 
-_RECONNECT_SECONDS = 2
+
+@dataclass
+class _Namespace:
+    policies: Cache
+    # Those that have asked for its policies.
+    models: set[Key] = field(default_factory=set)
+    is_listed: bool = False
 
 
 class Policies:
-    def __init__(self, client: Client, notify: Callable[[Key], None]) -> None:
-        self._client, self._notify = client, notify
-        self._selectors: dict[str, dict[str, Json]] = {}
-        self._askers: dict[str, set[Key]] = {}
+    def __init__(self, client: Client, watched: list[str], notify: Callable[[Key], None]) -> None:
+        self._notify = notify
+        self._namespaces: dict[str, _Namespace] = {}
+        self.informer = Informer(
+            client, NETWORK_POLICY, self, watched, stored_namespaces=self._namespaces
+        )
 
     async def pod_selectors(self, model: Key) -> dict[str, Json]:
-        """By the policy's name. The model is notified when they may have changed."""
-        namespace = model[0]
-        askers = self._askers.setdefault(namespace, set())
-        askers.add(model)
-        if namespace in self._selectors:
-            return self._selectors[namespace]
-        selectors = {
-            body["metadata"]["name"]: body.get("spec", {}).get("podSelector", {})
-            async for page in self._client.pages(kinds.NETWORK_POLICY.path(namespace))
-            for body in page["items"]
+        """By the policy's name. The model is notified when they change."""
+        namespace = self._namespaces.setdefault(model[0], _Namespace(Cache(self._on_change)))
+        namespace.models.add(model)
+        if not namespace.is_listed:
+            await self.informer.list(model[0])
+            namespace.is_listed = True
+        return {
+            each.key[1]: each.body["podSelector"] for each in namespace.policies.all(NETWORK_POLICY)
         }
-        if self._askers.get(namespace) is askers:
-            self._selectors[namespace] = selectors
-        return selectors
 
-    async def keep_watching(self, scope: str) -> None:
-        """`scope` is a namespace, or empty for all."""
-        path = kinds.NETWORK_POLICY.path(scope)
-        while True:
-            try:
-                page = await self._client.request("GET", path, query={"limit": "1"})
-                for namespace in [scope] if scope else list(self._askers):
-                    self._forget(namespace)
-                async for body in self._client.changes(path, page["metadata"]["resourceVersion"]):
-                    self._forget(body["metadata"]["namespace"])
-            except MISHAPS as error:
-                _log.warning("Cannot watch the NetworkPolicies: %r", error)
-            await asyncio.sleep(_RECONNECT_SECONDS)
+    def forget(self, model: Key) -> None:
+        if namespace := self._namespaces.get(model[0]):
+            namespace.models.discard(model)
+            if not namespace.models:
+                del self._namespaces[model[0]]
 
-    def _forget(self, namespace: str) -> None:
-        self._selectors.pop(namespace, None)
-        for model in self._askers.pop(namespace, ()):
+    def _on_change(self, entry: Entry) -> None:
+        for model in self._namespaces[entry.key[0]].models:
             self._notify(model)
+
+    def put(self, kind: Kind, body: Json) -> bool:
+        if namespace := self._namespaces.get(body["metadata"]["namespace"]):
+            metadata = {name: body["metadata"][name] for name in _KEPT_METADATA}
+            selector = body.get("spec", {}).get("podSelector", {})
+            namespace.policies.put(kind, {"metadata": metadata, "podSelector": selector})
+        # What is new to this store may be old to the watch: it showed it before anyone asked.
+        return False
+
+    def remove(self, kind: Kind, key: Key, uid: str, version: float) -> None:
+        if namespace := self._namespaces.get(key[0]):
+            namespace.policies.remove(kind, key, uid, version)
+
+    def uids(self, kind: Kind, namespace: str) -> dict[Key, str]:
+        stored = self._namespaces.get(namespace)
+        return stored.policies.uids(kind, namespace) if stored else {}

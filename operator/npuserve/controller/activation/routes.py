@@ -6,8 +6,9 @@ from npuserve.activator.feed import Feed
 from npuserve.activator.messages import Route, Routes
 from npuserve.api.autoscaling import Autoscaling
 from npuserve.api.base import Json
-from npuserve.controller.cache import Cache, Key
+from npuserve.controller.cache import Cache
 from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import Key
 from npuserve.render.ports import server_ports
 from npuserve_runtime.contract.durations import parse_duration
 

@@ -1,0 +1,179 @@
+"""The one way in which the operator follows the cluster: list, watch, and list again."""
+
+import asyncio
+import itertools
+import logging
+import math
+import random
+import time
+from collections.abc import Collection, Mapping, Sequence
+from http import HTTPStatus
+from typing import Protocol
+
+from npuserve.api.base import Json
+from npuserve.kube_client.client import TRANSIENT_ERRORS, Client
+from npuserve.kube_client.protocol import ApiError
+from npuserve.kube_client.watch import LISTED, list_and_watch
+from npuserve.kube_objects.kinds import Key, Kind, key_of
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
+
+_log = logging.getLogger(__name__)
+
+_RELIST_SECONDS = 300
+_STALE_SECONDS = 1000
+# kopf reconnects a watch that is silent for 70 s, so this leaves it two tries.
+_SILENT_SECONDS = 180
+_RESTART_SECONDS = 0.1
+
+
+class Store(Protocol):
+    def put(self, kind: Kind, body: Json) -> bool:
+        """Returns whether it is a change that the watch has yet to show."""
+
+    def remove(self, kind: Kind, key: Key, uid: str, version: float) -> None:
+        """Keeps an object of another uid, or of a later version."""
+
+    def uids(self, kind: Kind, namespace: str) -> Mapping[Key, str]:
+        """An empty namespace means all."""
+
+
+class Informer:
+    """Keeps a store in step with one kind of object. Call `discover`, and then `run`."""
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        store: Store,
+        namespaces: Sequence[str],
+        selector: str | None = None,
+        *,
+        stored_namespaces: Collection[str] | None = None,
+    ) -> None:
+        """No namespaces means all. A store that keeps only some gives a live view of those."""
+        self.kind = kind
+        self._client, self._store, self._selector = client, store, selector
+        self._scopes = set(namespaces if namespaces and kind.is_namespaced else [""])
+        self._stored_namespaces = stored_namespaces
+        self._is_served = asyncio.Event()
+        self._unsynced = set(self._scopes)
+        self._is_not_syncing = asyncio.Event()
+        self._is_not_syncing.set()
+        self._listed_at = math.inf
+        # Changes that a list has shown and the watch has not, and since when. Oldest first.
+        self._missed: dict[Key, float] = {}
+
+    @property
+    def has_synced(self) -> bool:
+        """Whether the cluster serves the kind, and the store has had all of its objects."""
+        return not self._unsynced
+
+    async def wait_for_sync(self) -> None:
+        """Also returns if the cluster does not serve the kind."""
+        await self._is_not_syncing.wait()
+
+    def health_problem(self) -> str | None:
+        now = time.monotonic()
+        if self.has_synced and now - self._listed_at > _STALE_SECONDS:
+            return "the cache has not been refreshed"
+        if now - next(iter(self._missed.values()), now) > _SILENT_SECONDS:
+            return f"the watch on {self.kind.plural} is silent"
+        return None
+
+    async def discover(self) -> None:
+        """Asks whether the cluster serves the kind. An optional one may be installed later."""
+        if self.kind.is_listed_in(await self._client.get(self.kind.group_path) or {}):
+            if not self._is_served.is_set():
+                self._is_not_syncing.clear()
+                self._is_served.set()
+        elif not self.kind.is_optional:
+            raise Failure(
+                Reason.CRDS_MISSING,
+                f"the cluster does not serve {self.kind.name}; install the chart, or run"
+                " `npuserve crds | kubectl apply --server-side -f -`",
+            )
+
+    async def run(self) -> None:
+        while True:
+            await self._is_served.wait()
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    for scope in self._scopes:
+                        tasks.create_task(self._watch(scope))
+                    await self._relist_periodically()
+            except* ApiError as errors:
+                statuses = {each.status for each in errors.exceptions if isinstance(each, ApiError)}
+                if not (self.kind.is_optional and statuses == {HTTPStatus.NOT_FOUND}):
+                    raise
+            # The API was uninstalled, and its objects with it.
+            self._is_served.clear()
+            self._unsynced, self._missed = set(self._scopes), {}
+            self._is_not_syncing.set()
+            for key, uid in self._store.uids(self.kind, "").items():
+                self._store.remove(self.kind, key, uid, math.inf)
+
+    async def list(self, namespace: str) -> None:
+        """Replaces what the store has of this namespace, or of all if it is empty."""
+        seen, version = set(), 0
+        path = self.kind.path(namespace)
+        async for page in self._client.pages(path, labelSelector=self._selector):
+            version = int(page["metadata"]["resourceVersion"])
+            for body in page["items"]:
+                seen.add(key := key_of(body))
+                if self._store.put(self.kind, body):
+                    self._missed.setdefault(key, time.monotonic())
+        for key, uid in self._store.uids(self.kind, namespace).items():
+            if key not in seen:
+                self._store.remove(self.kind, key, uid, version)
+        for key in self._missed.keys() - seen:
+            if namespace in ("", key[0]):
+                del self._missed[key]
+
+    async def _watch(self, scope: str) -> None:
+        for restarts in itertools.count():
+            async for event_type, body in list_and_watch(self.kind, scope, self._selector):
+                if event_type != LISTED:
+                    self._on_event(event_type, body)
+                    continue
+                if restarts:
+                    # A watch that starts over does not say what was deleted meanwhile.
+                    await self._relist({scope})
+                if scope in self._unsynced:
+                    self._unsynced.remove(scope)
+                    self._listed_at = time.monotonic()
+                if self.has_synced:
+                    self._is_not_syncing.set()
+            await asyncio.sleep(_RESTART_SECONDS)
+
+    def _on_event(self, event_type: str | None, body: Json) -> None:
+        metadata, key = body["metadata"], key_of(body)
+        self._missed.pop(key, None)
+        try:
+            if event_type == "DELETED":
+                version = int(metadata["resourceVersion"])
+                self._store.remove(self.kind, key, metadata["uid"], version)
+            else:
+                self._store.put(self.kind, body)
+        except Exception:
+            # One tenant's object must not stop the watch for all.
+            _log.exception("Cannot take in %s %s", self.kind.name, "/".join(key))
+
+    async def _relist_periodically(self) -> None:
+        """Catches what a silent watch missed."""
+        while True:
+            # Out of step with the other informers, so that their pages are not in memory together.
+            await asyncio.sleep(_RELIST_SECONDS * random.uniform(0.9, 1))
+            if await self._relist(self._scopes):
+                self._listed_at = time.monotonic()
+
+    async def _relist(self, scopes: set[str]) -> bool:
+        if self._stored_namespaces is not None:
+            scopes = {each for each in self._stored_namespaces if scopes & {"", each}}
+        try:
+            for namespace in scopes:
+                await self.list(namespace)
+        except TRANSIENT_ERRORS as error:
+            _log.warning("Listing failed: %r", error)
+            return False
+        return True

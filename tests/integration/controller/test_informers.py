@@ -1,0 +1,89 @@
+"""How the operator follows a real API server: APIs that come and go, scopes, missed changes."""
+
+import json
+
+import pytest
+
+from tests.support.api_server import HTTP_ROUTE_CRD, SYSTEM
+from tests.support.cluster import condition
+
+pytestmark = pytest.mark.xdist_group("api-server")
+
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+POLICIES = "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies"
+MAY_SLEEP = {"minReplicas": 0, "maxReplicas": 1}
+
+
+def condition_of(stage, name):
+    return condition(stage.api.call("GET", f"{stage.models}/m"), name)
+
+
+def start_with(stage, folder, **settings):
+    (folder / "settings.json").write_text(json.dumps(settings))
+    return stage.start("proxied", f"--settings={folder / 'settings.json'}")
+
+
+def watched(stage):
+    return list(stage.proxy.watches.values())
+
+
+def test_the_gateway_api_is_followed_each_time_that_it_is_installed(stage):
+    routes = f"/apis/gateway.networking.k8s.io/v1/namespaces/{stage.namespace}/httproutes"
+    operator = stage.start()
+    stage.add_model(expose={"httpRoute": {"host": "m.example.com", "gateway": {"name": "edge"}}})
+
+    def wait_for(reason):
+        stage.wait_for(reason, lambda: condition_of(stage, "Exposed").get("reason") == reason)
+
+    for _ in range(2):
+        wait_for("GatewayApiMissing")
+        stage.api.call("POST", CRDS, HTTP_ROUTE_CRD)
+        try:
+            wait_for("AwaitingGateway")
+            stage.wait_for("the route", lambda: stage.api.items(routes))
+            accepted = {"type": "Accepted", "status": "True", "reason": "Accepted"}
+            parent = {"parentRef": {"name": "edge"}, "conditions": [accepted]}
+            stage.api.call("PATCH", f"{routes}/m/status", {"status": {"parents": [parent]}})
+            wait_for("RouteAccepted")
+            assert "/apis/gateway.networking.k8s.io/v1/httproutes" in watched(stage)
+        finally:
+            stage.api.call("DELETE", f"{CRDS}/{HTTP_ROUTE_CRD['metadata']['name']}")
+    wait_for("GatewayApiMissing")
+    assert operator.leads
+
+
+def test_a_confined_operator_watches_its_namespace_and_its_activators(stage, tmp_path):
+    start_with(
+        stage, tmp_path, watchNamespaces=[stage.namespace], activator=True, releaseNamespace=SYSTEM
+    )
+    stage.add_model(autoscaling=MAY_SLEEP)
+    activators = f"/api/v1/namespaces/{SYSTEM}/pods"
+    stage.wait_for("the watch on the activators", lambda: activators in watched(stage))
+
+    read = {path.partition("?")[0] for _, _, path in stage.proxy.seen if "limit=" in path}
+    assert POLICIES.format(stage.namespace) in read
+    assert {path for path in read if f"/namespaces/{stage.namespace}/" not in path} == {
+        "/api/v1/nodes",
+        "/apis/npuserve.io/v1alpha1/acceleratorclasses",
+        activators,
+    }
+
+
+def test_an_older_policy_is_seen_and_so_is_its_deletion_across_an_expired_watch(stage):
+    policies = POLICIES.format(stage.namespace)
+    stage.api.call("POST", policies, {"metadata": {"name": "deny-all"}, "spec": {}})
+    stage.start()
+    stage.add_model(autoscaling=MAY_SLEEP)
+
+    def is_named():
+        return "deny-all" in condition_of(stage, "SleepAllowed").get("message", "")
+
+    stage.wait_for("the policy to be named", is_named)
+    # One watch is on the operator's own policies, and one on everyone's.
+    everywhere = "/apis/networking.k8s.io/v1/networkpolicies"
+    stage.wait_for("the watches", lambda: watched(stage).count(everywhere) == 2)
+    stage.proxy.is_muted = True
+    stage.api.call("DELETE", f"{policies}/deny-all")
+    stage.proxy.expire_watches()
+    stage.proxy.is_muted = False
+    stage.wait_for("the policy to be forgotten", lambda: not is_named())
