@@ -24,10 +24,8 @@ def service(model: InferenceModel, templates: Sequence[Json] = ()) -> Json:
         "selector": names.serving_selector(model.metadata.name),
         "ports": ports,
     }
-    name, annotations = (
-        names.service_name(model.metadata.name),
-        model.spec.expose.service_annotations,
-    )
+    name = names.service_name(model.metadata.name)
+    annotations = model.spec.expose.service_annotations
     return child(model, "v1", "Service", name, {"spec": spec}, annotations=annotations)
 
 

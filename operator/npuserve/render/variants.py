@@ -7,7 +7,7 @@ from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.artifact import Artifact
 from npuserve.api.base import Json
 from npuserve.api.batching import BATCHED_ONLY, Batching
-from npuserve.api.model import Accelerator, Fallback, InferenceModel, ModelSpec
+from npuserve.api.model import Accelerator, InferenceModel
 from npuserve.api.pod import Placement, Pod
 from npuserve.api.runtime import Runtime, RuntimeName
 
@@ -55,7 +55,7 @@ def variants_of(model: InferenceModel, classes: Classes) -> list[Variant]:
             _fallback_artifact(spec.artifact, fallback.artifact),
             _fallback_runtime(spec.runtime, fallback.runtime or Runtime()),
             _fallback_batching(spec.batching, fallback.batching or Batching()),
-            _fallback_pod(spec, fallback),
+            spec.pod.model_copy(update=dict(fallback.pod or Placement())),
         )
         for index, fallback in enumerate(spec.fallbacks)
     ]
@@ -102,7 +102,3 @@ def _fallback_batching(preferred: Batching, own: Batching) -> Batching:
     elif preferred.enabled is False and own.to_json().keys() & BATCHED_ONLY:
         inherited = _without(inherited, "enabled")
     return Batching.from_json(inherited | own.to_json())
-
-
-def _fallback_pod(spec: ModelSpec, fallback: Fallback) -> Pod:
-    return spec.pod.model_copy(update=dict(fallback.pod or Placement()))

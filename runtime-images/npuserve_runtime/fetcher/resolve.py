@@ -1,6 +1,6 @@
 """`npuserve-runtime resolve`: the Job that finds an artifact's digest and fills the node cache."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 from npuserve_runtime.artifacts.archive import to_model_folder
@@ -25,8 +25,7 @@ def main(arguments: list[str]) -> None:
 
 def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
     request = pod.artifact
-    with ExitStack() as stack:
-        cache = stack.enter_context(CacheClient(pod.cache_dir)) if pod.cache_dir else None
+    with CacheClient(pod.cache_dir) if pod.cache_dir else nullcontext() as cache:
         if cache and request.digest and (size := cache.use(request)) is not None:
             log("Found in the node cache")
             return request.digest, request.pin, size

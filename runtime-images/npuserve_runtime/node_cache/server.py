@@ -1,12 +1,11 @@
 """Answers a pod's fetcher on the socket in its volume."""
 
-import contextlib
 import logging
 import re
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
@@ -67,7 +66,7 @@ class VolumeServer:
         self._socket.shutdown(socket.SHUT_RDWR)
 
     def _accept(self) -> None:
-        with self._socket, contextlib.suppress(OSError):
+        with self._socket, suppress(OSError):
             while True:
                 connection, _ = self._socket.accept()
                 with connection, connection.makefile("rb") as stream:
@@ -95,7 +94,7 @@ class VolumeServer:
         except Exception as error:
             failure = as_failure(error)
             _log.warning("Refused a pod in %s: %s", self.volume.namespace, failure)
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 wire.send(connection, {"reason": failure.reason, "message": failure.message})
 
     def _use(self, request: wire.Message) -> wire.Message:

@@ -58,8 +58,6 @@ def _parts(command: str, artifact: Artifact, identity: Json, settings: Settings)
     volumes = _volumes(artifact, settings)
     request = _request(artifact, volumes) | identity
     container: Json = {
-        "name": command,
-        "image": settings.utility_image,
         "command": ["npuserve-runtime", command],
         "env": literal_env({REQUEST_VARIABLE: json.dumps(request, sort_keys=True)}),
         "volumeMounts": [_mount(name) for name in volumes],

@@ -39,8 +39,8 @@ def finish_container(container: Json, settings: Settings) -> Json:
 
 def utility_container(name: str, container: Json, variant: Variant, settings: Settings) -> Json:
     ours = {"name": name, "image": settings.utility_image}
-    secured = container | ours | {"securityContext": utility_security(variant)}
-    return finish_container(ours | secured, settings)
+    security = {"securityContext": utility_security(variant)}
+    return finish_container(ours | container | security, settings)
 
 
 def pod_template(variant: Variant, settings: Settings, role: str, spec: Json) -> Json:

@@ -176,11 +176,8 @@ def _probe(server: Server, path: str | None, period: int, failures: int) -> Json
 
 
 def server_image(variant: Variant, settings: Settings) -> str:
-    runtime, hardware, type_name = (
-        variant.runtime_name,
-        variant.accelerator_class,
-        variant.accelerator.type,
-    )
+    runtime, hardware = variant.runtime_name, variant.accelerator_class
+    type_name = variant.accelerator.type
     chosen = (
         variant.runtime.image
         or hardware.images.get(runtime)

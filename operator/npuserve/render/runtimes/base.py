@@ -23,16 +23,10 @@ BATCHING_FIELDS = (
     "batching.maxQueueSize",
     "batching.timeout",
 )
+# Wherever the artifact is a model, not an application.
+MODEL_FIELDS = (*COMMON_FIELDS, *TENSOR_FIELDS, *BATCHING_FIELDS)
 # Where our own code loads the model and reads the requests.
-MODEL_FIELDS = (
-    *COMMON_FIELDS,
-    *TENSOR_FIELDS,
-    *BATCHING_FIELDS,
-    "runtime.backend",
-    "runtime.handler",
-    "runtime.python",
-    "runtime.maxRequestBytes",
-)
+BACKEND_FIELDS = ("runtime.backend", "runtime.handler", "runtime.python", "runtime.maxRequestBytes")
 
 USE_A_FRAMEWORK = {"runtime.application": "Set runtime.name to ray-serve or bentoml."}
 USE_CUSTOM = dict.fromkeys(

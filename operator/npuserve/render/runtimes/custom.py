@@ -63,13 +63,7 @@ def _sizes(sizes: list[int] | None) -> str | None:
 
 CUSTOM = RuntimeDefinition(
     _server,
-    fields={
-        *base.COMMON_FIELDS,
-        *base.TENSOR_FIELDS,
-        *base.BATCHING_FIELDS,
-        "runtime.ports",
-        "runtime.readinessPath",
-    },
+    fields={*base.MODEL_FIELDS, "runtime.ports", "runtime.readinessPath"},
     advice=dict.fromkeys(
         (
             "runtime.backend",

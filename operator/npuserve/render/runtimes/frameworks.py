@@ -1,7 +1,5 @@
 """Ray Serve and BentoML. A framework adapter serves a model in them, or the user's application."""
 
-from dataclasses import replace
-
 from npuserve.render.child import literal
 from npuserve.render.runtimes import base
 from npuserve.render.runtimes.base import RuntimeDefinition, Server, unsupported
@@ -24,7 +22,7 @@ _APPLICATION_ADVICE = {
 _PADDING_FIELDS = ("batching.buckets", "batching.lengths")
 
 
-def _adapter(variant: Variant, memory: str) -> Server:
+def _adapter(variant: Variant, *, memory: str, shared_memory: str | None = None) -> Server:
     command = variant.runtime.command or ["npuserve-runtime", variant.runtime_name]
     return Server(
         command=[literal(word) for word in command],
@@ -32,6 +30,7 @@ def _adapter(variant: Variant, memory: str) -> Server:
         probe_port=layout.METRICS_PORT,
         readiness_path="/ready",
         liveness_path="/live",
+        shared_memory=shared_memory,
         requests={"cpu": "250m", "memory": memory},
     )
 
@@ -39,7 +38,7 @@ def _adapter(variant: Variant, memory: str) -> Server:
 def _ray_serve(variant: Variant) -> Server:
     """A Ray cluster of one node inside each pod."""
     # Ray's object store lives in shared memory, of which a container has only 64 MiB by default.
-    return replace(_adapter(variant, memory="1Gi"), shared_memory="2Gi")
+    return _adapter(variant, memory="1Gi", shared_memory="2Gi")
 
 
 def _check_ray_application(variant: Variant) -> None:
@@ -55,7 +54,7 @@ def _bentoml(variant: Variant) -> Server:
 
 RAY_SERVE = RuntimeDefinition(
     _ray_serve,
-    fields=base.MODEL_FIELDS,
+    fields={*base.MODEL_FIELDS, *base.BACKEND_FIELDS},
     advice=base.USE_CUSTOM,
     takes_class_parameters=True,
     with_application=RuntimeDefinition(
@@ -73,7 +72,7 @@ RAY_SERVE = RuntimeDefinition(
 
 BENTOML = RuntimeDefinition(
     _bentoml,
-    fields=base.MODEL_FIELDS,
+    fields={*base.MODEL_FIELDS, *base.BACKEND_FIELDS},
     advice=base.USE_CUSTOM,
     takes_class_parameters=True,
     # Only the pod can tell whether the artifact is a built Bento, which has no backend.

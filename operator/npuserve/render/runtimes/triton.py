@@ -61,12 +61,6 @@ def _server(variant: Variant) -> Server:
 
 TRITON = RuntimeDefinition(
     _server,
-    fields={
-        *base.COMMON_FIELDS,
-        *base.TENSOR_FIELDS,
-        *base.BATCHING_FIELDS,
-        "runtime.backend",
-        "runtime.handler",
-    },
+    fields={*base.MODEL_FIELDS, "runtime.backend", "runtime.handler"},
     advice=base.USE_A_FRAMEWORK | base.USE_CUSTOM,
 )

@@ -1,6 +1,5 @@
 """Gathers a model's Python packages and Hub files, laid out as `bundled` expects them."""
 
-import importlib.util
 import shutil
 import subprocess
 import sys
@@ -22,8 +21,8 @@ def add_packages(root: Path, requirements: Path, python_version: str, platform: 
     target = bundled.packages_folder(root, python_version)
     target.mkdir(parents=True)
     command = [
-        *(*_uv(), "pip", "install", "--quiet", "--requirement", str(requirements)),
-        *("--target", str(target), "--python", sys.executable),
+        *(sys.executable, "-m", "uv", "pip", "install", "--quiet"),
+        *("--requirement", str(requirements), "--target", str(target), "--python", sys.executable),
         *("--python-version", python_version, "--python-platform", platform),
         *("--only-binary", ":all:", "--no-installer-metadata", "--link-mode", "copy"),
     ]
@@ -35,16 +34,6 @@ def add_packages(root: Path, requirements: Path, python_version: str, platform: 
             f"{result.stderr.strip()}",
         )
     _drop_traces_of_this_machine(target)
-
-
-def _uv() -> list[str]:
-    if importlib.util.find_spec("uv"):
-        return [sys.executable, "-m", "uv"]
-    if found := shutil.which("uv"):
-        return [found]
-    raise Failure(
-        CommandReason.BUNDLE_FAILED, "--requirements needs uv; install it with: pip install uv"
-    )
 
 
 def _drop_traces_of_this_machine(target: Path) -> None:

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from boto3.s3.transfer import TransferConfig, create_transfer_manager
-from s3transfer.subscribers import BaseSubscriber
+from boto3.s3.transfer import ProgressCallbackInvoker, TransferConfig, create_transfer_manager
 
 from npuserve_runtime import bundled
 from npuserve_runtime.artifacts.errors import (
@@ -100,7 +99,7 @@ class PushTarget:
                     self._writer.name,
                     key,
                     {"Metadata": {_SHA256: hashes[key], _FOLDER: self._folder_id}},
-                    [_Reporter(progress)],
+                    [ProgressCallbackInvoker(progress.advance)],
                 )
                 for key, file in files.items()
             }
@@ -120,14 +119,6 @@ class PushTarget:
         except ArtifactNotFound:
             return None
         return {name.lower(): value for name, value in head["Metadata"].items()}
-
-
-class _Reporter(BaseSubscriber):
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def on_progress(self, future: object, bytes_transferred: int, **kwargs: object) -> None:
-        self._progress.advance(bytes_transferred)
 
 
 def _has_changed(file: RemoteFile) -> bool:

@@ -10,13 +10,7 @@ from urllib.parse import unquote
 from huggingface_hub import HfApi, errors, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from npuserve_runtime.artifacts.errors import (
-    ArtifactNotFound,
-    Transient,
-    root_cause,
-    stall_timeout,
-    with_retries,
-)
+from npuserve_runtime.artifacts.errors import ArtifactNotFound, stall_timeout, with_retries
 from npuserve_runtime.artifacts.sources import https
 from npuserve_runtime.artifacts.sources.base import (
     Listing,
@@ -128,9 +122,7 @@ class HubSource(Source):
             raise Failure(Reason.INVALID_URI, str(error)) from error
         except Exception as error:
             # The library's HTTP client, and so these exceptions' types, vary with its version.
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise https.untrusted(api.endpoint, error) from error
-            raise Transient(f"cannot reach {api.endpoint}: {root_cause(error)}") from error
+            raise https.connection_failure(api.endpoint, error) from error
         commit = str(info.sha)
         files = tuple(
             RemoteFile(

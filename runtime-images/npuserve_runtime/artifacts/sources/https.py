@@ -39,7 +39,9 @@ _MAX_REDIRECTS = 9
 _CREDENTIAL = "HTTP_AUTHORIZATION"
 
 
-def untrusted(host: str, error: BaseException) -> Failure:
+def connection_failure(host: str, error: BaseException) -> Failure:
+    if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+        return Transient(f"cannot reach {host}: {root_cause(error)}")
     return Failure(
         Reason.UNTRUSTED_CERTIFICATE,
         f"the certificate of {host} is not trusted ({root_cause(error)}); give its CA in "
@@ -91,9 +93,7 @@ class WebClient:
             # After a redirect, the request that failed is another host's.
             failed = getattr(error, "request", None)
             host = urlsplit(failed.url if failed else url).netloc
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise untrusted(host, error) from error
-            raise Transient(f"cannot reach {host}: {root_cause(error)}") from error
+            raise connection_failure(host, error) from error
         response: urllib3.BaseHTTPResponse = answer.raw
         if response.status in (200, 206) or (response.status, byte_range) == (416, "bytes=0-0"):
             return response
