@@ -23,18 +23,16 @@ def advance(
     desired: Desired, replicas: int, context: Context, history: History, jobs: Jobs
 ) -> Step | None:
     """Takes every transition that is due, then plans a step. None until there is a revision."""
-    rollout = _resume(desired, replicas, context, history, jobs)
-    if rollout is None:
-        return None
-    while following := transition(rollout, desired, context, history):
-        rollout = following
-    return next_step(rollout, context)
+    result: RolloutState | Step | None = _resume(desired, replicas, context, history, jobs)
+    while isinstance(result, RolloutState):
+        result = transition(result, desired, context, history)
+    return result
 
 
 def transition(
     rollout: RolloutState, desired: Desired, context: Context, history: History
-) -> RolloutState | None:
-    """The rollout in its next phase, or None if it stays. The first case that applies wins."""
+) -> RolloutState | Step:
+    """The rollout in its next phase, or its step if it stays. The first case that applies wins."""
     phase = rollout.phase
     match phase:
         case Phase.STARTING if total_ready(rollout.target):
@@ -46,7 +44,7 @@ def transition(
         case Phase.ROLLING_BACK if not rollout.old:
             return replace(rollout, phase=Phase.ROLLED_BACK)
         case _ if not phase.is_update:
-            return None
+            return next_step(rollout, context)
 
         case _ if failure := _crash(rollout) or rollout.canary.failure:
             return _rolling_back(_reject(rollout, failure), context, history)
@@ -70,7 +68,7 @@ def transition(
             return _promoted(rollout)
         case _ if failure := _outage_in_vain(step, context) or _missed_deadline(step, context):
             return _rolling_back(_reject(rollout, failure), context, history)
-    return None
+    return step
 
 
 def _resume(
