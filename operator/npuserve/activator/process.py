@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from npuserve.activator.feed import FEED_ERRORS, Feed, follow
 from npuserve.activator.grpc_listener import GrpcListener
 from npuserve.activator.http_listener import HttpListener, backend_session
 from npuserve.activator.messages import REPORT_PATH, ROUTES_PATH, Report, Route, Routes
 from npuserve.activator.request_queue import Budget, RequestQueue
+from npuserve.admin_server import serving_admin
 
 _log = logging.getLogger(__name__)
 
 _RECONNECT_SECONDS = 0.5
-# Without word from the operator for this long, a pod's address may have passed to a stranger.
+# With no routes from the operator for this long, a pod's address may have passed to another pod.
 _STALE_SECONDS = 60
 # How long a call that was passed on may go on after its port has closed.
 _GRACE_SECONDS = 3600
@@ -133,23 +133,6 @@ class Activator:
         closing.add_done_callback(self._closing.discard)
 
 
-def _admin_app(activator: Activator) -> web.Application:
-    async def live(_: web.Request) -> web.Response:
-        return web.Response(text="ok")
-
-    async def ready(_: web.Request) -> web.Response:
-        return web.Response(status=200 if activator.has_routes else 503)
-
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    app = web.Application()
-    pages = {"/healthz": live, "/readyz": ready, "/metrics": metrics}
-    app.add_routes(web.get(path, page) for path, page in pages.items())
-    app.router.add_get(REPORT_PATH, activator.reports.serve)
-    return app
-
-
 async def run_activator(options: Options) -> None:
     # Each port and each held request is an open file, and some runtimes allow only 1024 at first.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -158,16 +141,14 @@ async def run_activator(options: Options) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with contextlib.AsyncExitStack() as stack:
-        activator = Activator(options, await stack.enter_async_context(backend_session()))
-        runner = web.AppRunner(_admin_app(activator), access_log=None, shutdown_timeout=0.1)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, options.host, options.port).start()
-        _log.info("Following the routes at %s", options.operator_url)
-        async with asyncio.TaskGroup() as tasks:
-            following = tasks.create_task(activator.follow_operator())
-            await stop.wait()
-            await activator.leave()
-            following.cancel()
-        await activator.close()
+    async with backend_session() as session:
+        activator = Activator(options, session)
+        feed = web.get(REPORT_PATH, activator.reports.serve)
+        async with serving_admin(options.host, options.port, feed, lambda: activator.has_routes):
+            _log.info("Following the routes at %s", options.operator_url)
+            async with asyncio.TaskGroup() as tasks:
+                following = tasks.create_task(activator.follow_operator())
+                await stop.wait()
+                await activator.leave()
+                following.cancel()
+            await activator.close()

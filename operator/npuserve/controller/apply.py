@@ -20,7 +20,6 @@ from npuserve.kube_objects.kinds import Key, Kind, key_of
 from npuserve.kube_objects.views import controller_uid
 from npuserve.plan.observed import Pod, Problem
 from npuserve.render import names
-from npuserve.render.names import fingerprint
 from npuserve_runtime.contract.reasons import Reason
 
 _log = logging.getLogger(__name__)
@@ -77,14 +76,11 @@ class Applier:
             ):
                 continue
             known = self._cache.get(kinds.CHILDREN[desired["kind"]], key_of(desired))
+            is_current = known and (
+                _matches(desired, known) or writes.applied.get(slot) == (digest, known.version)
+            )
             try:
-                if not (
-                    known
-                    and (
-                        _matches(desired, known)
-                        or writes.applied.get(slot) == (digest, known.version)
-                    )
-                ):
+                if not is_current:
                     writes.applied[slot] = digest, await self._write(desired, known)
                 writes.refused.pop(slot, None)
             except _RefusedError as error:
@@ -175,7 +171,7 @@ class Applier:
             self._cache.remove(entry.kind, entry.key, entry.uid, version=math.inf)
 
 
-def _with_metadata(desired: Json, **fields: str) -> Json:
+def _with_metadata(desired: Json, **fields: object) -> Json:
     return desired | {"metadata": desired["metadata"] | fields}
 
 
@@ -197,8 +193,8 @@ def _matches(desired: Json, known: Entry) -> bool:
 
 
 def stamped(desired: Json) -> Json:
-    annotations = desired["metadata"]["annotations"] | {HASH_ANNOTATION: fingerprint(desired, 16)}
-    return desired | {"metadata": desired["metadata"] | {"annotations": annotations}}
+    stamp = {HASH_ANNOTATION: names.fingerprint(desired, 16)}
+    return _with_metadata(desired, annotations=desired["metadata"]["annotations"] | stamp)
 
 
 def _is_within(desired: object, actual: object) -> bool:

@@ -1,6 +1,5 @@
 """What the operator has seen of the cluster, from its watches and from its own writes."""
 
-import functools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -136,9 +135,8 @@ def _entry(kind: Kind, body: Json) -> Entry:
     model_name = key[1] if kind is kinds.MODEL else annotations.get(names.MODEL)
     # The items of a list carry no kind.
     body = body | {"apiVersion": kind.api_version, "kind": kind.name}
-    slim = {k: v for k, v in metadata.items() if k != "managedFields"} | {
-        "annotations": annotations
-    }
+    slim = {k: v for k, v in metadata.items() if k != "managedFields"}
+    slim["annotations"] = annotations
     return Entry(
         kind,
         key,
@@ -167,7 +165,7 @@ def _parts_edited_by_others(body: Json) -> tuple[str, ...]:
 
 
 def value_at(body: Json, pointer: str) -> object:
-    def descend(node: Any, key: str) -> Any:
-        return None if node is None else node.get(key)
-
-    return functools.reduce(descend, pointer.split("/")[1:], body)
+    node: Any = body
+    for key in pointer.split("/")[1:]:
+        node = None if node is None else node.get(key)
+    return node

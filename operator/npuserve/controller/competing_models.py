@@ -19,9 +19,7 @@ class CompetingModelIndex:
         self._yielding: set[Key] = set()
 
     def competing_with(self, model: Key) -> CompetingModels:
-        reservations = [
-            reservation for key, reservation in self._reservations.items() if key != model
-        ]
+        reservations = [each for key, each in self._reservations.items() if key != model]
         if reservations:
             self._yielding.add(model)
         pools = (pool for pool, models in self._waiting.items() if len(models) > (model in models))
@@ -34,11 +32,7 @@ class CompetingModelIndex:
         for pool in pools | self._waiting.keys():
             if (pool in pools) != (model in self._waiting[pool]):
                 self._waiting[pool] ^= {model}
-                affected |= {
-                    key
-                    for key, reservation in self._reservations.items()
-                    if reservation.pool == pool
-                }
+                affected |= {key for key, each in self._reservations.items() if each.pool == pool}
             if not self._waiting[pool]:
                 del self._waiting[pool]
 
@@ -57,12 +51,11 @@ class CompetingModelIndex:
         if entry is None or "deletionTimestamp" in entry.body["metadata"]:
             return None
         rollout = entry.body.get("status", {}).get("rollout", {})
-        if "claim" not in rollout:
+        # The status has a reservation under this key.
+        if not (stored := rollout.get("claim")):
             return None
-        since = datetime.fromisoformat(rollout["claim"]["since"])
-        return CompetingReservation(
-            rollout["claim"]["pool"], "/".join(model), since, "handover" in rollout
-        )
+        since = datetime.fromisoformat(stored["since"])
+        return CompetingReservation(stored["pool"], "/".join(model), since, "handover" in rollout)
 
     def _waiting_pools(self, model: Key) -> set[str]:
         pods = self._cache.pods_of(model)

@@ -67,7 +67,8 @@ class Manager:
         # A plan made from half a cache would create what is already there.
         for informer in self._informers:
             await informer.wait_for_sync()
-        self.network.start()
+        self.network.routes.start()
+        self.network.activators.refresh()
         _log.info("Reconciling %d models", len(self._cache.all(kinds.MODEL)))
         reconcile = self.metrics.timed(self._reconciler.reconcile)
         workers = (self._queue.work(reconcile) for _ in range(_WORKERS))

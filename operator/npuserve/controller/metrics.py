@@ -4,7 +4,7 @@ import json
 from collections import Counter as Tally
 from collections.abc import Awaitable, Callable, Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -41,6 +41,9 @@ class OperatorMetrics(Collector):
             "Updates that ended, by outcome: promoted or rolled_back.",
             ("namespace", "outcome"),
             registry=self.registry,
+        )
+        self.leader = Gauge(
+            "npuserve_operator_leader", "1 if this operator leads.", registry=self.registry
         )
 
     def timed(self, reconcile: _Reconcile) -> _Reconcile:

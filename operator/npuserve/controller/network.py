@@ -39,11 +39,6 @@ class NetworkObserver:
             self.informers.append(self.activators.informer)
         self._discovered_at = -math.inf
 
-    def start(self) -> None:
-        """Once the informers have synced."""
-        self.routes.start()
-        self.activators.refresh()
-
     def on_change(self, entry: Entry) -> None:
         if entry.model:
             self.routes.refresh(entry.model)

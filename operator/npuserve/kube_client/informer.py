@@ -83,7 +83,8 @@ class Informer:
 
     async def discover(self) -> None:
         """Asks whether the cluster serves the kind. An optional one may be installed later."""
-        if self.kind.is_listed_in(await self._client.get(self.kind.group_path) or {}):
+        group = await self._client.get(self.kind.group_path) or {}
+        if any(each["name"] == self.kind.plural for each in group.get("resources", [])):
             if not self._is_served.is_set():
                 self._is_not_syncing.clear()
                 self._is_served.set()

@@ -5,8 +5,6 @@ The sync client's loaders serve the async client too, whose configuration has th
 
 import difflib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -18,6 +16,7 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_ADVICE = ". Set KUBECONFIG, or give --kubeconfig."
 
 
 def load_kubeconfig(
@@ -25,31 +24,34 @@ def load_kubeconfig(
 ) -> str:
     """Fills in the configuration, and returns the context's namespace."""
     paths = _paths(kubeconfig)
-    with _unusable_as_failure(paths):
-        if namespace := _load_files(configuration, paths, context):
-            return namespace
+    try:
+        files = KubeConfigMerger(paths)
+        if files.config is not None:
+            name = _context_name(files, context)
+            loader = KubeConfigLoader(files.config, name, config_base_path=None)
+            loader.load_and_set(configuration)
+            return loader.current_context["context"].get("namespace") or "default"
         if _is_in_pod() and not (kubeconfig or context):
             load_incluster_config(configuration)
             return _POD_NAMESPACE.read_text().strip()
-    raise Failure(
-        Reason.NO_CLUSTER, f"{paths} does not exist. Set KUBECONFIG, or give --kubeconfig."
-    )
+    # The library checks little, so a file of the wrong shape fails in many ways.
+    except (ConfigException, OSError, yaml.YAMLError, ValueError) as error:
+        raise Failure(Reason.NO_CLUSTER, f"cannot use the kubeconfig {paths}: {error}") from error
+    except (AttributeError, KeyError, RecursionError, TypeError) as error:
+        raise Failure(Reason.NO_CLUSTER, f"{paths} is not a kubeconfig") from error
+    raise Failure(Reason.NO_CLUSTER, f"{paths} does not exist{_ADVICE}")
 
 
 def load_operator_config(configuration: Configuration) -> None:
     """In a pod, the service account comes before ~/.kube/config."""
-    paths = _paths(None)
     try:
         if _is_in_pod():
             load_incluster_config(configuration)
-            return
-        with _unusable_as_failure(paths):
-            if _load_files(configuration, paths, None):
-                return
-        cause = f"{paths} does not exist"
+        else:
+            load_kubeconfig(configuration, None, None)
     except (ConfigException, OSError, Failure) as error:
-        cause = str(error)
-    raise Failure(Reason.NO_CLUSTER, f"no cluster is configured; set KUBECONFIG ({cause})")
+        message = f"no cluster is configured; set KUBECONFIG ({str(error).removesuffix(_ADVICE)})"
+        raise Failure(Reason.NO_CLUSTER, message) from error
 
 
 def context_names(kubeconfig: str | None) -> list[str]:
@@ -64,27 +66,6 @@ def _paths(kubeconfig: str | None) -> str:
 def _is_in_pod() -> bool:
     """And not pointed at another cluster."""
     return "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG")
-
-
-def _load_files(configuration: Configuration, paths: str, context: str | None) -> str | None:
-    """Returns the context's namespace, or None if none of the files exists."""
-    files = KubeConfigMerger(paths)
-    if files.config is None:
-        return None
-    loader = KubeConfigLoader(files.config, _context_name(files, context), config_base_path=None)
-    loader.load_and_set(configuration)
-    return loader.current_context["context"].get("namespace") or "default"
-
-
-@contextmanager
-def _unusable_as_failure(paths: str) -> Iterator[None]:
-    try:
-        yield
-    # The library checks little, so a file of the wrong shape fails in many ways.
-    except (ConfigException, OSError, yaml.YAMLError, ValueError) as error:
-        raise Failure(Reason.NO_CLUSTER, f"cannot use the kubeconfig {paths}: {error}") from error
-    except (AttributeError, KeyError, RecursionError, TypeError) as error:
-        raise Failure(Reason.NO_CLUSTER, f"{paths} is not a kubeconfig") from error
 
 
 def _names(files: KubeConfigMerger) -> list[str]:

@@ -28,10 +28,6 @@ class Kind:
         scope = f"namespaces/{namespace}" if namespace and self.is_namespaced else None
         return "/".join(filter(None, [self.group_path, scope, self.plural, name]))
 
-    def is_listed_in(self, group: Json) -> bool:
-        """`group` is what the API server answers at `group_path`."""
-        return any(resource["name"] == self.plural for resource in group.get("resources", []))
-
 
 MODEL = Kind("InferenceModel", API_VERSION, "inferencemodels")
 CLASS = Kind("AcceleratorClass", API_VERSION, "acceleratorclasses", is_namespaced=False)

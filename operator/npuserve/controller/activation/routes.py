@@ -2,6 +2,8 @@
 
 import random
 
+from aiohttp import web
+
 from npuserve.activator.feed import Feed
 from npuserve.activator.messages import Route, Routes
 from npuserve.api.autoscaling import Autoscaling
@@ -34,17 +36,21 @@ class RouteTable:
         # Ports go round, so a freed one is not reused while a Service may still lead to it.
         self._next = random.randrange(len(_PORTS))
         self._routes: dict[Key, Route] = {}
-        self.is_complete = False
-        self.feed = Feed(lambda: Routes(routes=list(self._routes.values())))
+        self._is_complete = False
+        self._feed = Feed(lambda: Routes(routes=list(self._routes.values())))
 
     def start(self) -> None:
         """Takes up the ports that the models have. The cache must be full."""
-        self.is_complete = True
+        self._is_complete = True
         for model in sorted(self._cache.all(kinds.MODEL), key=lambda each: each.key):
             port = _stored_port(model.body)
             if port is not None and port in _PORTS and port not in self._owners:
                 self._ports[model.key], self._owners[port] = port, model.key
                 self.refresh(model.key)
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        # A standby's table is empty, and would close every sleeping model's port.
+        return await self._feed.serve(request) if self._is_complete else web.Response(status=503)
 
     def owner_of(self, port: int) -> Key | None:
         return self._owners.get(port)
@@ -66,7 +72,7 @@ class RouteTable:
         elif _stored_port(model.body) == self._ports[key]:
             self._routes[key] = self._route(key, model.body["spec"])
         if self._routes.get(key) != before:
-            self.feed.announce_change()
+            self._feed.announce_change()
 
     def _route(self, key: Key, spec: Json) -> Route:
         wake_timeout = spec.get("autoscaling", {}).get("wakeTimeout", _DEFAULT_WAKE_TIMEOUT)
