@@ -11,7 +11,6 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.batch import Allocate, Batch, assemble, measure, split
-from npuserve_runtime.batching.completions import Outbox
 from npuserve_runtime.batching.device import Computed, DeviceThread, Run
 from npuserve_runtime.batching.parts import Parts, SplitJob
 from npuserve_runtime.batching.queue import JobQueue
@@ -26,6 +25,7 @@ from npuserve_runtime.batching.request import (
     size_in_bytes,
 )
 from npuserve_runtime.batching.statistics import Statistics
+from npuserve_runtime.batching.wakeup import Outbox
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.sdk.handler import BadRequest
 

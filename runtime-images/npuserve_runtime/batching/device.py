@@ -10,7 +10,7 @@ from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.batching.batch import Batch
 from npuserve_runtime.batching.queue import JobQueue
 from npuserve_runtime.batching.request import Execution, Job
-from npuserve_runtime.batching.self_pipe import Doorbell
+from npuserve_runtime.batching.wakeup import Doorbell
 from npuserve_runtime.sdk.handler import BadRequest
 
 _log = logging.getLogger(__name__)

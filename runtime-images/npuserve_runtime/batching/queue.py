@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from npuserve_runtime.batching.dispatch import Candidate, Lanes
 from npuserve_runtime.batching.request import Job
-from npuserve_runtime.batching.self_pipe import Doorbell
+from npuserve_runtime.batching.wakeup import Doorbell
 from npuserve_runtime.models.policy import BatchingPolicy
 
 _NOTHING: Candidate[Job] = Candidate([], complete=False)

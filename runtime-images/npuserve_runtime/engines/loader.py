@@ -8,12 +8,12 @@ from npuserve_runtime.backends.user_code import holds_module
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.engines.athenaserving.loading import (
+from npuserve_runtime.engines.athenaserving.engine import (
     WRAPPER_PLACES,
     find_wrapper,
     load_wrapper,
 )
-from npuserve_runtime.engines.pipeline.loading import find_pipeline, load_pipeline
+from npuserve_runtime.engines.pipeline.engine import find_pipeline, load_pipeline
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.repository.layout import CONFIG_NAME, artifact_root, model_files

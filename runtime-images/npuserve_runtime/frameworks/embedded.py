@@ -4,7 +4,7 @@ from pathlib import Path
 
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.frameworks.faults import starting_worker
-from npuserve_runtime.frameworks.monitor import WORKER_METRICS_PATH
+from npuserve_runtime.frameworks.process import WORKER_METRICS_PATH
 from npuserve_runtime.server.core.asgi import Receive, Scope, Send
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.http.app import HttpApp

@@ -9,7 +9,6 @@ import orjson
 
 from npuserve_runtime.backends.base import Arrays, InferenceError
 from npuserve_runtime.batching.request import QueueFull, QueueTimeout
-from npuserve_runtime.engines.athenaserving.backend import LeftOut, Refused, WrapperFailed, column
 from npuserve_runtime.engines.athenaserving.worker import contract
 from npuserve_runtime.engines.athenaserving.worker.contract import (
     KINDS,
@@ -17,6 +16,7 @@ from npuserve_runtime.engines.athenaserving.worker.contract import (
     PARAMETERS_INPUT,
     Service,
 )
+from npuserve_runtime.engines.athenaserving.wrapper import LeftOut, Refused, WrapperFailed, column
 from npuserve_runtime.protocol.errors import quote
 from npuserve_runtime.sdk.handler import BadRequest, Request, Response
 

@@ -16,13 +16,13 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.context import Abandoned, Passage, Span
-from npuserve_runtime.engines.pipeline.stage_instance import StageInstance
+from npuserve_runtime.engines.pipeline.structure import StageInstance
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.sdk.pipeline import PythonStage
 from npuserve_runtime.workers.worker import Worker
 
 _Forward = Callable[[tuple[Any, ...], dict[str, Any]], Any]
-_WORKER_FACTORY = "npuserve_runtime.engines.pipeline.stage_instance:start_in_worker"
+_WORKER_FACTORY = "npuserve_runtime.engines.pipeline.structure:start_in_worker"
 
 
 class RunningPythonStage:

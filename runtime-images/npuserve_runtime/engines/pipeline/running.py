@@ -17,10 +17,9 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import with_prefix
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.engines.pipeline.compiled_stage import RunningCompiledStage
+from npuserve_runtime.engines.pipeline.compiled_stage import RunningCompiledStage, load_stage_model
 from npuserve_runtime.engines.pipeline.context import visit
 from npuserve_runtime.engines.pipeline.python_stage import RunningPythonStage
-from npuserve_runtime.engines.pipeline.stage_model import load_stage_model
 from npuserve_runtime.engines.pipeline.structure import Member, take_members
 from npuserve_runtime.sdk.pipeline import CompiledStage, Pipeline, PythonStage
 

@@ -13,9 +13,15 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.faults import WorkerFailures
-from npuserve_runtime.frameworks.monitor import ask_server, start_monitor, worker_metrics
-from npuserve_runtime.frameworks.options import Options, parse_options
-from npuserve_runtime.frameworks.stopping import StopSignal, exit_on_sigterm
+from npuserve_runtime.frameworks.process import (
+    Options,
+    StopSignal,
+    ask_server,
+    exit_on_sigterm,
+    parse_options,
+    start_monitor,
+    worker_metrics,
+)
 
 _OLDEST_VERSION = (1, 4, 40)
 _FIRST_UNKNOWN_VERSION = (1, 5)

@@ -14,7 +14,7 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.bentoml.target import Target
 from npuserve_runtime.frameworks.faults import running_user_code
-from npuserve_runtime.frameworks.options import DRAIN_SECONDS, Options
+from npuserve_runtime.frameworks.process import DRAIN_SECONDS, Options
 
 _ENTRY_GROUP = "service"
 # For busy connections to get an answer that closes them, before idle ones are cut.

@@ -13,7 +13,7 @@ from prometheus_client import Histogram
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.frameworks.bentoml.batching import MethodBatcher
 from npuserve_runtime.frameworks.faults import starting_worker
-from npuserve_runtime.frameworks.traffic import CALLER_LEFT, Traffic
+from npuserve_runtime.metrics import CALLER_LEFT, Traffic
 from npuserve_runtime.server.core.asgi import App, Event, Receive, Scope, Send
 
 _PROBE_PATHS = ("/livez", "/readyz", "/healthz", "/metrics")

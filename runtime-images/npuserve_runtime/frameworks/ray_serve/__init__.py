@@ -18,13 +18,19 @@ from npuserve_runtime.frameworks.faults import (
     check_bundle,
     running_user_code,
 )
-from npuserve_runtime.frameworks.monitor import start_monitor, worker_metrics
-from npuserve_runtime.frameworks.options import DRAIN_SECONDS, Options, parse_options
+from npuserve_runtime.frameworks.process import (
+    DRAIN_SECONDS,
+    Options,
+    StopSignal,
+    exit_on_sigterm,
+    parse_options,
+    start_monitor,
+    worker_metrics,
+)
 from npuserve_runtime.frameworks.ray_serve.cluster import configure_ray, take_over_init
 from npuserve_runtime.frameworks.ray_serve.demand import DemandWatch
 from npuserve_runtime.frameworks.ray_serve.haproxy import HAProxy
-from npuserve_runtime.frameworks.stopping import StopSignal, exit_on_sigterm
-from npuserve_runtime.frameworks.traffic import Traffic
+from npuserve_runtime.metrics import Traffic
 from npuserve_runtime.top_folder import code_folder
 
 _APPLICATION_NAME = "default"

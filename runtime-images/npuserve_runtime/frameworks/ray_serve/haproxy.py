@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Self
 
-from npuserve_runtime.frameworks.traffic import CALLER_LEFT, Traffic
+from npuserve_runtime.metrics import CALLER_LEFT, Traffic
 
 # The timers, whose last is the whole request in milliseconds, then the status.
 _LOGGED_REQUEST = re.compile(rb" (?:-?\d+/){4}\+?(\d+) (-?\d+) \+?\d+ ")

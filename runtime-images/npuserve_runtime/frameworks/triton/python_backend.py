@@ -22,7 +22,7 @@ from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.engines.pipeline.loading import find_pipeline
+from npuserve_runtime.engines.pipeline.engine import find_pipeline
 from npuserve_runtime.frameworks.triton.backends import OUR_BACKEND
 from npuserve_runtime.models.conversion import reshape
 from npuserve_runtime.models.declared import says_unbatched

@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.batcher import DEFAULT_MAX_QUEUE_BYTES, Batcher
 from npuserve_runtime.batching.request import QUEUE_TIMEOUT, QueueTimeout
-from npuserve_runtime.engines.pipeline.engine import PipelineScheduler
-from npuserve_runtime.engines.pipeline.loading import LoadedPipeline
+from npuserve_runtime.engines.pipeline.engine import LoadedPipeline, PipelineScheduler
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.protocol.errors import NotFound
 from npuserve_runtime.protocol.schema import Schema

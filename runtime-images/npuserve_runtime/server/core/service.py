@@ -10,9 +10,9 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.models.loaded import LoadedModel
-from npuserve_runtime.protocol import descriptions
 from npuserve_runtime.protocol.errors import NotFound, Unavailable, quote
 from npuserve_runtime.protocol.json_data import Json
+from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.api_key import ApiKey
 from npuserve_runtime.server.core.bodies import BodyReader
 from npuserve_runtime.server.core.disconnects import DepartureWatch

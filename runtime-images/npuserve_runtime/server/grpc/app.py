@@ -7,8 +7,7 @@ from npuserve_runtime.protocol.grpc_framing import frame, status_trailers, unfra
 from npuserve_runtime.server.core.asgi import Event, Headers, Receive, Scope, Send
 from npuserve_runtime.server.core.errors import as_protocol_error
 from npuserve_runtime.server.core.service import InferenceService
-from npuserve_runtime.server.grpc.inference import infer, inflate
-from npuserve_runtime.server.grpc.methods import METHODS, SERVICE, parse
+from npuserve_runtime.server.grpc.methods import METHODS, SERVICE, infer, inflate, parse
 from npuserve_runtime.server.grpc.stream import InferenceStream
 
 _INFER = f"/{SERVICE}/ModelInfer"

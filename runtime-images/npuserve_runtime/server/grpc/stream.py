@@ -9,8 +9,7 @@ from npuserve_runtime.protocol.grpc_framing import MessageReader, frame
 from npuserve_runtime.server.core.asgi import Event, Headers, Receive, Send
 from npuserve_runtime.server.core.errors import as_protocol_error
 from npuserve_runtime.server.core.service import InferenceService
-from npuserve_runtime.server.grpc.inference import infer, inflate
-from npuserve_runtime.server.grpc.methods import parse
+from npuserve_runtime.server.grpc.methods import infer, inflate, parse
 from npuserve_runtime.server.uvicorn_ext.protocols import parked_bytes
 
 # Replies wait for those before them. A caller that is this far ahead is no longer read from.

@@ -8,16 +8,43 @@ from urllib.parse import parse_qsl, quote
 
 import orjson
 
+from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.protocol import http_codec
 from npuserve_runtime.protocol.compression import compress, preferred_encoding
-from npuserve_runtime.protocol.errors import CallerGone
+from npuserve_runtime.protocol.errors import CallerGone, TooLarge, Unauthenticated
 from npuserve_runtime.protocol.http_codec import JSON_LENGTH_HEADER
+from npuserve_runtime.protocol.schema import InferRequest
 from npuserve_runtime.sdk.handler import Request, Response
 from npuserve_runtime.server.core.asgi import Headers, Receive, Scope, Send
+from npuserve_runtime.server.core.errors import as_protocol_error
 from npuserve_runtime.server.core.model import ServedModel
 from npuserve_runtime.server.core.service import InferenceService
-from npuserve_runtime.server.http.replies import JSON, Reply, error_reply, inference_reply
 from npuserve_runtime.server.http.routes import MODEL_PATH, Call, find_route
+
+# The status, the headers and the body.
+Reply = tuple[int, list[tuple[bytes, bytes]], bytes]
+
+JSON = (b"content-type", b"application/json")
+_BINARY = (b"content-type", b"application/octet-stream")
+
+
+def inference_reply(model: ServedModel, request: InferRequest, outputs: Arrays) -> Reply:
+    body, json_length = http_codec.encode_response(model.schema, request, outputs)
+    if json_length is None:
+        return 200, [JSON], body
+    return 200, [_BINARY, (http_codec.JSON_LENGTH_HEADER, b"%d" % json_length)], body
+
+
+def error_reply(cause: Exception) -> Reply:
+    error, headers = as_protocol_error(cause), [JSON]
+    if isinstance(error, Unauthenticated):
+        headers.append((b"www-authenticate", b"Bearer"))
+    elif isinstance(error, TooLarge):
+        # Otherwise the server would go on to read all of the body.
+        headers.append((b"connection", b"close"))
+    message = str(error).encode(errors="replace").decode()
+    return error.http_status, headers, orjson.dumps({"error": message})
+
 
 Endpoint = Callable[[ServedModel, Scope, Headers, bytes, Receive], Awaitable[Reply]]
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from npuserve_runtime.protocol import descriptions
 from npuserve_runtime.protocol.errors import (
     InvalidRequest,
     NotFound,
@@ -14,6 +13,7 @@ from npuserve_runtime.protocol.errors import (
     quote,
 )
 from npuserve_runtime.protocol.json_data import Json, parse_object
+from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.service import NO_MODEL_CONTROL, InferenceService
 
 MODEL_PATH = r"/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"

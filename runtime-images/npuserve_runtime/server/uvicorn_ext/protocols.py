@@ -9,7 +9,7 @@ from uvicorn.protocols.http.zttp_h2_impl import RequestResponseCycle, ZttpH2Prot
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
 from npuserve_runtime.server.core.asgi import Send
-from npuserve_runtime.server.http.fast_path import ShortcutProtocol
+from npuserve_runtime.server.uvicorn_ext.fast_path import ShortcutProtocol
 from npuserve_runtime.server.uvicorn_ext.transports import Http1Transport, Http2Transport
 
 _QUIET_SECONDS = 0.025

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from npuserve.cli.commands.verify.local import explaining_refusals
+from npuserve.cli.commands.verify.target import explaining_refusals
 from npuserve.cli.commands.verify.samples import read_inputs
 from npuserve_runtime.backends.base import Array, Arrays, Description, ModelTensor
 from npuserve_runtime.backends.shapes import Size, fixed_shapes

@@ -74,7 +74,7 @@ def command(
 
         from npuserve.cli.commands.profile import run
         from npuserve.cli.commands.profile.traffic import Traffic
-        from npuserve.cli.commands.verify.local import read_config
+        from npuserve.cli.commands.verify.target import read_config
 
     config, traffic = read_config(manifest), Traffic(inputs, body, rows)
     if p99 is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from npuserve.cli.commands.profile import stages, sweep
 from npuserve.cli.commands.profile.trace import trace_document
 from npuserve.cli.commands.profile.traffic import Clients, Traffic
-from npuserve.cli.commands.verify.local import local_model
+from npuserve.cli.commands.verify.target import local_model
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason

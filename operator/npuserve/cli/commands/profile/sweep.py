@@ -8,7 +8,7 @@ from statistics import median
 
 from npuserve.cli.commands.profile.stages import calls_by_stage, padding_share, percentile
 from npuserve.cli.commands.profile.traffic import Clients, Traffic
-from npuserve.cli.commands.verify.local import LocalModel, local_model
+from npuserve.cli.commands.verify.target import LocalModel, local_model
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason, Reason

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from npuserve.cli.commands.verify import samples
-from npuserve.cli.commands.verify.local import LocalModel, explaining_refusals
+from npuserve.cli.commands.verify.target import LocalModel, explaining_refusals
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason

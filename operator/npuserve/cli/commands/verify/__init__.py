@@ -81,9 +81,9 @@ def command(
         with local_runtime(path or source):
             import asyncio
 
-            from npuserve.cli.commands.verify.local import local_model, read_config
             from npuserve.cli.commands.verify.remote import remote_model
             from npuserve.cli.commands.verify.run import verify
+            from npuserve.cli.commands.verify.target import local_model, read_config
             from npuserve_runtime.models.rows.difference import DEFAULT_TOLERANCE, Tolerances
 
         config = read_config(manifest)

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from npuserve.cli.commands.verify import samples
-from npuserve.cli.commands.verify.local import local_model
-from npuserve.cli.commands.verify.target import Facts
+from npuserve.cli.commands.verify.target import Facts, local_model
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.backends.errors import starting_user_code
 from npuserve_runtime.backends.onnx.providers import CPU
@@ -17,7 +16,7 @@ from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import Lengths, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason, Reason
-from npuserve_runtime.engines.pipeline.loading import find_pipeline
+from npuserve_runtime.engines.pipeline.engine import find_pipeline
 from npuserve_runtime.engines.pipeline.structure import take_members
 from npuserve_runtime.models.lengths import length_of, pad, trim
 from npuserve_runtime.models.onnx.graph import compiled_for

@@ -14,7 +14,7 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving import envelope
-from npuserve_runtime.engines.athenaserving.backend import WrapperBackend, WrapperInstance
+from npuserve_runtime.engines.athenaserving.wrapper import WrapperBackend, WrapperInstance
 from npuserve_runtime.models.declared import Declared
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.models.loaded import LoadedModel

@@ -1,15 +1,68 @@
-"""The metrics port: /metrics, and the pod's probes, which no route of the user's can shadow."""
+"""What the Ray Serve and BentoML adapters' main processes share: options, signals and probes."""
 
+import argparse
 import contextlib
+import os
+import signal
 import threading
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import FrameType
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from npuserve_runtime.frameworks.options import Options
+from npuserve_runtime.contract import layout
+
+# Leaves time to shut the framework down within the pod's grace period.
+DRAIN_SECONDS = 40.0
+
+
+@dataclass(frozen=True)
+class Options:
+    model_dir: Path
+    host: str
+    http_port: int
+    metrics_port: int
+
+
+def parse_options(command: str, arguments: list[str]) -> Options:
+    parser = argparse.ArgumentParser(prog=f"npuserve-runtime {command}")
+    parser.add_argument("model_dir", nargs="?", type=Path, default=Path(layout.MODEL_DIR))
+    parser.add_argument("--host", default="0.0.0.0")
+    parser.add_argument("--http-port", type=int, default=layout.HTTP_PORT)
+    parser.add_argument("--metrics-port", type=int, default=layout.METRICS_PORT)
+    parsed = parser.parse_args(arguments)
+    return Options(parsed.model_dir.resolve(), parsed.host, parsed.http_port, parsed.metrics_port)
+
+
+def exit_on_sigterm() -> None:
+    """For start-up, when there is nothing to drain. Process 1 would ignore the signal."""
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+
+
+class StopSignal:
+    """Make it after the framework has started, since both frameworks set handlers of their own."""
+
+    def __init__(self) -> None:
+        self.received = False
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._receive)
+
+    def wait(self, seconds: float) -> bool:
+        # Polled, because setting an Event from a signal handler can deadlock.
+        deadline = time.monotonic() + seconds
+        while not self.received and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return self.received
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        self.received = True
+
 
 # Where the worker that holds a plain artifact serves its metrics, on the HTTP port.
 WORKER_METRICS_PATH = "/-/npuserve/metrics"

@@ -16,8 +16,7 @@ from npuserve_runtime.protocol.errors import CallerGone
 from npuserve_runtime.protocol.http_codec import JSON_LENGTH_HEADER
 from npuserve_runtime.server.core.asgi import Headers
 from npuserve_runtime.server.core.model import ServedModel
-from npuserve_runtime.server.http.app import HttpApp
-from npuserve_runtime.server.http.replies import Reply, error_reply, inference_reply
+from npuserve_runtime.server.http.app import HttpApp, Reply, error_reply, inference_reply
 from npuserve_runtime.server.uvicorn_ext.transports import Http1Transport
 
 # No more than uvicorn itself buffers for a connection.
