@@ -1,42 +1,99 @@
-"""The built-in runtime's request metrics, for servers that run a user's own application."""
+"""Every metric that a model's pod exports, under any runtime of ours.
+
+Dashboards and stored revisions rely on the names.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-_DURATION_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-# Ray Serve answers 408 when the server ran out of time, which is not the caller's mistake.
-_TIMED_OUT = 408
+from npuserve_runtime.contract import metrics as names
+
+# A user's own application has no version, which Prometheus writes as an empty label.
+LABELS = ("model", "version")
 # nginx's status for a request that was never answered, so that it counts against the caller.
 CALLER_LEFT = 499
 
 
-class Traffic:
-    def __init__(self, model_name: str, registry: CollectorRegistry | None) -> None:
-        requests = Counter(
-            "npuserve_requests", "Requests answered.", ["model", "outcome"], registry=registry
-        )
-        self._successes = requests.labels(model_name, "success")
-        self._client_errors = requests.labels(model_name, "client_error")
-        self._server_errors = requests.labels(model_name, "server_error")
-        self._duration = Histogram(
-            "npuserve_request_duration_seconds",
-            "Time from a request's arrival to its answer.",
-            ["model"],
-            buckets=_DURATION_BUCKETS,
-            registry=registry,
-        ).labels(model_name)
-        self.in_flight = Gauge(
-            "npuserve_requests_in_flight",
-            "Requests accepted and not yet answered, queued ones included.",
-            ["model"],
-            registry=registry,
-            multiprocess_mode="livesum",
-        ).labels(model_name)
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    description: str
+    # The upper bounds of a histogram's buckets.
+    bounds: tuple[float, ...] = ()
 
-    def record(self, status: int, seconds: float) -> None:
-        if status >= 500 or status == _TIMED_OUT:
-            self._server_errors.inc()
-        elif status >= 400:
-            self._client_errors.inc()
-        else:
-            self._successes.inc()
-        self._duration.observe(seconds)
+
+REQUESTS = Metric(names.REQUESTS, "Inference requests answered.")
+REQUESTS_IN_FLIGHT = Metric(
+    names.REQUESTS_IN_FLIGHT, "Requests accepted and not yet answered, queued ones included."
+)
+REQUEST_DURATION = Metric(
+    names.REQUEST_DURATION,
+    "Time from arrival to answer.",
+    (
+        0.0005, 0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.075,
+        0.1, 0.15, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
+    ),
+)  # fmt: skip
+BATCH_SIZE = Metric(
+    "npuserve_batch_size", "Callers' rows in each batch.", tuple(2**power for power in range(11))
+)
+QUEUE_DEPTH = Metric("npuserve_queue_depth", "Requests that wait for a device.")
+INSTANCES = Metric("npuserve_instances", "Batches that can run at once.")
+ROWS = Metric("npuserve_rows_total", "Callers' rows computed.")
+PADDED_ROWS = Metric("npuserve_padded_rows_total", "Rows added to fill buckets.")
+QUEUE_SECONDS = Metric(
+    "npuserve_queue_seconds_total", "Time that successful requests waited for a device."
+)
+DEVICE_BUSY_SECONDS = Metric(
+    "npuserve_device_busy_seconds_total", "Time spent in device calls, summed over the instances."
+)
+
+
+def outcome_of(http_status: int) -> str:
+    if http_status < 400:
+        return names.SUCCESS
+    # Ray Serve answers 408 when the server ran out of time. 501 answers an encoding or a method
+    # that the caller chose, and must not count against a canary.
+    if http_status == 408 or (http_status >= 500 and http_status != 501):
+        return names.SERVER_ERROR
+    return names.CLIENT_ERROR
+
+
+class RequestCounts:
+    """For our own server. They are plain numbers, since a lock for each would cost more."""
+
+    def __init__(self) -> None:
+        self.in_flight = 0
+        self.outcomes = dict.fromkeys(names.OUTCOMES, 0)
+        self.seconds = 0.0
+        # One for each bound, and one for what is beyond them.
+        self.duration_counts = [0] * (len(REQUEST_DURATION.bounds) + 1)
+
+    def record(self, http_status: int, seconds: float) -> None:
+        self.outcomes[outcome_of(http_status)] += 1
+        self.seconds += seconds
+        self.duration_counts[bisect_left(REQUEST_DURATION.bounds, seconds)] += 1
+
+
+class ApplicationMetrics:
+    """For a user's own application, which may have several processes and threads."""
+
+    def __init__(self, model_name: str, registry: CollectorRegistry | None) -> None:
+        def define(kind: Any, metric: Metric, *more_labels: str, **options: object) -> Any:
+            labels = (*LABELS, *more_labels)
+            return kind(metric.name, metric.description, labels, registry=registry, **options)
+
+        labels = (model_name, "")
+        requests = define(Counter, REQUESTS, names.OUTCOME)
+        self._outcomes = {each: requests.labels(*labels, each) for each in names.OUTCOMES}
+        durations = define(Histogram, REQUEST_DURATION, buckets=REQUEST_DURATION.bounds)
+        self._durations = durations.labels(*labels)
+        in_flight = define(Gauge, REQUESTS_IN_FLIGHT, multiprocess_mode="livesum")
+        self.in_flight: Gauge = in_flight.labels(*labels)
+
+    def record(self, http_status: int, seconds: float) -> None:
+        self._outcomes[outcome_of(http_status)].inc()
+        self._durations.observe(seconds)

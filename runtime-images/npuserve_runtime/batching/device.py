@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol
 
 from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.batching.batch import Batch
-from npuserve_runtime.batching.queue import JobQueue
-from npuserve_runtime.batching.request import Execution, Job
-from npuserve_runtime.batching.wakeup import Doorbell
+from npuserve_runtime.batching.queue import RequestQueue
+from npuserve_runtime.batching.request import Execution, PendingRequest
+from npuserve_runtime.batching.wakeup import SelfPipe
 from npuserve_runtime.sdk.handler import BadRequest
 
 _log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ Run = Callable[[Arrays], Arrays]
 
 
 class Computed(NamedTuple):
-    jobs: list[Job]
+    requests: list[PendingRequest]
     batch: Batch
     execution: Execution
     outputs: Arrays
@@ -28,23 +28,23 @@ class Computed(NamedTuple):
 class Scheduler(Protocol):
     """What the thread needs of its batcher."""
 
-    def assemble(self, jobs: list[Job]) -> Batch: ...
+    def assemble(self, requests: list[PendingRequest]) -> Batch: ...
 
     def succeed(self, computed: Computed, more_to_run: bool) -> None: ...
 
-    def fail(self, jobs: list[Job], error: Exception) -> None: ...
+    def fail(self, requests: list[PendingRequest], error: Exception) -> None: ...
 
 
 class DeviceThread(threading.Thread):
     """It takes its next batch itself, so that a busy event loop never leaves the device idle."""
 
-    def __init__(self, run_batch: Run, queue: JobQueue, scheduler: Scheduler) -> None:
+    def __init__(self, run_batch: Run, queue: RequestQueue, scheduler: Scheduler) -> None:
         # A daemon, because a call that hangs must not keep the process from ending.
         super().__init__(name="device", daemon=True)
         self._run_batch = run_batch
         self._queue = queue
         self._scheduler = scheduler
-        self._doorbell = Doorbell()
+        self._pipe = SelfPipe()
         # Reporting wakes the event loop, which then competes with us for the interpreter. So a
         # batch is reported at the last moment: just before the next one starts, or we sleep.
         self._unreported: Computed | None = None
@@ -52,26 +52,26 @@ class DeviceThread(threading.Thread):
         self.busy_seconds = 0.0
 
     def run(self) -> None:
-        while jobs := self._next_jobs():
-            self._execute(jobs)
+        while requests := self._next_requests():
+            self._execute(requests)
             # Lets go of the inputs while the thread waits.
-            del jobs
+            del requests
 
-    def _next_jobs(self) -> list[Job]:
-        if self._queue and (jobs := self._queue.take(None)):
-            return jobs
+    def _next_requests(self) -> list[PendingRequest]:
+        if self._queue and (requests := self._queue.take(None)):
+            return requests
         self._report(more_to_run=False)
-        return self._queue.take(self._doorbell)
+        return self._queue.take(self._pipe)
 
     def _report(self, more_to_run: bool) -> None:
         if self._unreported:
             self._scheduler.succeed(self._unreported, more_to_run)
             self._unreported = None
 
-    def _execute(self, jobs: list[Job]) -> None:
+    def _execute(self, requests: list[PendingRequest]) -> None:
         taken = time.monotonic()
         try:
-            batch = self._scheduler.assemble(jobs)
+            batch = self._scheduler.assemble(requests)
             self._report(more_to_run=True)
             started = self.busy_since = time.monotonic()
             try:
@@ -89,17 +89,17 @@ class DeviceThread(threading.Thread):
             failure = InferenceError(f"the model failed with {type(error).__name__}")
         else:
             execution = Execution(batch.rows, batch.padding, taken, started, finished)
-            self._unreported = Computed(jobs, batch, execution, outputs)
+            self._unreported = Computed(requests, batch, execution, outputs)
             return
         failure.__context__ = None
-        self._isolate(jobs, failure)
+        self._isolate(requests, failure)
 
-    def _isolate(self, jobs: list[Job], error: Exception) -> None:
+    def _isolate(self, requests: list[PendingRequest], error: Exception) -> None:
         """Runs each half again, until the request at fault is alone."""
-        if len(jobs) == 1 or isinstance(error, WorkerLost):
-            self._scheduler.fail(jobs, error)
+        if len(requests) == 1 or isinstance(error, WorkerLost):
+            self._scheduler.fail(requests, error)
             return
-        middle = len(jobs) // 2
-        for half in jobs[:middle], jobs[middle:]:
-            if wanted := [job for job in half if not job.outputs.done()]:
-                self._execute(wanted)
+        middle = len(requests) // 2
+        for half in requests[:middle], requests[middle:]:
+            if eligible := [request for request in half if not request.outputs.done()]:
+                self._execute(eligible)

@@ -29,20 +29,20 @@ _W = TypeVar("_W", bound=Waiting)
 
 
 class Candidate(NamedTuple, Generic[_W]):
-    jobs: list[_W]
+    requests: list[_W]
     # Whether waiting longer would bring no better batch.
     complete: bool
-    # How much longer it may wait for more jobs.
+    # How much longer it may wait for more requests.
     remaining_delay: float = 0.0
 
     @property
     def due(self) -> bool:
-        return bool(self.jobs) and (self.complete or self.remaining_delay <= 0)
+        return bool(self.requests) and (self.complete or self.remaining_delay <= 0)
 
 
 @dataclass(slots=True)
 class _Lane(Generic[_W]):
-    jobs: dict[_W, None]
+    requests: dict[_W, None]
     rows: int = 0
 
 
@@ -57,39 +57,39 @@ class Lanes(Generic[_W]):
         self._lanes: dict[Hashable, _Lane[_W]] = {}
         self._overtakes = 0
 
-    def add(self, job: _W) -> None:
-        lane = self._lanes.get(job.layout)
+    def add(self, request: _W) -> None:
+        lane = self._lanes.get(request.layout)
         if lane is None:
-            lane = self._lanes[job.layout] = _Lane({})
-        self.waiting[job] = lane
-        lane.jobs[job] = None
-        lane.rows += job.rows
+            lane = self._lanes[request.layout] = _Lane({})
+        self.waiting[request] = lane
+        lane.requests[request] = None
+        lane.rows += request.rows
 
-    def remove(self, jobs: Iterable[_W]) -> None:
-        for job in jobs:
-            lane = self.waiting.pop(job)
-            del lane.jobs[job]
-            lane.rows -= job.rows
-            if not lane.jobs:
-                del self._lanes[job.layout]
+    def remove(self, requests: Iterable[_W]) -> None:
+        for request in requests:
+            lane = self.waiting.pop(request)
+            del lane.requests[request]
+            lane.rows -= request.rows
+            if not lane.requests:
+                del self._lanes[request.layout]
 
-    def take(self, jobs: list[_W]) -> None:
+    def take(self, requests: list[_W]) -> None:
         """Removes a batch that is about to run."""
-        overtakes = self.waiting[jobs[0]] is not next(iter(self.waiting.values()))
+        overtakes = self.waiting[requests[0]] is not next(iter(self.waiting.values()))
         self._overtakes = self._overtakes + 1 if overtakes else 0
-        self.remove(jobs)
+        self.remove(requests)
 
     def next_batch(
-        self, now: float, wanted: Callable[[Iterable[_W]], Iterator[_W]] = iter
+        self, now: float, eligible: Callable[[Iterable[_W]], Iterator[_W]] = iter
     ) -> Candidate[_W]:
         """That of the oldest request, unless only another lane's is complete.
 
-        `wanted` leaves out the jobs that should no longer run.
+        `eligible` leaves out the requests that should no longer run.
         """
-        oldest = next(wanted(self.waiting), None)
+        oldest = next(eligible(self.waiting), None)
         if oldest is None:
             return Candidate([], complete=False)
-        own = self._in_lane(oldest, now, wanted)
+        own = self._in_lane(oldest, now, eligible)
         if own.complete or len(self._lanes) == 1:
             return own
         if own.due and self._overtakes >= _MOST_OVERTAKES:
@@ -98,41 +98,41 @@ class Lanes(Generic[_W]):
         heads = [
             head
             for lane in self._lanes.values()
-            if lane.rows >= fewest and (head := next(wanted(lane.jobs), oldest)) is not oldest
+            if lane.rows >= fewest and (head := next(eligible(lane.requests), oldest)) is not oldest
         ]
-        for head in sorted(heads, key=lambda job: job.arrived):
-            if (other := self._in_lane(head, now, wanted)).complete:
+        for head in sorted(heads, key=lambda request: request.arrived):
+            if (other := self._in_lane(head, now, eligible)).complete:
                 return other
         return own
 
     def _in_lane(
-        self, head: _W, now: float, wanted: Callable[[Iterable[_W]], Iterator[_W]]
+        self, head: _W, now: float, eligible: Callable[[Iterable[_W]], Iterator[_W]]
     ) -> Candidate[_W]:
         remaining_delay = head.arrived + self.max_delay - now if self.max_delay else 0.0
-        return _longest_run(wanted(self.waiting[head].jobs), self._policy, remaining_delay)
+        return _longest_run(eligible(self.waiting[head].requests), self._policy, remaining_delay)
 
 
 def _longest_run(
     lane: Iterable[_W], policy: BatchingPolicy, remaining_delay: float
 ) -> Candidate[_W]:
-    """As many jobs as fit a batch, in order, cut back to a preferred size unless overdue."""
+    """As many requests as fit a batch, in order, cut back to a preferred size unless overdue."""
     preferred = policy.preferred_batch_sizes or (policy.max_batch_size,)
     largest_preferred, limit = preferred[-1], policy.max_batch_size
-    jobs: list[_W] = []
+    requests: list[_W] = []
     rows = preferred_count = 0
     closed = not policy.merge_requests
-    for job in lane:
-        rows_with_job = rows + job.rows
-        if jobs:
-            if rows_with_job > largest_preferred and not preferred_count:
-                preferred_count = len(jobs)
-            if closed or rows_with_job > limit:
+    for request in lane:
+        rows_with_it = rows + request.rows
+        if requests:
+            if rows_with_it > largest_preferred and not preferred_count:
+                preferred_count = len(requests)
+            if closed or rows_with_it > limit:
                 closed = True
                 break
-        jobs.append(job)
-        rows = rows_with_job
+        requests.append(request)
+        rows = rows_with_it
         if rows in preferred:
-            preferred_count = len(jobs)
+            preferred_count = len(requests)
     if preferred_count and remaining_delay >= 0:
-        return Candidate(jobs[:preferred_count], True, remaining_delay)
-    return Candidate(jobs, closed or rows >= largest_preferred, remaining_delay)
+        return Candidate(requests[:preferred_count], True, remaining_delay)
+    return Candidate(requests, closed or rows >= largest_preferred, remaining_delay)

@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.batching.request import Execution, Job, size_in_bytes
+from npuserve_runtime.batching.request import Execution, PendingRequest, size_in_bytes
 from npuserve_runtime.sdk.handler import BadRequest
 
 
 @dataclass(slots=True, eq=False)
-class SplitJob(Job):
+class SplitRequest(PendingRequest):
     """It never waits in the queue itself."""
 
     # Set aside for its answer.
@@ -28,18 +28,18 @@ class Parts:
 
     def __init__(
         self,
-        whole: SplitJob,
+        whole: SplitRequest,
         size: int,
-        queue: Callable[[Job], None],
-        make_room: Callable[[int], None],
+        queue: Callable[[PendingRequest], None],
+        reserve: Callable[[int], None],
     ) -> None:
-        """`make_room` is told how large the answer has grown, and may refuse that."""
+        """`reserve` is told how large the answer has grown, and may refuse that."""
         self._whole = whole
         self._size = size
         self._queue = queue
-        self._make_room = make_room
+        self._reserve = reserve
         self._starts = iter(range(0, whole.rows, size))
-        self._under_way: set[Job] = set()
+        self._under_way: set[PendingRequest] = set()
         self._outputs: Arrays = {}
         self._answer_bytes = 0
         whole.outputs.add_done_callback(self._withdraw)
@@ -49,7 +49,7 @@ class Parts:
         if start is None:
             return
         whole = self._whole
-        part = Job(
+        part = PendingRequest(
             inputs={name: rows[start : start + self._size] for name, rows in whole.inputs.items()},
             rows=min(self._size, whole.rows - start),
             layout=whole.layout,
@@ -60,13 +60,13 @@ class Parts:
             deadline=float("inf") if start else whole.deadline,
             outputs=whole.outputs.get_loop().create_future(),
             is_part=True,
-            is_sequel=start > 0,
+            is_continuation=start > 0,
         )
         self._under_way.add(part)
         part.outputs.add_done_callback(partial(self._collect, part, start))
         self._queue(part)
 
-    def _collect(self, part: Job, start: int, answer: asyncio.Future[Arrays]) -> None:
+    def _collect(self, part: PendingRequest, start: int, answer: asyncio.Future[Arrays]) -> None:
         self._under_way.remove(part)
         whole = self._whole
         error = None if answer.cancelled() else answer.exception()
@@ -91,7 +91,7 @@ class Parts:
         size = size_in_bytes(outputs)
         self._answer_bytes += size
         # Judged by the first part, so that the device does not work for a refusal.
-        self._make_room(self._answer_bytes if self._outputs else size * total // rows)
+        self._reserve(self._answer_bytes if self._outputs else size * total // rows)
         for name, array in outputs.items():
             if name not in self._outputs:
                 self._outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)

@@ -1,46 +1,46 @@
-"""The jobs that wait for a device, shared between an event loop and the devices' threads."""
+"""The requests that wait for a device, shared between an event loop and the devices' threads."""
 
 import threading
 import time
 from collections.abc import Iterable, Iterator
 
 from npuserve_runtime.batching.dispatch import Candidate, Lanes
-from npuserve_runtime.batching.request import Job
-from npuserve_runtime.batching.wakeup import Doorbell
+from npuserve_runtime.batching.request import PendingRequest
+from npuserve_runtime.batching.wakeup import SelfPipe
 from npuserve_runtime.models.policy import BatchingPolicy
 
-_NOTHING: Candidate[Job] = Candidate([], complete=False)
+_NOTHING: Candidate[PendingRequest] = Candidate([], complete=False)
 
 
-class JobQueue:
+class RequestQueue:
     def __init__(self, policy: BatchingPolicy) -> None:
         self._policy = policy
         self._lock = threading.Lock()
-        self._lanes: Lanes[Job] = Lanes(policy)
-        self._jobs = self._lanes.waiting
+        self._lanes: Lanes[PendingRequest] = Lanes(policy)
+        self._requests = self._lanes.waiting
         # The idle devices, each with how long it sleeps unless it is woken.
-        self._sleepers: dict[Doorbell, float | None] = {}
+        self._sleepers: dict[SelfPipe, float | None] = {}
         # A full batch that `peek` found, which the next device need not look for while it idles.
-        self._foreseen: list[Job] = []
+        self._next_batch: list[PendingRequest] = []
         self._closed = False
         self.size_in_bytes = 0
-        self._sequels = 0
+        self._continuations = 0
 
     def __len__(self) -> int:
-        return len(self._jobs)
+        return len(self._requests)
 
     @property
     def requests(self) -> int:
         """Those that have not begun to run."""
-        return max(0, len(self._jobs) - self._sequels)
+        return max(0, len(self._requests) - self._continuations)
 
-    def put(self, jobs: list[Job], size_in_bytes: int) -> bool:
+    def put(self, requests: list[PendingRequest], size_in_bytes: int) -> bool:
         """Returns whether a device is idle."""
         with self._lock:
-            for job in jobs:
-                self._lanes.add(job)
-                if job.is_sequel:
-                    self._sequels += 1
+            for request in requests:
+                self._lanes.add(request)
+                if request.is_continuation:
+                    self._continuations += 1
             self.size_in_bytes += size_in_bytes
             if not self._sleepers:
                 return False
@@ -48,94 +48,96 @@ class JobQueue:
             if any(self._sleepers.values()) and not self._candidate().complete:
                 return True
             sleeper, _ = self._sleepers.popitem()
-        sleeper.ring()
+        sleeper.wake()
         return True
 
-    def take(self, doorbell: Doorbell | None) -> list[Job]:
-        """The next batch. With a doorbell it waits until one is due, or the queue is closed."""
+    def take(self, pipe: SelfPipe | None) -> list[PendingRequest]:
+        """The next batch. With a pipe it waits until one is due, or the queue is closed."""
         while True:
             with self._lock:
-                if doorbell:
-                    self._sleepers.pop(doorbell, None)
+                if pipe:
+                    self._sleepers.pop(pipe, None)
                 candidate = self._candidate()
-                jobs = candidate.jobs
+                requests = candidate.requests
                 if candidate.due:
-                    self._lanes.take(jobs)
-                    self._forget(jobs)
-                    if self._jobs and self._sleepers:
-                        self._sleepers.popitem()[0].ring()
-                    return jobs
-                if self._closed or not doorbell:
+                    self._lanes.take(requests)
+                    self._forget(requests)
+                    if self._requests and self._sleepers:
+                        self._sleepers.popitem()[0].wake()
+                    return requests
+                if self._closed or not pipe:
                     return []
-                timeout = self._sleepers[doorbell] = candidate.remaining_delay if jobs else None
-            doorbell.wait(timeout)
+                timeout = self._sleepers[pipe] = candidate.remaining_delay if requests else None
+            pipe.wait(timeout)
 
-    def peek(self) -> Candidate[Job]:
+    def peek(self) -> Candidate[PendingRequest]:
         """The batch that the next device to finish will take. Empty if a device is idle."""
         with self._lock:
             candidate = _NOTHING if self._sleepers else self._candidate()
-            if sum([job.rows for job in candidate.jobs]) == self._policy.max_batch_size:
-                self._foreseen = candidate.jobs
+            if sum([request.rows for request in candidate.requests]) == self._policy.max_batch_size:
+                self._next_batch = candidate.requests
             return candidate
 
-    def sweep(self, now: float) -> tuple[list[Job], float]:
-        """Removes abandoned and expired jobs. Returns the expired, and the next deadline."""
+    def sweep(self, now: float) -> tuple[list[PendingRequest], float]:
+        """Removes abandoned and expired requests. Returns the expired, and the next deadline."""
         with self._lock:
-            self._remove([job for job in self._jobs if job.outputs.done()])
-            expired = [job for job in self._jobs if job.deadline <= now]
+            self._remove([request for request in self._requests if request.outputs.done()])
+            expired = [request for request in self._requests if request.deadline <= now]
             self._remove(expired)
-            return expired, min((job.deadline for job in self._jobs), default=float("inf"))
+            return expired, min(
+                (request.deadline for request in self._requests), default=float("inf")
+            )
 
-    def stop_delaying(self) -> None:
+    def drain(self) -> None:
         with self._lock:
             self._lanes.max_delay = 0.0
             while self._sleepers:
-                self._sleepers.popitem()[0].ring()
+                self._sleepers.popitem()[0].wake()
 
     def close(self) -> None:
         self._closed = True
-        self.stop_delaying()
+        self.drain()
 
-    def _candidate(self) -> Candidate[Job]:
-        if not self._jobs:
+    def _candidate(self) -> Candidate[PendingRequest]:
+        if not self._requests:
             return _NOTHING
         now = time.monotonic()
-        if self._foreseen:
-            for job in self._foreseen:
-                if job.deadline <= now or job.outputs.done():
+        if self._next_batch:
+            for request in self._next_batch:
+                if request.deadline <= now or request.outputs.done():
                     break
             else:
-                return Candidate(self._foreseen, complete=True)
+                return Candidate(self._next_batch, complete=True)
         merges = self._policy.merge_requests
-        if not merges or (len(self._jobs) == 1 and not self._lanes.max_delay):
-            first = next(iter(self._jobs))
+        if not merges or (len(self._requests) == 1 and not self._lanes.max_delay):
+            first = next(iter(self._requests))
             if first.deadline > now and not first.outputs.done():
                 return Candidate([first], not merges or first.rows == self._policy.max_batch_size)
-        abandoned: set[Job] = set()
+        abandoned: set[PendingRequest] = set()
 
-        def wanted(jobs: Iterable[Job]) -> Iterator[Job]:
-            for job in jobs:
-                # A caller may leave at any moment, so a job that was just seen may be gone.
-                if job.outputs.done():
-                    abandoned.add(job)
-                # An expired job stays until the event loop sweeps it out and tells its caller.
-                elif job.deadline > now:
-                    yield job
+        def eligible(requests: Iterable[PendingRequest]) -> Iterator[PendingRequest]:
+            for request in requests:
+                # A caller may leave at any moment, so a request that was just seen may be gone.
+                if request.outputs.done():
+                    abandoned.add(request)
+                # An expired request stays until the event loop sweeps it out and tells its caller.
+                elif request.deadline > now:
+                    yield request
 
-        candidate = self._lanes.next_batch(now, wanted)
+        candidate = self._lanes.next_batch(now, eligible)
         if abandoned:
             self._remove(abandoned)
-            if not candidate.jobs or not abandoned.isdisjoint(candidate.jobs):
+            if not candidate.requests or not abandoned.isdisjoint(candidate.requests):
                 return self._candidate()
         return candidate
 
-    def _remove(self, jobs: list[Job] | set[Job]) -> None:
-        self._lanes.remove(jobs)
-        self._forget(jobs)
+    def _remove(self, requests: list[PendingRequest] | set[PendingRequest]) -> None:
+        self._lanes.remove(requests)
+        self._forget(requests)
 
-    def _forget(self, jobs: Iterable[Job]) -> None:
-        self._foreseen = []
-        for job in jobs:
-            self.size_in_bytes -= job.size_in_bytes
-            if job.is_sequel:
-                self._sequels -= 1
+    def _forget(self, requests: Iterable[PendingRequest]) -> None:
+        self._next_batch = []
+        for request in requests:
+            self.size_in_bytes -= request.size_in_bytes
+            if request.is_continuation:
+                self._continuations -= 1

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from npuserve_runtime.batching.request import Execution, Job
+from npuserve_runtime.batching.request import Execution, PendingRequest
 
 
 @dataclass(slots=True)
@@ -39,19 +39,19 @@ class Statistics:
     # Seconds since the epoch.
     last_execution: float = 0.0
 
-    def record_success(self, jobs: Sequence[Job], execution: Execution) -> None:
+    def record_success(self, requests: Sequence[PendingRequest], execution: Execution) -> None:
         self.batches[execution.rows].add(execution, 1)
         self.rows += execution.rows
         self.padded_rows += execution.padding
         self.last_execution = time.time()
-        self.record_requests([job for job in jobs if not job.is_part], execution)
+        self.record_requests([request for request in requests if not request.is_part], execution)
 
-    def record_requests(self, jobs: Sequence[Job], execution: Execution) -> None:
-        self.requests.add(execution, len(jobs))
-        for job in jobs:
-            self.queue_seconds += execution.taken - job.arrived
+    def record_requests(self, requests: Sequence[PendingRequest], execution: Execution) -> None:
+        self.requests.add(execution, len(requests))
+        for request in requests:
+            self.queue_seconds += execution.taken - request.arrived
 
-    def record_failure(self, job: Job) -> None:
-        if not job.is_part:
+    def record_failure(self, request: PendingRequest) -> None:
+        if not request.is_part:
             self.failures += 1
-            self.failure_seconds += time.monotonic() - job.arrived
+            self.failure_seconds += time.monotonic() - request.arrived

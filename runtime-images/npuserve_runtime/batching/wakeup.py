@@ -12,7 +12,7 @@ _FD_SETSIZE = 1024
 _LONGEST_WAIT = 3600.0
 
 
-class Doorbell:
+class SelfPipe:
     """A pipe, because writing to one lets go of the interpreter lock.
 
     A thread that a `threading.Condition` wakes finds that lock taken, and goes back to sleep.
@@ -26,15 +26,15 @@ class Doorbell:
     def fileno(self) -> int:
         return self._reading
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         os.write(self._writing, b"\0")
 
     def wait(self, timeout: float | None = None) -> None:
         """May return early."""
-        if timeout is None or self._rings_within(min(timeout, _LONGEST_WAIT)):
+        if timeout is None or self._is_woken_within(min(timeout, _LONGEST_WAIT)):
             os.read(self._reading, 256)
 
-    def _rings_within(self, timeout: float) -> bool:
+    def _is_woken_within(self, timeout: float) -> bool:
         # `poll` rounds the timeout up to milliseconds, but `select` takes only low descriptors.
         if self._reading < _FD_SETSIZE:
             return bool(select.select([self._reading], [], [], timeout)[0])
@@ -43,18 +43,18 @@ class Doorbell:
         return bool(poller.poll(timeout * 1000))
 
 
-class Outbox:
+class CompletionQueue:
     def __init__(self) -> None:
         """Call it in the loop."""
         self.loop = asyncio.get_running_loop()
         self._calls: deque[Callable[[], None]] = deque()
-        self._doorbell = Doorbell()
-        self.loop.add_reader(self._doorbell.fileno(), self._answer)
+        self._pipe = SelfPipe()
+        self.loop.add_reader(self._pipe.fileno(), self._on_wakeup)
 
     def post_and_yield(self, call: Callable[[], None]) -> None:
         """The quickest way for a thread that is about to sleep: the loop can run at once."""
         self._calls.append(call)
-        self._doorbell.ring()
+        self._pipe.wake()
 
     def post(self, call: Callable[[], None]) -> None:
         """For a thread with urgent work left, which keeps the interpreter for that."""
@@ -63,11 +63,11 @@ class Outbox:
             self.loop.call_soon_threadsafe(call)
 
     def close(self) -> None:
-        self.loop.remove_reader(self._doorbell.fileno())
+        self.loop.remove_reader(self._pipe.fileno())
         self._make_calls()
 
-    def _answer(self) -> None:
-        self._doorbell.wait()
+    def _on_wakeup(self) -> None:
+        self._pipe.wait()
         self._make_calls()
 
     def _make_calls(self) -> None:

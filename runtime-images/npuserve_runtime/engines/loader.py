@@ -1,4 +1,4 @@
-"""Loads an artifact, whichever of the three kinds it is."""
+"""Chooses and loads the engines for an artifact."""
 
 import logging
 from pathlib import Path
@@ -10,11 +10,12 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving.engine import (
     WRAPPER_PLACES,
+    WrapperEngine,
     find_wrapper,
-    load_wrapper,
 )
-from npuserve_runtime.engines.pipeline.engine import find_pipeline, load_pipeline
-from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.engines.base import Engine
+from npuserve_runtime.engines.pipeline.engine import PipelineEngine, find_pipeline
+from npuserve_runtime.engines.tensor import TensorEngine
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.repository.layout import CONFIG_NAME, artifact_root, model_files
 from npuserve_runtime.top_folder import code_folder, folder_with
@@ -22,7 +23,7 @@ from npuserve_runtime.top_folder import code_folder, folder_with
 _log = logging.getLogger(__name__)
 
 
-def load_artifact(path: Path, config: ServingConfig) -> list[LoadedModel]:
+def load_artifact(path: Path, config: ServingConfig) -> list[Engine]:
     """An athenaServing wrapper, a pipeline, or else model files. Blocks, and raises `Failure`."""
     root = artifact_root(path)
     is_packed = path.is_file() and is_archive(path.name)
@@ -33,12 +34,12 @@ def load_artifact(path: Path, config: ServingConfig) -> list[LoadedModel]:
         )
     if wrapper := find_wrapper(_wrappers_place(path, config), config):
         _warn_of_config(wrapper.root, "an athenaServing wrapper")
-        return [load_wrapper(wrapper, config.model_name or root.name, config)]
+        return [WrapperEngine(wrapper, config.model_name or root.name, config)]
     directory = code_folder(root, config.handler)
     if pipeline := find_pipeline(directory, config):
         _warn_of_config(directory, "a pipeline")
-        return [load_pipeline(pipeline, directory, config)]
-    return load_models(path, config)
+        return [PipelineEngine(pipeline, directory, config)]
+    return [TensorEngine(model, config) for model in load_models(path, config)]
 
 
 def _wrappers_place(path: Path, config: ServingConfig) -> Path:

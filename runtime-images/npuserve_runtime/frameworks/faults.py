@@ -64,7 +64,7 @@ def _describe(error: BaseException) -> str:
 
 
 class WorkerFailures:
-    """Carries a Failure from the framework's worker processes, started later, to the wrapper."""
+    """Carries a Failure from the framework's worker processes, started later, to the adapter."""
 
     def __init__(self) -> None:
         self._path = Path(tempfile.mkdtemp(prefix="npuserve-"), "failure.json")

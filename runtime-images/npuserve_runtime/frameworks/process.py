@@ -67,7 +67,7 @@ class StopSignal:
 # Where the worker that holds a plain artifact serves its metrics, on the HTTP port.
 WORKER_METRICS_PATH = "/-/npuserve/metrics"
 # Less than the kubelet waits for a probe.
-_PATIENCE_SECONDS = 4.0
+_TIMEOUT_SECONDS = 4.0
 
 
 def start_monitor(
@@ -111,7 +111,7 @@ def start_monitor(
 def ask_server(options: Options, path: str) -> tuple[int | None, bytes]:
     """GETs a path from the pod's own HTTP port. The status is None if nothing answers in time."""
     host = "127.0.0.1" if options.host == "0.0.0.0" else options.host
-    connection = HTTPConnection(host, options.http_port, timeout=_PATIENCE_SECONDS)
+    connection = HTTPConnection(host, options.http_port, timeout=_TIMEOUT_SECONDS)
     with contextlib.closing(connection), contextlib.suppress(OSError, HTTPException):
         connection.request("GET", path)
         response = connection.getresponse()

@@ -24,25 +24,47 @@ class Instance:
     def __init__(
         self, backend: Backend, signature: Signature, lengths: Lengths | None = None
     ) -> None:
-        self._lengths = lengths
         self.backend = backend
-        self._signature = signature
-        self._reshaped = [tensor for tensor in signature.inputs if tensor.reshape is not None]
+        self._adapter = SignatureAdapter(signature, lengths)
 
     def run(self, inputs: Arrays) -> Arrays:
         """Runs one padded batch. Raises only `BadRequest` and `InferenceError`."""
+        backend, adapter = self.backend, self._adapter
+        try:
+            result = backend.run(adapter.to_model(inputs))
+        except Exception as error:
+            raise for_caller(error, _SOURCE) from None
+        # Replies are encoded while the next batch runs.
+        return adapter.to_client(result, inputs, copy=not backend.fresh_outputs)
+
+
+class SignatureAdapter:
+    """Between the tensors that a client sees and those that a model takes and returns."""
+
+    def __init__(self, signature: Signature, lengths: Lengths | None = None) -> None:
+        self._signature = signature
+        self._lengths = lengths
+        self._reshaped = [tensor for tensor in signature.inputs if tensor.reshape is not None]
+
+    def to_model(self, inputs: Arrays) -> Arrays:
+        if not self._reshaped:
+            return inputs
+        return inputs | {
+            tensor.name: reshape(inputs[tensor.name], tensor.dims, tensor.model_dims)
+            for tensor in self._reshaped
+            if tensor.name in inputs
+        }
+
+    def to_client(self, result: Any, inputs: Arrays, *, copy: bool) -> Arrays:
+        """Checks what the model returned for `inputs`. Raises only `InferenceError`."""
         try:
             rows = len(next(iter(inputs.values()))) if self._signature.batched and inputs else None
-            result = self.backend.run(self._in_model_shapes(inputs) if self._reshaped else inputs)
             arrays = self._checked_outputs(result, rows)
             if self._lengths:
                 _check_lengths(arrays, self._lengths, length_of(inputs, self._lengths))
         except Exception as error:
             raise for_caller(error, _SOURCE) from None
-        if self.backend.fresh_outputs:
-            return arrays
-        # Replies are encoded while the next batch runs.
-        return {name: array.copy() for name, array in arrays.items()}
+        return {name: array.copy() for name, array in arrays.items()} if copy else arrays
 
     def _checked_outputs(self, result: Any, rows: int | None) -> Arrays:
         tensors = self._signature.outputs
@@ -52,14 +74,6 @@ class Instance:
         except InferenceError as error:
             raise WrongOutput(*error.args) from None
         return {tensor.name: _checked(values[tensor.name], tensor, rows) for tensor in tensors}
-
-    def _in_model_shapes(self, inputs: Arrays) -> Arrays:
-        reshaped = {
-            tensor.name: reshape(inputs[tensor.name], tensor.dims, tensor.model_dims)
-            for tensor in self._reshaped
-            if tensor.name in inputs
-        }
-        return inputs | reshaped
 
 
 def _array(value: Any, tensor: TensorSpec) -> Array:

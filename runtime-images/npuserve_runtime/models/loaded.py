@@ -1,13 +1,13 @@
 """One version of one model, ready to be put behind a batcher."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from npuserve_runtime.backends.base import Array, Arrays
+from npuserve_runtime.backends.base import Array
 from npuserve_runtime.models.handlers.processing import Processing
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.policy import BatchingPolicy
@@ -15,10 +15,6 @@ from npuserve_runtime.models.probes import Probes
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.models.triton_config.warmup_samples import WarmupSample
 from npuserve_runtime.models.warmup import warm_up
-from npuserve_runtime.sdk.handler import Request, Response
-
-# Answers a request with a status and a reply. Its second argument runs arrays through the batcher.
-Route = Callable[[Request, Callable[[Arrays], Awaitable[Arrays]]], Awaitable[tuple[int, Response]]]
 
 
 @dataclass(frozen=True)
@@ -42,16 +38,12 @@ class LoadedModel:
     hang_timeout: float | None = None
     # Like `numpy.empty`. A batch assembled in such an array reaches a worker with no copy.
     allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
-    # A backend's own POST routes, by path.
-    routes: Mapping[str, Route] = field(default_factory=dict)
     # What a person should know of how it is served, by topic.
     notes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def healthy(self) -> bool:
-        """False while a lost worker process cannot be replaced, or a handler's step hangs."""
-        if self.processing and self.processing.hung:
-            return False
+        """False while a lost worker process cannot be replaced."""
         return all(instance.backend.healthy for instance in self.instances)
 
     def warm_up(self) -> None:

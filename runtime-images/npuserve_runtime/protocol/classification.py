@@ -5,17 +5,19 @@ import math
 import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays
-from npuserve_runtime.protocol.schema import WantedOutput
+from npuserve_runtime.protocol.schema import RequestedOutput
 
 
-def as_requested(wanted: WantedOutput, outputs: Arrays, batched: bool) -> tuple[str, Array]:
+def as_requested(requested: RequestedOutput, outputs: Arrays, batched: bool) -> tuple[str, Array]:
     """The datatype and the array that answer for one output."""
-    array = outputs[wanted.spec.name]
-    if not wanted.classes:
-        return wanted.spec.datatype, array
+    array = outputs[requested.spec.name]
+    if not requested.classes:
+        return requested.spec.datatype, array
     rows = array if batched else array[np.newaxis]
     rows = rows.reshape(len(rows), math.prod(rows.shape[1:]))
-    best = np.array([_best(row, wanted.classes, wanted.spec.labels) for row in rows], dtype=object)
+    best = np.array(
+        [_best(row, requested.classes, requested.spec.labels) for row in rows], dtype=object
+    )
     return "BYTES", best if batched else best[0]
 
 

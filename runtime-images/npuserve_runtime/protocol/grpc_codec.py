@@ -12,9 +12,9 @@ from npuserve_runtime.protocol.classification import as_requested
 from npuserve_runtime.protocol.errors import InvalidRequest, quote
 from npuserve_runtime.protocol.schema import (
     InferRequest,
+    RequestedOutput,
     Schema,
-    WantedOutput,
-    shared_memory_refusal,
+    shared_memory_error,
     timeout_in_seconds,
     without_repeats,
 )
@@ -63,9 +63,9 @@ def decode_request(schema: Schema, message: Message) -> InferRequest:
 def encode_response(schema: Schema, request: InferRequest, outputs: Arrays) -> bytes:
     """A serialized ModelInferResponse."""
     layout, buffers = [], []
-    for wanted in request.outputs:
-        datatype, array = as_requested(wanted, outputs, schema.signature.batched)
-        layout.append((wanted.spec.name, datatype, array.shape))
+    for requested in request.outputs:
+        datatype, array = as_requested(requested, outputs, schema.signature.batched)
+        layout.append((requested.spec.name, datatype, array.shape))
         buffers.append(to_raw(array))
     own = service_pb2.ModelInferResponse(id=request.id, raw_output_contents=buffers)
     # Serialized messages merge when they are joined.
@@ -84,7 +84,7 @@ def _shared_fields(model: str, version: str, *layout: tuple[str, str, Shape]) ->
 
 def _from_contents(spec: TensorSpec, shape: Shape, tensor: Message) -> Array:
     if "shared_memory_region" in tensor.parameters:
-        raise shared_memory_refusal(spec.name)
+        raise shared_memory_error(spec.name)
     field = _CONTENTS_FIELDS.get(spec.datatype)
     if field is None or any(used.name != field for used, _ in tensor.contents.ListFields()):
         place = f"{field} or raw_input_contents" if field else "raw_input_contents"
@@ -92,9 +92,9 @@ def _from_contents(spec: TensorSpec, shape: Shape, tensor: Message) -> Array:
     return from_values(spec, shape, getattr(tensor.contents, field)[:])
 
 
-def _decode_output(schema: Schema, output: Message) -> WantedOutput:
+def _decode_output(schema: Schema, output: Message) -> RequestedOutput:
     if "shared_memory_region" in output.parameters:
-        raise shared_memory_refusal(output.name)
+        raise shared_memory_error(output.name)
     return schema.check_output(output.name, True, _parameter(output.parameters, "classification"))
 
 

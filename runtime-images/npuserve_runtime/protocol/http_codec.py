@@ -12,9 +12,9 @@ from npuserve_runtime.protocol.json_data import Json, from_json, parse_object, t
 from npuserve_runtime.protocol.schema import (
     BINARY_ONLY,
     InferRequest,
+    RequestedOutput,
     Schema,
-    WantedOutput,
-    shared_memory_refusal,
+    shared_memory_error,
     timeout_in_seconds,
     without_repeats,
 )
@@ -59,11 +59,11 @@ def encode_response(
 ) -> tuple[bytes, int | None]:
     """The body, and the length of its JSON if binary tensors follow that."""
     tensors, buffers = [], []
-    for wanted in request.outputs:
-        name = wanted.spec.name
-        datatype, array = as_requested(wanted, outputs, schema.signature.batched)
+    for requested in request.outputs:
+        name = requested.spec.name
+        datatype, array = as_requested(requested, outputs, schema.signature.batched)
         tensor: Json = {"name": name, "datatype": datatype, "shape": array.shape}
-        if wanted.binary:
+        if requested.binary:
             buffers.append(to_raw(array))
             tensor["parameters"] = {"binary_data_size": len(buffers[-1])}
         else:
@@ -115,23 +115,23 @@ def _binary_size(entry: Json, available: int) -> int | None:
     return size
 
 
-def _decode_outputs(schema: Schema, entries: object, binary: bool) -> tuple[WantedOutput, ...]:
+def _decode_outputs(schema: Schema, entries: object, binary: bool) -> tuple[RequestedOutput, ...]:
     if entries is None or entries == []:
         outputs = schema.all_outputs[binary]
     elif type(entries) is list:
         outputs = without_repeats([_decode_output(schema, entry, binary) for entry in entries])
     else:
         raise InvalidRequest("outputs must be an array")
-    for wanted in outputs:
-        if wanted.spec.datatype in BINARY_ONLY and not (wanted.binary or wanted.classes):
+    for requested in outputs:
+        if requested.spec.datatype in BINARY_ONLY and not (requested.binary or requested.classes):
             raise InvalidRequest(
-                f"output '{wanted.spec.name}' is {wanted.spec.datatype}, which JSON cannot carry; "
-                f"ask for binary data"
+                f"output '{requested.spec.name}' is {requested.spec.datatype}, which JSON cannot "
+                "carry; ask for binary data"
             )
     return outputs
 
 
-def _decode_output(schema: Schema, entry: Any, binary: bool) -> WantedOutput:
+def _decode_output(schema: Schema, entry: Any, binary: bool) -> RequestedOutput:
     name = _name(entry, "outputs")
     owner = f"output {quote(name)}"
     parameters = _parameters(entry, owner)
@@ -170,7 +170,7 @@ def _parameters(entry: Json, owner: str) -> Json:
     if type(parameters) is not dict:
         raise InvalidRequest(f"the parameters of {owner} must be an object")
     if "shared_memory_region" in parameters:
-        raise shared_memory_refusal(entry.get("name", ""))
+        raise shared_memory_error(entry.get("name", ""))
     return parameters
 
 

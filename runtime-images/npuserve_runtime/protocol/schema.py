@@ -13,7 +13,7 @@ _MAX_SHOWN_RANK = 16
 
 
 @dataclass(frozen=True, slots=True)
-class WantedOutput:
+class RequestedOutput:
     spec: TensorSpec
     binary: bool = False
     # How many of the best classes to give in place of the values. 0: the values.
@@ -23,7 +23,7 @@ class WantedOutput:
 @dataclass(slots=True)
 class InferRequest:
     inputs: Arrays
-    outputs: tuple[WantedOutput, ...]
+    outputs: tuple[RequestedOutput, ...]
     id: str = ""
     # In seconds.
     timeout: float | None = None
@@ -41,9 +41,9 @@ class Schema:
         # Most requests have the shapes of the one before them.
         self._last_accepted: dict[str, tuple[tuple[int, ...], TensorSpec]] = {}
         self.outputs_fit_json = not any(spec.datatype in BINARY_ONLY for spec in signature.outputs)
-        # By whether they are wanted as binary data.
+        # By whether they are requested as binary data.
         self.all_outputs = {
-            binary: tuple(WantedOutput(spec, binary) for spec in signature.outputs)
+            binary: tuple(RequestedOutput(spec, binary) for spec in signature.outputs)
             for binary in (False, True)
         }
 
@@ -98,7 +98,7 @@ class Schema:
             names = ", ".join(f"'{name}'" for name in missing)
             raise InvalidRequest(f"missing input {names} for model '{self.name}'")
 
-    def check_output(self, name: str, binary: bool, classes: object) -> WantedOutput:
+    def check_output(self, name: str, binary: bool, classes: object) -> RequestedOutput:
         spec = self._outputs.get(name)
         if spec is None:
             raise InvalidRequest(
@@ -111,10 +111,10 @@ class Schema:
             )
         if classes and spec.datatype in ("BOOL", "BYTES"):
             raise InvalidRequest(f"output '{name}' is {spec.datatype}, which has no classes")
-        return WantedOutput(spec, binary, classes)
+        return RequestedOutput(spec, binary, classes)
 
 
-def without_repeats(outputs: list[WantedOutput]) -> tuple[WantedOutput, ...]:
+def without_repeats(outputs: list[RequestedOutput]) -> tuple[RequestedOutput, ...]:
     """Refuses a repeat, with which a small request could ask for a reply of any size."""
     seen = set()
     for output in outputs:
@@ -133,5 +133,5 @@ def timeout_in_seconds(microseconds: object) -> float | None:
     return microseconds / 1e6 or None
 
 
-def shared_memory_refusal(name: str) -> InvalidRequest:
+def shared_memory_error(name: str) -> InvalidRequest:
     return InvalidRequest(f"tensor {quote(name)} is in shared memory, which is not supported")

@@ -1,7 +1,8 @@
-"""Prometheus metrics. The operator reads some of them, so their names are fixed."""
+"""The built-in runtime's metrics port."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -12,37 +13,23 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from npuserve_runtime import metrics
+from npuserve_runtime.contract.metrics import OUTCOME
 from npuserve_runtime.server.core.asgi import Receive, Scope, Send
-from npuserve_runtime.server.core.model import ServedModel
-from npuserve_runtime.server.core.request_metrics import DURATION_BOUNDS
+from npuserve_runtime.server.core.inference import ServedModel
 from npuserve_runtime.server.core.service import InferenceService
 
-_LABELS = ("model", "version")
-_BATCH_BOUNDS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
-_Readings = dict[str, tuple[str, Callable[[ServedModel], float]]]
-
+_Readings = dict[metrics.Metric, Callable[[ServedModel], float]]
 _GAUGES: _Readings = {
-    "requests_in_flight": (
-        "Requests accepted and not yet answered, queued ones included.",
-        lambda model: model.requests.in_flight,
-    ),
-    "queue_depth": ("Requests that wait for a device.", lambda model: model.batcher.queue_depth),
-    "instances": ("Batches that can run at once.", lambda model: len(model.loaded.instances)),
+    metrics.REQUESTS_IN_FLIGHT: lambda model: model.requests.in_flight,
+    metrics.QUEUE_DEPTH: lambda model: model.engine.queue_depth,
+    metrics.INSTANCES: lambda model: model.info.instance_count,
 }
 _COUNTERS: _Readings = {
-    "rows": ("Callers' rows computed.", lambda model: model.batcher.statistics.rows),
-    "padded_rows": (
-        "Rows added to fill buckets.",
-        lambda model: model.batcher.statistics.padded_rows,
-    ),
-    "queue_seconds": (
-        "Time that successful requests waited for a device.",
-        lambda model: model.batcher.statistics.queue_seconds,
-    ),
-    "device_busy_seconds": (
-        "Time spent in device calls, summed over the instances.",
-        lambda model: model.batcher.busy_seconds,
-    ),
+    metrics.ROWS: lambda model: model.engine.statistics.rows,
+    metrics.PADDED_ROWS: lambda model: model.engine.statistics.padded_rows,
+    metrics.QUEUE_SECONDS: lambda model: model.engine.statistics.queue_seconds,
+    metrics.DEVICE_BUSY_SECONDS: lambda model: model.engine.busy_seconds,
 }
 
 
@@ -53,43 +40,42 @@ class ServiceCollector(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        models = {(each.loaded.name, each.loaded.version): each for each in self._service.models}
+        models = {(each.info.name, each.info.version): each for each in self._service.models}
         for kind, readings in (GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS):
-            for name, (description, read) in readings.items():
-                family = kind(f"npuserve_{name}", description, labels=_LABELS)
+            for metric, read in readings.items():
+                family = _family(kind, metric)
                 for labels, model in models.items():
                     family.add_metric(labels, read(model))
                 yield family
 
-        requests = CounterMetricFamily(
-            "npuserve_requests", "Inference requests answered.", labels=(*_LABELS, "outcome")
-        )
-        durations = HistogramMetricFamily(
-            "npuserve_request_duration_seconds", "Time from arrival to answer.", labels=_LABELS
-        )
-        batch_sizes = HistogramMetricFamily(
-            "npuserve_batch_size", "Callers' rows in each batch.", labels=_LABELS
-        )
+        requests = _family(CounterMetricFamily, metrics.REQUESTS, OUTCOME)
+        durations = _family(HistogramMetricFamily, metrics.REQUEST_DURATION)
+        batch_sizes = _family(HistogramMetricFamily, metrics.BATCH_SIZE)
         for labels, model in models.items():
             for outcome, count in model.requests.outcomes.items():
                 requests.add_metric((*labels, outcome), count)
-            counts = list(accumulate(model.requests.duration_counts))
-            durations.add_metric(labels, _buckets(DURATION_BOUNDS, counts), model.requests.seconds)
-            batch_sizes.add_metric(labels, _batch_buckets(model), model.batcher.statistics.rows)
+            buckets = _buckets(metrics.REQUEST_DURATION, accumulate(model.requests.duration_counts))
+            durations.add_metric(labels, buckets, model.requests.seconds)
+            batch_sizes.add_metric(labels, _batch_buckets(model), model.engine.statistics.rows)
         yield from (requests, durations, batch_sizes)
 
 
-def _buckets(bounds: Sequence[float], cumulative: Sequence[int]) -> list[tuple[str, int]]:
-    return list(zip([*(str(float(bound)) for bound in bounds), "+Inf"], cumulative, strict=True))
+def _family(kind: type[Any], metric: metrics.Metric, *more_labels: str) -> Any:
+    return kind(metric.name, metric.description, labels=(*metrics.LABELS, *more_labels))
+
+
+def _buckets(metric: metrics.Metric, cumulative: Iterable[int]) -> list[tuple[str, int]]:
+    bounds = [*(str(float(bound)) for bound in metric.bounds), "+Inf"]
+    return list(zip(bounds, cumulative, strict=True))
 
 
 def _batch_buckets(model: ServedModel) -> list[tuple[str, int]]:
-    batches = list(model.batcher.statistics.batches.items())
+    batches = list(model.engine.statistics.batches.items())
     cumulative = [
         sum(timings.count for size, timings in batches if size <= bound)
-        for bound in (*_BATCH_BOUNDS, float("inf"))
+        for bound in (*metrics.BATCH_SIZE.bounds, float("inf"))
     ]
-    return _buckets(_BATCH_BOUNDS, cumulative)
+    return _buckets(metrics.BATCH_SIZE, cumulative)
 
 
 class MetricsApp:

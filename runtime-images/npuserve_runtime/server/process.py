@@ -4,16 +4,14 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import uvloop
 
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure, report_failure
+from npuserve_runtime.contract.failure import report_failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.server.core.model import ServedModel
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.grpc.app import GrpcApp
 from npuserve_runtime.server.http.app import HttpApp
@@ -24,47 +22,16 @@ from npuserve_runtime.server.uvicorn_ext.protocols import (
     Http1Connection,
     Http2Connection,
     InferenceConnection,
+    unsent_bytes,
 )
 from npuserve_runtime.threads import in_daemon_thread
 
-_PATIENCE_SECONDS = 30
-
-
-async def watch_until(stop: asyncio.Future[Any], models: Sequence[ServedModel]) -> None:
-    seconds_dead = 0
-    while not stop.done():
-        dead = next((model for model in models if not model.live), None)
-        seconds_dead = seconds_dead + 1 if dead else 0
-        if dead and seconds_dead > _PATIENCE_SECONDS:
-            report_failure(cause_of_death(dead))
-            # An orderly exit would wait for the thread that hangs.
-            os._exit(1)
-        await asyncio.wait([stop], timeout=1)
-
-
-def cause_of_death(model: ServedModel) -> Failure:
-    loaded = model.loaded
-    if model.hung:
-        return Failure(
-            Reason.DEVICE_HUNG,
-            f"a device call of model '{loaded.name}' did not return within "
-            f"{loaded.hang_timeout:g} s. Check the card, or raise "
-            f"runtime.parameters.hang_timeout if batches do take that long",
-        )
-    if loaded.processing and loaded.processing.hung:
-        return Failure(
-            Reason.HANDLER_FAILED,
-            f"a step of the handler of '{loaded.name}' outlasted runtime.parameters.hang_timeout",
-        )
-    return Failure(
-        Reason.WORKER_FAILED, f"a lost worker of model '{loaded.name}' cannot be replaced"
-    )
-
-
 _log = logging.getLogger(__name__)
 
-# After SIGTERM, how long an open connection has to send one more request and be told to leave.
+# After SIGTERM, how long an open connection has to send one more request and be asked to close.
 _LAME_DUCK_SECONDS = 3
+# How long a fault that only a restart can mend may last.
+_FAULT_GRACE_SECONDS = 30
 
 
 def serve(path: Path, config: ServingConfig, addresses: Addresses) -> None:
@@ -77,7 +44,7 @@ def serve(path: Path, config: ServingConfig, addresses: Addresses) -> None:
 class _Process:
     def __init__(self, config: ServingConfig, addresses: Addresses) -> None:
         service = self._service = InferenceService(config)
-        self._grpc_app = GrpcApp(service)
+        self._grpc_app = GrpcApp(service, unsent_bytes)
         host = addresses.host
         self._http = Listener(HttpApp(service), InferenceConnection, host, addresses.http_port)
         self._grpc = Listener(self._grpc_app, Http2Connection, host, addresses.grpc_port)
@@ -96,7 +63,7 @@ class _Process:
                 loading.result()
                 tune_process()
                 self._announce()
-                await watch_until(stop_signal, self._service.models)
+                await self._watch_until(stop_signal)
                 await self._drain(gently=await stop_signal == signal.SIGTERM)
         finally:
             await self._finish(serving)
@@ -107,20 +74,32 @@ class _Process:
         self._metrics.stop()
         await asyncio.gather(metrics, self._service.close())
 
+    async def _watch_until(self, stop: asyncio.Future[Any]) -> None:
+        """Ends a server that only a restart can help, without waiting for a liveness probe."""
+        faulty_seconds = 0
+        while not stop.done():
+            fault = self._service.fault()
+            faulty_seconds = faulty_seconds + 1 if fault else 0
+            if fault and faulty_seconds > _FAULT_GRACE_SECONDS:
+                report_failure(fault)
+                # An orderly exit would wait for the thread that hangs.
+                os._exit(1)
+            await asyncio.wait([stop], timeout=1)
+
     async def _finish(self, serving: asyncio.Task[None]) -> None:
         self._http.stop()
         self._grpc.stop()
         while not serving.done():
             self._grpc_app.stop_streams()
             for model in self._service.models:
-                if model.hung:
-                    raise cause_of_death(model)
+                if (fault := model.engine.fault()) and fault.reason is Reason.DEVICE_HUNG:
+                    raise fault
             await asyncio.wait([serving], timeout=0.1)
         serving.result()
 
     def _announce(self) -> None:
         for model in self._service.models:
-            _log.info("model %s version %s is ready", model.loaded.name, model.loaded.version)
+            _log.info("model %s version %s is ready", model.info.name, model.info.version)
         _log.info(
             "serving HTTP on %s, gRPC on %s and metrics on %s",
             self._http.address,

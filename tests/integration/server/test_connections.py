@@ -82,8 +82,51 @@ def test_pipelined_requests_of_every_sort_are_answered_in_order(wire):
         (raw_request(3, "x-api-key: wrong\r\n"), 401),
         (raw_request(4), 9),
     ] + [(raw_request(1, ""), 401)] * 1200
+    sorts += [(raw_request("text"), 400)] * 1200
     wire.socket.sendall(b"".join(request for request, _ in sorts))
     assert [wire.reply() for _ in sorts] == [answer for _, answer in sorts]
+
+
+def ask_over_http(wire, headers):
+    def ask(value, key):
+        wire.socket.sendall(raw_request(value, f"x-api-key: {key}\r\n{headers}"))
+        return wire.reply()
+
+    return ask
+
+
+def ask_over_grpc(channel):
+    statuses = {grpc.StatusCode.INVALID_ARGUMENT: 400, grpc.StatusCode.UNAUTHENTICATED: 401}
+
+    def ask(value, key):
+        call = service_pb2.ModelInferRequest.FromString(CALL.SerializeToString())
+        call.inputs[0].datatype = "BYTES" if value == "text" else "FP32"
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        try:
+            reply = stub.ModelInfer(call, metadata=[("x-api-key", key)], timeout=60)
+        except grpc.RpcError as error:
+            return statuses[error.code()]
+        return np.frombuffer(reply.raw_output_contents[0], np.float32)[0]
+
+    return ask
+
+
+@pytest.mark.parametrize("way", ["fast path", "ASGI", "gRPC"])
+def test_every_way_in_admits_answers_and_counts_alike(server, wire, way):
+    def counts():
+        wait_for("the last count", lambda: server.metric("npuserve_requests_in_flight") == 0)
+        outcomes = ("success", "client_error", "server_error")
+        return np.array([server.metric("npuserve_requests_total", outcome=o) for o in outcomes])
+
+    with grpc.insecure_channel(server.grpc) as channel:
+        ask = {
+            "fast path": ask_over_http(wire, ""),
+            "ASGI": ask_over_http(wire, "accept-encoding: br\r\n"),
+            "gRPC": ask_over_grpc(channel),
+        }[way]
+        before = counts()
+        assert [ask(1, "key"), ask("text", "key"), ask(1, "wrong")] == [3, 400, 401]
+        assert (counts() - before).tolist() == [1, 1, 0]
 
 
 def test_a_request_that_comes_byte_by_byte(wire):

@@ -7,8 +7,10 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.server.core.model import ServedModel
+from npuserve_runtime.engines.tensor import TensorEngine
+from tests.support.engines import infer
 from tests.support.generated_graphs import generate
 
 SEEDS = range(300)
@@ -16,10 +18,10 @@ DECLARED = [{}, {}, {"enabled": False}, {"maxBatchSize": 4}, {"buckets": [2, 8]}
 
 
 async def call_at_once(loaded, requests):
-    served = ServedModel(loaded)
-    calls = (served.infer({"x": x}) for x in requests)
+    served = TensorEngine(loaded, ServingConfig())
+    calls = (infer(served, {"x": x}) for x in requests)
     answers = await asyncio.gather(*calls, return_exceptions=True)
-    await served.batcher.close()
+    await served.close()
     return answers
 
 

@@ -1,7 +1,9 @@
 import json
 
 from npuserve_runtime import Request
-from npuserve_runtime.server.core.model import ServedModel
+from npuserve_runtime.batching.request import RequestContext
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.engines.tensor import TensorEngine
 from tests.support import tiny_models
 from tests.support.loading import write_handler
 
@@ -15,8 +17,9 @@ class H(Handler):
 async def test_a_handlers_rows_are_split_and_reach_postprocess_whole(load, tmp_path):
     tiny_models.affine(tmp_path / "model.onnx", batch=4)
     write_handler(tmp_path, HANDLER)
-    model = ServedModel(load(tmp_path, runtime={"handler": "handler:H"}))
-    reply = await model.process(Request(json.dumps(list(range(10))).encode()))
-    await model.batcher.close()
+    model = TensorEngine(load(tmp_path, runtime={"handler": "handler:H"}), ServingConfig())
+    request = Request(json.dumps(list(range(10))).encode())
+    _, reply = await model.routes["/"](request, RequestContext())
+    await model.close()
     assert json.loads(reply.body) == [2 * value + 1 for value in range(10)]
-    assert {rows: t.count for rows, t in model.batcher.statistics.batches.items()} == {4: 2, 2: 1}
+    assert {rows: t.count for rows, t in model.statistics.batches.items()} == {4: 2, 2: 1}

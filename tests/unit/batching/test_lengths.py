@@ -6,8 +6,10 @@ import pytest
 
 from npuserve_runtime import BadRequest
 from npuserve_runtime.backends.base import InferenceError
-from npuserve_runtime.server.core.model import ServedModel
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.engines.tensor import TensorEngine
 from tests.support import tiny_models
+from tests.support.engines import infer
 from tests.support.generated_graphs import Graph
 
 CARD = {"type": "npuserve.io/simulated-npu", "count": 1}
@@ -21,12 +23,12 @@ async def serve(load, tmp_path):
     def serve(lengths, path=None, **batching):
         path = path or tiny_models.tokens(tmp_path / "model.onnx")
         loaded = load(path, accelerator=CARD, batching={"lengths": lengths, **batching})
-        started.append(ServedModel(loaded))
+        started.append(TensorEngine(loaded, ServingConfig()))
         return started[-1]
 
     yield serve
     for model in started:
-        await model.batcher.close()
+        await model.close()
 
 
 def text(length, rows=1, first=1):
@@ -37,11 +39,11 @@ def text(length, rows=1, first=1):
 async def test_each_length_fills_batches_of_its_own_and_is_trimmed_again(serve):
     model = serve(TRIMMED, buckets=[1, 4], maxDelay="1h")
     requests = [text(length, first=100 * at) for at, length in enumerate([1, 5, 9, 2, 6, 16] * 2)]
-    answers = await asyncio.gather(*map(model.infer, requests))
+    answers = await asyncio.gather(*(infer(model, request) for request in requests))
     for request, answer in zip(requests, answers, strict=True):
         np.testing.assert_array_equal(answer["each"], 2 * request["ids"], strict=True)
         assert answer["total"].tolist() == [[request["ids"].sum()]]
-    counts = model.batcher.statistics
+    counts = model.statistics
     assert ({size: t.count for size, t in counts.batches.items()}, counts.padded_rows) == (
         {4: 3},
         0,
@@ -50,7 +52,7 @@ async def test_each_length_fills_batches_of_its_own_and_is_trimmed_again(serve):
 
 async def test_an_output_that_is_not_named_keeps_its_padding(serve):
     inputs = [{"name": "ids", "padValue": 7}, {"name": "mask"}]
-    answer = await serve({"buckets": [4], "inputs": inputs}).infer(text(2))
+    answer = await infer(serve({"buckets": [4], "inputs": inputs}), text(2))
     assert (answer["each"].tolist(), answer["total"].tolist()) == ([[2, 4, 14, 14]], [[3]])
 
 
@@ -58,10 +60,10 @@ async def test_a_length_may_lie_on_another_axis(serve, tmp_path):
     path = tiny_models.identity(tmp_path / "model.onnx", dims=(2, -1))
     inputs, outputs = [{"name": "x", "axis": 2, "padValue": -1.5}], [{"name": "y", "axis": 2}]
     x = np.arange(6, dtype=np.float32).reshape(1, 2, 3)
-    padded = await serve({"buckets": [4], "inputs": inputs}, path).infer({"x": x})
+    padded = await infer(serve({"buckets": [4], "inputs": inputs}, path), {"x": x})
     assert padded["y"].tolist() == [[[0, 1, 2, -1.5], [3, 4, 5, -1.5]]]
-    trimmed = await serve({"buckets": [4], "inputs": inputs, "outputs": outputs}, path).infer(
-        {"x": x}
+    trimmed = await infer(
+        serve({"buckets": [4], "inputs": inputs, "outputs": outputs}, path), {"x": x}
     )
     assert trimmed["y"].tolist() == x.tolist()
 
@@ -69,13 +71,13 @@ async def test_a_length_may_lie_on_another_axis(serve, tmp_path):
 async def test_a_model_that_is_compiled_for_one_length_takes_shorter_requests(serve, tmp_path):
     path = tiny_models.tokens(tmp_path / "model.onnx", length=8)
     model = serve(TRIMMED | {"buckets": [8]}, path)
-    assert [tensor.dims for tensor in model.loaded.signature.inputs] == [(-1,), (-1,)]
-    assert (await model.infer(text(3)))["each"].tolist() == [[2, 4, 6]]
+    assert [tensor.dims for tensor in model.info.signature.inputs] == [(-1,), (-1,)]
+    assert (await infer(model, text(3)))["each"].tolist() == [[2, 4, 6]]
 
 
 async def test_a_request_of_many_rows_is_padded_split_and_trimmed(serve):
     request = text(5, rows=11)
-    answer = await serve(TRIMMED, buckets=[1, 4]).infer(request)
+    answer = await infer(serve(TRIMMED, buckets=[1, 4]), request)
     np.testing.assert_array_equal(answer["each"], 2 * request["ids"], strict=True)
 
 
@@ -89,16 +91,16 @@ async def test_a_request_of_many_rows_is_padded_split_and_trimmed(serve):
 )
 async def test_a_length_that_cannot_be_padded_is_the_callers_fault(serve, request_, expected):
     with pytest.raises(BadRequest, match=expected):
-        await serve(TRIMMED).infer(request_)
+        await infer(serve(TRIMMED), request_)
 
 
 async def test_the_simulated_card_refuses_a_length_that_is_not_declared(serve):
     with pytest.raises(InferenceError, match=r"length 5, but its lengths are \[4, 8, 16\]"):
-        serve(TRIMMED).loaded.instances[0].run(text(5))
+        serve(TRIMMED).models[0].instances[0].run(text(5))
 
 
 async def test_the_config_route_shows_what_is_in_force(serve):
-    written = serve(TRIMMED).loaded.triton_config.parameters["npuserve.lengths"].string_value
+    written = serve(TRIMMED).info.triton_config.parameters["npuserve.lengths"].string_value
     assert json.loads(written) == {
         "buckets": [4, 8, 16],
         "inputs": [{"name": name, "axis": 1, "padValue": 0} for name in ("ids", "mask")],

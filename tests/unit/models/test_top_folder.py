@@ -14,6 +14,7 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.frameworks.triton.repository import prepare_repository
 from tests.support import tiny_models
+from tests.support.engines import infer
 from tests.support.loading import rows, write, write_handler
 
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
@@ -50,18 +51,18 @@ def test_the_handler_is_found_with_its_files(load, tmp_path, top):
     assert load(tmp_path, runtime={"handler": "handler:Rows"}).processing
 
 
-def test_a_pipeline_is_found_with_its_stages(load, tmp_path, top):
+async def test_a_pipeline_is_found_with_its_stages(load, tmp_path, top):
     write_handler(top, PIPELINE)
     (model,) = load_artifact(tmp_path, ServingConfig(handler="handler:Twice"))
-    y = model.instances[0].run({"x": rows(1)})["y"]
-    model.close()
+    y = (await infer(model, {"x": rows(1)}))["y"]
+    await model.close()
     assert y.tolist() == [[3, 7, 11, 15]]
 
 
-def test_a_wrapper_that_loses_to_the_models_file_is_named(tmp_path, top, caplog):
+async def test_a_wrapper_that_loses_to_the_models_file_is_named(tmp_path, top, caplog):
     write(top / "wrapper.py", "import aiges")
     (model,) = load_artifact(tmp_path, ServingConfig())
-    model.close()
+    await model.close()
     assert f"{top.relative_to(tmp_path)}/wrapper.py is left out" in caplog.text
     assert "runtime.backend: aiges" in caplog.text
 

@@ -12,9 +12,10 @@ from npuserve_runtime.backends.base import InferenceError
 from npuserve_runtime.batching.request import QueueFull, QueueTimeout
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.base import warm_up
 from npuserve_runtime.engines.loader import load_artifact
-from npuserve_runtime.server.core.model import ServedModel
 from tests.support import tiny_models
+from tests.support.engines import infer, submit
 from tests.support.generated_graphs import MIXING, Graph
 from tests.support.pipelines import write_pipeline
 
@@ -61,10 +62,9 @@ def load(folder, source, runtime=None, **spec):
 
 @contextlib.asynccontextmanager
 async def served(folder, source, runtime=None, **spec):
-    loaded = load(folder, source, runtime, **spec)
-    loaded.warm_up()
-    model = ServedModel(loaded)
-    model.module = sys.modules[type(loaded.backend.pipeline).__module__]
+    model = load(folder, source, runtime, **spec)
+    warm_up(model)
+    model.module = sys.modules[type(model.running.pipeline).__module__]
     try:
         yield model
     finally:
@@ -88,20 +88,20 @@ async def until(condition):
 
 
 def batches(job):
-    return [(span.stage, span.batch_rows, span.padding) for span in job.passage.spans]
+    return [(span.stage, span.batch_rows, span.padding) for span in job.context.spans]
 
 
 async def test_each_stage_pads_to_its_own_buckets(tmp_path):
     async with served(tmp_path, TWO_MODELS) as model:
-        job = model.batcher.submit(rows(1))
+        job = submit(model, rows(1))
         assert (await job.outputs)["y"].tolist() == [[7] * 4]
         assert batches(job) == [("first", 1, 4), ("second", 1, 0)]
-        assert model.batcher.statistics.padded_rows == 4
+        assert model.statistics.padded_rows == 4
 
 
 async def test_more_rows_than_a_stage_holds_are_split(tmp_path):
     async with served(tmp_path, TWO_MODELS) as model:
-        job = model.batcher.submit(rows(*range(7)))
+        job = submit(model, rows(*range(7)))
         assert (await job.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(7)]
         sizes = [(stage, size) for stage, size, _ in batches(job)]
         assert sorted(sizes) == [("first", 2), ("first", 5), ("second", 1), *[("second", 2)] * 3]
@@ -126,7 +126,7 @@ async def test_a_stage_that_mixes_rows_gets_each_request_whole(tmp_path, argumen
     graph.save(tmp_path / "stage.onnx", MIXING["running sum"](graph, "x"))
     source = ONE_STAGE.replace("ARGUMENTS", arguments)
     async with served(tmp_path, source, batching=batching) as model:
-        answers = await asyncio.gather(*(model.infer(rows(*[n] * 40)) for n in (1, 2)))
+        answers = await asyncio.gather(*(infer(model, rows(*[n] * 40)) for n in (1, 2)))
         assert [answer["y"][-1, 0] for answer in answers] == [40, 80]
 
 
@@ -136,7 +136,7 @@ async def test_a_stage_takes_the_resources_lengths(tmp_path):
     source = ONE_STAGE.replace("ARGUMENTS", "")
     async with served(tmp_path, source, batching={"lengths": lengths}) as model:
         # The simulated card would refuse the length 4.
-        assert (await model.infer(rows(3)))["y"].tolist() == [[3] * 4]
+        assert (await infer(model, rows(3)))["y"].tolist() == [[3] * 4]
     with pytest.raises(Failure, match="no batched stage has 'z'"):
         load(tmp_path, source, batching={"lengths": lengths | {"outputs": [{"name": "z"}]}})
 
@@ -144,17 +144,17 @@ async def test_a_stage_takes_the_resources_lengths(tmp_path):
 async def test_requests_share_a_batch_and_get_their_own_rows(tmp_path):
     source = TWO_MODELS.replace("self.second(x=self.first(x))", "self.first(x)")
     async with served(tmp_path, source, batching={"maxDelay": "1m"}) as model:
-        jobs = [model.batcher.submit(rows(x)) for x in range(5)]
+        jobs = [submit(model, rows(x)) for x in range(5)]
         assert [(await job.outputs)["y"][0, 0] for job in jobs] == [1, 3, 5, 7, 9]
         assert batches(jobs[0]) == [("first", 5, 0)]
 
 
 async def test_the_card_works_while_a_python_stage_is_busy(tmp_path):
     async with served(tmp_path, GATED) as model:
-        held = model.batcher.submit(rows(1))
+        held = submit(model, rows(1))
         await asyncio.to_thread(model.module.entered.acquire)
-        later = model.batcher.submit(rows(2))
-        await until(lambda: model.batcher.statistics.rows == 2)
+        later = submit(model, rows(2))
+        await until(lambda: model.statistics.rows == 2)
         assert not held.outputs.done()
         model.module.release.set()
         assert (await later.outputs)["y"][0, 0] == 5
@@ -162,14 +162,14 @@ async def test_the_card_works_while_a_python_stage_is_busy(tmp_path):
 
 async def test_a_full_queue_refuses_and_a_caller_who_left_is_not_computed(tmp_path):
     async with served(tmp_path, GATED, batching={"maxQueueSize": 2}) as model:
-        running = model.batcher.submit(rows(0))
+        running = submit(model, rows(0))
         await asyncio.to_thread(model.module.entered.acquire)
-        leaving, staying = model.batcher.submit(rows(1)), model.batcher.submit(rows(2))
-        await until(lambda: leaving.passage.spans and staying.passage.spans)
+        leaving, staying = submit(model, rows(1)), submit(model, rows(2))
+        await until(lambda: leaving.context.spans and staying.context.spans)
         with pytest.raises(QueueFull):
-            model.batcher.submit(rows(3))
+            submit(model, rows(3))
         leaving.outputs.cancel()
-        await until(lambda: model.batcher.queue_depth == 1)
+        await until(lambda: model.queue_depth == 1)
         model.module.release.set()
         await asyncio.gather(running.outputs, staying.outputs)
     assert model.module.seen == [1, 5]
@@ -177,10 +177,10 @@ async def test_a_full_queue_refuses_and_a_caller_who_left_is_not_computed(tmp_pa
 
 async def test_the_timeout_counts_waiting_and_not_work(tmp_path):
     async with served(tmp_path, GATED) as model:
-        running = model.batcher.submit(rows(0))
+        running = submit(model, rows(0))
         await asyncio.to_thread(model.module.entered.acquire)
         with pytest.raises(QueueTimeout):
-            await model.batcher.submit(rows(1), timeout=0.05).outputs
+            await submit(model, rows(1), timeout=0.05).outputs
         model.module.release.set()
         assert (await running.outputs)["y"][0, 0] == 1
 
@@ -189,26 +189,26 @@ async def test_the_timeout_holds_in_a_compiled_stage(tmp_path):
     batching = {"maxDelay": "1m", "timeout": "50ms"}
     async with served(tmp_path, TWO_MODELS, batching=batching) as model:
         with pytest.raises(QueueTimeout):
-            await model.infer(rows(1))
+            await infer(model, rows(1))
 
 
 async def test_a_stage_that_hangs_in_a_thread_fails_liveness(tmp_path):
     async with served(tmp_path, GATED, {"parameters": {"hang_timeout": "20ms"}}) as model:
-        assert model.live
-        model.batcher.submit(rows(0))
-        await until(lambda: not model.live)
+        assert not model.fault()
+        submit(model, rows(0))
+        await until(lambda: model.fault())
 
 
 async def test_a_forward_that_hangs_between_stages_fails_liveness(tmp_path):
     source = GATED.replace("self.gate(self.model(x))", "release.wait(60) and x")
     async with served(tmp_path, source, {"parameters": {"hang_timeout": "20ms"}}) as model:
-        job = model.batcher.submit(rows(0))
-        await until(lambda: not model.live)
+        job = submit(model, rows(0))
+        await until(lambda: model.fault())
         job.outputs.cancel()
         await asyncio.sleep(0)
-        assert not model.live
+        assert model.fault()
         model.module.release.set()
-        await until(lambda: model.live)
+        await until(lambda: not model.fault())
 
 
 async def test_a_stage_may_reuse_its_buffer(tmp_path):
@@ -232,7 +232,7 @@ async def test_a_stage_may_reuse_its_buffer(tmp_path):
             return whole + more["views"][0]
     """
     async with served(tmp_path, source) as model:
-        answers = await asyncio.gather(model.infer(rows(1)), model.infer(rows(5)))
+        answers = await asyncio.gather(infer(model, rows(1)), infer(model, rows(5)))
         assert [each["y"][0, 0] for each in answers] == [2, 10]
 
 
@@ -240,7 +240,7 @@ async def test_input_that_is_too_long_for_a_stage_is_the_callers_fault(tmp_path)
     source = TWO_MODELS.replace("self.first(x)", "self.first(np.tile(x, 2))")
     async with served(tmp_path, source) as model:
         with pytest.raises(BadRequest, match=r"shape \[-1, 4\], not \[1, 8\]"):
-            await model.infer(rows(1))
+            await infer(model, rows(1))
 
 
 async def test_instances_work_at_once_and_share_no_state(tmp_path):
@@ -264,7 +264,7 @@ async def test_instances_work_at_once_and_share_no_state(tmp_path):
             return self.meet(x)
     """
     async with served(tmp_path, source, {"parameters": {"meet.instances": "2"}}) as model:
-        answers = await asyncio.gather(model.infer(rows(3)), model.infer(rows(4)))
+        answers = await asyncio.gather(infer(model, rows(3)), infer(model, rows(4)))
         assert [each["y"][0, 0] for each in answers] == [3, 4]
 
 
@@ -290,7 +290,7 @@ async def test_a_pipeline_may_be_a_stage_and_use_a_model_with_several_tensors(tm
             return total, [f"{row[0]} {text}" for row, text in zip(difference, decode_texts(unit))]
     """
     async with served(tmp_path, source, {"parameters": {"offset": "10"}}) as model:
-        job = model.batcher.submit(rows(1) | {"unit": column("µs".encode())})
+        job = submit(model, rows(1) | {"unit": column("µs".encode())})
         outputs = await job.outputs
         assert outputs["sum"].tolist() == [[11] * 4]
         assert outputs["label"].tolist() == [["-9 µs".encode()]]
@@ -319,7 +319,7 @@ async def test_bad_input_and_bugs_fail_their_own_request(tmp_path, caplog):
         return file.getvalue()
 
     async with served(tmp_path, source) as model:
-        calls = [model.infer({"image": column(body)}) for body in (png(2), b"?", png(3), png(12))]
+        calls = [infer(model, {"image": column(body)}) for body in (png(2), b"?", png(3), png(12))]
         good, undecodable, bug, refused = await asyncio.gather(*calls, return_exceptions=True)
     assert good["value"].tolist() == [[20]]
     assert type(undecodable) is BadRequest
@@ -346,7 +346,7 @@ async def test_bad_input_and_bugs_fail_their_own_request(tmp_path, caplog):
 async def test_a_mistake_in_forward_is_named(tmp_path, call, message):
     async with served(tmp_path, TWO_MODELS.replace("self.second(x=self.first(x))", call)) as model:
         with pytest.raises(InferenceError, match=message):
-            await model.infer(rows(1))
+            await infer(model, rows(1))
 
 
 @pytest.mark.parametrize(
@@ -380,26 +380,21 @@ async def test_the_same_code_runs_on_the_onnx_source(tmp_path, in_code, in_resou
     stage = f'"stage", buckets=[5], backend={in_code!r}, parameters={{"num_activations": "2"}}'
     source = TWO_MODELS.replace('"five.onnx"', stage)
     async with served(tmp_path, source, {"backend": in_resource}, accelerator={}) as model:
-        job = model.batcher.submit(rows(1))
+        job = submit(model, rows(1))
         assert (await job.outputs)["y"][0, 0] == 7
-        assert job.passage.spans[0].placement == "cpu (onnx)"
+        assert job.context.spans[0].placement == "cpu (onnx)"
 
 
 async def test_a_stage_may_stay_on_the_cpu_and_the_resource_caps_every_stage(tmp_path):
     source = TWO_MODELS.replace("buckets=[1, 2]", "backend='onnx'")
     async with served(tmp_path, source, batching={"maxBatchSize": 3}) as model:
-        job = model.batcher.submit(rows(1, 2, 3))
+        job = submit(model, rows(1, 2, 3))
         await job.outputs
-        places = [span.placement for span in job.passage.spans]
+        places = [span.placement for span in job.context.spans]
         assert places == ["simulated-npu (simulated)", "cpu (onnx)"]
         assert batches(job) == [("first", 3, 2), ("second", 3, 0)]
-        job = model.batcher.submit(rows(*range(100)))
+        job = submit(model, rows(*range(100)))
         assert (await job.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(100)]
         assert max(size for _, size, _ in batches(job)) == 3
         with pytest.raises(BadRequest, match=r"1 to 1024 rows.*batching.maxBatchSize"):
-            model.batcher.submit(rows(*range(1025)))
-
-
-def test_a_loaded_pipeline_runs_without_a_server(tmp_path):
-    with contextlib.closing(load(tmp_path, TWO_MODELS)) as loaded:
-        assert loaded.instances[0].run(rows(1, 2))["y"][:, 0].tolist() == [7, 11]
+            submit(model, rows(*range(1025)))

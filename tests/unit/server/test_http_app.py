@@ -7,7 +7,7 @@ import json
 import subprocess
 import sys
 import weakref
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ import pytest
 from npuserve_runtime import Response
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.models.loading import load_models
+from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.server.core.bodies import BodyReader
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.http.app import HttpApp
@@ -30,16 +30,17 @@ def lookup(index):
     return json.dumps({"inputs": [tensor]}).encode()
 
 
-async def envelope(request, infer):
-    outputs = await infer({"index": np.array([[int(request.text())]])})
+async def envelope(engine, request, context):
+    outputs = await engine.submit({"index": np.array([[int(request.text())]])}, context).outputs
     return 202, Response(b"<%d>" % outputs["value"][0, 0], "text/xml")
 
 
 @pytest.fixture
 async def service(tmp_path):
-    (loaded,) = load_models(tiny_models.lookup(tmp_path / "model.onnx"), CONFIG)
+    (engine,) = load_artifact(tiny_models.lookup(tmp_path / "model.onnx"), CONFIG)
     service = InferenceService(CONFIG)
-    service.serve([replace(loaded, routes={"/envelope": envelope})])
+    engine.routes = {"/envelope": partial(envelope, engine)}
+    service.serve([engine])
     yield service
     await service.close()
 
@@ -63,10 +64,10 @@ class Caller:
         return sent.get_nowait()["status"], sent.get_nowait()["body"]
 
 
-async def test_a_backends_own_route_goes_through_the_batcher(service):
+async def test_an_engines_own_route_goes_through_the_batcher(service):
     assert await Caller(b"3").post(service, "/envelope") == (202, b"<30>")
     model = service.find("m")
-    assert (model.batcher.statistics.rows, model.requests.outcomes["success"]) == (1, 1)
+    assert (model.engine.statistics.rows, model.requests.outcomes["success"]) == (1, 1)
 
 
 async def test_an_unforeseen_error_goes_to_the_log_and_not_to_the_caller(service, caplog):
@@ -78,6 +79,7 @@ async def test_an_unforeseen_error_goes_to_the_log_and_not_to_the_caller(service
 
 async def test_the_bytes_of_all_bodies_are_bounded_and_always_given_back(service):
     service.bodies = BodyReader(max_request_bytes=200, max_held_bytes=250)
+    service.serve([service.find("m").engine])
     full = lookup(1).ljust(200)
     slow = Caller(full, last={"type": "http.request", "more_body": True})
     uploading = asyncio.create_task(slow.post(service))
@@ -97,6 +99,13 @@ async def test_the_bytes_of_all_bodies_are_bounded_and_always_given_back(service
         assert (await caller.post(service))[0] == status
     service.bodies.hold(250)
     assert service.find("m").requests.in_flight == 0
+
+
+async def test_an_unforeseen_error_is_logged_with_the_requests_id(service, caplog, monkeypatch):
+    monkeypatch.setattr(service.find("m").engine, "submit", lambda inputs, context: 1 / 0)
+    body = json.dumps(json.loads(lookup(1)) | {"id": "order\n17"}).encode()
+    assert (await Caller(body).post(service))[0] == 500
+    assert "the request 'order\\n17' failed" in caplog.text
 
 
 @pytest.mark.parametrize(("name", "encode"), [(b"GZip", gzip.compress), (b"Identity", bytes)])

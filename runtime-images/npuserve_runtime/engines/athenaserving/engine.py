@@ -1,27 +1,26 @@
-"""From an artifact that holds a `wrapper.py` to a model that can be served."""
+"""Finds and serves an artifact's `wrapper.py`."""
 
 import logging
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tritonclient.grpc.model_config_pb2 import ModelConfig
-
-from npuserve_runtime.backends.base import BackendOptions
+from npuserve_runtime.batching.batcher import Batcher, max_queue_bytes
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving import envelope
-from npuserve_runtime.engines.athenaserving.wrapper import WrapperBackend, WrapperInstance
+from npuserve_runtime.engines.athenaserving.wrapper import WrapperProcess
+from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose
 from npuserve_runtime.models.declared import Declared
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
 from npuserve_runtime.models.repository.layout import artifact_root
 from npuserve_runtime.models.resolve_signature import resolve_signature
-from npuserve_runtime.models.triton_config.effective import effective_config
 
 _log = logging.getLogger(__name__)
 
@@ -56,42 +55,52 @@ def find_wrapper(path: Path, config: ServingConfig) -> WrapperSource | None:
     return None
 
 
-def load_wrapper(source: WrapperSource, name: str, config: ServingConfig) -> LoadedModel:
-    _refuse_what_cannot_apply(config)
-    hosting = Hosting.from_parameters(config.parameters, config.python)
-    options = BackendOptions(str(source.folder), config.parameters)
-    backends = []
-    with ExitStack() as cleanup:
-        for _ in range(hosting.instance_count or 1):
-            backends.append(WrapperBackend(source.root, options, hosting))
-            cleanup.callback(backends[-1].close)
-        cleanup.pop_all()
+class WrapperEngine(Batcher):
+    """Its queue never merges requests, since a wrapper takes one at a time."""
 
-    service = backends[0].service
-    signature = resolve_signature(Declared((), (), batched=True, buckets=()), service.describe())
-    policy = BatchingPolicy(
-        max_batch_size=config.batching.max_batch_size or DEFAULT_MAX_BATCH_SIZE,
-        max_queue_size=config.batching.max_queue_size,
-        timeout=config.batching.timeout or None,
-    )
-    triton_config = effective_config(
-        ModelConfig(), name, "python", signature, policy, len(backends)
-    )
-    triton_config.backend = _BACKEND
-    _log.info(
-        "loaded %s from %s; its athenaServing route is %s", name, source.folder, service.route
-    )
-    # It has no probes: a wrapper may do anything in a call, so it gets none that no caller made.
-    return LoadedModel(
-        name=name,
-        version="1",
-        platform=_BACKEND,
-        signature=signature,
-        policy=policy,
-        instances=tuple(WrapperInstance(backend, signature) for backend in backends),
-        triton_config=triton_config,
-        routes=dict.fromkeys(("/", service.route), partial(envelope.answer, service)),
-    )
+    def __init__(self, source: WrapperSource, name: str, config: ServingConfig) -> None:
+        _refuse_what_cannot_apply(config)
+        hosting = Hosting.from_parameters(config.parameters, config.python)
+        self._processes: list[WrapperProcess] = []
+        with ExitStack() as cleanup:
+            for _ in range(hosting.instance_count or 1):
+                process = WrapperProcess(source.root, source.folder, config.parameters, hosting)
+                cleanup.callback(process.close)
+                self._processes.append(process)
+            self._cleanup = cleanup.pop_all()
+
+        policy = BatchingPolicy(
+            max_batch_size=config.batching.max_batch_size or DEFAULT_MAX_BATCH_SIZE,
+            max_queue_size=config.batching.max_queue_size,
+            timeout=config.batching.timeout or None,
+        )
+        super().__init__([each.run for each in self._processes], policy, max_queue_bytes(config))
+        service = self._processes[0].service
+        self.models: Sequence[LoadedModel] = ()
+        self.routes: Mapping[str, RawRoute] = dict.fromkeys(
+            ("/", service.route), partial(envelope.answer, service, self)
+        )
+        undeclared = Declared((), (), batched=True, buckets=())
+        self.info = ModelInfo(
+            name=name,
+            platform=_BACKEND,
+            backend=_BACKEND,
+            signature=resolve_signature(undeclared, service.describe()),
+            policy=policy,
+            instance_count=len(self._processes),
+            placement=f"{config.hardware.type} ({_BACKEND})",
+        )
+        _log.info(
+            "loaded %s from %s; its athenaServing route is %s", name, source.folder, service.route
+        )
+
+    def fault(self) -> Failure | None:
+        healthy = all(process.healthy for process in self._processes)
+        return diagnose(self.info.name, workers_healthy=healthy)
+
+    async def close(self) -> None:
+        await super().close()
+        self._cleanup.close()
 
 
 def _refuse_what_cannot_apply(config: ServingConfig) -> None:

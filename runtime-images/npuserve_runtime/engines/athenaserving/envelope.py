@@ -2,13 +2,13 @@
 
 import base64
 import uuid
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import orjson
 
-from npuserve_runtime.backends.base import Arrays, InferenceError
-from npuserve_runtime.batching.request import QueueFull, QueueTimeout
+from npuserve_runtime.backends.base import InferenceError
+from npuserve_runtime.batching.batcher import Batcher
+from npuserve_runtime.batching.request import QueueFull, QueueTimeout, RequestContext
 from npuserve_runtime.engines.athenaserving.worker import contract
 from npuserve_runtime.engines.athenaserving.worker.contract import (
     KINDS,
@@ -25,7 +25,7 @@ _ECHOED_ATTRIBUTES = ("encoding", "format", "compress")
 
 
 async def answer(
-    service: Service, request: Request, infer: Callable[[Arrays], Awaitable[Arrays]]
+    service: Service, batcher: Batcher, request: Request, context: RequestContext
 ) -> tuple[int, Response]:
     header: _Json = {"code": 0, "sid": str(uuid.uuid4())}
     try:
@@ -33,7 +33,8 @@ async def answer(
         params, expected = _read_parameter(document.get("parameter"))
         inputs = _read_payload(document.get("payload"), service)
         inputs[PARAMETERS_INPUT] = orjson.dumps(params)
-        outputs = await infer({key: column([data]) for key, data in inputs.items()})
+        row = {key: column([data]) for key, data in inputs.items()}
+        outputs = await batcher.submit(row, context).outputs
         payload = {
             key: _output(key, array[0, 0], service, expected)
             for key, array in outputs.items()

@@ -10,9 +10,6 @@ import numpy as np
 from npuserve_runtime.backends.base import (
     Array,
     Arrays,
-    Backend,
-    BackendOptions,
-    Description,
     InferenceError,
 )
 from npuserve_runtime.engines.athenaserving.worker.contract import (
@@ -24,7 +21,6 @@ from npuserve_runtime.engines.athenaserving.worker.contract import (
     Service,
 )
 from npuserve_runtime.models.hosting import Hosting
-from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.sdk.handler import BadRequest, Request
 from npuserve_runtime.workers.worker import Worker
 
@@ -34,6 +30,9 @@ _NUMBER_TYPES = {"integer": int, "number": float}
 def callers_fault(
     service: Service, inputs: Mapping[str, bytes], params: Mapping[str, str]
 ) -> str | None:
+    """athenaServing checks nothing beforehand, so a wrapper may accept what its declarations rule
+    out. The request is therefore examined only once the wrapper has failed on it.
+    """
     return next(_faults(service, inputs, params), None)
 
 
@@ -94,15 +93,13 @@ class LeftOut(bytes):
     """Stands for an output that the wrapper did not return. As a tensor's item it is empty."""
 
 
-class WrapperBackend(Backend):
-    def __init__(self, root: Path, options: BackendOptions, hosting: Hosting) -> None:
-        super().__init__(options)
-        arguments = (str(root), options.path, dict(options.parameters))
+class WrapperProcess:
+    def __init__(
+        self, root: Path, folder: Path, parameters: Mapping[str, str], hosting: Hosting
+    ) -> None:
+        arguments = (str(root), str(folder), dict(parameters))
         self._worker = Worker(_HOST, arguments, hosting.python, hosting.hang_timeout)
         self.service: Service = self._worker.call("service")
-
-    def describe(self) -> Description:
-        return self.service.describe()
 
     def run(self, inputs: Arrays) -> Arrays:
         count = len(next(iter(inputs.values())))
@@ -129,13 +126,6 @@ class WrapperBackend(Backend):
             code = BAD_PAYLOAD if outcome.code == CALL_FAILED else outcome.code
             raise Refused(f"{fault} ({outcome.message})", code)
         raise WrapperFailed(outcome.message, outcome.code)
-
-
-class WrapperInstance(Instance):
-    def run(self, inputs: Arrays) -> Arrays:
-        """The outputs are built to fit, and converting them would lose `LeftOut`."""
-        outputs: Arrays = self.backend.run(inputs)
-        return outputs
 
 
 def column(items: list[bytes]) -> Array:

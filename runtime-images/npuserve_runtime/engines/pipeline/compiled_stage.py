@@ -15,8 +15,8 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.batching.batcher import Batcher
-from npuserve_runtime.batching.parts import SplitJob
-from npuserve_runtime.batching.request import Job
+from npuserve_runtime.batching.parts import SplitRequest
+from npuserve_runtime.batching.request import PendingRequest, RequestContext
 from npuserve_runtime.contract.config import (
     DeclaredBatching,
     DeclaredTensor,
@@ -26,7 +26,7 @@ from npuserve_runtime.contract.config import (
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.engines.pipeline.context import Abandoned, Passage, Span
+from npuserve_runtime.engines.pipeline.context import Cancelled, PipelineContext, Span
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.hosting import unknown_parameters
 from npuserve_runtime.models.loaded import LoadedModel
@@ -160,21 +160,26 @@ class RunningCompiledStage:
         self._loop = loop
         self._calls = 0
 
-    def call(self, passage: Passage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, context: PipelineContext, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = self._bind(args, kwargs)
         self._check_rows(inputs)
         queued = time.monotonic()
-        work = asyncio.run_coroutine_threadsafe(self._run(inputs, passage.time_limit), self._loop)
-        passage.watch(work)
+        in_stage = RequestContext(deadline=queued + context.time_left)
+        work = asyncio.run_coroutine_threadsafe(self._run(inputs, in_stage), self._loop)
+        context.watch(work)
         try:
-            job, arrays = work.result()
+            request, arrays = work.result()
         except concurrent.futures.CancelledError:
-            raise Abandoned from None
+            raise Cancelled from None
         except InferenceError as error:
             raise InferenceError(f"in the stage {self.name}, {error}") from None
-        runs = job.executions if isinstance(job, SplitJob) else [*filter(None, [job.execution])]
-        passage.waited(runs[0].started - queued)
-        passage.spans += [
+        runs = (
+            request.executions
+            if isinstance(request, SplitRequest)
+            else [*filter(None, [request.execution])]
+        )
+        context.queue_seconds += runs[0].started - queued
+        context.spans += [
             Span(
                 self.name, self.placement, queued, run.started, run.finished, run.rows, run.padding
             )
@@ -199,11 +204,11 @@ class RunningCompiledStage:
     def healthy(self) -> bool:
         return self.model.healthy
 
-    async def _run(self, inputs: Arrays, timeout: float | None) -> tuple[Job, Arrays]:
-        job = self.batcher.submit(inputs, timeout)
+    async def _run(self, inputs: Arrays, context: RequestContext) -> tuple[PendingRequest, Arrays]:
+        request = self.batcher.submit(inputs, context)
         self._calls += 1
         try:
-            return job, await job.outputs
+            return request, await request.outputs
         finally:
             self._calls -= 1
 
@@ -226,8 +231,8 @@ class RunningCompiledStage:
             raise TypeError(f"the stage {self.name} cannot be run: {error}") from None
         shape = self.model.signature.shape(tensor)
         if not shape_fits(array.shape, shape):
-            refusal = BadRequest if is_too_long(array.shape, shape) else ValueError
-            raise refusal(
+            kind = BadRequest if is_too_long(array.shape, shape) else ValueError
+            raise kind(
                 f"the stage {self.name} takes {tensor.name!r} with the shape {list(shape)},"
                 f" not {list(array.shape)}"
             )

@@ -11,13 +11,13 @@ from typing import Any
 from npuserve_runtime.batching.request import QUEUE_TIMEOUT, QueueTimeout
 
 
-class Abandoned(BaseException):
+class Cancelled(BaseException):
     """The caller has left. No `except Exception` in a `forward` should keep the request going."""
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """One visit to a stage."""
+    """One call of a stage."""
 
     stage: str
     placement: str
@@ -30,51 +30,50 @@ class Span:
 
 
 @dataclass(slots=True, eq=False)
-class Passage:
-    # How much longer the request may wait, in all the queues together.
-    patience: float = math.inf
+class PipelineContext:
+    """What a request's thread shares with the event loop, and with the stages that it calls."""
+
+    # How long the request may wait, in all of the pipeline's queues together.
+    timeout: float = math.inf
     queue_seconds: float = 0.0
     spans: list[Span] = field(default_factory=list)
-    # Since when the pipeline's own code has been running. None during a visit to a stage.
+    # Since when the pipeline's own code has been running. None during a call of a stage.
     between_stages_since: float | None = None
-    _abandoned: bool = False
+    _cancelled: bool = False
     _awaited: Future[Any] | None = None
 
-    def waited(self, seconds: float) -> None:
-        self.queue_seconds += seconds
-        self.patience -= seconds
+    @property
+    def time_left(self) -> float:
+        return self.timeout - self.queue_seconds
 
-    def require_wanted(self) -> None:
-        if self._abandoned:
-            raise Abandoned
-        if self.patience <= 0:
+    def check(self) -> None:
+        """Raises if the request should not go on."""
+        if self._cancelled:
+            raise Cancelled
+        if self.time_left <= 0:
             raise QueueTimeout(QUEUE_TIMEOUT)
 
     def watch(self, work: Future[Any]) -> None:
         """Has `work` cancelled if the caller leaves."""
         self._awaited = work
-        if self._abandoned:
+        if self._cancelled:
             work.cancel()
 
-    def abandon(self) -> None:
-        self._abandoned = True
+    def cancel(self) -> None:
+        self._cancelled = True
         if self._awaited:
             self._awaited.cancel()
 
-    @property
-    def time_limit(self) -> float | None:
-        return None if self.patience == math.inf else self.patience
+
+CURRENT: ContextVar[PipelineContext] = ContextVar("pipeline_context")
 
 
-CURRENT: ContextVar[Passage] = ContextVar("passage")
-
-
-def visit(stage_call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_stage(stage_call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     # A thread that a `forward` starts by itself belongs to no request.
-    passage = CURRENT.get(None) or Passage()
-    passage.require_wanted()
-    passage.between_stages_since = None
+    context = CURRENT.get(None) or PipelineContext()
+    context.check()
+    context.between_stages_since = None
     try:
-        return stage_call(passage, args, kwargs)
+        return stage_call(context, args, kwargs)
     finally:
-        passage.between_stages_since = time.monotonic()
+        context.between_stages_since = time.monotonic()

@@ -1,6 +1,7 @@
 """Runs a Python stage: a queue, and a thread or a worker process for each instance."""
 
 import concurrent.futures
+import math
 import queue
 import time
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from npuserve_runtime.batching.request import QUEUE_TIMEOUT, QueueTimeout
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.engines.pipeline.context import Abandoned, Passage, Span
+from npuserve_runtime.engines.pipeline.context import Cancelled, PipelineContext, Span
 from npuserve_runtime.engines.pipeline.structure import StageInstance
 from npuserve_runtime.models.hosting import Hosting
 from npuserve_runtime.sdk.pipeline import PythonStage
@@ -61,21 +62,22 @@ class RunningPythonStage:
         self._threads = concurrent.futures.ThreadPoolExecutor(self.instance_count, name)
         cleanup.callback(self._threads.shutdown, wait=False)
 
-    def call(self, passage: Passage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, context: PipelineContext, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         queued = time.monotonic()
         work = self._threads.submit(self._run, args, kwargs)
-        passage.watch(work)
+        context.watch(work)
+        timeout = context.time_left if context.time_left < math.inf else None
         try:
             try:
-                result, started, finished = work.result(passage.time_limit)
+                result, started, finished = work.result(timeout)
             except TimeoutError:
                 if work.cancel():
                     raise QueueTimeout(QUEUE_TIMEOUT) from None
                 result, started, finished = work.result()
         except concurrent.futures.CancelledError:
-            raise Abandoned from None
-        passage.waited(started - queued)
-        passage.spans.append(Span(self.name, self.placement, queued, started, finished))
+            raise Cancelled from None
+        context.queue_seconds += started - queued
+        context.spans.append(Span(self.name, self.placement, queued, started, finished))
         return result
 
     @property

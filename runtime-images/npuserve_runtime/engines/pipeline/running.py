@@ -1,4 +1,4 @@
-"""A pipeline with its stages running, as one backend."""
+"""A pipeline with its stages running."""
 
 import asyncio
 import threading
@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description
+from npuserve_runtime.backends.base import Arrays, Description
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import for_caller, starting_user_code
 from npuserve_runtime.backends.python import describe_tensors
@@ -18,7 +18,7 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import with_prefix
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.compiled_stage import RunningCompiledStage, load_stage_model
-from npuserve_runtime.engines.pipeline.context import visit
+from npuserve_runtime.engines.pipeline.context import call_stage
 from npuserve_runtime.engines.pipeline.python_stage import RunningPythonStage
 from npuserve_runtime.engines.pipeline.structure import Member, take_members
 from npuserve_runtime.sdk.pipeline import CompiledStage, Pipeline, PythonStage
@@ -26,11 +26,11 @@ from npuserve_runtime.sdk.pipeline import CompiledStage, Pipeline, PythonStage
 RunningStage = RunningCompiledStage | RunningPythonStage
 
 
-class PipelineBackend(Backend):
-    """`run` may be called from many threads at once."""
+class RunningPipeline:
+    """`forward` may be called from many threads at once."""
 
     def __init__(self, cls: type[Pipeline], directory: Path, config: ServingConfig) -> None:
-        super().__init__(BackendOptions(str(directory), config.parameters, handler=config.handler))
+        self._directory, self._config = directory, config
         self.compiled_stages: list[RunningCompiledStage] = []
         self.python_stages: list[RunningPythonStage] = []
         with starting_user_code(f"creating the pipeline {cls.__name__}"):
@@ -53,29 +53,25 @@ class PipelineBackend(Backend):
         inputs, outputs = self.pipeline.inputs, self.pipeline.outputs
         return Description(describe_tensors(inputs), describe_tensors(outputs))
 
-    def run(self, inputs: Arrays) -> Any:
+    def forward(self, inputs: Arrays) -> Any:
         writable = {name: plain_buffer(array) for name, array in inputs.items()}
         try:
             return self.pipeline.forward(**writable)
-        except QueueTimeout as error:
-            raise TimedOut(error) from None
+        except QueueTimeout:
+            raise
         except (Exception, SystemExit) as error:
             raise for_caller(error, "the pipeline's forward") from None
-
-    @property
-    def healthy(self) -> bool:
-        return all(stage.healthy for stage in self.stages)
 
     def close(self) -> None:
         self._cleanup.close()
 
     def _start_stage(self, member: Member, config: ServingConfig, cleanup: ExitStack) -> None:
-        name, stage, directory = member.name, member.part, self.options.file
+        name, stage, directory = member.name, member.part, self._directory
         overrides = with_prefix(config.parameters, f"{name}.")
         if isinstance(stage, PythonStage):
             running = RunningPythonStage(name, stage, directory, config, overrides, cleanup)
             self.python_stages.append(running)
-            stage._dispatch = partial(visit, running.call)
+            stage._dispatch = partial(call_stage, running.call)
         elif isinstance(stage, CompiledStage):
             try:
                 model, placement = load_stage_model(name, stage, directory, config, overrides)
@@ -85,23 +81,19 @@ class PipelineBackend(Backend):
             compiled = RunningCompiledStage(model, placement, self._loop)
             cleanup.callback(self._stop_batcher, compiled)
             self.compiled_stages.append(compiled)
-            stage._dispatch = partial(visit, compiled.call)
+            stage._dispatch = partial(call_stage, compiled.call)
 
     def _load(self, pipeline: Pipeline) -> None:
         name = type(pipeline).__name__
         if type(pipeline).forward is Pipeline.forward:
             raise Failure(Reason.HANDLER_FAILED, f"the pipeline {name} has no forward method")
-        pipeline.directory = self.options.file
-        pipeline.parameters = dict(self.options.parameters)
+        pipeline.directory = self._directory
+        pipeline.parameters = dict(self._config.parameters)
         with starting_user_code(f"loading the pipeline {name}"):
             pipeline.load()
 
     def _stop_batcher(self, stage: RunningCompiledStage) -> None:
         asyncio.run_coroutine_threadsafe(stage.batcher.close(), self._loop).result()
-
-
-class TimedOut(BaseException):
-    """Carries a stage's `QueueTimeout` past the layers that call every exception a fault."""
 
 
 @contextmanager

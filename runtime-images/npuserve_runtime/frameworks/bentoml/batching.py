@@ -98,12 +98,14 @@ class MethodBatcher:
         while True:
             candidate = self._lanes.next_batch(asyncio.get_running_loop().time())
             if candidate.due:
-                self._lanes.take(candidate.jobs)
-                await self._answer(candidate.jobs)
+                self._lanes.take(candidate.requests)
+                await self._answer(candidate.requests)
                 continue
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(candidate.remaining_delay if candidate.jobs else None):
+                async with asyncio.timeout(
+                    candidate.remaining_delay if candidate.requests else None
+                ):
                     await self._changed.wait()
 
     async def _answer(self, calls: list[_Call]) -> None:

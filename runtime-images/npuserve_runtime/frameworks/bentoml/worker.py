@@ -13,7 +13,7 @@ from prometheus_client import Histogram
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.frameworks.bentoml.batching import MethodBatcher
 from npuserve_runtime.frameworks.faults import starting_worker
-from npuserve_runtime.metrics import CALLER_LEFT, Traffic
+from npuserve_runtime.metrics import BATCH_SIZE, CALLER_LEFT, LABELS, ApplicationMetrics
 from npuserve_runtime.server.core.asgi import App, Event, Receive, Scope, Send
 
 _PROBE_PATHS = ("/livez", "/readyz", "/healthz", "/metrics")
@@ -30,7 +30,7 @@ class _AppFactory(bentoml_app.ServiceAppFactory):  # type: ignore[misc]
         # A plain artifact's server counts its own requests.
         counts_itself = getattr(self.service.inner, "counts_its_requests", False)
         name = _CONFIG.model_name or self.service.name
-        return _Front(app, None if counts_itself else Traffic(name, registry=None))
+        return _Middleware(app, None if counts_itself else ApplicationMetrics(name, registry=None))
 
     async def create_instance(self, *arguments: Any) -> None:
         with starting_worker(f"The service {self.service.name} failed to start"):
@@ -51,7 +51,7 @@ class _AppFactory(bentoml_app.ServiceAppFactory):  # type: ignore[misc]
     async def _run_batch(self, name: str, batch: Any, rows: int) -> Any:
         method = self.service.apis[name]
         model_name = _CONFIG.model_name or self.service.name
-        _batch_sizes().labels(model_name, self.service.name, name).observe(rows)
+        _batch_sizes().labels(model_name, "", self.service.name, name).observe(rows)
         function = getattr(self._service_instance, name).local
         context = {method.ctx_param: self.service.context} if method.ctx_param else {}
         if inspect.iscoroutinefunction(method.func):
@@ -62,10 +62,10 @@ class _AppFactory(bentoml_app.ServiceAppFactory):  # type: ignore[misc]
 @functools.cache
 def _batch_sizes() -> Histogram:
     return Histogram(
-        "npuserve_batch_size",
-        "Rows in each batch of a batchable method.",
-        ["model", "service", "method"],
-        buckets=[2**power for power in range(11)],
+        BATCH_SIZE.name,
+        BATCH_SIZE.description,
+        (*LABELS, "service", "method"),
+        buckets=BATCH_SIZE.bounds,
         registry=None,
     )
 
@@ -82,12 +82,12 @@ def _admit_a_batch_of_callers(service: Any, declared: DeclaredBatching) -> None:
         service.config.setdefault("threads", max(sizes))
 
 
-class _Front:
+class _Middleware:
     """Counts requests. After SIGUSR1 it closes each connection with its next answer."""
 
-    def __init__(self, app: App, traffic: Traffic | None) -> None:
+    def __init__(self, app: App, metrics: ApplicationMetrics | None) -> None:
         self._app = app
-        self._traffic = traffic
+        self._metrics = metrics
         self._draining = False
         signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_draining", True))
 
@@ -104,15 +104,15 @@ class _Front:
                     message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
             await send(message)
 
-        if self._traffic is None or scope["path"].endswith(_PROBE_PATHS):
+        if self._metrics is None or scope["path"].endswith(_PROBE_PATHS):
             return await self._app(scope, receive, send_answer)
         started = time.perf_counter()
-        self._traffic.in_flight.inc()
+        self._metrics.in_flight.inc()
         try:
             return await self._app(scope, receive, send_answer)
         finally:
-            self._traffic.in_flight.dec()
-            self._traffic.record(status, time.perf_counter() - started)
+            self._metrics.in_flight.dec()
+            self._metrics.record(status, time.perf_counter() - started)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ from npuserve_runtime.frameworks.process import (
 from npuserve_runtime.frameworks.ray_serve.cluster import configure_ray, take_over_init
 from npuserve_runtime.frameworks.ray_serve.demand import DemandWatch
 from npuserve_runtime.frameworks.ray_serve.haproxy import HAProxy
-from npuserve_runtime.metrics import Traffic
+from npuserve_runtime.metrics import ApplicationMetrics
 from npuserve_runtime.top_folder import code_folder
 
 _APPLICATION_NAME = "default"
@@ -64,7 +64,7 @@ def _metrics_source(config: ServingConfig, options: Options, proxy: HAProxy) -> 
     if not config.application:
         return functools.partial(worker_metrics, options)
     registry = CollectorRegistry()
-    proxy.report_to(Traffic(config.model_name or _APPLICATION_NAME, registry))
+    proxy.report_to(ApplicationMetrics(config.model_name or _APPLICATION_NAME, registry))
     return functools.partial(generate_latest, registry)
 
 

@@ -17,7 +17,7 @@ _SHARED_MEMORY_SHARE = 0.8
 _MEMORY_LIMIT_SHARE = 0.3
 _SMALLEST_OBJECT_STORE = 80 << 20
 
-# The wrapper reads its metrics from HAProxy and drains through it.
+# The adapter reads its metrics from HAProxy and drains through it.
 _REQUIRED_SETTINGS = {"RAY_SERVE_ENABLE_HA_PROXY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
 _DEFAULT_SETTINGS = {
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",

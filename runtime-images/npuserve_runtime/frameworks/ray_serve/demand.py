@@ -55,16 +55,16 @@ class DemandWatch:
                 return
             time.sleep(_INTERVAL_SECONDS)
 
-    def _give_up(self, name: str, wanted: float, total: _Resources) -> None:
-        report_failure(unmet_demand(name, wanted, total.get(name, 0), self._hardware))
+    def _give_up(self, name: str, demanded: float, total: _Resources) -> None:
+        report_failure(unmet_demand(name, demanded, total.get(name, 0), self._hardware))
         os._exit(1)
 
 
-def unmet_demand(name: str, wanted: float, present: float, hardware: Hardware) -> Failure:
+def unmet_demand(name: str, demanded: float, present: float, hardware: Hardware) -> Failure:
     if name == hardware.ray_resource:
         remedy = "Raise spec.accelerator.count, or ask for fewer cards or replicas in the code."
     elif name == "CPU":
-        remedy = f"Lower num_cpus in the code, or call ray.init(num_cpus={wanted:g}) in it."
+        remedy = f"Lower num_cpus in the code, or call ray.init(num_cpus={demanded:g}) in it."
     elif name == "memory":
         remedy = "Raise the memory limit in spec.pod.resources, or ask for less in the code."
     else:
@@ -79,16 +79,16 @@ def unmet_demand(name: str, wanted: float, present: float, hardware: Hardware) -
         )
     return Failure(
         Reason.RAY_RESOURCE_UNAVAILABLE,
-        f"The application needs {wanted:g} of the Ray resource {name}, "
+        f"The application needs {demanded:g} of the Ray resource {name}, "
         f"and the pod has {present:g}. {remedy}",
     )
 
 
 def _short_resource(demand: _Resources, total: _Resources) -> str | None:
-    for name, wanted in demand.items():
+    for name, demanded in demand.items():
         # Ray makes these up itself: a placement group's share, or a limit of replicas per node.
         synthetic = "_group_" in name or name.startswith("node:__internal_implicit")
-        if not synthetic and wanted > total.get(name, 0) + _ROUNDING:
+        if not synthetic and demanded > total.get(name, 0) + _ROUNDING:
             return name
     return None
 

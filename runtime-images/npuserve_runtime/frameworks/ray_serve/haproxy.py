@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Self
 
-from npuserve_runtime.metrics import CALLER_LEFT, Traffic
+from npuserve_runtime.metrics import CALLER_LEFT, ApplicationMetrics
 
 # The timers, whose last is the whole request in milliseconds, then the status.
 _LOGGED_REQUEST = re.compile(rb" (?:-?\d+/){4}\+?(\d+) (-?\d+) \+?\d+ ")
@@ -33,13 +33,13 @@ class HAProxy:
             RAY_SERVE_HAPROXY_SERVER_STATE_FILE=str(self._folder / "state"),
         )
 
-    def report_to(self, traffic: Traffic) -> None:
+    def report_to(self, metrics: ApplicationMetrics) -> None:
         log = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         log.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _LOG_BUFFER_BYTES)
         log.bind(("127.0.0.1", 0))
         os.environ["RAY_SERVE_HAPROXY_LOG_TARGET"] = f"127.0.0.1:{log.getsockname()[1]}"
-        threading.Thread(target=_read_log, args=(log, traffic), name="log", daemon=True).start()
-        traffic.in_flight.set_function(self._in_flight)
+        threading.Thread(target=_read_log, args=(log, metrics), name="log", daemon=True).start()
+        metrics.in_flight.set_function(self._in_flight)
 
     def answers(self) -> bool:
         try:
@@ -74,13 +74,13 @@ class HAProxy:
         raise FileNotFoundError("HAProxy has not started")
 
 
-def _read_log(log: socket.socket, traffic: Traffic) -> None:
+def _read_log(log: socket.socket, metrics: ApplicationMetrics) -> None:
     while True:
         line = log.recv(2048)
         # A connection that sent no request, such as a load balancer's probe, is no traffic.
         if (request := _LOGGED_REQUEST.search(line)) and b'"<BADREQ>"' not in line:
             milliseconds, status = map(int, request.groups())
-            traffic.record(CALLER_LEFT if status < 0 else status, milliseconds / 1000)
+            metrics.record(CALLER_LEFT if status < 0 else status, milliseconds / 1000)
 
 
 class _Console:

@@ -20,9 +20,9 @@ def apply_policy(configs: Sequence[ModelConfig], batching: DeclaredBatching) -> 
         _turn_batching_off(config)
     fields = _batching_fields(batching)
     for field in fields:
-        obstacles = [_obstacle(config, field) for config in configs]
-        if all(obstacles):
-            raise _refusal(configs[0], field, str(obstacles[0]))
+        causes = [_obstacle(config, field) for config in configs]
+        if all(causes):
+            raise _unsupported(configs[0], field, str(causes[0]))
     limit = batching.max_batch_size or max(batching.buckets or (), default=None)
     for config in configs:
         if limit and not _obstacle(config, "maxBatchSize"):
@@ -71,7 +71,7 @@ def _obstacle(config: ModelConfig, field: str) -> str | None:
 def _turn_batching_off(config: ModelConfig) -> None:
     """The tensors get their whole shapes, so that clients send the same requests as before."""
     if config.HasField("sequence_batching"):
-        raise _refusal(config, "enabled", "it uses sequence_batching. Remove the field")
+        raise _unsupported(config, "enabled", "it uses sequence_batching. Remove the field")
     config.ClearField("dynamic_batching")
     if not config.max_batch_size:
         return
@@ -95,7 +95,7 @@ def _configure_batcher(config: ModelConfig, batching: DeclaredBatching) -> None:
     preferred = set(batching.preferred_batch_sizes or buckets or ())
     if max(preferred, default=0) > limit:
         cause = f"its max_batch_size is {limit}. Set batching.maxBatchSize too"
-        raise _refusal(config, "preferredBatchSizes", cause)
+        raise _unsupported(config, "preferredBatchSizes", cause)
     inherited = {size for size in batcher.preferred_batch_size if size <= limit}
     batcher.preferred_batch_size[:] = sorted(preferred or inherited)
     if batching.max_delay is not None:
@@ -108,7 +108,7 @@ def _configure_batcher(config: ModelConfig, batching: DeclaredBatching) -> None:
             queue.timeout_action = ModelQueuePolicy.REJECT
 
 
-def _refusal(config: ModelConfig, field: str, cause: str) -> Failure:
+def _unsupported(config: ModelConfig, field: str, cause: str) -> Failure:
     return Failure(
         Reason.UNSUPPORTED_FIELD,
         f"The model {config.name} cannot honour spec.batching.{field}: {cause}.",

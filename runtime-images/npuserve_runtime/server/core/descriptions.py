@@ -6,10 +6,12 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
+from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.batching.statistics import Statistics, Timings
-from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.engines.base import ModelInfo
 from npuserve_runtime.models.signature import TensorSpec
+from npuserve_runtime.models.triton_config.effective import effective_config
 from npuserve_runtime.protocol.json_data import Json
 
 _EXTENSIONS = (
@@ -30,7 +32,7 @@ def server_metadata() -> Json:
     return {"name": "npuserve", "version": version, "extensions": list(_EXTENSIONS)}
 
 
-def model_metadata(model: LoadedModel, versions: Sequence[str]) -> Json:
+def model_metadata(model: ModelInfo, versions: Sequence[str]) -> Json:
     def describe(spec: TensorSpec) -> Json:
         shape = list(model.signature.shape(spec))
         return {"name": spec.name, "datatype": spec.datatype, "shape": shape}
@@ -44,7 +46,16 @@ def model_metadata(model: LoadedModel, versions: Sequence[str]) -> Json:
     }
 
 
-def model_statistics(model: LoadedModel, statistics: Statistics) -> Json:
+def model_config(model: ModelInfo) -> ModelConfig:
+    if model.triton_config is not None:
+        return model.triton_config
+    fields = (model.signature, model.policy, model.instance_count, model.notes)
+    config = effective_config(ModelConfig(), model.name, "python", *fields)
+    config.backend = model.backend
+    return config
+
+
+def model_statistics(model: ModelInfo, statistics: Statistics) -> Json:
     requests = statistics.requests
     compute_seconds = requests.assembling + requests.computing + requests.delivering
     return {

@@ -9,7 +9,7 @@ from npuserve_runtime.server.core.asgi import Receive
 _PERIOD = 0.01
 
 
-class DepartureWatch:
+class DisconnectWatcher:
     """ASGI tells of a disconnect only to a task that waits for it, and a task is costly.
 
     So a request gets one only after it has lasted a whole period. Most never do.

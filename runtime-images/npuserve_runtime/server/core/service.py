@@ -4,19 +4,20 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from npuserve_runtime.batching.batcher import DEFAULT_MAX_QUEUE_BYTES
+from npuserve_runtime.batching.batcher import max_queue_bytes
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.engines.base import Engine, warm_up
 from npuserve_runtime.engines.loader import load_artifact
-from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.protocol.errors import NotFound, Unavailable, quote
 from npuserve_runtime.protocol.json_data import Json
 from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.api_key import ApiKey
+from npuserve_runtime.server.core.asgi import Headers
 from npuserve_runtime.server.core.bodies import BodyReader
-from npuserve_runtime.server.core.disconnects import DepartureWatch
-from npuserve_runtime.server.core.model import ServedModel
+from npuserve_runtime.server.core.disconnects import DisconnectWatcher
+from npuserve_runtime.server.core.inference import Inference, ServedModel
 
 _log = logging.getLogger(__name__)
 
@@ -28,56 +29,64 @@ class InferenceService:
 
     def __init__(self, config: ServingConfig) -> None:
         self._config = config
-        self._max_held_bytes = max(DEFAULT_MAX_QUEUE_BYTES, 4 * config.max_request_bytes)
         self._api_key = ApiKey()
         self._by_name: dict[tuple[str, str], ServedModel] = {}
         self._draining = False
         self.models: Sequence[ServedModel] = ()
-        self.bodies = BodyReader(config.max_request_bytes, self._max_held_bytes)
-        self.departures = DepartureWatch()
+        self.bodies = BodyReader(config.max_request_bytes, max_queue_bytes(config))
+        self._disconnects = DisconnectWatcher()
         self.authorize = self._api_key.authorize
 
     def load(self, path: Path) -> None:
         """Loads and warms every model of an artifact. Blocks, and raises Failure."""
         try:
-            models = load_artifact(path, self._config)
-            for model in models:
-                model.warm_up()
+            engines = load_artifact(path, self._config)
+            for engine in engines:
+                warm_up(engine)
         except Failure:
             raise
         except (Exception, SystemExit) as error:
             _log.exception("the model failed to load")
             raise Failure(Reason.MODEL_LOAD_FAILED, f"{type(error).__name__}: {error}") from error
-        self.serve(models)
+        self.serve(engines)
 
-    def serve(self, loaded: Sequence[LoadedModel]) -> None:
-        """Takes warm models, with the versions of each in ascending order."""
-        models = [ServedModel(model, self._max_held_bytes) for model in loaded]
+    def serve(self, engines: Sequence[Engine]) -> None:
+        """Takes warm engines, with the versions of each model in ascending order."""
+        models = [ServedModel(engine, self.bodies, self._disconnects) for engine in engines]
         self._by_name = {
-            (model.loaded.name, version): model
+            (model.info.name, version): model
             for model in models
-            for version in (model.loaded.version, "")
+            for version in (model.info.version, "")
         }
         self.models = models
 
+    def admit(self, model: ServedModel, headers: Headers) -> Inference:
+        """The start of the request path. A caller without the API key is never counted."""
+        self.authorize(headers)
+        return Inference(model)
+
+    def fault(self) -> Failure | None:
+        """Why only a restart can help, if that is so."""
+        return next(filter(None, (model.engine.fault() for model in self.models)), None)
+
     @property
     def live(self) -> bool:
-        return all(model.live for model in self.models)
+        return self.fault() is None
 
     @property
     def ready(self) -> bool:
         return bool(self.models) and self.live and not self._draining
 
     def drain(self) -> None:
-        """Stops being ready. Requests are still answered, and no longer wait for batch-mates."""
+        """Stops being ready. Requests are still answered, without waiting for a full batch."""
         self._draining = True
         for model in self.models:
-            model.batcher.stop_delaying()
+            model.engine.drain()
 
     async def close(self) -> None:
         self.drain()
         for model in self.models:
-            await model.close()
+            await model.engine.close()
 
     def find(self, name: str, version: str = "") -> ServedModel:
         """Without a version, the highest."""
@@ -101,12 +110,13 @@ class InferenceService:
         return self.find(name)
 
     def model_ready(self, name: str, version: str) -> bool:
-        return bool(self.models) and self.find(name, version).live and not self._draining
+        is_live = bool(self.models) and not self.find(name, version).engine.fault()
+        return is_live and not self._draining
 
     def model_metadata(self, name: str, version: str) -> Json:
         model = self.find(name, version)
         versions = [version] if version else self._versions(name)
-        return descriptions.model_metadata(model.loaded, versions)
+        return descriptions.model_metadata(model.info, versions)
 
     def statistics(self, name: str = "", version: str = "") -> Json:
         models = self.models
@@ -115,17 +125,17 @@ class InferenceService:
             models = [self.find(name, each) for each in self._versions(name)]
         return {
             "model_stats": [
-                descriptions.model_statistics(model.loaded, model.batcher.statistics)
+                descriptions.model_statistics(model.info, model.engine.statistics)
                 for model in models
-                if version in ("", model.loaded.version)
+                if version in ("", model.info.version)
             ]
         }
 
     def repository_index(self, only_ready: bool) -> list[Json]:
         index = []
         for model in self.models:
-            entry = {"name": model.loaded.name, "version": model.loaded.version, "state": "READY"}
-            if model.live:
+            entry = {"name": model.info.name, "version": model.info.version, "state": "READY"}
+            if not model.engine.fault():
                 index.append(entry)
             elif not only_ready:
                 index.append(
@@ -136,7 +146,7 @@ class InferenceService:
     def _names(self) -> list[str]:
         if not self.models:
             raise Unavailable("the model is still loading")
-        return sorted({model.loaded.name for model in self.models})
+        return sorted({model.info.name for model in self.models})
 
     def _versions(self, name: str) -> list[str]:
-        return [model.loaded.version for model in self.models if model.loaded.name == name]
+        return [model.info.version for model in self.models if model.info.name == name]

@@ -1,11 +1,14 @@
 """The gRPC service as an ASGI application, for an HTTP/2 server that sends trailers."""
 
+from collections.abc import Callable
+from functools import partial
+
 from tritonclient.grpc import service_pb2
 
 from npuserve_runtime.protocol.errors import Unsupported, quote
 from npuserve_runtime.protocol.grpc_framing import frame, status_trailers, unframe
 from npuserve_runtime.server.core.asgi import Event, Headers, Receive, Scope, Send
-from npuserve_runtime.server.core.errors import as_protocol_error
+from npuserve_runtime.server.core.inference import as_protocol_error
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.grpc.methods import METHODS, SERVICE, infer, inflate, parse
 from npuserve_runtime.server.grpc.stream import InferenceStream
@@ -22,8 +25,10 @@ _OK = [(b"grpc-status", b"0")]
 
 
 class GrpcApp:
-    def __init__(self, service: InferenceService) -> None:
+    def __init__(self, service: InferenceService, unsent_bytes: Callable[[Send], int]) -> None:
+        """`unsent_bytes` tells what a `send` has taken and the caller has no room for yet."""
         self._service = service
+        self._unsent_bytes = unsent_bytes
         self._streams: set[InferenceStream] = set()
 
     def stop_streams(self) -> None:
@@ -71,13 +76,14 @@ class GrpcApp:
             request = parse(service_pb2.ModelInferRequest, message)
             # A large request would otherwise wait in the queue as several copies.
             del body, message
-            return await infer(service, request, receive)
+            return await infer(service, headers, request, receive)
         finally:
             service.bodies.release(held)
 
     async def _stream(self, headers: Headers, receive: Receive, send: Send) -> None:
         self._service.authorize(headers)
-        stream = InferenceStream(self._service, headers, receive, send)
+        unsent_bytes = partial(self._unsent_bytes, send)
+        stream = InferenceStream(self._service, headers, receive, send, unsent_bytes)
         self._streams.add(stream)
         try:
             await stream.run()

@@ -14,32 +14,20 @@ from npuserve_runtime.protocol.grpc_codec import Message
 from npuserve_runtime.protocol.json_data import Json
 from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.asgi import Headers, Receive
-from npuserve_runtime.server.core.errors import as_protocol_error
 from npuserve_runtime.server.core.service import NO_MODEL_CONTROL, InferenceService
 
 
-async def infer(service: InferenceService, message: Message, receive: Receive | None) -> bytes:
-    """A serialized ModelInferResponse. With `receive`, it watches for the caller's departure."""
-    model = service.find(message.model_name, message.model_version)
-    began, status = model.requests.begin(), 400
+async def infer(
+    service: InferenceService, headers: Headers, message: Message, receive: Receive | None
+) -> bytes:
+    """From a ModelInferRequest, unary or in a stream, to a serialized ModelInferResponse."""
+    inference = service.admit(service.find(message.model_name, message.model_version), headers)
     try:
-        request = grpc_codec.decode_request(model.schema, message)
-        work = model.batcher.submit(request.inputs, request.timeout).outputs
-        if receive:
-            service.departures.watch(work, receive)
-        try:
-            outputs = await work
-        finally:
-            service.departures.forget(work)
-        reply = grpc_codec.encode_response(model.schema, request, outputs)
-        status = 200
-        return reply
+        return await inference.run(grpc_codec, receive, message)
     except Exception as error:
-        refusal = as_protocol_error(error)
-        status = refusal.http_status
-        raise refusal from None
+        raise inference.fail(error) from None
     finally:
-        model.requests.end(began, status)
+        inference.finish()
 
 
 async def inflate(service: InferenceService, message: bytes, headers: Headers) -> bytes:
@@ -91,7 +79,7 @@ def _model_metadata(service: InferenceService, request: Message) -> Json:
 
 
 def _model_config(service: InferenceService, request: Message) -> Json:
-    return {"config": service.find(request.name, request.version).loaded.triton_config}
+    return {"config": descriptions.model_config(service.find(request.name, request.version).info)}
 
 
 def _model_statistics(service: InferenceService, request: Message) -> Json:

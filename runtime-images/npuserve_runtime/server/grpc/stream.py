@@ -1,16 +1,16 @@
 """ModelStreamInfer: requests run side by side, and are answered in the order that they came."""
 
 import asyncio
+from collections.abc import Callable
 
 from tritonclient.grpc import service_pb2
 
 from npuserve_runtime.protocol.errors import CallerGone, InvalidRequest, RepliesUnread, Unavailable
 from npuserve_runtime.protocol.grpc_framing import MessageReader, frame
 from npuserve_runtime.server.core.asgi import Event, Headers, Receive, Send
-from npuserve_runtime.server.core.errors import as_protocol_error
+from npuserve_runtime.server.core.inference import as_protocol_error
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.grpc.methods import infer, inflate, parse
-from npuserve_runtime.server.uvicorn_ext.protocols import parked_bytes
 
 # Replies wait for those before them. A caller that is this far ahead is no longer read from.
 _MAX_UNANSWERED = 4096
@@ -18,16 +18,22 @@ _MAX_UNANSWERED = 4096
 
 class InferenceStream:
     def __init__(
-        self, service: InferenceService, headers: Headers, receive: Receive, send: Send
+        self,
+        service: InferenceService,
+        headers: Headers,
+        receive: Receive,
+        send: Send,
+        unsent_bytes: Callable[[], int],
     ) -> None:
         self._service = service
         self._headers = headers
         self._receive = receive
         self._send = send
+        self._unsent_bytes = unsent_bytes
         self._errors_end_stream = headers.get(b"triton_grpc_error") == b"true"
         self._reader = MessageReader(service.bodies.max_request_bytes)
         self._unanswered: set[asyncio.Task[bytes]] = set()
-        self._room = asyncio.Semaphore(_MAX_UNANSWERED)
+        self._slots = asyncio.Semaphore(_MAX_UNANSWERED)
         # Ends with None, or with the reason why the stream cannot go on.
         self._replies: asyncio.Queue[asyncio.Task[bytes] | Exception | None] = asyncio.Queue()
         self._accepting = True
@@ -52,7 +58,7 @@ class InferenceStream:
                 await self._send({"type": "http.response.body", "body": body, "more_body": True})
                 self._ready_bytes -= len(body)
                 self._unanswered.discard(reply)
-                self._room.release()
+                self._slots.release()
         finally:
             reading.cancel()
             self._abandon()
@@ -83,10 +89,10 @@ class InferenceStream:
         bodies.hold(len(chunk))
         reader.unread += chunk
         while True:
-            await self._room.acquire()
+            await self._slots.acquire()
             size_before = len(reader.unread)
             if not self._accepting or not (message := reader.next_message()):
-                self._room.release()
+                self._slots.release()
                 break
             self._start(*message, held=size_before - len(reader.unread))
         if not event.get("more_body"):
@@ -103,7 +109,7 @@ class InferenceStream:
         answer = await self._answer(compressed, message)
         limit = self._service.bodies.max_held_bytes
         # Waiting is no remedy: to stop reading would also shut out the caller's grants of room.
-        if self._ready_bytes + parked_bytes(self._send) > limit:
+        if self._ready_bytes + self._unsent_bytes() > limit:
             self._end(RepliesUnread(limit))
             return b""
         body = frame(answer)
@@ -120,7 +126,8 @@ class InferenceStream:
             request = parse(service_pb2.ModelInferRequest, message)
             # So that the caller can tell which request an error belongs to.
             reply.infer_response.id = request.id
-            reply.infer_response.MergeFromString(await infer(self._service, request, None))
+            answer = await infer(self._service, self._headers, request, None)
+            reply.infer_response.MergeFromString(answer)
         except Exception as error:
             if self._errors_end_stream:
                 raise

@@ -46,7 +46,7 @@ def _repository_index(call: Call) -> list[Json]:
 
 def _configuration(call: Call) -> Json:
     model = call.service.find(call.name, call.version)
-    return descriptions.config_as_json(model.loaded.triton_config)
+    return descriptions.config_as_json(descriptions.model_config(model.info))
 
 
 def _model_control(call: Call) -> None:

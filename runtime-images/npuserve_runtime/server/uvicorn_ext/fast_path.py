@@ -1,4 +1,4 @@
-"""Answers a small, plain inference request straight from the parser's events.
+"""The fast path: answers a small, plain inference request straight from the parser's events.
 
 An ASGI task costs more than all the rest of such a request. Any other request still gets one.
 """
@@ -12,11 +12,11 @@ from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.protocol import http_codec
-from npuserve_runtime.protocol.errors import CallerGone
+from npuserve_runtime.protocol.errors import Unauthenticated
 from npuserve_runtime.protocol.http_codec import JSON_LENGTH_HEADER
 from npuserve_runtime.server.core.asgi import Headers
-from npuserve_runtime.server.core.model import ServedModel
-from npuserve_runtime.server.http.app import HttpApp, Reply, error_reply, inference_reply
+from npuserve_runtime.server.core.inference import Inference
+from npuserve_runtime.server.http.app import HttpApp, Reply, error_reply, tensor_reply
 from npuserve_runtime.server.uvicorn_ext.transports import Http1Transport
 
 # No more than uvicorn itself buffers for a connection.
@@ -25,26 +25,26 @@ _NOT_PLAIN = frozenset((b"content-encoding", b"transfer-encoding", b"expect", b"
 _CLOSE = (b"connection", b"close")
 
 
-class ShortcutProtocol(ZttpProtocol):
+class FastPathProtocol(ZttpProtocol):
     # From the request's head until its reply.
-    _model: ServedModel | None = None
+    _inference: Inference | None = None
     _work: asyncio.Future[Arrays] | None = None
     _is_last = False
 
     def handle_events(self, event: Any) -> None:
-        if self._model is None:
-            if type(event) is not zttp.Request or not self._takes(event):
+        if self._inference is None:
+            if type(event) is not zttp.Request or not self._admit(event):
                 super().handle_events(event)
                 return
             event = self.conn.next_event()
         while type(event) is zttp.Data:
             self._chunks.append(event.data)
             event = self.conn.next_event()
-        if type(event) is zttp.EndOfMessage and self._model:
-            self._submit(self._model)
+        if type(event) is zttp.EndOfMessage and self._inference:
+            self._start(self._inference)
 
     def shutdown(self) -> None:
-        if self._model:
+        if self._inference:
             self._is_last = True
         else:
             super().shutdown()
@@ -52,12 +52,13 @@ class ShortcutProtocol(ZttpProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._work:
             self._work.cancel()
-        elif self._model:
-            self._model.requests.end(self._began, CallerGone.http_status)
+        elif self._inference:
+            self._inference.finish()
         super().connection_lost(exc)
 
-    def _takes(self, head: zttp.Request) -> bool:
-        app = cast(HttpApp, self.app)
+    def _admit(self, head: zttp.Request) -> bool:
+        """False leaves the request to the ASGI application."""
+        app: HttpApp = self.app
         model = app.known_inference_paths.get(head.target)
         # A caller that does not read its replies must be made to wait.
         if model is None or head.method != b"POST" or head.end_stream or self.flow.write_paused:
@@ -66,22 +67,25 @@ class ShortcutProtocol(ZttpProtocol):
         length = headers.get(b"content-length", b"")
         if not (
             length.isdigit()
-            and int(length) <= min(_LARGEST_BODY, app.service.bodies.max_request_bytes)
+            and int(length) <= min(_LARGEST_BODY, model.bodies.max_request_bytes)
             and _NOT_PLAIN.isdisjoint(headers)
             and headers.get(b"accept-encoding", b"identity") == b"identity"
         ):
             return False
-        self._model, self._headers, self._began = model, headers, model.requests.begin()
+        try:
+            self._inference = app.service.admit(model, headers)
+        except Unauthenticated:
+            return False
+        self._json_length = headers.get(JSON_LENGTH_HEADER)
         self._chunks: list[bytes] = []
         return True
 
-    def _submit(self, model: ServedModel) -> None:
-        headers, body = self._headers, b"".join(self._chunks)
+    def _start(self, inference: Inference) -> None:
+        body = b"".join(self._chunks)
         try:
-            cast(HttpApp, self.app).service.authorize(headers)
-            request = http_codec.decode_request(model.schema, body, headers.get(JSON_LENGTH_HEADER))
-            self._request = request
-            self._work = model.batcher.submit(request.inputs, request.timeout).outputs
+            inference.model.bodies.hold(len(body))
+            inference.held_bytes = len(body)
+            self._work = inference.start(http_codec, body, self._json_length)
         except Exception as error:
             # Not answered from here: a run of pipelined bad requests would recurse.
             self._work = asyncio.get_running_loop().create_future()
@@ -89,20 +93,18 @@ class ShortcutProtocol(ZttpProtocol):
         self._work.add_done_callback(self._answer)
 
     def _answer(self, work: asyncio.Future[Arrays]) -> None:
-        model = cast(ServedModel, self._model)
-        self._model = self._work = None
-        if work.cancelled():
-            model.requests.end(self._began, CallerGone.http_status)
-            return
+        inference, self._inference, self._work = self._inference, None, None
+        assert inference
         try:
-            outputs = work.result()
-            reply = inference_reply(model, self._request, outputs)
-        except Exception as error:
-            reply = error_reply(error)
-        try:
+            if work.cancelled():
+                return
+            try:
+                reply = tensor_reply(inference.encode(http_codec, work.result()))
+            except Exception as error:
+                reply = error_reply(inference.fail(error))
             self._send(reply)
         finally:
-            model.requests.end(self._began, reply[0])
+            inference.finish()
         self._read_on()
 
     def _send(self, reply: Reply) -> None:

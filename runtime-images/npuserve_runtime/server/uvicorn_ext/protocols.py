@@ -1,4 +1,4 @@
-"""uvicorn's two protocols, adjusted. This relies on its internals, so its version is capped."""
+"""uvicorn's two protocols, adjusted."""
 
 import asyncio
 import struct
@@ -9,7 +9,7 @@ from uvicorn.protocols.http.zttp_h2_impl import RequestResponseCycle, ZttpH2Prot
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
 from npuserve_runtime.server.core.asgi import Send
-from npuserve_runtime.server.uvicorn_ext.fast_path import ShortcutProtocol
+from npuserve_runtime.server.uvicorn_ext.fast_path import FastPathProtocol
 from npuserve_runtime.server.uvicorn_ext.transports import Http1Transport, Http2Transport
 
 _QUIET_SECONDS = 0.025
@@ -28,7 +28,7 @@ _WIDER_WINDOW = struct.pack(">xHBBI HI", 6, 0x4, 0, 0, 0x4, _WINDOW_BYTES) + str
 )
 
 
-def parked_bytes(send: Send) -> int:
+def unsent_bytes(send: Send) -> int:
     """What an HTTP/2 `send` has taken and the caller has no room for. It never waits for room."""
     cycle = getattr(send, "__self__", None)
     return (cycle.stream.pending_bytes or 0) if isinstance(cycle, RequestResponseCycle) else 0
@@ -52,14 +52,14 @@ class Http1Connection(ZttpProtocol):
         super().connection_made(cast(asyncio.Transport, Http1Transport(transport)))
 
 
-class InferenceConnection(ShortcutProtocol, Http1Connection):
+class InferenceConnection(FastPathProtocol, Http1Connection):
     """For a port that serves `HttpApp`."""
 
 
 class Http2Connection(ZttpH2Protocol):
     """Takes care over GOAWAY, because gRPC clients repeat a refused call only if it is small."""
 
-    _leaving: asyncio.Task[None] | None = None
+    _closing: asyncio.Task[None] | None = None
     _calls = _cancellations = _bytes_since_call = 0
     _carries_large_calls = False
 
@@ -86,14 +86,14 @@ class Http2Connection(ZttpH2Protocol):
         super().handle_rst_stream(event)
 
     def go_away(self) -> None:
-        if not self._leaving:
-            self._leaving = self.loop.create_task(self._leave())
+        if not self._closing:
+            self._closing = self.loop.create_task(self._close_gracefully())
 
     def handle_idle(self) -> None:
-        if self.draining or not self._leaving:
+        if self.draining or not self._closing:
             super().handle_idle()
 
-    async def _leave(self) -> None:
+    async def _close_gracefully(self) -> None:
         # A client fails a large call that it starts just as GOAWAY arrives. Most calls are started
         # by a reply, so none is sent around that moment.
         quiet_seconds = _QUIET_SECONDS if self._carries_large_calls else 0

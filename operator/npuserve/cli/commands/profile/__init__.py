@@ -73,10 +73,10 @@ def command(
         import uvloop
 
         from npuserve.cli.commands.profile import run
-        from npuserve.cli.commands.profile.traffic import Traffic
+        from npuserve.cli.commands.profile.traffic import TrafficSpec
         from npuserve.cli.commands.verify.target import read_config
 
-    config, traffic = read_config(manifest), Traffic(inputs, body, rows)
+    config, traffic = read_config(manifest), TrafficSpec(inputs, body, rows)
     if p99 is None:
         uvloop.run(run.profile(path, config, traffic, requests, concurrency or 1, trace))
     else:

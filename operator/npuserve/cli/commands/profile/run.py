@@ -7,7 +7,7 @@ from pathlib import Path
 
 from npuserve.cli.commands.profile import stages, sweep
 from npuserve.cli.commands.profile.trace import trace_document
-from npuserve.cli.commands.profile.traffic import Clients, Traffic
+from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
 from npuserve.cli.commands.verify.target import local_model
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
@@ -20,18 +20,23 @@ _REQUESTS_FOR_P99 = 100
 
 
 async def profile(
-    path: Path, config: ServingConfig, traffic: Traffic, requests: int, clients: int, trace: Path
+    path: Path,
+    config: ServingConfig,
+    traffic: TrafficSpec,
+    requests: int,
+    clients: int,
+    trace: Path,
 ) -> None:
     async with local_model(path, config) as model:
         tune_process()
         load = Clients(model, traffic)
         # Not timed: it starts the threads, and a stage's first call often imports or compiles.
         await load.run(clients, lambda sent: sent < clients)
-        records = await load.run(clients, lambda sent: sent < max(requests, clients))
-    for line in stages.describe(model.facts.name, records):
+        timings = await load.run(clients, lambda sent: sent < max(requests, clients))
+    for line in stages.describe(model.info.name, timings):
         print(line)
     try:
-        trace.write_text(json.dumps(trace_document(records)))
+        trace.write_text(json.dumps(trace_document(timings)))
     except OSError as error:
         raise Failure(
             CommandReason.INVALID_INPUT, f"{trace} cannot be written: {error.strerror}"
@@ -42,7 +47,7 @@ async def profile(
 async def recommend(
     path: Path,
     config: ServingConfig,
-    traffic: Traffic,
+    traffic: TrafficSpec,
     p99: float,
     concurrency: int | None,
     seconds: float,

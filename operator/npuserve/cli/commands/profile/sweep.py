@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from npuserve.cli.commands.profile.stages import calls_by_stage, padding_share, percentile
-from npuserve.cli.commands.profile.traffic import Clients, Traffic
+from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
 from npuserve.cli.commands.verify.target import LocalModel, local_model
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
@@ -29,7 +29,7 @@ class Trial:
 
 
 async def run_trials(
-    path: Path, config: ServingConfig, traffic: Traffic, concurrency: int | None, seconds: float
+    path: Path, config: ServingConfig, traffic: TrafficSpec, concurrency: int | None, seconds: float
 ) -> AsyncIterator[Trial]:
     for batching in await _candidates(path, config, traffic):
         # The queue's limits would turn the load's excess into errors. They are kept in the result.
@@ -48,7 +48,7 @@ def best(trials: Sequence[Trial], p99: float) -> Trial | None:
 
 
 async def _candidates(
-    path: Path, config: ServingConfig, traffic: Traffic
+    path: Path, config: ServingConfig, traffic: TrafficSpec
 ) -> list[DeclaredBatching]:
     declared = config.batching
     widest = DeclaredBatching(
@@ -59,8 +59,8 @@ async def _candidates(
         widest = replace(widest, max_delay=1e-6)
     async with local_model(path, replace(config, batching=widest)) as model:
         sizes = _sizes(model, declared, traffic.rows)
-        records = await Clients(model, traffic).run(1, lambda sent: sent < 5)
-    batches = [s for record in records for s in record.spans if s.batch_rows]
+        timings = await Clients(model, traffic).run(1, lambda sent: sent < 5)
+    batches = [s for timing in timings for s in timing.spans if s.batch_rows]
     # Waiting much longer than the device takes for a batch cannot pay.
     batch_seconds = median([s.finished - s.started for s in batches] or [0])
     delay = max(float(f"{batch_seconds / 2:.1g}"), 1e-4)
@@ -79,17 +79,15 @@ async def _candidates(
 
 def _sizes(model: LocalModel, declared: DeclaredBatching, rows: int) -> list[int]:
     sizes: set[int] = set()
-    for each in model.models:
+    for each in model.engine.models:
         policy = each.policy
         if policy.buckets:
             sizes.update(policy.buckets)
-        elif policy.max_batch_size and each.platform != "aiges":
+        elif policy.max_batch_size:
             limit = max(policy.max_batch_size, declared.max_batch_size or 0)
             sizes.update([limit, *(2**power for power in range(limit.bit_length()))])
     if not sizes:
-        raise Failure(
-            Reason.INVALID_CONFIG, f"{model.facts.name} runs no batches: nothing to sweep"
-        )
+        raise Failure(Reason.INVALID_CONFIG, f"{model.info.name} runs no batches: nothing to sweep")
     # The resource takes no maxBatchSize but one of its own buckets.
     sizes = set(declared.buckets or sizes)
     if max(sizes) < rows:
@@ -99,9 +97,9 @@ def _sizes(model: LocalModel, declared: DeclaredBatching, rows: int) -> list[int
     return sorted(size for size in sizes if size >= rows)
 
 
-def _loads(model: LocalModel, traffic: Traffic) -> list[int]:
+def _loads(model: LocalModel, traffic: TrafficSpec) -> list[int]:
     """Enough clients to fill every device once, and twice, so that a batch is always ready."""
-    rows = max(len(each.instances) * each.policy.max_batch_size for each in model.models)
+    rows = max(len(each.instances) * each.policy.max_batch_size for each in model.engine.models)
     filling = max(1, rows // traffic.rows)
     return [filling, 2 * filling]
 
@@ -111,17 +109,17 @@ async def _measure(
 ) -> Trial:
     await clients.run(count, lambda sent: sent < count)
     began = time.monotonic()
-    records = await clients.run(
+    timings = await clients.run(
         count, lambda sent: sent < count or time.monotonic() < began + seconds
     )
     elapsed = time.monotonic() - began
-    latencies = [record.latency for record in records]
-    calls = [call for each in calls_by_stage(records).values() for call in each]
+    latencies = [timing.latency for timing in timings]
+    calls = [call for each in calls_by_stage(timings).values() for call in each]
     return Trial(
         batching=batching,
         concurrency=count,
-        requests=len(records),
-        requests_per_second=len(records) / elapsed,
+        requests=len(timings),
+        requests_per_second=len(timings) / elapsed,
         p50=percentile(latencies, 0.5),
         p99=percentile(latencies, 0.99),
         padding_waste=padding_share(calls),

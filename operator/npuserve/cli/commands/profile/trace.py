@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from npuserve.cli.commands.profile.stages import calls_by_stage
-from npuserve.cli.commands.profile.traffic import Record
+from npuserve.cli.commands.profile.traffic import Timing
 
 Event = dict[str, Any]
 
@@ -21,17 +21,17 @@ class _Slice:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-def trace_document(records: Sequence[Record]) -> dict[str, Any]:
-    origin = min(record.arrived for record in records)
+def trace_document(timings: Sequence[Timing]) -> dict[str, Any]:
+    origin = min(timing.arrived for timing in timings)
     events = [
-        *_process(1, "Stages", dict(_stage_tracks(records)), origin),
-        *_process(2, "Requests", _client_tracks(records), origin),
+        *_process(1, "Stages", dict(_stage_tracks(timings)), origin),
+        *_process(2, "Requests", _client_tracks(timings), origin),
     ]
     return {"traceEvents": events, "displayTimeUnit": "ms"}
 
 
-def _stage_tracks(records: Sequence[Record]) -> Iterator[tuple[str, list[_Slice]]]:
-    for stage, calls in calls_by_stage(records).items():
+def _stage_tracks(timings: Sequence[Timing]) -> Iterator[tuple[str, list[_Slice]]]:
+    for stage, calls in calls_by_stage(timings).items():
         lanes: list[list[_Slice]] = []
         for call in sorted(calls, key=lambda span: span.started):
             details = {"rows": call.batch_rows, "padding": call.padding} if call.batch_rows else {}
@@ -43,14 +43,14 @@ def _stage_tracks(records: Sequence[Record]) -> Iterator[tuple[str, list[_Slice]
             yield f"{stage} on {calls[0].placement}" + f" #{number + 1}" * (len(lanes) > 1), lane
 
 
-def _client_tracks(records: Sequence[Record]) -> dict[str, list[_Slice]]:
+def _client_tracks(timings: Sequence[Timing]) -> dict[str, list[_Slice]]:
     tracks: dict[str, list[_Slice]] = {}
-    for record in sorted(records, key=lambda each: each.arrived):
-        track = tracks.setdefault(f"client {record.client}", [])
-        track.append(_Slice("request", record.arrived, record.answered))
+    for timing in sorted(timings, key=lambda each: each.arrived):
+        track = tracks.setdefault(f"client {timing.client}", [])
+        track.append(_Slice("request", timing.arrived, timing.answered))
         # The parts of a split call are queued together, and may run side by side.
-        reached = record.arrived
-        for span in sorted(record.spans, key=lambda each: each.started):
+        reached = timing.arrived
+        for span in sorted(timing.spans, key=lambda each: each.started):
             waiting = (f"queue for {span.stage}", span.queued, span.started)
             for name, start, end in waiting, (span.stage, span.started, span.finished):
                 if end > reached:

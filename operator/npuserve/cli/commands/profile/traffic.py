@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 from npuserve.cli.commands.verify import samples
 from npuserve.cli.commands.verify.target import LocalModel, explaining_refusals
 from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.batching.request import RequestContext
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.engines.handler_route import HandlerRoute
 from npuserve_runtime.engines.pipeline.context import Span
-from npuserve_runtime.engines.pipeline.engine import PipelineJob
+from npuserve_runtime.engines.pipeline.engine import PipelineRequest
 from npuserve_runtime.models.rows.batch_mates import mixed
 from npuserve_runtime.sdk.handler import Request
 
@@ -22,7 +24,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Traffic:
+class TrafficSpec:
     """What the requests hold: a raw body, or rows of samples."""
 
     inputs: Path | None = None
@@ -31,7 +33,7 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class Record:
+class Timing:
     """One request. Times are seconds on `time.monotonic`."""
 
     # Which of the clients sent it. Each waits for its answer before it sends again.
@@ -46,48 +48,48 @@ class Record:
 
 
 class Clients:
-    def __init__(self, model: LocalModel, traffic: Traffic) -> None:
+    def __init__(self, model: LocalModel, traffic: TrafficSpec) -> None:
         self._model = model
         self._body = traffic.body.read_bytes() if traffic.body else None
         self._requests = itertools.cycle([] if traffic.body else _requests(model, traffic))
 
-    async def run(self, count: int, go_on: Callable[[int], bool]) -> list[Record]:
+    async def run(self, count: int, go_on: Callable[[int], bool]) -> list[Timing]:
         """`count` clients send for as long as `go_on` says, given the number of requests sent."""
-        records: list[Record] = []
+        timings: list[Timing] = []
         sent = itertools.count()
 
         async def client(number: int) -> None:
             while go_on(next(sent)):
                 arrived, spans = time.monotonic(), list[Span]()
                 await self._send(spans)
-                records.append(Record(number, arrived, time.monotonic(), spans))
+                timings.append(Timing(number, arrived, time.monotonic(), spans))
 
-        with explaining_refusals(self._model.facts.name):
+        with explaining_refusals(self._model.info.name):
             await asyncio.gather(*map(client, range(count)))
-        return records
+        return timings
 
     async def _send(self, spans: list[Span]) -> None:
         if self._body is None:
             await self._infer(next(self._requests), spans)
             return
-        processing, request = self._model.served.loaded.processing, Request(self._body)
-        if processing is None:
+        route, request = self._model.engine.routes.get("/"), Request(self._body)
+        if not isinstance(route, HandlerRoute):
             raise Failure(
                 CommandReason.INVALID_INPUT, "--body needs a handler with preprocess; use --inputs"
             )
-        inputs = await _in_thread("preprocess", spans, processing.preprocess, request)
+        inputs = await _in_thread("preprocess", spans, route.processing.preprocess, request)
         outputs = await self._infer(inputs, spans)
-        await _in_thread("postprocess", spans, processing.postprocess, outputs, request)
+        await _in_thread("postprocess", spans, route.processing.postprocess, outputs, request)
 
     async def _infer(self, inputs: Arrays, spans: list[Span]) -> Arrays:
-        job = self._model.served.batcher.submit(inputs)
-        outputs = await job.outputs
-        if isinstance(job, PipelineJob):
-            spans += job.passage.spans
-        elif run := job.execution:
-            facts = self._model.facts
-            times = (job.arrived, run.started, run.finished)
-            spans.append(Span(facts.name, facts.place, *times, run.rows, run.padding))
+        request = self._model.engine.submit(inputs, RequestContext())
+        outputs = await request.outputs
+        if isinstance(request, PipelineRequest):
+            spans += request.context.spans
+        elif run := request.execution:
+            info = self._model.info
+            times = (request.arrived, run.started, run.finished)
+            spans.append(Span(info.name, info.place, *times, run.rows, run.padding))
         return outputs
 
 
@@ -103,11 +105,11 @@ async def _in_thread(name: str, spans: list[Span], step: Callable[..., _T], *arg
     return await asyncio.to_thread(timed)
 
 
-def _requests(model: LocalModel, traffic: Traffic) -> Iterator[Arrays]:
-    rows = samples.read_inputs(traffic.inputs, model.facts.signature, model.facts.policy.lengths)
+def _requests(model: LocalModel, traffic: TrafficSpec) -> Iterator[Arrays]:
+    rows = samples.read_inputs(traffic.inputs, model.info.signature, model.info.policy.lengths)
     if traffic.rows == 1:
         return iter(rows)
-    if not model.facts.signature.batched:
+    if not model.info.signature.batched:
         raise Failure(
             CommandReason.INVALID_INPUT, "the model has no batch dimension, so --rows must be 1"
         )

@@ -58,7 +58,7 @@ class Verdict:
 async def run_checks(
     target: Target, samples: Sequence[Arrays], expected: Sequence[Arrays], tolerances: Tolerances
 ) -> Verdict:
-    lengths = target.facts.policy.lengths
+    lengths = target.info.policy.lengths
     alone = [await target.infer(sample) for sample in samples]
     seen = [
         _Answer(index, _without_padding(outputs, expected[index], lengths))
@@ -93,20 +93,20 @@ def _in_company(target: Target, samples: Sequence[Arrays]) -> Iterator[Mixture]:
 
 
 async def _in_batches(
-    target: Target, samples: Sequence[Arrays], wanted: Iterable[Mixture]
+    target: Target, samples: Sequence[Arrays], mixtures: Iterable[Mixture]
 ) -> list[_Answer]:
     return [
         _Answer(seen.sample, seen.outputs, f" in a batch of {len(mixture)}")
-        for mixture in wanted
+        for mixture in mixtures
         for seen in observations(mixture, await target.infer(mixed(samples, mixture)))
     ]
 
 
 async def _at_once(target: Target, samples: Sequence[Arrays]) -> AsyncIterator[_Answer]:
     """Here the server does the joining and the splitting."""
-    policy = target.facts.policy
-    wanted = max(2 * policy.max_batch_size, len(samples))
-    at_once = min(wanted, policy.max_queue_size or wanted, _MAX_AT_ONCE)
+    policy = target.info.policy
+    enough = max(2 * policy.max_batch_size, len(samples))
+    at_once = min(enough, policy.max_queue_size or enough, _MAX_AT_ONCE)
     for first in range(0, len(samples), at_once):
         indices = [(first + offset) % len(samples) for offset in range(at_once)]
         answers = await asyncio.gather(*(target.infer(samples[index]) for index in indices))
@@ -131,13 +131,13 @@ def _without_padding(outputs: Arrays, expected: Arrays, lengths: Lengths | None)
     cut = dict(outputs)
     for name, array in outputs.items() if lengths else ():
         if name in expected:
-            wanted = (1,) * (array.ndim - expected[name].ndim) + expected[name].shape
-            cut[name] = array[tuple(map(slice, wanted[: array.ndim]))]
+            shape = (1,) * (array.ndim - expected[name].ndim) + expected[name].shape
+            cut[name] = array[tuple(map(slice, shape[: array.ndim]))]
     return cut
 
 
 def _sizes(target: Target, sample: Arrays) -> list[int]:
-    policy = target.facts.policy
+    policy = target.info.policy
     row_bytes = sum(
         sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes
         for array in sample.values()
@@ -159,13 +159,13 @@ def _worst(
     findings: dict[str, list[Finding]] = {}
     for observation in seen:
         where = f"sample {observation.sample}{observation.circumstance}"
-        for name, wanted in expected[observation.sample].items():
+        for name, right in expected[observation.sample].items():
             if name not in observation.outputs:
                 raise Failure(
                     CommandReason.REQUEST_FAILED, f"the answer to {where} has no output {name!r}"
                 )
             actual = observation.outputs[name]
-            difference = compare(actual, wanted, tolerances.of(name), tolerances.relative)
+            difference = compare(actual, right, tolerances.of(name), tolerances.relative)
             findings.setdefault(name, []).append(Finding(check, name, difference, where))
     return [
         max(each, key=lambda finding: (not finding.difference.passed, finding.difference.largest))

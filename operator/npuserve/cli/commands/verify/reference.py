@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from npuserve.cli.commands.verify import samples
-from npuserve.cli.commands.verify.target import Facts, local_model
+from npuserve.cli.commands.verify.target import TargetInfo, local_model
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.backends.errors import starting_user_code
 from npuserve_runtime.backends.onnx.providers import CPU
@@ -27,10 +27,10 @@ from npuserve_runtime.top_folder import code_folder
 
 
 async def reference_answers(
-    path: Path, config: ServingConfig, facts: Facts, inputs: Sequence[Arrays]
+    path: Path, config: ServingConfig, info: TargetInfo, inputs: Sequence[Arrays]
 ) -> tuple[list[Arrays], str]:
     """One for each sample, under the names that the model has, and where they come from."""
-    signature, lengths = facts.signature, facts.policy.lengths
+    signature, lengths = info.signature, info.policy.lengths
     if path.suffix in samples.SUFFIXES:
         return _saved(path, signature, len(inputs)), f"saved in {path}"
     try:
@@ -38,7 +38,7 @@ async def reference_answers(
         if not on_cpu.handler:
             path = source_in(path)
         async with local_model(path, on_cpu) as source:
-            theirs = source.facts.signature
+            theirs = source.info.signature
             given = [spec for spec in signature.inputs if spec.name in inputs[0]]
             input_specs = _pair(given, theirs.inputs, "inputs")
             output_specs = _pair(signature.outputs, theirs.outputs, "outputs")
@@ -53,7 +53,7 @@ async def reference_answers(
                 if lengths and fixed:
                     answer = trim(answer, lengths, length_of(given_sample, lengths))
                 answers.append(answer)
-            return answers, f"{path}, {source.facts.place}"
+            return answers, f"{path}, {source.info.place}"
     except Failure as failure:
         message = f"the reference {path}: {failure.message}"
         if failure.reason == Reason.MODEL_LOAD_FAILED:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import aiohttp
 
-from npuserve.cli.commands.verify.target import Facts
+from npuserve.cli.commands.verify.target import TargetInfo
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, Lengths
 from npuserve_runtime.contract.failure import Failure
@@ -54,12 +54,12 @@ class _Server:
 
 
 class RemoteModel:
-    def __init__(self, server: _Server, facts: Facts) -> None:
+    def __init__(self, server: _Server, info: TargetInfo) -> None:
         self._server = server
-        self.facts = facts
+        self.info = info
 
     async def infer(self, inputs: Arrays) -> Arrays:
-        specs = [spec for spec in self.facts.signature.inputs if spec.name in inputs]
+        specs = [spec for spec in self.info.signature.inputs if spec.name in inputs]
         buffers = [to_raw(inputs[spec.name]) for spec in specs]
         tensors = [
             {
@@ -72,7 +72,7 @@ class RemoteModel:
         ]
         text = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
         reply, binary = await self._server.call(
-            f"{_model_path(self.facts.name)}/infer",
+            f"{_model_path(self.info.name)}/infer",
             b"".join([text, *buffers]),
             {_JSON_LENGTH: str(len(text))},
         )
@@ -88,8 +88,8 @@ async def remote_model(url: str, name: str | None) -> AsyncIterator[RemoteModel]
     async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT) as session:
         server = _Server(session, (url if "://" in url else f"http://{url}").rstrip("/"))
         with _reading(server.url):
-            facts = await _ask_facts(server, name or await _only_name(server))
-        yield RemoteModel(server, facts)
+            info = await _ask_facts(server, name or await _only_name(server))
+        yield RemoteModel(server, info)
 
 
 async def _only_name(server: _Server) -> str:
@@ -100,7 +100,7 @@ async def _only_name(server: _Server) -> str:
     return names[0]
 
 
-async def _ask_facts(server: _Server, name: str) -> Facts:
+async def _ask_facts(server: _Server, name: str) -> TargetInfo:
     metadata, _ = await server.call(_model_path(name))
     try:
         config, _ = await server.call(f"{_model_path(name)}/config")
@@ -125,7 +125,7 @@ async def _ask_facts(server: _Server, name: str) -> Facts:
         max_queue_size=queue.get("max_queue_size") or None,
         lengths=written and Lengths.from_dict(json.loads(written["string_value"])),
     )
-    return Facts(name, server.url, Signature(inputs, outputs, bool(limit)), policy)
+    return TargetInfo(name, server.url, Signature(inputs, outputs, bool(limit)), policy)
 
 
 def _read_outputs(tensors: list[Any], binary: bytes) -> Arrays:

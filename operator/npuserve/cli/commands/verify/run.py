@@ -31,27 +31,27 @@ async def verify(
             CommandReason.INVALID_INPUT, "saved outputs need the --inputs that they belong to"
         )
     async with opening as target:
-        facts = target.facts
-        outputs = [spec.name for spec in facts.signature.outputs]
+        info = target.info
+        outputs = [spec.name for spec in info.signature.outputs]
         if unknown := sorted(set(tolerances.by_output) - set(outputs)):
             raise Failure(
                 CommandReason.INVALID_INPUT,
                 f"--tolerance names {unknown}; the outputs are {outputs}",
             )
-        inputs = samples.read_inputs(inputs_file, facts.signature, facts.policy.lengths)
-        expected, origin = await reference_answers(reference, config, facts, inputs)
-        say(f"Model:      {facts.name}, {facts.place}")
+        inputs = samples.read_inputs(inputs_file, info.signature, info.policy.lengths)
+        expected, origin = await reference_answers(reference, config, info, inputs)
+        say(f"Model:      {info.name}, {info.place}")
         say(f"Reference:  {origin}")
         say(f"Samples:    {len(inputs)}, {f'from {inputs_file}' if inputs_file else 'random'}")
-        if origin.endswith(f", {facts.place}") and "provider" not in facts.notes:
+        if origin.endswith(f", {info.place}") and "provider" not in info.notes:
             say(
                 "Both run on the CPU with ONNX Runtime. To check a card, give its manifest with -f."
             )
-        for note in facts.notes.values():
+        for note in info.notes.values():
             say(f"Note:       {note}")
         say("")
         verdict = await run_checks(target, inputs, expected, tolerances)
-    if REFUSAL in facts.notes:
+    if REFUSAL in info.notes:
         verdict = replace(verdict, refused=True)
     for line in describe(verdict, tolerances):
         say(line)

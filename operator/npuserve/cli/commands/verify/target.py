@@ -11,21 +11,19 @@ from npuserve.cli.manifests import load_only_model
 from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from npuserve_runtime.backends.base import Arrays, InferenceError
-from npuserve_runtime.batching.request import QueueFull, QueueTimeout
+from npuserve_runtime.batching.request import QueueFull, QueueTimeout, RequestContext
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.engines.base import Engine, warm_up
 from npuserve_runtime.engines.loader import load_artifact
-from npuserve_runtime.engines.pipeline.engine import LoadedPipeline
-from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.sdk.handler import BadRequest
-from npuserve_runtime.server.core.model import ServedModel
 
 
 @dataclass(frozen=True)
-class Facts:
+class TargetInfo:
     name: str
     # Where it runs, for the report.
     place: str
@@ -36,27 +34,21 @@ class Facts:
 
 class Target(Protocol):
     @property
-    def facts(self) -> Facts: ...
+    def info(self) -> TargetInfo: ...
 
     async def infer(self, inputs: Arrays) -> Arrays:
         """Raises `Failure` when the model gives no answer."""
 
 
 class LocalModel:
-    def __init__(self, loaded: LoadedModel, config: ServingConfig) -> None:
-        self.served = ServedModel(loaded)
-        if isinstance(loaded, LoadedPipeline):
-            stages = loaded.backend.compiled_stages
-            self.models = [stage.model for stage in stages]
-            place = ", ".join(f"{stage.name} on {stage.placement}" for stage in stages) or "cpu"
-        else:
-            self.models = [loaded]
-            place = f"{config.hardware.type} ({loaded.triton_config.backend})"
-        self.facts = Facts(loaded.name, place, loaded.signature, loaded.policy, loaded.notes)
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        own = engine.info
+        self.info = TargetInfo(own.name, own.placement, own.signature, own.policy, own.notes)
 
     async def infer(self, inputs: Arrays) -> Arrays:
-        with explaining_refusals(self.facts.name):
-            return await self.served.infer(inputs)
+        with explaining_refusals(self.info.name):
+            return await self.engine.submit(inputs, RequestContext()).outputs
 
 
 @contextlib.contextmanager
@@ -77,27 +69,24 @@ def read_config(manifest: Path | None) -> ServingConfig:
 @contextlib.asynccontextmanager
 async def local_model(path: Path, config: ServingConfig) -> AsyncIterator[LocalModel]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    loaded = load_artifact(path, config)
-    async with contextlib.AsyncExitStack() as cleanup:
-        unused = cleanup.enter_context(contextlib.ExitStack())
-        for each in loaded:
-            unused.callback(each.close)
-        chosen = _choose(loaded, config.model_name)
-        chosen.warm_up()
-        unused.pop_all()
-        for each in loaded:
-            if each is not chosen:
-                each.close()
-        model = LocalModel(chosen, config)
-        cleanup.push_async_callback(model.served.close)
-        yield model
+    engines = load_artifact(path, config)
+    try:
+        chosen = _choose(engines, config.model_name)
+        warm_up(chosen)
+        for unused in [each for each in engines if each is not chosen]:
+            engines.remove(unused)
+            await unused.close()
+        yield LocalModel(chosen)
+    finally:
+        for engine in engines:
+            await engine.close()
 
 
-def _choose(loaded: list[LoadedModel], name: str | None) -> LoadedModel:
+def _choose(engines: list[Engine], name: str | None) -> Engine:
     """Its highest version."""
-    by_name = {each.name: each for each in loaded}
+    by_name = {each.info.name: each for each in engines}
     if len(by_name) == 1:
-        return loaded[-1]
+        return engines[-1]
     if name not in by_name:
         raise Failure(
             Reason.INVALID_CONFIG,

@@ -1,0 +1,103 @@
+"""What a server needs of anything that it serves."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.batching.request import PendingRequest, RequestContext
+from npuserve_runtime.batching.statistics import Statistics
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.models.handlers.processing import Processing
+from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.policy import BatchingPolicy
+from npuserve_runtime.models.signature import Signature
+from npuserve_runtime.sdk.handler import Request, Response
+
+# Answers a POST that is not of the inference protocol, with a status and a reply.
+RawRoute = Callable[[Request, RequestContext], Awaitable[tuple[int, Response]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    name: str
+    version: str = "1"
+    # As model metadata and the configuration route name them.
+    platform: str
+    backend: str
+    signature: Signature
+    policy: BatchingPolicy
+    # How many device calls can run at once.
+    instance_count: int
+    # Where it runs, for a person.
+    placement: str
+    # What a person should know of how it is served, by topic.
+    notes: Mapping[str, str] = field(default_factory=dict)
+    # Only where it has a Triton configuration of its own. The server derives one for the others.
+    triton_config: ModelConfig | None = None
+
+
+class Engine(Protocol):
+    """It may be built and warmed in any thread. It then belongs to the loop that calls `submit`."""
+
+    info: ModelInfo
+    # By path.
+    routes: Mapping[str, RawRoute]
+    # The compiled models that it runs, which the server warms before it is ready.
+    models: Sequence[LoadedModel]
+
+    def submit(self, inputs: Arrays, context: RequestContext) -> PendingRequest:
+        """Takes inputs that fit the signature, or raises QueueFull: `await request.outputs`."""
+
+    def fault(self) -> Failure | None:
+        """Why only a restart can help, if that is so."""
+
+    @property
+    def queue_depth(self) -> int: ...
+
+    @property
+    def busy_seconds(self) -> float:
+        """Summed over the instances."""
+
+    @property
+    def statistics(self) -> Statistics: ...
+
+    def drain(self) -> None:
+        """From now on no request waits for a batch to fill."""
+
+    async def close(self) -> None:
+        """Refuses new requests, finishes the accepted ones, and lets go of the devices."""
+
+
+def warm_up(engine: Engine) -> None:
+    """Only the compiled models: made-up input would mean nothing to a user's own code."""
+    for model in engine.models:
+        model.warm_up()
+
+
+def diagnose(
+    name: str,
+    *,
+    workers_healthy: bool,
+    processing: Processing | None = None,
+    longest_call: float = 0.0,
+    hang_timeout: float | None = None,
+) -> Failure | None:
+    """`hang_timeout` is None where a worker process recovers by itself."""
+    if hang_timeout is not None and longest_call > hang_timeout:
+        return Failure(
+            Reason.DEVICE_HUNG,
+            f"a device call of model '{name}' did not return within {hang_timeout:g} s. Check "
+            "the card, or raise runtime.parameters.hang_timeout if batches do take that long",
+        )
+    if processing and processing.hung:
+        return Failure(
+            Reason.HANDLER_FAILED,
+            f"a step of the handler of '{name}' outlasted runtime.parameters.hang_timeout",
+        )
+    if not workers_healthy:
+        return Failure(Reason.WORKER_FAILED, f"a lost worker of model '{name}' cannot be replaced")
+    return None

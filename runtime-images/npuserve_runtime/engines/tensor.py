@@ -1,0 +1,48 @@
+"""Serves a model of tensors: its instances behind a batcher, and its handler around them."""
+
+from collections.abc import Mapping, Sequence
+
+from npuserve_runtime.batching.batcher import Batcher, max_queue_bytes
+from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose
+from npuserve_runtime.engines.handler_route import HandlerRoute
+from npuserve_runtime.models.loaded import LoadedModel
+
+
+class TensorEngine(Batcher):
+    def __init__(self, model: LoadedModel, config: ServingConfig) -> None:
+        runs = [instance.run for instance in model.instances]
+        super().__init__(runs, model.policy, max_queue_bytes(config), model.allocate)
+        self._model = model
+        self.models: Sequence[LoadedModel] = (model,)
+        self._handler = HandlerRoute(model.processing, self) if model.processing else None
+        self.routes: Mapping[str, RawRoute] = {"/": self._handler} if self._handler else {}
+        self.info = ModelInfo(
+            name=model.name,
+            version=model.version,
+            platform=model.platform,
+            backend=model.triton_config.backend,
+            signature=model.signature,
+            policy=model.policy,
+            instance_count=len(runs),
+            placement=f"{config.hardware.type} ({model.triton_config.backend})",
+            notes=model.notes,
+            triton_config=model.triton_config,
+        )
+
+    def fault(self) -> Failure | None:
+        model = self._model
+        return diagnose(
+            model.name,
+            workers_healthy=model.healthy,
+            processing=model.processing,
+            longest_call=self.longest_running_call,
+            hang_timeout=model.hang_timeout,
+        )
+
+    async def close(self) -> None:
+        await super().close()
+        if self._handler:
+            self._handler.close()
+        self._model.close()
