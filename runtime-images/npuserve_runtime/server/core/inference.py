@@ -16,9 +16,8 @@ from npuserve_runtime.metrics import CALLER_LEFT, RequestCounts
 from npuserve_runtime.protocol.errors import InvalidRequest, ProtocolError, Unavailable, quote
 from npuserve_runtime.protocol.schema import InferRequest, Schema
 from npuserve_runtime.sdk.handler import BadRequest, Request, Response
-from npuserve_runtime.server.core.asgi import Receive
+from npuserve_runtime.server.core.asgi import DisconnectWatcher, Receive
 from npuserve_runtime.server.core.bodies import BodyReader
-from npuserve_runtime.server.core.disconnects import DisconnectWatcher
 
 _log = logging.getLogger(__name__)
 

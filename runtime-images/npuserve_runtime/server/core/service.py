@@ -14,9 +14,8 @@ from npuserve_runtime.protocol.errors import NotFound, Unavailable, quote
 from npuserve_runtime.protocol.json_data import Json
 from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.api_key import ApiKey
-from npuserve_runtime.server.core.asgi import Headers
+from npuserve_runtime.server.core.asgi import DisconnectWatcher, Headers
 from npuserve_runtime.server.core.bodies import BodyReader
-from npuserve_runtime.server.core.disconnects import DisconnectWatcher
 from npuserve_runtime.server.core.inference import Inference, ServedModel
 
 _log = logging.getLogger(__name__)
