@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.server.calls import JSON_HEADERS, Call
 from npuserve_runtime.contract import layout
 from tests.support import tiny_models
-from tests.support.frameworks import Sandbox, framework_python, sandbox, triton, wrapper
+from tests.support.frameworks import Sandbox, adapter, framework_python, sandbox, triton
 
 _APPLICATIONS = Path(__file__).parent / "applications"
 _BATCHING = {"maxBatchSize": 32, "maxDelay": "1ms"}
@@ -50,8 +50,8 @@ def ray_serve(folder: Path) -> list[Server]:
     application = {"runtime": {"application": "ray_app:app"}}
     return [
         Server("`serve run`", direct, _INFER, ("/-/healthz", layout.HTTP_PORT)),
-        Server("npuserve, the same application", wrapper("ray-serve", own, application), _INFER),
-        Server("npuserve, a bare ONNX file", wrapper("ray-serve", plain, _PLAIN), _INFER),
+        Server("npuserve, the same application", adapter("ray-serve", own, application), _INFER),
+        Server("npuserve, a bare ONNX file", adapter("ray-serve", plain, _PLAIN), _INFER),
     ]
 
 
@@ -64,8 +64,8 @@ def bentoml(folder: Path) -> list[Server]:
     application = {"runtime": {"application": "bentoml_app:Affine"}, "batching": _BATCHING}
     return [
         Server("`bentoml serve`", direct, _PREDICT, ("/readyz", layout.HTTP_PORT)),
-        Server("npuserve, the same service", wrapper("bentoml", own, application), _PREDICT),
-        Server("npuserve, a bare ONNX file", wrapper("bentoml", plain, _PLAIN), _INFER),
+        Server("npuserve, the same service", adapter("bentoml", own, application), _PREDICT),
+        Server("npuserve, a bare ONNX file", adapter("bentoml", plain, _PLAIN), _INFER),
     ]
 
 

@@ -75,7 +75,7 @@ class Sandbox:
             "ORT_DISABLE_TELEMETRY": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
         }
-        # Keeps Ray from asking cloud metadata addresses, even when our wrapper does not start it.
+        # Keeps Ray from asking cloud metadata addresses, even when our adapter does not start it.
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
@@ -169,7 +169,7 @@ def sandbox(command: Sequence[str | Path], env: Mapping[str, str]) -> Iterator[S
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def wrapper(
+def adapter(
     runtime: str, artifact: Path, config: Mapping[str, Any]
 ) -> contextlib.AbstractContextManager[Sandbox]:
     """`config` is what the operator puts in NPUSERVE_CONFIG."""

@@ -11,7 +11,7 @@ from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from tests.support import colours
 from tests.support.concurrency import at_once
-from tests.support.frameworks import framework_python, wrapper
+from tests.support.frameworks import adapter, framework_python
 from tests.support.manifests import inference_model
 from tests.support.packages import UV
 
@@ -23,7 +23,7 @@ WHOLE_BATCHES = {"maxBatchSize": 4, "maxDelay": "2m", "timeout": "3m"}
 
 def bentoml(artifact, application=None, batching=None):
     runtime = {"application": application, "parameters": {"colour": "red"}} if application else {}
-    return wrapper("bentoml", artifact, {"runtime": runtime, "batching": batching or {}})
+    return adapter("bentoml", artifact, {"runtime": runtime, "batching": batching or {}})
 
 
 def classify_at_once(server):
@@ -146,7 +146,7 @@ def on_a_class_with_parameters(runtime, **spec):
 def test_a_built_bento_passes_over_the_parameters_of_its_class(built):
     config = on_a_class_with_parameters({})
     assert config["runtime"]["parameters"]
-    with wrapper("bentoml", built["folder"], config) as server:
+    with adapter("bentoml", built["folder"], config) as server:
         server.wait_until_ready()
 
 
@@ -154,7 +154,7 @@ def test_a_built_bento_refuses_by_name_what_it_cannot_honour(built):
     tensors = [{"name": "x", "datatype": "FP32", "dims": [1]}]
     runtime = {"parameters": {"device": "NPU"}, "maxRequestBytes": 64 << 20}
     config = on_a_class_with_parameters(runtime, inputs=tensors, outputs=tensors)
-    with wrapper("bentoml", built["folder"], config) as server:
+    with adapter("bentoml", built["folder"], config) as server:
         message = server.failure()["message"]
 
     for field in ("runtime.parameters", "runtime.maxRequestBytes", "inputs", "outputs"):

@@ -14,7 +14,7 @@ from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from tests.support import tiny_models
 from tests.support.concurrency import at_once
-from tests.support.frameworks import sandbox, triton, wrapper
+from tests.support.frameworks import adapter, sandbox, triton
 from tests.support.generated_graphs import COUNTING, Graph
 from tests.support.inference import answers, rows
 
@@ -39,7 +39,7 @@ def start(runtime, artifact):
         command = Path(sys.executable).with_name("npuserve")
         return sandbox([command, "serve", "-f", artifact / "model.json", artifact], {})
     config = serving_config(preferred_variant(InferenceModel.from_json(manifest), {}))
-    return wrapper(runtime, artifact, config)
+    return adapter(runtime, artifact, config)
 
 
 @pytest.mark.parametrize("runtime", ["builtin", "ray-serve", "bentoml"])
@@ -74,7 +74,7 @@ def test_the_route_answers_splitting_delay_and_buckets_are_the_same(tmp_path, ru
 @pytest.mark.parametrize("runtime", ["ray-serve", "bentoml"])
 def test_a_model_that_cannot_load_keeps_the_built_in_runtimes_reason(tmp_path, runtime):
     (tmp_path / "model.onnx").write_text("not a model")
-    with wrapper(runtime, tmp_path, {}) as server:
+    with adapter(runtime, tmp_path, {}) as server:
         failure = server.failure()
 
     assert failure["reason"] == "ModelLoadFailed"
@@ -87,7 +87,7 @@ def test_no_caller_gets_anothers_boxes(tmp_path, runtime):
     graph.save(tmp_path / "model.onnx", COUNTING["boxes"](graph, "x"), y_shape=["num_boxes", 4])
     config = {"modelName": "affine"}
     starting = (
-        triton(tmp_path, config) if runtime == "triton" else wrapper(runtime, tmp_path, config)
+        triton(tmp_path, config) if runtime == "triton" else adapter(runtime, tmp_path, config)
     )
     with starting as server:
         server.wait_until_ready("/v2/models/affine/ready", 8000)

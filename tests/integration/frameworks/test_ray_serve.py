@@ -5,7 +5,7 @@ import pytest
 
 from hack.common import ROOT, wait_until
 from tests.support.concurrency import at_once
-from tests.support.frameworks import wrapper
+from tests.support.frameworks import adapter
 
 APPLICATIONS = ROOT / "tests/support/applications/ray"
 
@@ -16,7 +16,7 @@ def ray_serve(application, cards=1, artifact=APPLICATIONS, parameters=None):
         "accelerator": {"type": "rbln-atom", "count": cards, "rayResource": "RBLN"},
         "runtime": {"application": application, "parameters": parameters or {}},
     }
-    return wrapper("ray-serve", artifact, config)
+    return adapter("ray-serve", artifact, config)
 
 
 def test_an_application_gets_the_pods_cards_is_counted_and_drains():

@@ -20,14 +20,14 @@ def apply_policy(configs: Sequence[ModelConfig], batching: DeclaredBatching) -> 
         _turn_batching_off(config)
     fields = _batching_fields(batching)
     for field in fields:
-        causes = [_obstacle(config, field) for config in configs]
+        causes = [_conflict(config, field) for config in configs]
         if all(causes):
             raise _unsupported(configs[0], field, str(causes[0]))
     limit = batching.max_batch_size or max(batching.buckets or (), default=None)
     for config in configs:
-        if limit and not _obstacle(config, "maxBatchSize"):
+        if limit and not _conflict(config, "maxBatchSize"):
             config.max_batch_size = limit
-        if fields and not _obstacle(config, "maxDelay"):
+        if fields and not _conflict(config, "maxDelay"):
             _configure_batcher(config, batching)
 
 
@@ -45,7 +45,7 @@ def _batching_fields(batching: DeclaredBatching) -> list[str]:
     return [name for name, value in values.items() if value is not None]
 
 
-def _obstacle(config: ModelConfig, field: str) -> str | None:
+def _conflict(config: ModelConfig, field: str) -> str | None:
     if not config.max_batch_size and (config.input or config.output):
         return (
             "its config.pbtxt has max_batch_size 0, so its tensors have no batch dimension. "
