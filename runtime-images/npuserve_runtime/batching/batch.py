@@ -1,6 +1,5 @@
 """Joins requests into one padded batch, and cuts its outputs apart again."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -77,8 +76,7 @@ def _common_length(inputs: Arrays, padded: list[LengthAxis], lengths: Lengths) -
 
 def assemble(requests: Sequence[Rows], policy: BatchingPolicy, allocate: Allocate) -> Batch:
     rows = sum([request.rows for request in requests])
-    buckets = policy.buckets
-    padding = buckets[bisect_left(buckets, rows)] - rows if buckets else 0
+    padding = policy.padded_size(rows) - rows
     parts = [request.inputs for request in requests]
     if lengths := policy.lengths:
         length = lengths.bucket_for(requests[0].length)

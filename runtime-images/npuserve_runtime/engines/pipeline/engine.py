@@ -16,7 +16,7 @@ from pathlib import Path
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.backends.user_code import defines, holds_module, import_object
+from npuserve_runtime.backends.user_code import defines
 from npuserve_runtime.batching.batch import measure
 from npuserve_runtime.batching.batcher import max_queue_bytes
 from npuserve_runtime.batching.request import (
@@ -50,21 +50,6 @@ _log = logging.getLogger(__name__)
 
 # `forward` gets a request whole, and its Python stages hold every row at once.
 _MAX_REQUEST_ROWS = 1024
-
-
-def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | None:
-    if config.handler is None or config.backend == "python":
-        return None
-    if not holds_module(directory, config.handler):
-        return None
-    try:
-        found = import_object(config.handler, directory)
-    except Failure as failure:
-        # A handler with `predict` may import an SDK that only `runtime.python` has.
-        if config.python and isinstance(failure.__cause__, ImportError):
-            return None
-        raise
-    return found if isinstance(found, type) and issubclass(found, Pipeline) else None
 
 
 def _check_forward(pipeline: Pipeline, signature: Signature) -> None:

@@ -10,6 +10,7 @@ from _bentoml_sdk import Service
 from bentoml._internal.utils.args import set_arguments
 
 import bentoml
+from npuserve_runtime.backends.user_code import holds_bento
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
@@ -35,7 +36,7 @@ class Target:
 def load_target(model_dir: Path, config: ServingConfig) -> Target:
     folder = code_folder(model_dir, config.application)
     if not config.application:
-        folder = next(filter(_holds_bento, top_folders(model_dir)), model_dir)
+        folder = next(filter(holds_bento, top_folders(model_dir)), model_dir)
     identifier = config.application or _built_bento(folder)
     if identifier is None:
         os.environ[MODEL_DIR_VARIABLE] = str(model_dir)
@@ -53,10 +54,6 @@ def load_target(model_dir: Path, config: ServingConfig) -> Target:
 def _own_parameters(config: ServingConfig) -> dict[str, str]:
     """The class's defaults are for its backend, which a service does not use."""
     return {k: v for k, v in config.parameters.items() if k not in config.class_parameters}
-
-
-def _holds_bento(folder: Path) -> bool:
-    return (folder / "bento.yaml").is_file() or any(folder.glob("*.bento"))
 
 
 def _built_bento(model_dir: Path) -> str | None:

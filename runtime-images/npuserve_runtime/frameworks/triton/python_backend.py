@@ -22,15 +22,14 @@ from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.engines.pipeline.engine import find_pipeline
 from npuserve_runtime.frameworks.triton.backends import OUR_BACKEND
 from npuserve_runtime.models.conversion import reshape
 from npuserve_runtime.models.declared import says_unbatched
-from npuserve_runtime.models.handlers.loading import find_handler
+from npuserve_runtime.models.handlers.loading import find_pipeline
 from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.models.loading import load_folder
 from npuserve_runtime.models.repository.layout import CONFIG_NAME, ModelFolder
 from npuserve_runtime.models.triton_config.pbtxt import config_type
-from npuserve_runtime.models.version import load_version
 from npuserve_runtime.top_folder import code_folder
 
 
@@ -144,13 +143,11 @@ def _load(triton_config: Mapping[str, Any], version: Path, cleanup: ExitStack) -
             Reason.UNSUPPORTED_FIELD,
             "runtime.handler names a pipeline, which needs builtin, ray-serve or bentoml",
         )
-    handler = find_handler(settings, folders)
-    if handler and not handler.around_model:
-        settings = replace(settings, backend=settings.backend or "python")
     folder = ModelFolder(
         given.name, version.parent, config_path, {1: version.resolve()}, versioned=True
     )
-    return load_version(folder, 1, settings, _backends_part(given, version), handler, cleanup)
+    (model,) = load_folder(folder, settings, _backends_part(given, version), folders, cleanup)
+    return model
 
 
 def _backends_part(given: ModelConfig, version: Path) -> ModelConfig:

@@ -14,7 +14,7 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.rows.decision import REFUSAL
-from npuserve_runtime.models.rows.difference import Tolerances
+from npuserve_runtime.models.rows.difference import Tolerances, check_tolerance_names
 
 
 async def verify(
@@ -32,12 +32,7 @@ async def verify(
         )
     async with opening as target:
         info = target.info
-        outputs = [spec.name for spec in info.signature.outputs]
-        if unknown := sorted(set(tolerances.by_output) - set(outputs)):
-            raise Failure(
-                CommandReason.INVALID_INPUT,
-                f"--tolerance names {unknown}; the outputs are {outputs}",
-            )
+        check_tolerance_names(tolerances.by_output, info.signature)
         inputs = samples.read_inputs(inputs_file, info.signature, info.policy.lengths)
         expected, origin = await reference_answers(reference, config, info, inputs)
         say(f"Model:      {info.name}, {info.place}")
