@@ -1,8 +1,10 @@
 """Printing. Whatever comes from a cluster or a file is text: never markup, never control codes."""
 
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -64,3 +66,8 @@ def counted(count: int, noun: str) -> str:
 
 def listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def path_word(path: Path) -> str:
+    """One argument, which no command takes for a flag."""
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))

@@ -11,7 +11,7 @@ from npuserve_runtime.batching.request import PendingRequest, RequestContext
 from npuserve_runtime.batching.statistics import Statistics
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.models.handlers.processing import Processing
+from npuserve_runtime.models.handlers import Processing
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature

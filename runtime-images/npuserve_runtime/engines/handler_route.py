@@ -14,7 +14,7 @@ from npuserve_runtime.batching.request import (
     QueueTimeout,
     RequestContext,
 )
-from npuserve_runtime.models.handlers.processing import Processing
+from npuserve_runtime.models.handlers import Processing
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.sdk.handler import Request, Response
 

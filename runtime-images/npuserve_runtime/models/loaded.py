@@ -8,13 +8,12 @@ import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Array
-from npuserve_runtime.models.handlers.processing import Processing
+from npuserve_runtime.models.handlers import Processing
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.policy import BatchingPolicy
-from npuserve_runtime.models.probes import Probes
 from npuserve_runtime.models.signature import Signature
-from npuserve_runtime.models.triton_config.warmup_samples import WarmupSample
-from npuserve_runtime.models.warmup import warm_up
+from npuserve_runtime.models.synthetic_inputs import SyntheticInputs
+from npuserve_runtime.models.warmup import WarmupSample, warm_up
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class LoadedModel:
     # For `POST /`. None without a handler that has `preprocess`.
     processing: Processing | None = None
     # None for a model that is never run on made-up input.
-    probes: Probes | None = None
+    synthetic_inputs: SyntheticInputs | None = None
     warmup_samples: tuple[WarmupSample, ...] = ()
     # A batch that takes longer has hung. None where a worker process recovers by itself.
     hang_timeout: float | None = None
@@ -48,9 +47,9 @@ class LoadedModel:
 
     def warm_up(self) -> None:
         """Runs the declared samples and every bucket on every instance, or raises `Failure`."""
-        if self.probes:
+        if self.synthetic_inputs:
             samples, limit = self.warmup_samples, self.hang_timeout
-            warm_up(self.name, self.instances, self.probes, self.policy, samples, limit)
+            warm_up(self.name, self.instances, self.synthetic_inputs, self.policy, samples, limit)
 
     def close(self) -> None:
         for backend in dict.fromkeys(instance.backend for instance in self.instances):

@@ -16,29 +16,26 @@ from npuserve_runtime.backends.errors import HandlerFailure, loading
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.models.declared import read_declared, says_unbatched
-from npuserve_runtime.models.handlers.loading import HandlerSource, find_handler, start_steps
-from npuserve_runtime.models.handlers.processing import Processing
-from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.models.declared import read_declared, resolve_signature, says_unbatched
+from npuserve_runtime.models.handlers import HandlerSource, Processing, find_handler, start_steps
 from npuserve_runtime.models.instance import Instance
+from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.lengths import resolve_lengths, with_any_length
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.onnx.graph import read_model
 from npuserve_runtime.models.onnx.rewrites import rewrite
 from npuserve_runtime.models.policy import asks_for_rows, resolve_policy
-from npuserve_runtime.models.probes import Probes
 from npuserve_runtime.models.repository.layout import ModelFolder, artifact_root, find_models
 from npuserve_runtime.models.repository.left_out import log_left_out, served_files
 from npuserve_runtime.models.repository.selection import Selection, select_versions
-from npuserve_runtime.models.resolve_signature import resolve_signature
 from npuserve_runtime.models.rows.decision import REFUSAL, ServingMode, resolve_batching
 from npuserve_runtime.models.rows.hints import RowFlow, follow_rows, row_hints
+from npuserve_runtime.models.synthetic_inputs import SyntheticInputs
 from npuserve_runtime.models.triton_config import features
 from npuserve_runtime.models.triton_config.effective import effective_config
 from npuserve_runtime.models.triton_config.parameters import backend_parameters
 from npuserve_runtime.models.triton_config.pbtxt import read_config, short_path
-from npuserve_runtime.models.triton_config.warmup_samples import read_samples
-from npuserve_runtime.models.warmup import run_first_batch
+from npuserve_runtime.models.warmup import read_samples, run_first_batch
 from npuserve_runtime.workers.channel import server_arena
 
 _log = logging.getLogger(__name__)
@@ -184,12 +181,14 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         handler=config.handler,
         shape_files=tuple(map(str, files)) if len(files) > 1 else (),
     )
-    hosting = Hosting.from_parameters(
+    instance_settings = InstanceSettings.from_parameters(
         parameters, config.python, features.instance_count(file_config)
     )
     may_batch = declared.batched is not False
-    backends, description, flow = _open_backends(backend, options, hosting, may_batch, cleanup)
-    hang_timeout = None if hosting.in_worker else hosting.hang_timeout
+    backends, description, flow = _open_backends(
+        backend, options, instance_settings, may_batch, cleanup
+    )
+    hang_timeout = None if instance_settings.in_worker else instance_settings.hang_timeout
 
     def serve_as(batched: bool | None) -> ServingMode:
         signature = resolve_signature(replace(declared, batched=batched), description)
@@ -199,9 +198,11 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         merges = folder.config_path is None or path.suffix == ".onnx"
         policy = resolve_policy(config.batching, file_config, signature, description, merges)
         policy = replace(policy, lengths=lengths)
-        probes = Probes(signature, description, lengths, runs_user_code=backend == "python")
+        synthetic_inputs = SyntheticInputs(
+            signature, description, lengths, runs_user_code=backend == "python"
+        )
         samples = read_samples(file_config, folder.directory, signature, policy)
-        return ServingMode(signature, policy, probes, samples)
+        return ServingMode(signature, policy, synthetic_inputs, samples)
 
     mode = serve_as(declared.batched)
     # A model that is compiled for one row only ever sees one.
@@ -227,8 +228,8 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
     )
     processing = None
     if handler and (steps := start_steps(handler, backends[0], parameters)):
-        steps_in_worker = hosting.in_worker and not handler.around_model
-        step_timeout = None if steps_in_worker else hosting.hang_timeout
+        steps_in_worker = instance_settings.in_worker and not handler.around_model
+        step_timeout = None if steps_in_worker else instance_settings.hang_timeout
         processing = Processing(steps, signature, step_timeout)
     notes = {**parameter_notes, **description.notes, **mode.notes}
     triton_config = effective_config(
@@ -246,16 +247,20 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         instances=instances,
         triton_config=triton_config,
         processing=processing,
-        probes=mode.probes,
+        synthetic_inputs=mode.synthetic_inputs,
         warmup_samples=mode.samples,
         hang_timeout=hang_timeout,
-        allocate=server_arena().empty if hosting.in_worker else np.empty,
+        allocate=server_arena().empty if instance_settings.in_worker else np.empty,
         notes=notes,
     )
 
 
 def _open_backends(
-    name: str, options: BackendOptions, hosting: Hosting, may_batch: bool, cleanup: ExitStack
+    name: str,
+    options: BackendOptions,
+    instance_settings: InstanceSettings,
+    may_batch: bool,
+    cleanup: ExitStack,
 ) -> tuple[list[Backend], Description, RowFlow]:
     with ExitStack() as scratch:
         with loading(f"the {name} backend cannot load {options.file.name}"):
@@ -264,10 +269,10 @@ def _open_backends(
             rewritten = None if options.shape_files else rewrite(options.file, graph, scratch)
         del graph  # Or the weights would be in memory twice.
         if rewritten is None:
-            return *hosting.open_copies(name, options, cleanup), flow
+            return *instance_settings.open_copies(name, options, cleanup), flow
         options = replace(options, path=str(rewritten.path))
-        backends, description = hosting.open_copies(name, options, cleanup)
-        if hosting.in_worker:
+        backends, description = instance_settings.open_copies(name, options, cleanup)
+        if instance_settings.in_worker:
             # A worker that is replaced reads the file again.
             weakref.finalize(backends[0], scratch.pop_all().close)
     return backends, rewritten.explain(description), flow

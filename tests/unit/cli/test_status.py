@@ -3,8 +3,8 @@ import pytest
 from npuserve.cli import terminal
 from npuserve.cli.commands.status.next_steps import next_step
 from npuserve.cli.commands.status.report import StatusReport
+from npuserve.cli.commands.status.summary import summarise
 from npuserve.cli.commands.status.view import details
-from npuserve.cli.reports.summary import summarise
 
 NOW = "2026-01-01T00:00:00Z"
 

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from npuserve.api.model import InferenceModel
-from npuserve.cli.reports.summary import summarise
+from npuserve.cli.commands.status.summary import summarise
 from npuserve.plan import plan
 from npuserve.plan.observed import Deployment, Job, Observed, Pod
 from npuserve.plan.status.build import unreadable_spec_status

@@ -15,12 +15,11 @@ from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.athenaserving import envelope
 from npuserve_runtime.engines.athenaserving.wrapper import WrapperProcess
 from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose
-from npuserve_runtime.models.declared import Declared
-from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.models.declared import Declared, resolve_signature
+from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
 from npuserve_runtime.models.repository.layout import artifact_root
-from npuserve_runtime.models.resolve_signature import resolve_signature
 
 _log = logging.getLogger(__name__)
 
@@ -60,11 +59,13 @@ class WrapperEngine(Batcher):
 
     def __init__(self, source: WrapperSource, name: str, config: ServingConfig) -> None:
         _refuse_what_cannot_apply(config)
-        hosting = Hosting.from_parameters(config.parameters, config.python)
+        instance_settings = InstanceSettings.from_parameters(config.parameters, config.python)
         self._processes: list[WrapperProcess] = []
         with ExitStack() as cleanup:
-            for _ in range(hosting.instance_count or 1):
-                process = WrapperProcess(source.root, source.folder, config.parameters, hosting)
+            for _ in range(instance_settings.instance_count or 1):
+                process = WrapperProcess(
+                    source.root, source.folder, config.parameters, instance_settings
+                )
                 cleanup.callback(process.close)
                 self._processes.append(process)
             self._cleanup = cleanup.pop_all()

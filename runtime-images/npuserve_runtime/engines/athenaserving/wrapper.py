@@ -20,7 +20,7 @@ from npuserve_runtime.engines.athenaserving.worker.contract import (
     Parameter,
     Service,
 )
-from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.sdk.handler import BadRequest, Request
 from npuserve_runtime.workers.worker import Worker
 
@@ -95,10 +95,16 @@ class LeftOut(bytes):
 
 class WrapperProcess:
     def __init__(
-        self, root: Path, folder: Path, parameters: Mapping[str, str], hosting: Hosting
+        self,
+        root: Path,
+        folder: Path,
+        parameters: Mapping[str, str],
+        instance_settings: InstanceSettings,
     ) -> None:
         arguments = (str(root), str(folder), dict(parameters))
-        self._worker = Worker(_HOST, arguments, hosting.python, hosting.hang_timeout)
+        self._worker = Worker(
+            _HOST, arguments, instance_settings.python, instance_settings.hang_timeout
+        )
         self.service: Service = self._worker.call("service")
 
     def run(self, inputs: Arrays) -> Arrays:

@@ -28,7 +28,7 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.context import Cancelled, PipelineContext, Span
 from npuserve_runtime.models.conversion import to_array
-from npuserve_runtime.models.hosting import unknown_parameters
+from npuserve_runtime.models.instance_settings import unknown_parameters
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.policy import MAX_REQUEST_ROWS, BatchingPolicy

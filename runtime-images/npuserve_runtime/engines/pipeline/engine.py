@@ -36,13 +36,12 @@ from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose
 from npuserve_runtime.engines.handler_route import HandlerRoute
 from npuserve_runtime.engines.pipeline.context import CURRENT, Cancelled, PipelineContext
 from npuserve_runtime.engines.pipeline.running import RunningPipeline
-from npuserve_runtime.models.declared import read_declared
-from npuserve_runtime.models.handlers.processing import Processing
-from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.models.declared import read_declared, resolve_signature
+from npuserve_runtime.models.handlers import Processing
 from npuserve_runtime.models.instance import SignatureAdapter
+from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
-from npuserve_runtime.models.resolve_signature import resolve_signature
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.sdk.pipeline import Pipeline
 
@@ -123,7 +122,7 @@ class PipelineEngine:
         self._stages = running.stages
         for stage in self._stages:
             _log.info("the stage %s of %s runs on %s", stage.name, self.info.name, stage.placement)
-        hang_timeout = Hosting.from_parameters(config.parameters, None).hang_timeout
+        hang_timeout = InstanceSettings.from_parameters(config.parameters, None).hang_timeout
         self._hang_timeout = max([hang_timeout, *(each.hang_timeout or 0 for each in self._stages)])
         self._handler = None
         if defines(cls, "preprocess"):

@@ -18,7 +18,7 @@ from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.context import Cancelled, PipelineContext, Span
 from npuserve_runtime.engines.pipeline.structure import StageInstance
-from npuserve_runtime.models.hosting import Hosting
+from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.sdk.pipeline import PythonStage
 from npuserve_runtime.workers.worker import Worker
 
@@ -39,19 +39,21 @@ class RunningPythonStage:
         """`overrides` are the parameters that name this stage."""
         if type(stage).forward is PythonStage.forward:
             raise Failure(Reason.HANDLER_FAILED, f"the stage {name} has no forward method")
-        hosting = _hosting(stage, config, overrides)
+        instance_settings = _instance_settings(stage, config, overrides)
         self.name = name
-        self.placement = "cpu (worker process)" if hosting.in_worker else "cpu (thread)"
-        self.hang_timeout = None if hosting.in_worker else hosting.hang_timeout
-        self.instance_count = hosting.instance_count or 1
+        self.placement = "cpu (worker process)" if instance_settings.in_worker else "cpu (thread)"
+        self.hang_timeout = None if instance_settings.in_worker else instance_settings.hang_timeout
+        self.instance_count = instance_settings.instance_count or 1
         self._workers: list[Worker] = []
         self._idle: queue.SimpleQueue[_Forward] = queue.SimpleQueue()
         self._busy_since: dict[_Forward, float] = {}
         parameters = {**config.parameters, **overrides}
         for _ in range(self.instance_count):
-            if hosting.in_worker:
+            if instance_settings.in_worker:
                 arguments = (config.handler, name, str(directory), parameters)
-                worker = Worker(_WORKER_FACTORY, arguments, config.python, hosting.hang_timeout)
+                worker = Worker(
+                    _WORKER_FACTORY, arguments, config.python, instance_settings.hang_timeout
+                )
                 cleanup.callback(worker.close)
                 self._workers.append(worker)
                 self._idle.put(partial(worker.call, "forward"))
@@ -122,8 +124,10 @@ def _with_own_arrays(value: Any) -> Any:
     return value
 
 
-def _hosting(stage: PythonStage, config: ServingConfig, overrides: Mapping[str, str]) -> Hosting:
+def _instance_settings(
+    stage: PythonStage, config: ServingConfig, overrides: Mapping[str, str]
+) -> InstanceSettings:
     in_code = {"worker": str(stage.worker), "instances": str(stage.instances)}
     # A bare `instances` counts copies on the cards, which says nothing of a stage on the CPU.
     shared = {k: v for k, v in config.parameters.items() if k in ("worker", "hang_timeout")}
-    return Hosting.from_parameters({**in_code, **shared, **overrides}, python=None)
+    return InstanceSettings.from_parameters({**in_code, **shared, **overrides}, python=None)

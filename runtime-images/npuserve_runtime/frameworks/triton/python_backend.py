@@ -25,7 +25,7 @@ from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.frameworks.triton.backends import OUR_BACKEND
 from npuserve_runtime.models.conversion import reshape
 from npuserve_runtime.models.declared import says_unbatched
-from npuserve_runtime.models.handlers.loading import find_pipeline
+from npuserve_runtime.models.handlers import find_pipeline
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_folder
 from npuserve_runtime.models.repository.layout import CONFIG_NAME, ModelFolder

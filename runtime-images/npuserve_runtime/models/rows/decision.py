@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from npuserve_runtime.models.lengths import at_compiled_length
 from npuserve_runtime.models.policy import BatchingPolicy
-from npuserve_runtime.models.probes import Probes
 from npuserve_runtime.models.rows.hints import RowHints
 from npuserve_runtime.models.rows.independence import (
     Experiment,
@@ -16,7 +15,8 @@ from npuserve_runtime.models.rows.independence import (
     check_independence,
 )
 from npuserve_runtime.models.signature import Signature
-from npuserve_runtime.models.triton_config.warmup_samples import WarmupSample
+from npuserve_runtime.models.synthetic_inputs import SyntheticInputs
+from npuserve_runtime.models.warmup import WarmupSample
 
 _TOPIC = "batching"
 # The topic of a note that says why the model must not be served.
@@ -31,7 +31,7 @@ class ServingMode:
 
     signature: Signature
     policy: BatchingPolicy
-    probes: Probes
+    synthetic_inputs: SyntheticInputs
     samples: tuple[WarmupSample, ...]
     notes: Mapping[str, str] = field(default_factory=dict)
 
@@ -45,7 +45,7 @@ def resolve_batching(
     """`unbatched` is None where the user declared the model batched."""
     policy = batched.policy
     # A handler's tensors leave the rows out, which declares them unless they are seen to change.
-    is_inferred = unbatched is not None and not batched.probes.runs_user_code
+    is_inferred = unbatched is not None and not batched.synthetic_inputs.runs_user_code
     verdict = _verdict(batched, run, hints, is_inferred)
     if verdict.mixing is Mixing.NONE:
         return batched.with_note(verdict.reason) if verdict.reason else batched
@@ -81,9 +81,12 @@ def _verdict(batched: ServingMode, run: Run, hints: RowHints, is_inferred: bool)
     timeout = math.inf if is_inferred else _TIMEOUT_IF_DECLARED
     given = [at_compiled_length(sample.row, policy.lengths) for sample in batched.samples]
     verdict = max(
-        check_independence(Experiment(run, probes, policy, timeout), given, hints)
-        for probes in (batched.probes, batched.probes.with_optional_inputs())
-        if probes
+        check_independence(Experiment(run, synthetic_inputs, policy, timeout), given, hints)
+        for synthetic_inputs in (
+            batched.synthetic_inputs,
+            batched.synthetic_inputs.with_optional_inputs(),
+        )
+        if synthetic_inputs
     )
     if verdict.mixing <= Mixing.UNVERIFIED and hints.warning:
         return RowVerdict(Mixing.UNVERIFIED, hints.warning)

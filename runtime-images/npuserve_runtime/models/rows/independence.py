@@ -13,10 +13,16 @@ from npuserve_runtime.backends.base import Array, Arrays, InferenceError, Worker
 from npuserve_runtime.models.instance import WrongRows
 from npuserve_runtime.models.lengths import as_batch
 from npuserve_runtime.models.policy import BatchingPolicy
-from npuserve_runtime.models.probes import Dims, Probes
-from npuserve_runtime.models.rows.batch_mates import Mixture, mixed, mixtures, observations
-from npuserve_runtime.models.rows.difference import compare, finite
+from npuserve_runtime.models.rows.comparison import (
+    Mixture,
+    compare,
+    finite,
+    mixed,
+    mixtures,
+    observations,
+)
 from npuserve_runtime.models.rows.hints import RowHints
+from npuserve_runtime.models.synthetic_inputs import Dims, SyntheticInputs
 from npuserve_runtime.sdk.handler import BadRequest
 
 # A random model runs each batch this often.
@@ -50,10 +56,12 @@ class Experiment:
     Raises `BadRequest` and `InferenceError` where the model does.
     """
 
-    def __init__(self, run: Run, probes: Probes, policy: BatchingPolicy, timeout: float) -> None:
+    def __init__(
+        self, run: Run, synthetic_inputs: SyntheticInputs, policy: BatchingPolicy, timeout: float
+    ) -> None:
         """`run` takes a batch as it is. After `timeout` seconds, only the essential batches run."""
         self._run = run
-        self._probes = probes
+        self._probes = synthetic_inputs
         self._policy = policy
         self._deadline = time.monotonic() + timeout
         self._mixtures: list[Mixture] = []
@@ -107,14 +115,14 @@ class Experiment:
 
     def _candidates(self, given: Sequence[Arrays]) -> Iterator[list[Arrays]]:
         """Rows of one shape, with the real ones after the first two synthetic ones."""
-        probes = self._probes
+        synthetic_inputs = self._probes
         shapes = list(map(_dims, given[:1]))
         # Samples are how a user keeps synthetic values away from a handler.
-        only_given = bool(given) and probes.runs_user_code
-        for dims in shapes if only_given else [*shapes, *probes.shapes()]:
+        only_given = bool(given) and synthetic_inputs.runs_user_code
+        for dims in shapes if only_given else [*shapes, *synthetic_inputs.shapes()]:
             real = [row for row in given if _dims(row) == dims]
-            fits = dims.keys() == {tensor.name for tensor in probes.tensors}
-            synthetic = probes.rows(dims) if fits and not only_given else []
+            fits = dims.keys() == {tensor.name for tensor in synthetic_inputs.tensors}
+            synthetic = synthetic_inputs.rows(dims) if fits and not only_given else []
             if len(rows := list(_distinct([*synthetic[:2], *real, *synthetic[2:]]))) > 1:
                 yield rows
 

@@ -11,7 +11,7 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.parameters import one_of
 from npuserve_runtime.contract.reasons import Reason
-from npuserve_runtime.models.hosting import known_parameters, unknown_parameters
+from npuserve_runtime.models.instance_settings import known_parameters, unknown_parameters
 from npuserve_runtime.models.triton_config import features
 
 # Triton's own backends for these are open, and we have every parameter that they read.

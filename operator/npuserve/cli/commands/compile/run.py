@@ -22,7 +22,7 @@ from npuserve.cli.commands.compile.source import (
 )
 from npuserve.cli.commands.compile.targets import Toolchain, load_toolchain
 from npuserve.cli.commands.verify.report import columns
-from npuserve.cli.shell import path_word
+from npuserve.cli.terminal import path_word
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.registry import create_backend
@@ -37,7 +37,7 @@ from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.onnx.graph import compiled_for
 from npuserve_runtime.models.repository.layout import CONFIG_NAME
-from npuserve_runtime.models.rows.difference import check_tolerance_names
+from npuserve_runtime.models.rows.comparison import check_tolerance_names
 from npuserve_runtime.models.triton_config.pbtxt import read_config
 
 

@@ -16,8 +16,7 @@ from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.lengths import as_batch, at_compiled_length
 from npuserve_runtime.models.loaded import LoadedModel
-from npuserve_runtime.models.rows.batch_mates import mixed
-from npuserve_runtime.models.rows.difference import DEFAULT_TOLERANCE, Difference, compare
+from npuserve_runtime.models.rows.comparison import DEFAULT_TOLERANCE, Difference, compare, mixed
 
 Shapes = Mapping[str, tuple[int, ...]]
 # An emulator takes seconds for a row.

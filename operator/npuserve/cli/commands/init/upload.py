@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import onnx
 
-from npuserve.cli.shell import path_word
+from npuserve.cli.terminal import path_word
 from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import Reason

@@ -17,7 +17,7 @@ from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.engines.handler_route import HandlerRoute
 from npuserve_runtime.engines.pipeline.context import Span
 from npuserve_runtime.engines.pipeline.engine import PipelineRequest
-from npuserve_runtime.models.rows.batch_mates import mixed
+from npuserve_runtime.models.rows.comparison import mixed
 from npuserve_runtime.sdk.handler import Request
 
 _T = TypeVar("_T")

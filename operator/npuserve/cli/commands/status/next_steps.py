@@ -1,6 +1,6 @@
 """What to do about a condition's reason. Its message gives the details."""
 
-from npuserve.cli.reports.summary import Summary
+from npuserve.cli.commands.status.summary import Summary
 from npuserve_runtime.contract.reasons import Reason
 
 _EDIT = "kubectl edit im {model}"

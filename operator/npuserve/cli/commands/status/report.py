@@ -9,8 +9,8 @@ from npuserve.cli.cluster.inventory import NO_NODES, explain_capacity, read_clas
 from npuserve.cli.cluster.logs import Container, LogOptions, containers_of, log_lines
 from npuserve.cli.cluster.models import get_model, pods_of, read_history
 from npuserve.cli.commands.status.next_steps import next_step
+from npuserve.cli.commands.status.summary import Summary, summarise
 from npuserve.cli.output import OutputModel
-from npuserve.cli.reports.summary import Summary, summarise
 from npuserve.kube_client.connection import Connection, Refused
 from npuserve.kube_objects.faults import pod_fault
 from npuserve.kube_objects.views import pod_view

@@ -12,8 +12,8 @@ from npuserve.cli import terminal
 from npuserve.cli.cluster.models import list_models
 from npuserve.cli.commands.status import view
 from npuserve.cli.commands.status.report import StatusReport, read_status
+from npuserve.cli.commands.status.summary import Summary, summarise
 from npuserve.cli.output import print_data
-from npuserve.cli.reports.summary import Summary, summarise
 from npuserve.cli.terminal import Parts
 from npuserve.kube_client.connection import Connection
 from npuserve_runtime.contract.failure import Failure

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from npuserve.cli.commands.status.report import StatusReport
-from npuserve.cli.reports.summary import Summary
+from npuserve.cli.commands.status.summary import Summary
 from npuserve.cli.terminal import Parts, table, text
 from npuserve_runtime.contract.reasons import Reason
 

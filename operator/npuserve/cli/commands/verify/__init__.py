@@ -84,7 +84,7 @@ def command(
             from npuserve.cli.commands.verify.remote import remote_model
             from npuserve.cli.commands.verify.run import verify
             from npuserve.cli.commands.verify.target import local_model, read_config
-            from npuserve_runtime.models.rows.difference import DEFAULT_TOLERANCE, Tolerances
+            from npuserve_runtime.models.rows.comparison import DEFAULT_TOLERANCE, Tolerances
 
         config = read_config(manifest)
         by_output = dict(limits)

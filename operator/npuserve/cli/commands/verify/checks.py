@@ -14,8 +14,15 @@ from npuserve_runtime.contract.config import Lengths
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
 from npuserve_runtime.models.lengths import length_of, pad
-from npuserve_runtime.models.rows.batch_mates import Mixture, mixed, mixtures, observations
-from npuserve_runtime.models.rows.difference import Difference, Tolerances, compare
+from npuserve_runtime.models.rows.comparison import (
+    Difference,
+    Mixture,
+    Tolerances,
+    compare,
+    mixed,
+    mixtures,
+    observations,
+)
 
 # Up to here every size is tried, since a server does not say which it was compiled for.
 _EVERY_SIZE_UP_TO = 16

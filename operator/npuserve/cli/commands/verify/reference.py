@@ -17,7 +17,7 @@ from npuserve_runtime.contract.config import Lengths, ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason, Reason
 from npuserve_runtime.engines.pipeline.structure import take_members
-from npuserve_runtime.models.handlers.loading import find_pipeline
+from npuserve_runtime.models.handlers import find_pipeline
 from npuserve_runtime.models.lengths import length_of, pad, trim
 from npuserve_runtime.models.onnx.graph import compiled_for
 from npuserve_runtime.models.repository.layout import model_files

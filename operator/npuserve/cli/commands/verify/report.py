@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from npuserve.cli.commands.verify.checks import Finding, Verdict
-from npuserve_runtime.models.rows.difference import Tolerances
+from npuserve_runtime.models.rows.comparison import Tolerances
 
 
 def describe(verdict: Verdict, tolerances: Tolerances) -> Iterator[str]:

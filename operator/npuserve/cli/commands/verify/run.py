@@ -13,8 +13,8 @@ from npuserve.cli.commands.verify.target import Target
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.models.rows.comparison import Tolerances, check_tolerance_names
 from npuserve_runtime.models.rows.decision import REFUSAL
-from npuserve_runtime.models.rows.difference import Tolerances, check_tolerance_names
 
 
 async def verify(

@@ -67,7 +67,7 @@ _FOR_MODELS = (
 _FOR_HANDLERS = (*_ALIKE, _PIXELS, _ZEROS)
 
 
-class Probes:
+class SyntheticInputs:
     """A row has no batch dimension. For a model without one, it is a whole request."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Probes:
         }
         self._categories = {each.name: each.categories for each in model.inputs}
 
-    def with_optional_inputs(self) -> "Probes | None":
+    def with_optional_inputs(self) -> "SyntheticInputs | None":
         """None where these hold every input already."""
         if self.tensors == self._inputs:
             return None

@@ -18,7 +18,7 @@ _DEFAULT_HANG_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True)
-class Hosting:
+class InstanceSettings:
     in_worker: bool = False
     # The worker's interpreter. None is the server's own.
     python: str | None = None

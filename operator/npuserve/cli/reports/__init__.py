@@ -1,1 +1,0 @@
-"""What `status` reports of every model."""
