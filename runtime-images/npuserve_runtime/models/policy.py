@@ -1,5 +1,6 @@
 """The batching policy, and how `spec.batching`, config.pbtxt and the model decide it."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -47,7 +48,8 @@ class BatchingPolicy:
 
     def padded_size(self, rows: int) -> int:
         """The smallest bucket that holds so many rows. Without one, `rows` itself."""
-        return next((size for size in self.buckets if size >= rows), rows)
+        buckets = self.buckets
+        return buckets[bisect_left(buckets, rows)] if buckets and rows <= buckets[-1] else rows
 
 
 def row_count_refusal(rows: int, limit: int) -> str:

@@ -342,3 +342,9 @@ def test_a_handler_that_neither_python_can_import_shows_both_errors(load, tmp_pa
     failure = load.failure(tmp_path, runtime=RUNTIME | {"python": sys.executable})
     assert failure.startswith("HandlerFailed: In the server, importing the handler's module")
     assert f"Under {sys.executable}, importing the handler's module" in failure
+
+
+def test_the_python_backend_without_a_handler_says_so(load, tmp_path):
+    tiny_models.affine(tmp_path / "model.onnx")
+    failure = load.failure(tmp_path, runtime={"backend": "python"})
+    assert failure == "UnsupportedConfig: the python backend needs runtime.handler"

@@ -90,9 +90,11 @@ def _choose_files(
     """The model's file, or its files where it was compiled into one for each shape."""
     if named := _named_file(location, config, file_config):
         return named[:1]
+    patterns = BACKENDS[backend].files
+    if not patterns:
+        return [location]
     files = list(filter(BACKENDS[backend].accepts, model_files(location)))
     depth = min((len(file.parts) for file in files), default=0)
-    patterns = BACKENDS[backend].files
     for pattern in patterns:
         nearest = [
             file for file in files if len(file.parts) == depth and untagged(file).match(pattern)
