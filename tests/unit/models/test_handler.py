@@ -12,7 +12,9 @@ from PIL import Image
 import npuserve_runtime
 from npuserve_runtime import BadRequest, Request
 from npuserve_runtime.backends.base import InferenceError
+from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.tensor import TensorEngine
 from npuserve_runtime.models import warmup
 from tests.support import tiny_models
 from tests.support.loading import rows, write_handler
@@ -293,12 +295,16 @@ def stuck(load, tmp_path):
     model.instances[0].backend.handler.release.set()
 
 
-def test_a_preprocess_that_hangs_makes_the_model_unhealthy(stuck):
+async def test_a_preprocess_that_hangs_is_a_fault(stuck):
+    engine = TensorEngine(stuck, ServingConfig())
     with ThreadPoolExecutor() as pool:
         pool.submit(stuck.processing.preprocess, Request(b""))
-        wait_for(lambda: not stuck.healthy)
-        stuck.instances[0].backend.handler.release.set()
-    assert stuck.healthy
+        try:
+            assert wait_for(engine.fault).reason == "HandlerFailed"
+        finally:
+            stuck.instances[0].backend.handler.release.set()
+    assert engine.fault() is None
+    await engine.close()
 
 
 def test_a_warm_up_that_hangs_is_given_up(stuck, monkeypatch):
