@@ -93,6 +93,13 @@ def test_a_redirects_body_is_not_waited_for(publish, web, pod):
     assert pod(f"{web.endpoint}/old").resolve()["digest"] == sha256(b"1")
 
 
+def test_a_signed_url_is_sent_as_it_is_spelled(web, pod):
+    web.inject("/old", status=302, headers={"Location": "/new?sig=%7Eb%2D"}, times=9)
+    web.inject("/new", status=200, body=b"1", times=9)
+    assert pod(f"{web.endpoint}/old?sig=%7Ea").resolve()["digest"] == sha256(b"1")
+    assert {seen.path for seen in web.seen} == {"/old?sig=%7Ea", "/new?sig=%7Eb%2D"}
+
+
 def test_redirects_come_to_an_end(web, pod):
     web.inject("/x", status=302, headers={"Location": "/x"}, times=99)
     assert "redirects without end" in pod(f"{web.endpoint}/x").failure("resolve").message

@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import requests
@@ -78,13 +78,10 @@ class WebClient:
     def get(self, url: str, byte_range: str | None) -> urllib3.BaseHTTPResponse:
         """Returns a 200, a 206 or, for a range of an empty file, a 416."""
         # Threads may share the adapter's connections, but not a session.
-        session = requests.Session()
-        session.adapters = {"": self._adapter}
-        session.max_redirects = _MAX_REDIRECTS
-        # It would send the passwords in ~/.netrc.
-        session.trust_env = False
+        session = _Session(self._adapter)
         try:
             request = requests.Request("GET", url).prepare()
+            request.url = url  # See `_Session.rebuild_method`.
             request.headers.update(self._headers | ({"Range": byte_range} if byte_range else {}))
             answer = session.send(request, stream=True, timeout=stall_timeout())
         except requests.TooManyRedirects as error:
@@ -99,6 +96,19 @@ class WebClient:
             return response
         discard(response)
         raise refusal(response.status, self._credential)
+
+
+class _Session(requests.Session):
+    def __init__(self, adapter: HTTPAdapter) -> None:
+        super().__init__()
+        self.adapters = {"": adapter}
+        self.max_redirects = _MAX_REDIRECTS
+        # It would send the passwords in ~/.netrc.
+        self.trust_env = False
+
+    def rebuild_method(self, request: Any, response: requests.Response) -> None:
+        """`requests` undoes needless escapes, and a URL may be signed as it is spelled."""
+        request.url = urljoin(response.url, self.get_redirect_target(response))
 
 
 class _Adapter(HTTPAdapter):
