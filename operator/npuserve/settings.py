@@ -7,8 +7,7 @@ import yaml
 from pydantic import ValidationError
 
 from npuserve.api.base import ApiModel
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 
 class Settings(ApiModel):

@@ -8,8 +8,7 @@ from importlib import resources
 import yaml
 
 from npuserve.api.accelerator_class import AcceleratorClassSpec
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 Classes = Mapping[str, AcceleratorClassSpec]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from npuserve.cli import streams
-from npuserve_runtime.artifacts.progress import Progress
+from npuserve_runtime.artifacts.progress import TransferProgress
 
 
-class _Bars(Progress):
+class _Bars(TransferProgress):
     def __init__(self) -> None:
         from rich import console, progress
 
@@ -29,10 +29,10 @@ class _Bars(Progress):
 
 
 @contextmanager
-def transfer_bars() -> Iterator[Progress]:
+def transfer_bars() -> Iterator[TransferProgress]:
     """Draws on a terminal, and keeps quiet in a log."""
     if not sys.stderr.isatty():
-        yield Progress()
+        yield TransferProgress()
         return
     bars = _Bars()
     with bars.display:

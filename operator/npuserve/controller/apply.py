@@ -20,7 +20,7 @@ from npuserve.kube_objects.kinds import Key, Kind, key_of
 from npuserve.kube_objects.views import controller_uid
 from npuserve.plan.observed import Pod, Problem
 from npuserve.render import names
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 _log = logging.getLogger(__name__)
 

@@ -15,8 +15,7 @@ from npuserve.controller.manager import Manager, until_first_ends
 from npuserve.kube_client.client import Client, load_configuration
 from npuserve.kube_client.lease import Lease
 from npuserve.settings import Settings
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 
 async def run_operator(settings: Settings, lease_namespace: str, port: int) -> None:

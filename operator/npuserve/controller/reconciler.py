@@ -25,7 +25,7 @@ from npuserve.kube_objects.kinds import Key
 from npuserve.kube_objects.views import deployment_view, job_view, record_view
 from npuserve.plan import Plan, plan
 from npuserve.plan.observed import Observed, Problem
-from npuserve.plan.status.build import unreadable_spec_status
+from npuserve.plan.status import unreadable_spec_status
 from npuserve.render.revision import Workload
 from npuserve.settings import Settings
 

@@ -13,8 +13,7 @@ from npuserve.api.base import Json
 from npuserve.kube_client.kubeconfig import load_kubeconfig
 from npuserve.kube_client.protocol import ApiError, Query, next_page, query_params
 from npuserve.kube_objects.kinds import Kind
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 FIELD_MANAGER = "npuserve-cli"
 _CONNECT_SECONDS = 10

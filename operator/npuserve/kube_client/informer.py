@@ -15,8 +15,7 @@ from npuserve.kube_client.client import TRANSIENT_ERRORS, Client
 from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_client.watch import LISTED, list_and_watch
 from npuserve.kube_objects.kinds import Key, Kind, key_of
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 _log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ from http import HTTPStatus
 from typing import Self
 
 from npuserve.api.base import Json
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 Query = Mapping[str, str | int | None]
 

@@ -7,7 +7,7 @@ from npuserve.api.base import Json
 from npuserve.plan.conditions import Cause
 from npuserve.render import names
 from npuserve.terminal_codes import without_terminal_codes
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError"}

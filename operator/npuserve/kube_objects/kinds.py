@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from npuserve.api import API_VERSION, GROUP
 from npuserve.api.base import Json
-from npuserve.render.activator import SLICE_MANAGER
+from npuserve.render.network import SLICE_MANAGER
 
 # A namespace, empty for cluster-wide kinds, and a name.
 Key = tuple[str, str]

@@ -9,16 +9,15 @@ from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import pods_to_replace
 from npuserve.plan.expose import expose
 from npuserve.plan.observed import Observed, Pod
-from npuserve.plan.revisions.desired import desired_revision
-from npuserve.plan.revisions.history import History
+from npuserve.plan.revisions.desired import History, desired_revision
 from npuserve.plan.revisions.jobs import Jobs
 from npuserve.plan.rollout.groups import Group, min_available
 from npuserve.plan.rollout.phases import advance
 from npuserve.plan.rollout.state import Phase, Step
 from npuserve.plan.scaling.autoscale import autoscale
-from npuserve.plan.status.build import model_status
+from npuserve.plan.status import model_status
+from npuserve.render.network import disruption_budget
 from npuserve.render.revision import Workload
-from npuserve.render.service import disruption_budget
 from npuserve.render.workload import workload_objects
 from npuserve.settings import Settings
 

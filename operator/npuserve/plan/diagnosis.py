@@ -1,11 +1,11 @@
 """Says why replicas are missing, in the user's terms, and finds those stuck on a failed card."""
 
-from npuserve.plan.capacity.fit import describe_need, describe_offers
 from npuserve.plan.conditions import Cause
 from npuserve.plan.context import Context
+from npuserve.plan.fit import describe_need, describe_offers
 from npuserve.plan.observed import Pod
 from npuserve.plan.rollout.groups import Group
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 # A node does not say which card failed, so a pod that merely crashed gets time to come back.
 _FAILED_CARD_GRACE_SECONDS = 30

@@ -6,10 +6,10 @@ from npuserve.api.base import Json
 from npuserve.api.expose import HttpRoute
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
-from npuserve.render import expose as render
-from npuserve.render.service import service, service_url
+from npuserve.render import network as render
+from npuserve.render.network import service, service_url
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 # No watch tells of an API that is installed after the operator has started, nor of its objects.
 _ROUTE_POLL_SECONDS = 6

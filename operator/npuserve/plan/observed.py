@@ -9,7 +9,7 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.plan.conditions import Cause
 from npuserve.plan.signals import Load, Network
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 
 class Problem(Cause):

@@ -195,10 +195,10 @@ def _workload(
     )
 
 
-def record_name(model: InferenceModel, revision: Revision) -> str:
+def controller_revision_name(model: InferenceModel, revision: Revision) -> str:
     return names.child_name(model.metadata.name, [each.name for each in revision.workloads])
 
 
-def revision_record(model: InferenceModel, name: str, data: Json, revision: int) -> Json:
+def controller_revision(model: InferenceModel, name: str, data: Json, revision: int) -> Json:
     body = {"data": data, "revision": revision}
     return child(model, "apps/v1", "ControllerRevision", name, body)

@@ -16,8 +16,7 @@ from typing import IO
 
 from npuserve_runtime.artifacts.names import MAX_FILES, safe_path
 from npuserve_runtime.contract.digest import files_in
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.sizes import format_size
 
 _CHUNK_BYTES = 1 << 20

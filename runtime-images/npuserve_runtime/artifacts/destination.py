@@ -9,19 +9,18 @@ from pathlib import Path
 
 from npuserve_runtime.artifacts.archive import to_model_folder
 from npuserve_runtime.artifacts.download import download
-from npuserve_runtime.artifacts.progress import Progress
+from npuserve_runtime.artifacts.progress import TransferProgress
 from npuserve_runtime.artifacts.sources import open_source
-from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
 from npuserve_runtime.contract.digest import folder_digest, hash_file
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 _PARTIAL = ".npuserve-partial"
 # Within it: verified files that are being moved into the target one by one.
 _MOVING = "moving"
 
 
-def fetch_into(request: Request, target: Path, progress: Progress) -> str:
+def fetch_into(request: ArtifactRequest, target: Path, progress: TransferProgress) -> str:
     """Returns the digest."""
     target = target.resolve()
     if target.exists() and not target.is_dir():

@@ -13,13 +13,12 @@ from npuserve_runtime.artifacts.errors import (
     SourceRefused,
 )
 from npuserve_runtime.artifacts.names import PUSH_MARKER
-from npuserve_runtime.artifacts.progress import Progress
+from npuserve_runtime.artifacts.progress import TransferProgress
 from npuserve_runtime.artifacts.sources.base import Listing, Pin, RemoteFile, Source
 from npuserve_runtime.artifacts.transfer import download_files, hash_remote_file
-from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
 from npuserve_runtime.contract.digest import artifact_digest
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 _ATTEMPTS = 3
 # Without a pin, earlier versions can only be told apart by reading them. A mistyped digest must
@@ -52,7 +51,9 @@ class Download:
         return None if self.listing.is_folder else self.listing.files[0].path
 
 
-def download(source: Source, request: Request, folder: Path, progress: Progress) -> Download:
+def download(
+    source: Source, request: ArtifactRequest, folder: Path, progress: TransferProgress
+) -> Download:
     """Replaces whatever is in `folder`."""
     attempts_left = _ATTEMPTS
     while True:
@@ -65,7 +66,7 @@ def download(source: Source, request: Request, folder: Path, progress: Progress)
                 raise
 
 
-def _download_current(source: Source, folder: Path, progress: Progress) -> Download:
+def _download_current(source: Source, folder: Path, progress: TransferProgress) -> Download:
     listing = source.current()
     if listing.is_being_pushed:
         raise Failure(
@@ -81,7 +82,7 @@ def _download_current(source: Source, folder: Path, progress: Progress) -> Downl
 
 
 def _download_listing(
-    source: Source, listing: Listing, folder: Path, progress: Progress
+    source: Source, listing: Listing, folder: Path, progress: TransferProgress
 ) -> Download:
     files = listing.local_files()
     shutil.rmtree(folder, ignore_errors=True)
@@ -92,7 +93,9 @@ def _download_listing(
 class _Search:
     """Tries what the pin leads to, then what the URI holds now, then earlier versions."""
 
-    def __init__(self, source: Source, request: Request, folder: Path, progress: Progress) -> None:
+    def __init__(
+        self, source: Source, request: ArtifactRequest, folder: Path, progress: TransferProgress
+    ) -> None:
         self._source = source
         self._digest = request.digest
         self._pin = Pin.parse(request.pin)

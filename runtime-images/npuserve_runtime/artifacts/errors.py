@@ -11,8 +11,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from npuserve_runtime.contract.durations import parse_duration
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 T = TypeVar("T")
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 
 from npuserve_runtime.contract.digest import name_bytes
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 # In a folder while `npuserve push` changes it.
 PUSH_MARKER = ".npuserve-push-in-progress"

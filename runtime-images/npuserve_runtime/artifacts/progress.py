@@ -8,7 +8,7 @@ from npuserve_runtime.contract.sizes import format_size
 _LOG_EVERY_SECONDS = 10
 
 
-class Progress:
+class TransferProgress:
     """Says nothing. `advance` is called from several threads."""
 
     def start(self, step: str, total_bytes: int | None) -> None:
@@ -18,7 +18,7 @@ class Progress:
         pass
 
 
-class LoggedProgress(Progress):
+class LoggedProgress(TransferProgress):
     """A line now and then, for a container's log."""
 
     def start(self, step: str, total_bytes: int | None) -> None:

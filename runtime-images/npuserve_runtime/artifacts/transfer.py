@@ -12,10 +12,9 @@ from pathlib import Path
 
 from npuserve_runtime.artifacts.errors import RetryBudget, Transient
 from npuserve_runtime.artifacts.names import folders_of
-from npuserve_runtime.artifacts.progress import Progress
+from npuserve_runtime.artifacts.progress import TransferProgress
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY, RemoteFile, Source
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.sizes import format_size
 
 _PART_BYTES = 32 << 20
@@ -37,7 +36,7 @@ class _Part:
 
 
 def download_files(
-    source: Source, files: list[RemoteFile], folder: Path, progress: Progress
+    source: Source, files: list[RemoteFile], folder: Path, progress: TransferProgress
 ) -> dict[str, str]:
     """Returns the SHA-256 of what is on disk, by path."""
     size = sum(file.size or 0 for file in files)
@@ -97,7 +96,11 @@ def _parts(files: list[RemoteFile]) -> Iterator[_Part]:
 
 
 def _save(
-    source: Source, part: _Part, folder: Path, progress: Progress, cancelled: threading.Event
+    source: Source,
+    part: _Part,
+    folder: Path,
+    progress: TransferProgress,
+    cancelled: threading.Event,
 ) -> _Part:
     descriptor = os.open(folder / part.file.path, os.O_WRONLY | os.O_CREAT, 0o666)
     with os.fdopen(descriptor, "wb") as output:

@@ -13,8 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from npuserve_runtime.backends.base import ErrorCause, InferenceError
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.sdk.handler import BadRequest
 
 _log = logging.getLogger(__name__)

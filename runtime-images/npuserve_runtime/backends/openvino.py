@@ -13,8 +13,7 @@ from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Desc
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.backends.shapes import compile_each
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 _DATATYPES = {
     "boolean": "BOOL",

@@ -10,8 +10,7 @@ from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Desc
 from npuserve_runtime.backends.datatypes import DTYPES, plain_buffer
 from npuserve_runtime.backends.errors import HandlerFailure, for_caller
 from npuserve_runtime.backends.user_code import as_handler, defines, import_object, start_handler
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.sdk.handler import Request, Tensor
 from npuserve_runtime.sdk.pipeline import Pipeline
 

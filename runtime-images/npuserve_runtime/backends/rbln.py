@@ -8,9 +8,8 @@ from typing import Any
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.datatypes import datatype_of, plain_buffer
 from npuserve_runtime.backends.errors import import_sdk, loading
-from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.parameters import whole_number
-from npuserve_runtime.contract.reasons import Reason
 
 _log = logging.getLogger(__name__)
 

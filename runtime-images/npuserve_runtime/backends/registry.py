@@ -12,8 +12,7 @@ from npuserve_runtime.backends import openvino_options, shape_files
 from npuserve_runtime.backends.base import Backend, BackendOptions
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.onnx import options as onnx_options
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 
 @dataclass(frozen=True)

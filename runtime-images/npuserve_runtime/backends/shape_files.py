@@ -12,8 +12,7 @@ from pathlib import Path
 from npuserve_runtime.backends.base import Backend, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.shapes import PerShapeBackend, Size, check_compiled_for, joint_notes
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 SHAPE_TAG = re.compile(r"\.b([0-9]+)(?:\.l([0-9]+))?(?=\.[^.]+$)")
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.sdk.handler import BadRequest
 
 

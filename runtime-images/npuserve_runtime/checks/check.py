@@ -12,8 +12,7 @@ from typing import Any
 import urllib3
 
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.top_folder import folder_with
 
 _DEFAULT_TOLERANCE = 1e-3

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.uri import Uri, parse_uri
 
 REQUEST_VARIABLE = "NPUSERVE_ARTIFACT"
@@ -31,7 +30,7 @@ class S3Settings:
 
 
 @dataclass(frozen=True)
-class Request:
+class ArtifactRequest:
     uri: Uri
     digest: str | None = None
     pin: str = ""
@@ -44,7 +43,7 @@ class Request:
 
 @dataclass(frozen=True)
 class PodRequest:
-    artifact: Request
+    artifact: ArtifactRequest
     # An emptyDir. Without the cache, the artifact stays here.
     scratch_dir: Path
     cache_dir: Path | None
@@ -62,7 +61,7 @@ class PodRequest:
         fields = json.loads(os.environ[REQUEST_VARIABLE])
         s3 = fields.get("s3", {})
         previous = fields.get("previous", {})
-        artifact = Request(
+        artifact = ArtifactRequest(
             parse_uri(fields["uri"]),
             digest=fields.get("digest"),
             pin=fields.get("pin", ""),

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from npuserve_runtime.contract.durations import parse_duration
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 T = TypeVar("T")
 _SWITCHES = {"true": True, "1": True, "false": False, "0": False}

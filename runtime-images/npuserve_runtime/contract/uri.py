@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 SCHEMES = ("s3", "pvc", "hf", "https")
 S3_CONSOLE = r"^https://([^/]*[.])?console[.]aws[.]amazon[.]com/"

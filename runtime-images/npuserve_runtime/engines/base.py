@@ -9,8 +9,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.request import PendingRequest, RequestContext
 from npuserve_runtime.batching.statistics import Statistics
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.handlers import Processing
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import BatchingPolicy

@@ -6,8 +6,7 @@ from pathlib import Path
 from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.backends.user_code import holds_module
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.athenaserving.engine import (
     WRAPPER_PLACES,
     WrapperEngine,

@@ -13,10 +13,9 @@ from npuserve_runtime.artifacts.download import download
 from npuserve_runtime.artifacts.errors import explained
 from npuserve_runtime.artifacts.progress import LoggedProgress, log
 from npuserve_runtime.artifacts.sources import open_source
-from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, PodRequest, Request
+from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, ArtifactRequest, PodRequest
 from npuserve_runtime.contract.digest import folder_digest
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.node_cache.client import CacheClient
 
 
@@ -48,7 +47,7 @@ def working_folder(pod: PodRequest) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _provide_from_cache(request: Request, cache_dir: Path, work: Path) -> None:
+def _provide_from_cache(request: ArtifactRequest, cache_dir: Path, work: Path) -> None:
     with CacheClient(cache_dir) as cache:
         if cache.use(request) is not None:
             log("Found in the node cache")
@@ -56,7 +55,7 @@ def _provide_from_cache(request: Request, cache_dir: Path, work: Path) -> None:
         cache.store(request, download(open_source(request), request, work, LoggedProgress()))
 
 
-def _provide_in_scratch(request: Request, scratch: Path, work: Path) -> None:
+def _provide_in_scratch(request: ArtifactRequest, scratch: Path, work: Path) -> None:
     model, receipt = scratch / MODEL_FOLDER, scratch / "receipt"
     # Init containers run again after a node's reboot, when the source may be out of reach.
     if receipt.exists() and receipt.read_text() == f"{request.digest} {folder_digest(model)}":

@@ -9,8 +9,7 @@ from npuserve_runtime.artifacts.progress import LoggedProgress, log
 from npuserve_runtime.artifacts.sources import open_source
 from npuserve_runtime.artifacts.sources.base import Pin
 from npuserve_runtime.contract.artifact_request import PodRequest
-from npuserve_runtime.contract.failure import Failure, write_termination_message
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason, write_termination_message
 from npuserve_runtime.fetcher.fetch import working_folder
 from npuserve_runtime.node_cache.client import CacheClient
 

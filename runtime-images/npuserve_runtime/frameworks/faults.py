@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npuserve_runtime import bundled
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 _FAILURE_FILE_VARIABLE = "_NPUSERVE_FAILURE_FILE"
 _LINES_KEPT = 12

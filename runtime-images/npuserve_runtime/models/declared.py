@@ -12,8 +12,7 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 from npuserve_runtime.backends.base import Description, ModelTensor
 from npuserve_runtime.backends.datatypes import DTYPES
 from npuserve_runtime.contract.config import DeclaredTensor, Lengths, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.policy import asks_for_rows
 from npuserve_runtime.models.repository.selection import file_inside
 from npuserve_runtime.models.signature import Signature, TensorSpec

@@ -23,8 +23,7 @@ from npuserve_runtime.backends.user_code import (
     start_handler,
 )
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.conversion import by_name, to_array
 from npuserve_runtime.models.signature import Signature, TensorSpec, is_too_long, shape_fits
 from npuserve_runtime.sdk.handler import BadRequest, Handler, Request, Response

@@ -8,8 +8,7 @@ import numpy as np
 from npuserve_runtime.backends.base import Arrays, Description, ModelTensor
 from npuserve_runtime.backends.shapes import check_compiled_for, length_axes
 from npuserve_runtime.contract.config import LengthAxis, Lengths
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.signature import Signature, TensorSpec
 
 

@@ -14,8 +14,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from npuserve_runtime.backends.base import Backend, BackendOptions, Description
 from npuserve_runtime.backends.errors import HandlerFailure, loading
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.declared import read_declared, resolve_signature, says_unbatched
 from npuserve_runtime.models.handlers import HandlerSource, Processing, find_handler, start_steps
 from npuserve_runtime.models.instance import Instance

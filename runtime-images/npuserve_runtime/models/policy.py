@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from npuserve_runtime.backends.base import Description
 from npuserve_runtime.backends.shapes import check_compiled_for
 from npuserve_runtime.contract.config import DeclaredBatching, Lengths
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.signature import Signature
 
 if TYPE_CHECKING:

@@ -16,8 +16,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Array, Arrays, ErrorCause, InferenceError, WorkerLost
 from npuserve_runtime.backends.errors import expecting_errors
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.instance import Instance, WrongOutput
 from npuserve_runtime.models.lengths import as_batch, at_compiled_length, length_of
 from npuserve_runtime.models.policy import BatchingPolicy

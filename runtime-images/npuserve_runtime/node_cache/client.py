@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from npuserve_runtime.artifacts.download import Download
-from npuserve_runtime.contract.artifact_request import Request
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.node_cache import wire
 
 # Outlasts an upgrade of the daemon.
@@ -31,13 +30,13 @@ class CacheClient:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def use(self, request: Request) -> int | None:
+    def use(self, request: ArtifactRequest) -> int | None:
         """The artifact's size if it is cached, and so now verified and in the volume."""
         message = {"op": "use", "digest": request.digest, "fileName": request.uri.name}
         size: int | None = self._reconnecting(lambda: self._ask(message)).get("size")
         return size
 
-    def store(self, request: Request, download: Download) -> None:
+    def store(self, request: ArtifactRequest, download: Download) -> None:
         sizes = {path: (download.folder / path).stat().st_size for path in download.hashes}
         header = {
             "op": "store",

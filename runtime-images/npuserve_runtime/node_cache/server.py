@@ -11,8 +11,7 @@ from pathlib import Path
 
 from npuserve_runtime.artifacts.errors import as_failure
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.node_cache import upload, wire
 from npuserve_runtime.node_cache.store import EntryId, Store, entry_id
 from npuserve_runtime.node_cache.volume import CacheVolume

@@ -21,8 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from npuserve_runtime.contract.digest import name_bytes
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.sizes import format_size
 
 _log = logging.getLogger(__name__)

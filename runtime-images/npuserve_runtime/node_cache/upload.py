@@ -13,8 +13,7 @@ from npuserve_runtime.artifacts.archive import to_model_folder
 from npuserve_runtime.artifacts.names import MAX_FILES, folders_of, safe_path
 from npuserve_runtime.artifacts.transfer import check_space
 from npuserve_runtime.contract.digest import artifact_digest, files_in, folder_digest
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.node_cache import wire
 from npuserve_runtime.node_cache.store import CacheEntry, EntryId, SpaceReservation, Store
 

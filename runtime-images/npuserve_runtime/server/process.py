@@ -10,8 +10,7 @@ from typing import Any
 import uvloop
 
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import report_failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason, report_failure
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.grpc.app import GrpcApp
 from npuserve_runtime.server.http.app import HttpApp

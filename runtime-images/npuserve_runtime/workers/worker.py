@@ -22,8 +22,7 @@ from npuserve_runtime.backends.base import (
     WorkerLost,
 )
 from npuserve_runtime.backends.errors import short_message
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.workers.channel import Arena, Channel, create_memory, server_arena
 
 _log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hack.common import ROOT, wait_until
-from npuserve.render.serving_config import serving_config
+from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from tests.support import colours
 from tests.support.concurrency import at_once

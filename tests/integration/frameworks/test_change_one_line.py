@@ -10,7 +10,7 @@ import pytest
 
 from hack.common import ROOT
 from npuserve.api.model import InferenceModel
-from npuserve.render.serving_config import serving_config
+from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from tests.support import tiny_models
 from tests.support.concurrency import at_once

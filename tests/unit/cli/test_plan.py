@@ -10,7 +10,7 @@ from npuserve.cli.commands.plan.preview import LiveModel, preview
 from npuserve.cli.commands.plan.simulation import CapacityCheck
 from npuserve.cli.manifests.rendering import placeholder_settings
 from npuserve.plan.observed import ControllerRevision, Observed
-from npuserve.plan.revisions.history import History
+from npuserve.plan.revisions.desired import History
 from npuserve.render.revision import render_revision
 from npuserve.render.variants import variants_of
 from tests.support.inventories import node, pod

@@ -10,7 +10,7 @@ from npuserve.cli.commands.plan.preview import LiveModel, preview
 from npuserve.cli.commands.plan.simulation import CapacityCheck
 from npuserve.kube_objects.views import record_view
 from npuserve.plan.observed import Observed
-from npuserve.plan.revisions.history import History
+from npuserve.plan.revisions.desired import History
 from tests.support.inventories import node, pod
 from tests.support.simulation.cluster import POOL
 from tests.support.simulation.world import World

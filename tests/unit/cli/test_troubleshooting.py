@@ -3,7 +3,7 @@
 import re
 
 from hack.common import ROOT
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.failure import CommandReason, Reason
 
 
 def test_the_manual_and_the_source_have_the_same_reasons():

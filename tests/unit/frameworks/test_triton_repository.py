@@ -8,7 +8,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from hack.common import ROOT
 from npuserve.cli.manifests import load_models
-from npuserve.render.serving_config import serving_config
+from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure

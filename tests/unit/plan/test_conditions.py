@@ -6,7 +6,7 @@ import pytest
 from npuserve.plan import plan
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank, pick_conditions
 from npuserve.plan.signals import Network
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 from tests.support.simulation.traffic import TrafficWorld
 from tests.support.simulation.world import World
 

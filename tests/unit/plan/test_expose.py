@@ -1,9 +1,8 @@
 import pytest
 
 from npuserve.cli.manifests.rendering import rendered_objects
-from npuserve.render.expose import ingress, network_policy
-from npuserve.render.ports import server_ports
-from npuserve.render.service import service
+from npuserve.render.network import ingress, network_policy, service
+from npuserve.render.pods.ports import server_ports
 from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Failure
 from tests.support.manifests import inference_model, revision_of

@@ -9,7 +9,7 @@ from npuserve.api.model import InferenceModel
 from npuserve.cli.commands.status.summary import summarise
 from npuserve.plan import plan
 from npuserve.plan.observed import Deployment, Job, Observed, Pod
-from npuserve.plan.status.build import unreadable_spec_status
+from npuserve.plan.status import unreadable_spec_status
 from npuserve.settings import Settings
 from tests.support.manifests import inference_model
 from tests.support.simulation.world import World

@@ -4,7 +4,7 @@ import pytest
 
 from npuserve.accelerators import shipped_classes
 from npuserve.api.accelerator_class import AcceleratorClassSpec
-from npuserve.plan.capacity.fit import fits
+from npuserve.plan.fit import fits
 from npuserve.plan.observed import Node
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure

@@ -21,8 +21,7 @@ from npuserve.plan.scaling.scale_to_zero import WAKE_ANNOTATION
 from npuserve.render import names
 from npuserve.render.revision import preferred_part
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
 
 # Outside the cluster, a resolver may take long to give up on a Service's name.
 _LOOKUP_SECONDS = 1

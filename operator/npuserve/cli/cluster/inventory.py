@@ -17,7 +17,7 @@ from npuserve.kube_client.connection import Connection
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Kind
 from npuserve.kube_objects.views import node_view
-from npuserve.plan.capacity.fit import describe_need, describe_offers, fits
+from npuserve.plan.fit import describe_need, describe_offers, fits
 from npuserve.plan.observed import Node
 from npuserve.render import names
 from npuserve.render.revision import Workload

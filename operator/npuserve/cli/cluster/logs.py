@@ -11,8 +11,7 @@ from npuserve.api.base import Json
 from npuserve.cli.cluster.models import get_model, pods_of
 from npuserve.kube_client.connection import Connection, Refused, object_path
 from npuserve.kube_objects import kinds
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 _POLL_SECONDS = 1
 _BUFFERED_LINES = 1000

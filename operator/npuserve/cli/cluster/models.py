@@ -11,10 +11,9 @@ from npuserve.kube_client.connection import FIELD_MANAGER, Connection, Refused, 
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import controller_uid, deployment_view, record_view
 from npuserve.plan.observed import Observed
-from npuserve.plan.revisions.history import History
+from npuserve.plan.revisions.desired import History
 from npuserve.render import names
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 
 def list_models(connection: Connection, namespace: str | None) -> list[Json]:

@@ -34,13 +34,13 @@ def command(
     from npuserve_runtime.artifacts.errors import explained
     from npuserve_runtime.contract.artifact_request import (
         DEFAULT_MAX_UNPACKED_BYTES,
-        Request,
+        ArtifactRequest,
         S3Settings,
     )
     from npuserve_runtime.contract.digest import parse_digest
     from npuserve_runtime.contract.uri import parse_uri
 
-    request = Request(
+    request = ArtifactRequest(
         parse_uri(uri),
         digest=None if digest is None else parse_digest(digest),
         s3=S3Settings(version_id=version_id, anonymous=anonymous),

@@ -60,7 +60,7 @@ def command(
     from npuserve_runtime.artifacts.errors import explained
     from npuserve_runtime.artifacts.push import bundle, selection
     from npuserve_runtime.artifacts.push.upload import push
-    from npuserve_runtime.contract.artifact_request import Request
+    from npuserve_runtime.contract.artifact_request import ArtifactRequest
     from npuserve_runtime.contract.uri import parse_uri
 
     target = parse_uri(uri)
@@ -75,7 +75,7 @@ def command(
             bundle.add_hub_files(root, include, progress)
         listing = selection.select_files(path, root / bundled.FOLDER, is_folder=is_folder)
         pushed = push(
-            listing, Request(target), progress, delete=delete, from_file=not path.is_dir()
+            listing, ArtifactRequest(target), progress, delete=delete, from_file=not path.is_dir()
         )
     click.echo(
         f"{target}: {pushed.uploaded} uploaded, {pushed.unchanged} unchanged, "

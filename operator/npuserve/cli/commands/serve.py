@@ -10,8 +10,7 @@ import click
 from npuserve.cli.local_runtime import FILE, PATH, local_runtime
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 if TYPE_CHECKING:
     from npuserve.api.model import InferenceModel
@@ -67,7 +66,7 @@ def command(
 
 
 def _serving_config(model: "InferenceModel") -> ServingConfig:
-    from npuserve.render.serving_config import serving_config
+    from npuserve.render.pods.serving_config import serving_config
     from npuserve.render.variants import preferred_variant
 
     variant = preferred_variant(model, {})
@@ -86,7 +85,7 @@ def _fetch(model: "InferenceModel", folder: Path) -> None:
     from npuserve_runtime.artifacts.errors import explained
     from npuserve_runtime.contract.artifact_request import (
         DEFAULT_MAX_UNPACKED_BYTES,
-        Request,
+        ArtifactRequest,
         S3Settings,
     )
     from npuserve_runtime.contract.sizes import parse_size
@@ -107,6 +106,6 @@ def _fetch(model: "InferenceModel", folder: Path) -> None:
         )
     limit = artifact.max_unpacked_size
     max_bytes = parse_size(limit) if limit else DEFAULT_MAX_UNPACKED_BYTES
-    request = Request(uri, digest=artifact.digest, s3=s3, max_unpacked_bytes=max_bytes)
+    request = ArtifactRequest(uri, digest=artifact.digest, s3=s3, max_unpacked_bytes=max_bytes)
     with explained(uri), transfer_bars() as progress:
         fetch_into(request, folder, progress)

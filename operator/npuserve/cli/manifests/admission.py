@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from npuserve.api.base import ApiModel, Json, LabelKey, LabelValue
-from npuserve.api.schema import structural_schema
+from npuserve.api.crds import structural_schema
 from npuserve.cli.manifests.documents import Document, FieldPath, ManifestFinding
 from npuserve.cli.manifests.messages import explain_error
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import yaml
 
 from npuserve.cli.manifests.dialect import NOT_FINITE, plain_value
-from npuserve_runtime.contract.reasons import AnyReason, CommandReason
+from npuserve_runtime.contract.failure import AnyReason, CommandReason
 
 # The keys and list indexes that lead to a field.
 FieldPath = tuple[str | int, ...]

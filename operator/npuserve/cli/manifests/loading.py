@@ -18,8 +18,7 @@ from npuserve.cli.manifests.documents import (
     parse,
 )
 from npuserve.cli.manifests.messages import closest
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 _KINDS: dict[str, type[InferenceModel | AcceleratorClass]] = {
     "InferenceModel": InferenceModel,

@@ -14,8 +14,7 @@ from npuserve.cli.manifests.loading import Manifests, read_manifests
 from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS, placeholder_settings
 from npuserve.render.revision import check_variant
 from npuserve.render.variants import variants_of
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
 
 # A cluster's own AcceleratorClasses and chart values may resolve these, so they are only warnings.
 _DEPENDS_ON_THE_CLUSTER = {

@@ -11,7 +11,7 @@ from npuserve.api.base import Json
 from npuserve.controller.cache import Cache
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
-from npuserve.render.ports import server_ports
+from npuserve.render.pods.ports import server_ports
 from npuserve_runtime.contract.durations import parse_duration
 
 # In pairs, and below the ports that the kernel hands out to outgoing connections.

@@ -11,18 +11,18 @@ from pydantic import ValidationError
 from npuserve.api.artifact import Artifact, ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.api.status import MAX_FETCH_FAULTS, FetchFault
-from npuserve.plan.capacity.fit import fits
 from npuserve.plan.conditions import Cause, ConditionType, Proposal
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import stuck_pod_problem
+from npuserve.plan.fit import fits
 from npuserve.plan.observed import Job, Pod
 from npuserve.plan.rollout.groups import Group, total_ready
 from npuserve.render import names
-from npuserve.render.job import artifact_job, job_inputs
+from npuserve.render.pods.job import artifact_job, job_inputs
 from npuserve.render.revision import Revision, Workload
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 # A result that is still missing this long after the end went with a pod that was deleted.
 _RESULT_SECONDS = 10

@@ -9,7 +9,7 @@ from npuserve.plan.context import Context
 from npuserve.plan.observed import Traffic
 from npuserve.plan.rollout.groups import Group
 from npuserve_runtime.contract.durations import parse_duration
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 _READ_EVERY_SECONDS = 3
 # Before the canary's time is up, fewer requests or errors than these prove nothing.

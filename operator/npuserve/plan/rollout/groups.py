@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from npuserve.plan.capacity.fit import fits
 from npuserve.plan.context import Context
+from npuserve.plan.fit import fits
 from npuserve.plan.observed import Pod
 from npuserve.render.revision import Workload
 from npuserve_runtime.contract.durations import parse_duration

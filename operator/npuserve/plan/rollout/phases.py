@@ -7,8 +7,7 @@ from npuserve.api.status import MAX_REJECTIONS, Rejection, RolloutStatus
 from npuserve.plan.conditions import Cause
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
-from npuserve.plan.revisions.desired import Desired
-from npuserve.plan.revisions.history import History
+from npuserve.plan.revisions.desired import Desired, History
 from npuserve.plan.revisions.jobs import Jobs, Prefetch, prefetch
 from npuserve.plan.rollout.canary import canary_size, judge_canary
 from npuserve.plan.rollout.groups import Group, group_of, total_ready
@@ -16,7 +15,7 @@ from npuserve.plan.rollout.replicas import next_step
 from npuserve.plan.rollout.state import Phase, RolloutState, Step
 from npuserve.render.revision import Revision
 from npuserve_runtime.contract.durations import parse_duration
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 
 def advance(

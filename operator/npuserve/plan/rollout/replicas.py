@@ -6,9 +6,9 @@ When the scheduler finds no room for the new one, an old one stops first: a swap
 
 from dataclasses import replace
 
-from npuserve.plan.capacity.fit import fits
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import waited_or_requeue
+from npuserve.plan.fit import fits
 from npuserve.plan.observed import Pod
 from npuserve.plan.rollout.canary import canary_size
 from npuserve.plan.rollout.groups import Counts, Group, serves_on_preferred, total_ready

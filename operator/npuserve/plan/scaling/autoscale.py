@@ -10,9 +10,9 @@ from npuserve.api.base import Json
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
 from npuserve.plan.scaling.scale_to_zero import Sleep, last_wake_request, next_sleep
-from npuserve.render.activator import diversion
+from npuserve.render.network import activator_slice
 from npuserve_runtime.contract.durations import parse_duration
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 _READ_EVERY_SECONDS = 2
 # Load this far above the target adds no replica. Going down has no such margin, so a load that
@@ -70,7 +70,7 @@ def autoscale(context: Context) -> Scaling:
     objects = []
     if sleep.is_routed and activation.addresses and activation.port:
         templates = [deployment.template for deployment in context.observed.deployments]
-        objects.append(diversion(model, activation.addresses, activation.port, templates))
+        objects.append(activator_slice(model, activation.addresses, activation.port, templates))
     needs_readings = policy is not None and replicas > 0
     if needs_readings:
         context.requeue_after(_READ_EVERY_SECONDS)

@@ -18,9 +18,9 @@ from npuserve.plan.context import Context
 from npuserve.plan.observed import Pod
 from npuserve.render import names
 from npuserve.render.child import child_labels
-from npuserve.render.expose import network_policy_name
+from npuserve.render.network import network_policy_name
 from npuserve_runtime.contract.durations import parse_duration
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 # Any new value wakes a model. It is for callers that cannot reach the Service, such as the CLI.
 WAKE_ANNOTATION = f"{GROUP}/woken-at"

@@ -3,8 +3,7 @@
 from npuserve.api.base import Json
 from npuserve.render.child import without_empty
 from npuserve.render.variants import Variant
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 DEVICE_CLAIM = "accelerator"
 

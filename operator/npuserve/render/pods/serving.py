@@ -14,16 +14,15 @@ from npuserve.render.pods.common import (
     utility_container,
 )
 from npuserve.render.pods.placement import placement, server_resources
-from npuserve.render.ports import alias_annotations, container_ports
+from npuserve.render.pods.ports import alias_annotations, container_ports
+from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.runtimes import runtime_of
 from npuserve.render.runtimes.base import Server
-from npuserve.render.serving_config import serving_config
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, CONFIG_VARIABLE
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 # Long enough for every node's proxy to stop sending new connections to a pod that is leaving.
 _PRE_STOP_SECONDS = 5

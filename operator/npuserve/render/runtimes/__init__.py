@@ -4,8 +4,7 @@ from npuserve.api.runtime import RuntimeName
 from npuserve.render.runtimes import builtin, custom, frameworks, triton
 from npuserve.render.runtimes.base import RuntimeDefinition, Server, unsupported
 from npuserve.render.variants import Variant
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 _RUNTIMES: dict[RuntimeName, RuntimeDefinition] = {
     "builtin": builtin.BUILTIN,

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from npuserve.api.base import ApiModel, Json
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract import layout, metrics
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 # Groups of fields for `RuntimeDefinition.fields`. They are written out, not read off the API's
 # types: add a field to a group only when every runtime that lists the group honours it.

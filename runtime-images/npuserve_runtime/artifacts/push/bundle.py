@@ -8,11 +8,10 @@ from pathlib import Path
 
 from npuserve_runtime import bundled
 from npuserve_runtime.artifacts.errors import explained
-from npuserve_runtime.artifacts.progress import Progress
+from npuserve_runtime.artifacts.progress import TransferProgress
 from npuserve_runtime.artifacts.transfer import download_files
-from npuserve_runtime.contract.artifact_request import Request
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
+from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
 from npuserve_runtime.contract.uri import parse_uri
 
 
@@ -45,7 +44,7 @@ def _drop_traces_of_this_machine(target: Path) -> None:
         record.write_bytes(b"".join(line for line in lines if not line.startswith(b"bin/")))
 
 
-def add_hub_files(root: Path, text: str, progress: Progress) -> None:
+def add_hub_files(root: Path, text: str, progress: TransferProgress) -> None:
     """Writes the Hub library's cache layout, where `from_pretrained` looks when offline."""
     from npuserve_runtime.artifacts.sources.hf import HubSource
 
@@ -55,7 +54,7 @@ def add_hub_files(root: Path, text: str, progress: Progress) -> None:
             raise Failure(
                 Reason.INVALID_URI, "--include takes hf://OWNER/REPOSITORY[@REVISION][/PATH]"
             )
-        source = HubSource(Request(uri))
+        source = HubSource(ArtifactRequest(uri))
         listing = source.matching()
         location = source.location
         name = f"{location.kind}s--{location.repository.replace('/', '--')}"

@@ -8,8 +8,7 @@ from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.artifacts.names import PUSH_MARKER
 from npuserve_runtime.artifacts.sources import local
 from npuserve_runtime.artifacts.sources.base import Listing
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
 from npuserve_runtime.contract.uri import Uri
 
 

@@ -16,14 +16,13 @@ from npuserve_runtime.artifacts.errors import (
     SourceChanged,
 )
 from npuserve_runtime.artifacts.names import PUSH_MARKER
-from npuserve_runtime.artifacts.progress import Progress
+from npuserve_runtime.artifacts.progress import TransferProgress
 from npuserve_runtime.artifacts.sources import local
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY, Listing, RemoteFile
 from npuserve_runtime.artifacts.sources.s3_client import Bucket
-from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
 from npuserve_runtime.contract.digest import artifact_digest, hash_file
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 T = TypeVar("T")
 
@@ -39,7 +38,7 @@ _TRANSFER = TransferConfig(
 
 
 class PushTarget:
-    def __init__(self, request: Request, *, is_folder: bool) -> None:
+    def __init__(self, request: ArtifactRequest, *, is_folder: bool) -> None:
         self.prefix = request.uri.prefix
         self.marker = self.prefix + PUSH_MARKER
         self._key = request.uri.path
@@ -85,7 +84,7 @@ class PushTarget:
         self._writer.call(self._writer.client.delete_object, Key=key)
 
     def upload(
-        self, files: Mapping[str, RemoteFile], hashes: Mapping[str, str], progress: Progress
+        self, files: Mapping[str, RemoteFile], hashes: Mapping[str, str], progress: TransferProgress
     ) -> None:
         """Both mappings are by key."""
         progress.start("Uploading", sum(file.size or 0 for file in files.values()))
@@ -142,7 +141,12 @@ class Pushed:
 
 
 def push(
-    listing: Listing, request: Request, progress: Progress, *, delete: bool, from_file: bool
+    listing: Listing,
+    request: ArtifactRequest,
+    progress: TransferProgress,
+    *,
+    delete: bool,
+    from_file: bool,
 ) -> Pushed:
     """Without `delete`, only a folder's push removes files, and only those of an earlier push."""
     local_files = listing.local_files()
@@ -192,7 +196,7 @@ def _refuse_foreign_objects(target: PushTarget, stale: list[str]) -> None:
         )
 
 
-def _hash_files(files: dict[str, RemoteFile], progress: Progress) -> dict[str, str]:
+def _hash_files(files: dict[str, RemoteFile], progress: TransferProgress) -> dict[str, str]:
     def hash_one(key: str) -> str:
         result = hash_file(Path(files[key].address))
         progress.advance(files[key].size or 0)

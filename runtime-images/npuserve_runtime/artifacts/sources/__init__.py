@@ -3,9 +3,9 @@
 import importlib
 
 from npuserve_runtime.artifacts.sources.base import Source
-from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
 
 
-def open_source(request: Request) -> Source:
+def open_source(request: ArtifactRequest) -> Source:
     source: Source = importlib.import_module(f"{__name__}.{request.uri.scheme}").connect(request)
     return source

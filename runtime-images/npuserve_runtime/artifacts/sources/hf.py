@@ -21,9 +21,8 @@ from npuserve_runtime.artifacts.sources.base import (
     range_header,
 )
 from npuserve_runtime.artifacts.sources.streams import body_from
-from npuserve_runtime.contract.artifact_request import Request
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.uri import Uri
 
 _CREDENTIAL = "HF_TOKEN"
@@ -52,7 +51,7 @@ def _parse_location(uri: Uri) -> HubLocation:
 class HubSource(Source):
     """The library lists and addresses the files. They are read like any source's, in ranges."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ArtifactRequest) -> None:
         self.location = _parse_location(request.uri)
         if request.ca_bundle:
             os.environ["SSL_CERT_FILE"] = request.ca_bundle  # The library's only such setting.

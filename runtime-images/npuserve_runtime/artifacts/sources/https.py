@@ -31,9 +31,8 @@ from npuserve_runtime.artifacts.sources.base import (
     range_header,
 )
 from npuserve_runtime.artifacts.sources.streams import body_from, discard
-from npuserve_runtime.contract.artifact_request import Request
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
+from npuserve_runtime.contract.failure import Failure, Reason
 
 _MAX_REDIRECTS = 9
 _CREDENTIAL = "HTTP_AUTHORIZATION"
@@ -146,7 +145,7 @@ class _Adapter(HTTPAdapter):
 
 
 class HttpsSource(Source):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ArtifactRequest) -> None:
         self._uri = request.uri
         authorization = os.environ.get(_CREDENTIAL, "").strip()
         headers = {"Authorization": authorization} if authorization else {}

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npuserve_runtime.artifacts.sources.base import RemoteFile
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 
 def describe(path: Path, name: str) -> RemoteFile:

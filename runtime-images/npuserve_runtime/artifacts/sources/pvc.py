@@ -7,13 +7,12 @@ from pathlib import Path
 from npuserve_runtime.artifacts.errors import ArtifactNotFound, SourceChanged
 from npuserve_runtime.artifacts.sources import local
 from npuserve_runtime.artifacts.sources.base import Listing, Read, RemoteFile, Source
-from npuserve_runtime.contract.artifact_request import Request
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
+from npuserve_runtime.contract.failure import Failure, Reason
 
 
 class ClaimSource(Source):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ArtifactRequest) -> None:
         if request.claim_dir is None:
             raise Failure(Reason.INVALID_URI, "a claim can be read only by a pod in its namespace")
         self._uri = request.uri

@@ -26,7 +26,7 @@ from npuserve_runtime.artifacts.sources.base import (
 )
 from npuserve_runtime.artifacts.sources.s3_client import Bucket, DirectReader
 from npuserve_runtime.artifacts.sources.streams import body_from
-from npuserve_runtime.contract.artifact_request import Request
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
 
 _REFUSALS = (ArtifactNotFound, AccessDenied, SourceRefused)
 
@@ -93,7 +93,7 @@ def rewind(versions: list[ObjectVersion]) -> Iterator[tuple[dict[str, RemoteFile
 
 
 class S3Source(Source):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ArtifactRequest) -> None:
         self._uri = request.uri
         self._key = request.uri.path
         self._prefix = request.uri.prefix

@@ -30,9 +30,8 @@ from npuserve_runtime.artifacts.errors import (
 )
 from npuserve_runtime.artifacts.sources.base import CONCURRENCY
 from npuserve_runtime.artifacts.sources.streams import discard
-from npuserve_runtime.contract.artifact_request import Request
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.artifact_request import ArtifactRequest
+from npuserve_runtime.contract.failure import Failure, Reason
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -47,7 +46,7 @@ _BUSY_CODES = ("RequestTimeout", "SlowDown", "Throttling")
 
 
 class Bucket:
-    def __init__(self, request: Request, *, for_upload: bool = False) -> None:
+    def __init__(self, request: ArtifactRequest, *, for_upload: bool = False) -> None:
         self.name = request.uri.host
         self._request = request
         self._for_upload = for_upload
@@ -165,7 +164,7 @@ def _strip_credentials() -> None:
             os.environ[name] = os.environ[name].strip()
 
 
-def _new_session(request: Request) -> boto3.Session:
+def _new_session(request: ArtifactRequest) -> boto3.Session:
     session = botocore.session.Session()
     endpoint = (
         request.s3.endpoint

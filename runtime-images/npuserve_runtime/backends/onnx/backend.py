@@ -23,8 +23,7 @@ from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.backends.onnx import options as onnx_options
 from npuserve_runtime.backends.onnx import providers
 from npuserve_runtime.backends.shapes import PerShapeBackend, compile_each, joint_notes
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.sdk.handler import BadRequest
 
 _DATATYPES = {

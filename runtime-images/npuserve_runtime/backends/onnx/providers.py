@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.openvino import refuse_composite_device
-from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.parameters import switch, with_prefix
-from npuserve_runtime.contract.reasons import Reason
 
 CPU = "CPUExecutionProvider"
 _OPENVINO = "OpenVINOExecutionProvider"

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from npuserve_runtime.batching.batcher import Batcher, max_queue_bytes
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.athenaserving import envelope
 from npuserve_runtime.engines.athenaserving.wrapper import WrapperProcess
 from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose

@@ -24,8 +24,7 @@ from npuserve_runtime.contract.config import (
     ServingConfig,
 )
 from npuserve_runtime.contract.durations import parse_duration
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.pipeline.context import Cancelled, PipelineContext, Span
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.instance_settings import unknown_parameters

@@ -30,8 +30,7 @@ from npuserve_runtime.batching.request import (
 )
 from npuserve_runtime.batching.statistics import Statistics
 from npuserve_runtime.contract.config import DeclaredBatching, Lengths, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose
 from npuserve_runtime.engines.handler_route import HandlerRoute
 from npuserve_runtime.engines.pipeline.context import CURRENT, Cancelled, PipelineContext

@@ -14,8 +14,7 @@ import numpy as np
 
 from npuserve_runtime.batching.request import QUEUE_TIMEOUT, QueueTimeout
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.pipeline.context import Cancelled, PipelineContext, Span
 from npuserve_runtime.engines.pipeline.structure import StageInstance
 from npuserve_runtime.models.instance_settings import InstanceSettings

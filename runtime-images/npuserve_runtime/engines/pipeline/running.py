@@ -14,9 +14,8 @@ from npuserve_runtime.backends.errors import for_caller, starting_user_code
 from npuserve_runtime.backends.python import describe_tensors
 from npuserve_runtime.batching.request import QueueTimeout
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.parameters import with_prefix
-from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.engines.pipeline.compiled_stage import RunningCompiledStage, load_stage_model
 from npuserve_runtime.engines.pipeline.context import call_stage
 from npuserve_runtime.engines.pipeline.python_stage import RunningPythonStage

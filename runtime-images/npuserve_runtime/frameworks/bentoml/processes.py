@@ -10,8 +10,7 @@ from _bentoml_impl.loader import load
 from _bentoml_impl.server import serving
 from bentoml._internal.log import configure_server_logging
 
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.frameworks.bentoml.target import Target
 from npuserve_runtime.frameworks.faults import running_user_code
 from npuserve_runtime.frameworks.process import DRAIN_SECONDS, Options

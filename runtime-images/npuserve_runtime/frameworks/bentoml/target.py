@@ -12,8 +12,7 @@ from bentoml._internal.utils.args import set_arguments
 import bentoml
 from npuserve_runtime.backends.user_code import holds_bento
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.frameworks.faults import check_bundle, running_user_code
 from npuserve_runtime.top_folder import code_folder, top_folders
 

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from npuserve_runtime.contract.config import Hardware
-from npuserve_runtime.contract.failure import Failure, report_failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason, report_failure
 
 _Resources = Mapping[str, float]
 _INTERVAL_SECONDS = 0.5

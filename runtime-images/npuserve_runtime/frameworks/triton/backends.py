@@ -4,8 +4,7 @@ import fnmatch
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 # Our image's own backend, which runs the built-in runtime's backends and handlers inside Triton.
 OUR_BACKEND = "npuserve"

@@ -6,8 +6,7 @@ from typing import Any
 from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 
 from npuserve_runtime.contract.config import DeclaredTensor, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.frameworks.triton import backends
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE
 from npuserve_runtime.models.repository.layout import ModelFolder

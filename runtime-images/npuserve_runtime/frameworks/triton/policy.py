@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelQueuePolicy
 
 from npuserve_runtime.contract.config import DeclaredBatching
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.frameworks.triton.backends import OUR_BACKEND, PADDING_BACKENDS
 
 

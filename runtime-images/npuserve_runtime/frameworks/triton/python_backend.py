@@ -20,8 +20,7 @@ from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.batching.batch import Layout, Rows, assemble, measure, split
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.frameworks.triton.backends import OUR_BACKEND
 from npuserve_runtime.models.conversion import reshape
 from npuserve_runtime.models.declared import says_unbatched

@@ -9,8 +9,7 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.frameworks.triton import backends
 from npuserve_runtime.frameworks.triton.model_config import complete_config
 from npuserve_runtime.frameworks.triton.policy import apply_policy

@@ -10,8 +10,7 @@ from pathlib import Path
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.registry import BACKENDS
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.top_folder import is_noise
 
 CONFIG_NAME = "config.pbtxt"

@@ -10,8 +10,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.repository.layout import (
     ModelFolder,
     is_model_file,

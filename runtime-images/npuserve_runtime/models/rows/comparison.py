@@ -8,8 +8,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 from npuserve_runtime.models.signature import Signature
 
 # By row, the index of the sample in it.

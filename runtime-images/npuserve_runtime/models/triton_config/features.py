@@ -9,8 +9,7 @@ from google.protobuf.message import Message
 from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 from npuserve_runtime.backends.registry import BACKENDS
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.repository.layout import (
     CONFIG_NAME,
     TRITON_FILES,

@@ -8,9 +8,8 @@ from typing import Any
 from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.parameters import one_of
-from npuserve_runtime.contract.reasons import Reason
 from npuserve_runtime.models.instance_settings import known_parameters, unknown_parameters
 from npuserve_runtime.models.triton_config import features
 

@@ -5,8 +5,7 @@ import os
 from collections.abc import Mapping
 
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.protocol.errors import Unauthenticated
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from npuserve_runtime.batching.batcher import max_queue_bytes
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.base import Engine, warm_up
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.protocol.errors import NotFound, Unavailable, quote

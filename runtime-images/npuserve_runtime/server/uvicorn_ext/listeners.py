@@ -11,8 +11,7 @@ import uvicorn
 
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.durations import parse_duration
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.server.core.asgi import App
 
 MAX_CONNECTION_AGE_VARIABLE = "NPUSERVE_MAX_CONNECTION_AGE"

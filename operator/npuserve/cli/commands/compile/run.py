@@ -29,8 +29,7 @@ from npuserve_runtime.backends.registry import create_backend
 from npuserve_runtime.backends.shape_files import untagged
 from npuserve_runtime.backends.shapes import Size
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 from npuserve_runtime.models.declared import says_unbatched
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel

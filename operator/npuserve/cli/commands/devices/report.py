@@ -18,8 +18,7 @@ from npuserve.cli.output import OutputModel
 from npuserve.cli.terminal import Parts, listed, table, text
 from npuserve.kube_client.connection import Connection
 from npuserve.plan.observed import Node
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 _HEADERS = ["NODE", "CLASS", "PRODUCT", "DRIVER", "TOTAL", "FREE", "HELD BY"]
 

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from npuserve.api.base import Json
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 MAGIC = b"\x93NUMPY"
 # The protocol's datatype for each of NumPy's, and `struct`'s format code for that.

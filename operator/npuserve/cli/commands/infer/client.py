@@ -14,8 +14,7 @@ from npuserve.cli.commands.infer.arrays import tensor_request
 from npuserve.cli.commands.infer.payload import Arrays, Body
 from npuserve.cli.output import print_data
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 _QUOTED_CHARACTERS = 1000
 

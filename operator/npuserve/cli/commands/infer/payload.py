@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuserve.cli.commands.infer.arrays import MAGIC, Array, read_npy
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 Arrays = dict[str | None, Array]
 # Stands for a file name, where JSON was typed on the command line.

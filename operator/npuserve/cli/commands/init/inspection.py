@@ -15,8 +15,7 @@ from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.backends.user_code import holds_bento
 from npuserve_runtime.contract.config import Hardware, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.athenaserving.engine import WRAPPER_PLACES
 from npuserve_runtime.models.declared import read_declared, says_unbatched
 from npuserve_runtime.models.loaded import LoadedModel

@@ -14,8 +14,7 @@ from npuserve.cli.manifests.loading import read_text
 from npuserve_runtime.artifacts.archive import is_archive, unpack
 from npuserve_runtime.backends.onnx.providers import QNN
 from npuserve_runtime.contract.artifact_request import DEFAULT_MAX_UNPACKED_BYTES
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 from npuserve_runtime.contract.uri import parse_uri
 from npuserve_runtime.models.repository.layout import CONFIG_NAME
 from npuserve_runtime.models.repository.selection import listed

@@ -9,8 +9,7 @@ import onnx
 
 from npuserve.cli.terminal import path_word
 from npuserve_runtime.artifacts.archive import is_archive
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.uri import Uri
 from npuserve_runtime.models.onnx.graph import all_nodes, read_model, subgraphs, text_attribute
 from npuserve_runtime.models.repository.layout import walk

@@ -20,8 +20,7 @@ from npuserve.cli.commands.plan.simulation import (
 from npuserve.cli.manifests.rendering import PLACEHOLDER_DIGEST
 from npuserve.cli.output import OutputModel
 from npuserve.cli.terminal import counted
-from npuserve.plan.revisions.desired import last_restart
-from npuserve.plan.revisions.history import History
+from npuserve.plan.revisions.desired import History, last_restart
 from npuserve.render.revision import Revision, artifact_key, render_revision
 from npuserve.render.variants import Variant, variants_of
 from npuserve.settings import Settings

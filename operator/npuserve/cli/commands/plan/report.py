@@ -26,8 +26,7 @@ from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
 from npuserve.settings import Settings
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 
 _CONFIG_MAP = kinds.Kind("ConfigMap", "v1", "configmaps")
 _CHART_SELECTOR = "app.kubernetes.io/name=npuserve"

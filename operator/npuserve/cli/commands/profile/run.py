@@ -10,8 +10,7 @@ from npuserve.cli.commands.profile.trace import trace_document
 from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
 from npuserve.cli.commands.verify.target import local_model
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 from npuserve_runtime.server.tuning import tune_process
 
 _TRIAL_ROW = "{:<14}{:<10}{:<9}{:<12}{:<10}{:<10}{:<9}{}"

@@ -10,8 +10,7 @@ from npuserve.cli.commands.profile.stages import calls_by_stage, padding_share, 
 from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
 from npuserve.cli.commands.verify.target import LocalModel, local_model
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
 
 # Throughputs this close are the same within the noise of a short trial.
 _TIE = 0.02

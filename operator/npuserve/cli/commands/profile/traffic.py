@@ -12,8 +12,7 @@ from npuserve.cli.commands.verify import samples
 from npuserve.cli.commands.verify.target import LocalModel, explaining_refusals
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.request import RequestContext
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 from npuserve_runtime.engines.handler_route import HandlerRoute
 from npuserve_runtime.engines.pipeline.context import Span
 from npuserve_runtime.engines.pipeline.engine import PipelineRequest

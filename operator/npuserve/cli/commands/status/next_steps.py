@@ -1,7 +1,7 @@
 """What to do about a condition's reason. Its message gives the details."""
 
 from npuserve.cli.commands.status.summary import Summary
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 _EDIT = "kubectl edit im {model}"
 _STEPS = {

@@ -16,8 +16,7 @@ from npuserve.cli.commands.status.summary import Summary, summarise
 from npuserve.cli.output import print_data
 from npuserve.cli.terminal import Parts
 from npuserve.kube_client.connection import Connection
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 T = TypeVar("T")
 

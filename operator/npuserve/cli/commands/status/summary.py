@@ -12,7 +12,7 @@ from npuserve.api.status import ModelStatus
 from npuserve.cli.cluster.models import desired_replicas, redacted_uri
 from npuserve.cli.output import OutputModel
 from npuserve.render.revision import preferred_part
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 State = Literal["Ready", "Reconciling", "Stalled"]
 _STATES = get_args(State)

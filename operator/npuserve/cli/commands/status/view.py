@@ -8,7 +8,7 @@ from rich.text import Text
 from npuserve.cli.commands.status.report import StatusReport
 from npuserve.cli.commands.status.summary import Summary
 from npuserve.cli.terminal import Parts, table, text
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 _COLOURS = {"Ready": "green", "Reconciling": "yellow", "Stalled": "red"}
 _BAR_WIDTH = 20

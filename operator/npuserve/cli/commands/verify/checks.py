@@ -11,8 +11,7 @@ from npuserve.cli.commands.verify.samples import by_shape
 from npuserve.cli.commands.verify.target import Target
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import Lengths
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 from npuserve_runtime.models.lengths import length_of, pad
 from npuserve_runtime.models.rows.comparison import (
     Difference,

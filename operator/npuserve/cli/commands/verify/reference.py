@@ -14,8 +14,7 @@ from npuserve_runtime.backends.errors import starting_user_code
 from npuserve_runtime.backends.onnx.providers import CPU
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import Lengths, ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
 from npuserve_runtime.engines.pipeline.structure import take_members
 from npuserve_runtime.models.handlers import find_pipeline
 from npuserve_runtime.models.lengths import length_of, pad, trim

@@ -12,8 +12,7 @@ import aiohttp
 from npuserve.cli.commands.verify.target import TargetInfo
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, Lengths
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature, TensorSpec
 from npuserve_runtime.models.triton_config.effective import LENGTHS_PARAMETER

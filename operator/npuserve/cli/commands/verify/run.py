@@ -11,8 +11,7 @@ from npuserve.cli.commands.verify.reference import reference_answers
 from npuserve.cli.commands.verify.report import describe
 from npuserve.cli.commands.verify.target import Target
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 from npuserve_runtime.models.rows.comparison import Tolerances, check_tolerance_names
 from npuserve_runtime.models.rows.decision import REFUSAL
 

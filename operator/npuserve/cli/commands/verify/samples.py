@@ -11,8 +11,7 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.contract.config import Lengths
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason
+from npuserve_runtime.contract.failure import CommandReason, Failure
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 

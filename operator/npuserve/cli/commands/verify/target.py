@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Protocol
 
 from npuserve.cli.manifests import load_only_model
-from npuserve.render.serving_config import serving_config
+from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
 from npuserve_runtime.backends.base import Arrays, InferenceError
 from npuserve_runtime.batching.request import QueueFull, QueueTimeout, RequestContext
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import CommandReason, Reason
+from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
 from npuserve_runtime.engines.base import Engine, warm_up
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.models.policy import BatchingPolicy

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.athenaserving.worker.contract import (
     KINDS,
     PARAMETERS_INPUT,

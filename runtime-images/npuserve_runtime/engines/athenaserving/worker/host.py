@@ -13,8 +13,7 @@ from typing import Any
 
 from npuserve_runtime import bundled
 from npuserve_runtime.backends.errors import for_caller, starting_user_code
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.athenaserving.worker.compatibility import import_aiges
 from npuserve_runtime.engines.athenaserving.worker.contract import (
     CALL_FAILED,

@@ -9,8 +9,7 @@ from onnx.helper import make_node
 
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.onnx import providers
-from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Failure, Reason
 
 BACKEND, SUFFIX = "onnx", ".onnx"
 PARAMETERS = {"provider": providers.QNN, "emulate": "true"}

@@ -1,15 +1,50 @@
-"""A model's Ingress, HTTPRoute and NetworkPolicy."""
+"""The objects that span a model's revisions: its Service, the routes to it, and its policies."""
 
 from collections.abc import Sequence
 
+from npuserve.api import GROUP
 from npuserve.api.base import Json
 from npuserve.api.expose import Caller, HttpRoute, Ingress
 from npuserve.api.model import InferenceModel
 from npuserve.render import names
 from npuserve.render.child import child, without_empty
-from npuserve.render.ports import shared_numbers
+from npuserve.render.pods.ports import server_ports, shared_numbers, target_port
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
+
+_PORTS = {"http": layout.HTTP_PORT, "grpc": layout.GRPC_PORT, "metrics": layout.METRICS_PORT}
+
+
+def service(model: InferenceModel, templates: Sequence[Json] = ()) -> Json:
+    """`templates` are those of the pods behind it."""
+    # Target ports go by name, since each variant's server may listen somewhere else.
+    ports = [
+        {"name": name, "port": port, "targetPort": target_port(name, templates), "protocol": "TCP"}
+        for name, port in _PORTS.items()
+    ]
+    spec = {
+        "type": model.spec.expose.service_type or "ClusterIP",
+        "selector": names.serving_selector(model.metadata.name),
+        "ports": ports,
+    }
+    name = names.service_name(model.metadata.name)
+    annotations = model.spec.expose.service_annotations
+    return child(model, "v1", "Service", name, {"spec": spec}, annotations=annotations)
+
+
+def service_url(model: InferenceModel) -> str:
+    name = names.service_name(model.metadata.name)
+    return f"http://{name}.{model.metadata.namespace}.svc:{layout.HTTP_PORT}"
+
+
+def disruption_budget(model: InferenceModel, min_available: int) -> Json:
+    spec = {
+        "selector": {"matchLabels": names.serving_selector(model.metadata.name)},
+        "minAvailable": min_available,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    name = names.child_name(model.metadata.name, "budget")
+    return child(model, "policy/v1", "PodDisruptionBudget", name, {"spec": spec})
 
 
 def ingress(model: InferenceModel, desired: Ingress) -> Json:
@@ -78,3 +113,30 @@ def _peer(caller: Caller) -> Json:
         labels = {"kubernetes.io/metadata.name": caller.namespace_name}
         peer["namespaceSelector"] = {"matchLabels": labels}
     return peer
+
+
+# Kubernetes leaves a slice alone that has another manager's name here.
+SLICE_MANAGER = "endpointslice.kubernetes.io/managed-by"
+
+
+def activator_slice(
+    model: InferenceModel, addresses: Sequence[str], port: int, templates: list[Json]
+) -> Json:
+    # With no metrics port here, a scrape of the Service reaches nothing that it could wake.
+    ports = {"http": port}
+    if any("grpc" in server_ports(template) for template in templates):
+        ports["grpc"] = port + 1
+    body = {
+        "addressType": "IPv6" if ":" in addresses[0] else "IPv4",
+        "endpoints": [
+            {"addresses": [address], "conditions": {"ready": True, "serving": True}}
+            for address in sorted(addresses)
+        ],
+        "ports": [{"name": name, "port": n, "protocol": "TCP"} for name, n in ports.items()],
+    }
+    labels = {
+        "kubernetes.io/service-name": names.service_name(model.metadata.name),
+        SLICE_MANAGER: GROUP,
+    }
+    name = names.child_name(model.metadata.name, "activator", "asleep")
+    return child(model, "discovery.k8s.io/v1", "EndpointSlice", name, body, labels=labels)

@@ -20,7 +20,7 @@ from npuserve.plan.rollout.state import Blocked, Phase, RolloutState, Step
 from npuserve.plan.scaling.autoscale import Scaling
 from npuserve.render import names
 from npuserve.render.revision import Revision
-from npuserve_runtime.contract.reasons import Reason
+from npuserve_runtime.contract.failure import Reason
 
 
 def model_status(

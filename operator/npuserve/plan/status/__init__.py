@@ -1,1 +1,0 @@
-"""What a plan has to say in the model's status."""
