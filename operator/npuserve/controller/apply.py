@@ -18,7 +18,8 @@ from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key, Kind, key_of
 from npuserve.kube_objects.views import controller_uid
-from npuserve.plan.observed import Pod, Problem
+from npuserve.plan.conditions import Cause
+from npuserve.plan.observed import Pod
 from npuserve.render import names
 from npuserve_runtime.contract.failure import Reason
 
@@ -36,8 +37,8 @@ HASH_ANNOTATION = f"{GROUP}/applied"
 
 
 class _RefusedError(Exception):
-    def __init__(self, reason: str, message: str) -> None:
-        self.problem = Problem(reason, message)
+    def __init__(self, reason: Reason, message: str) -> None:
+        self.problem = Cause(reason, message)
 
 
 @dataclass
@@ -48,10 +49,10 @@ class WriteLog:
     # object, this keeps us from applying it for ever.
     applied: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
     # The hash that was refused, when, and why.
-    refused: dict[tuple[str, str], tuple[str, float, Problem]] = field(default_factory=dict)
+    refused: dict[tuple[str, str], tuple[str, float, Cause]] = field(default_factory=dict)
 
     @property
-    def refusal(self) -> Problem | None:
+    def refusal(self) -> Cause | None:
         return next((problem for _, _, problem in self.refused.values()), None)
 
     @property

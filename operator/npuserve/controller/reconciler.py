@@ -24,10 +24,12 @@ from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
 from npuserve.kube_objects.views import deployment_view, job_view, record_view
 from npuserve.plan import Plan, plan
-from npuserve.plan.observed import Observed, Problem
+from npuserve.plan.conditions import Cause
+from npuserve.plan.observed import Observed
 from npuserve.plan.status import unreadable_spec_status
 from npuserve.render.revision import Workload
 from npuserve.settings import Settings
+from npuserve_runtime.contract.failure import Reason
 
 # Someone else wrote first. The watch brings their change, and with it another reconcile.
 _CONFLICT_RETRY_SECONDS = 1
@@ -38,7 +40,7 @@ class _ModelState:
     """What one reconcile of a model leaves for the next. All of it may be lost without harm."""
 
     uid: str
-    refusal: Problem | None
+    refusal: Cause | None
     scraper: Scraper
     writes: WriteLog = field(default_factory=WriteLog)
     event_lookups: frozenset[str] = frozenset()
@@ -117,7 +119,7 @@ class Reconciler:
         if key not in self._states or self._states[key].uid != model.metadata.uid:
             ready = model.status.condition("Ready")
             was_refused = ready is not None and ready.reason in REFUSAL_REASONS
-            refusal = Problem(ready.reason, ready.message) if ready and was_refused else None
+            refusal = Cause(Reason(ready.reason), ready.message) if ready and was_refused else None
             self._states[key] = _ModelState(model.metadata.uid, refusal, self.new_scraper())
         return self._states[key]
 

@@ -6,16 +6,16 @@ from http import HTTPStatus
 from typing import Self
 
 from npuserve.api.base import Json
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 Query = Mapping[str, str | int | None]
 
 
-class ApiError(Failure):
+class ApiError(CommandError):
     """The API server answered with an error."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(CommandReason.REFUSED, message)
+        super().__init__(message)
         self.status = status
 
     def __repr__(self) -> str:

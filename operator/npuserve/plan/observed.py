@@ -9,14 +9,6 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.plan.conditions import Cause
 from npuserve.plan.signals import Load, Network
-from npuserve_runtime.contract.failure import Reason
-
-
-class Problem(Cause):
-    """A `Cause` whose reason is still text, as the controller has it."""
-
-    def __init__(self, reason: str, message: str, is_fatal: bool = False) -> None:
-        super().__init__(Reason(reason), message, is_fatal)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from npuserve_runtime.artifacts.progress import TransferProgress
 from npuserve_runtime.artifacts.sources import open_source
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
 from npuserve_runtime.contract.digest import folder_digest, hash_file
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 _PARTIAL = ".npuserve-partial"
 # Within it: verified files that are being moved into the target one by one.
@@ -24,7 +24,7 @@ def fetch_into(request: ArtifactRequest, target: Path, progress: TransferProgres
     """Returns the digest."""
     target = target.resolve()
     if target.exists() and not target.is_dir():
-        raise Failure(CommandReason.TARGET_NOT_EMPTY, f"{target} is a file; name a folder")
+        raise CommandError(f"{target} is a file; name a folder")
     source = open_source(request)
     with _staging(target) as staging:
         result = download(source, request, staging / "files", progress)
@@ -54,7 +54,7 @@ def _staging(target: Path) -> Iterator[Path]:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(lock)
-        raise Failure(CommandReason.TARGET_BUSY, f"another fetch is writing to {target}") from None
+        raise CommandError(f"another fetch is writing to {target}") from None
     try:
         if (staging / _MOVING).exists():
             _finish_moving(staging, target)
@@ -71,9 +71,7 @@ def _staging(target: Path) -> Iterator[Path]:
 def _finish_moving(staging: Path, target: Path) -> None:
     for path in list((staging / _MOVING).iterdir()):
         if (target / path.name).exists():
-            raise Failure(
-                CommandReason.TARGET_NOT_EMPTY, f"{target / path.name} is in the way; remove it"
-            )
+            raise CommandError(f"{target / path.name} is in the way; remove it")
         path.rename(target / path.name)
     (staging / _MOVING).rmdir()
 
@@ -82,17 +80,13 @@ def _place_file(file: Path, target: Path) -> None:
     if not target.exists():
         file.rename(target)
     elif not target.is_file() or hash_file(target) != hash_file(file):
-        raise Failure(
-            CommandReason.TARGET_NOT_EMPTY, f"{target} exists with other bytes; remove it first"
-        )
+        raise CommandError(f"{target} exists with other bytes; remove it first")
 
 
 def _place_folder(folder: Path, target: Path, staging: Path) -> None:
     if target.exists() and any(path != staging for path in target.iterdir()):
         if folder_digest(target, ignoring=staging) != folder_digest(folder):
-            raise Failure(
-                CommandReason.TARGET_NOT_EMPTY, f"{target} holds other files; name an empty folder"
-            )
+            raise CommandError(f"{target} holds other files; name an empty folder")
     elif staging.parent == target:
         folder.rename(staging / _MOVING)
         _finish_moving(staging, target)

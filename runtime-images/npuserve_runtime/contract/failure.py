@@ -11,14 +11,14 @@ from enum import Enum
 from pathlib import Path
 
 
-class AnyReason(str, Enum):
-    """`enum.StrEnum`, which a worker's Python 3.8 lacks."""
+class Reason(str, Enum):
+    """Shown in a model's status or Events. docs/troubleshooting.md explains each one.
 
+    People's alerts and stored statuses hold these words, so none is ever respelled.
+    """
+
+    # As in `enum.StrEnum`, which a worker's Python 3.8 lacks.
     __str__ = str.__str__
-
-
-class Reason(AnyReason):
-    """Shown in a model's status or Events. docs/troubleshooting.md explains each one."""
 
     # No room
     INSUFFICIENT_CAPACITY = "InsufficientCapacity"
@@ -134,26 +134,6 @@ class Reason(AnyReason):
         return unknown
 
 
-class CommandReason(AnyReason):
-    """Ends a command in a user's shell, and never becomes a condition."""
-
-    ANSWERS_DIFFER = "AnswersDiffer"
-    BUNDLE_FAILED = "BundleFailed"
-    INVALID_INPUT = "InvalidInput"
-    INVALID_MANIFEST = "InvalidManifest"
-    NO_LOGS = "NoLogs"
-    NOT_FOUND = "NotFound"
-    NOT_INSTALLED = "NotInstalled"
-    NOT_SERVING = "NotServing"
-    PUSH_REFUSED = "PushRefused"
-    REFUSED = "Refused"
-    REQUEST_FAILED = "RequestFailed"
-    TARGET_BUSY = "TargetBusy"
-    TARGET_MISSED = "TargetMissed"
-    TARGET_NOT_EMPTY = "TargetNotEmpty"
-    UNREACHABLE = "Unreachable"
-
-
 # The kubelet keeps 4096 bytes, and cut JSON would not parse.
 _MAX_MESSAGE_BYTES = 3000
 
@@ -161,13 +141,20 @@ _MAX_MESSAGE_BYTES = 3000
 class Failure(Exception):
     """A fault that the user can fix. The message gives the cause and what to do next."""
 
-    def __init__(self, reason: AnyReason, message: str) -> None:
+    def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(reason, message)
         self.reason = reason
         self.message = message
 
     def __str__(self) -> str:
         return self.message
+
+
+class CommandError(Failure):
+    """Ends a command in a user's shell. Only its message is shown, so it has no listed reason."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason("CommandError"), message)
 
 
 def write_termination_message(fields: Mapping[str, object]) -> None:

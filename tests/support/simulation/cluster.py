@@ -6,8 +6,10 @@ import json
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from npuserve.plan.observed import Job, Node, Pod, Problem, Reading, Traffic
+from npuserve.plan.conditions import Cause
+from npuserve.plan.observed import Job, Node, Pod, Reading, Traffic
 from npuserve_runtime.contract.artifact_request import REQUEST_VARIABLE
+from npuserve_runtime.contract.failure import Reason
 
 POOL = "npuserve.io/simulated-npu"
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -16,8 +18,8 @@ STOP_SECONDS = 6
 LONGEST_BACKOFF_SECONDS = 10
 
 FAULTS = {
-    "crashes": Problem("ModelLoadFailed", "The model is not ONNX.", is_fatal=True),
-    "fails-checks": Problem("ChecksFailed", "Check 1 got a wrong answer.", is_fatal=True),
+    "crashes": Cause(Reason.MODEL_LOAD_FAILED, "The model is not ONNX.", is_fatal=True),
+    "fails-checks": Cause(Reason.CHECKS_FAILED, "Check 1 got a wrong answer.", is_fatal=True),
     "hangs": None,
 }
 
@@ -195,12 +197,12 @@ class Cluster:
         )
         content = self.store.get(request["uri"])
         if content is None:
-            return None, Problem("ArtifactNotFound", f"{request['uri']} is empty.")
+            return None, Cause(Reason.ARTIFACT_NOT_FOUND, f"{request['uri']} is empty.")
         if request.get("digest", digest_of(content)) == digest_of(content):
             return content, None
         if self.versioned and request["digest"] in self._contents:
             return self._contents[request["digest"]], None
-        return None, Problem("DigestMismatch", "Other bytes are there now.", is_fatal=True)
+        return None, Cause(Reason.DIGEST_MISMATCH, "Other bytes are there now.", is_fatal=True)
 
     def _run_job(self, pod):
         key, job = next(item for item in self.jobs.items() if item[1].uid == pod.view.parent)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.failure import CommandError, Failure
 from tests.support.cli import HEAD, npuserve
 
 
@@ -28,7 +28,7 @@ def test_verify_prints_what_a_server_said_without_terminal_codes(tmp_path, monke
     async def verify(*arguments):
         say = arguments[-1]
         say("Model: \x1b]0;title\x07m")
-        raise Failure("RequestFailed", "answered 500: \x1b]0;title\x07broken")
+        raise CommandError("answered 500: \x1b]0;title\x07broken")
 
     monkeypatch.setattr("npuserve.cli.commands.verify.run.verify", verify)
     result = npuserve("verify", tmp_path, code=2)

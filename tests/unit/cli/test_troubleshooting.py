@@ -3,7 +3,7 @@
 import re
 
 from hack.common import ROOT
-from npuserve_runtime.contract.failure import CommandReason, Reason
+from npuserve_runtime.contract.failure import Reason
 
 
 def test_the_manual_and_the_source_have_the_same_reasons():
@@ -16,9 +16,8 @@ def test_the_manual_and_the_source_have_the_same_reasons():
 def test_every_reason_is_given_somewhere():
     files = [*ROOT.glob("operator/**/*.py"), *ROOT.glob("runtime-images/npuserve_runtime/**/*.py")]
     source = "".join(file.read_text() for file in files if file.name != "next_steps.py")
-    named = set(re.findall(r"\b\w*Reason\.[A-Z_]+", source))
-    members = {f"{type(each).__name__}.{each.name}" for each in (*Reason, *CommandReason)}
-    assert members - named == set()
+    named = set(re.findall(r"\bReason\.([A-Z_]+)", source))
+    assert Reason.__members__.keys() - named == set()
 
 
 def test_a_reason_of_a_newer_release_is_passed_on_as_it_is():

@@ -21,7 +21,7 @@ from npuserve.plan.scaling.scale_to_zero import WAKE_ANNOTATION
 from npuserve.render import names
 from npuserve.render.revision import preferred_part
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure, Reason
 
 # Outside the cluster, a resolver may take long to give up on a Service's name.
 _LOOKUP_SECONDS = 1
@@ -109,10 +109,9 @@ def _wake(connection: Connection, name: str, status: ModelStatus, wait: float) -
             time.sleep(_POLL_SECONDS)
             if pod := _ready_pod(connection, name, status):
                 return pod
-    raise Failure(
-        CommandReason.NOT_SERVING,
+    raise CommandError(
         f"no replica of {name} is ready{why}."
-        f" See `npuserve status {name} -n {connection.namespace}`.",
+        f" See `npuserve status {name} -n {connection.namespace}`."
     )
 
 

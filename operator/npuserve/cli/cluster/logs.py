@@ -11,7 +11,7 @@ from npuserve.api.base import Json
 from npuserve.cli.cluster.models import get_model, pods_of
 from npuserve.kube_client.connection import Connection, Refused, object_path
 from npuserve.kube_objects import kinds
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError, Failure
 
 _POLL_SECONDS = 1
 _BUFFERED_LINES = 1000
@@ -94,9 +94,8 @@ def read_logs(connection: Connection, name: str, options: LogOptions) -> Iterato
     if not containers:
         which = f"{options.container} container" if options.container else "container"
         what = "has ended and started again" if options.previous else "has started"
-        raise Failure(
-            CommandReason.NO_LOGS,
-            f"no {which} of {name} {what}. See `npuserve status {name} -n {connection.namespace}`.",
+        raise CommandError(
+            f"no {which} of {name} {what}. See `npuserve status {name} -n {connection.namespace}`."
         )
     for container in containers:
         yield from _lines_or_failure(connection, container, options, follow=False)

@@ -13,7 +13,7 @@ from npuserve.kube_objects.views import controller_uid, deployment_view, record_
 from npuserve.plan.observed import Observed
 from npuserve.plan.revisions.desired import History
 from npuserve.render import names
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 
 def list_models(connection: Connection, namespace: str | None) -> list[Json]:
@@ -22,10 +22,9 @@ def list_models(connection: Connection, namespace: str | None) -> list[Json]:
     except Refused as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
-        raise Failure(
-            CommandReason.NOT_INSTALLED,
+        raise CommandError(
             f"the cluster at {connection.configuration.host} does not know InferenceModels."
-            " Install npuserve there, or choose another with --context.",
+            " Install npuserve there, or choose another with --context."
         ) from error
 
 
@@ -33,9 +32,8 @@ def get_model(connection: Connection, name: str) -> Json:
     model = connection.get(kinds.MODEL, connection.namespace, name) if name else None
     if model is None:
         hint = _did_you_mean(connection, name)
-        raise Failure(
-            CommandReason.NOT_FOUND,
-            f"there is no model {name!r} in the namespace {connection.namespace}.{hint}",
+        raise CommandError(
+            f"there is no model {name!r} in the namespace {connection.namespace}.{hint}"
         )
     return model
 

@@ -10,7 +10,7 @@ import click
 from npuserve.cli.local_runtime import FILE, PATH, local_runtime
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 if TYPE_CHECKING:
     from npuserve.api.model import InferenceModel
@@ -71,9 +71,8 @@ def _serving_config(model: "InferenceModel") -> ServingConfig:
 
     variant = preferred_variant(model, {})
     if variant.runtime_name != "builtin":
-        raise Failure(
-            CommandReason.INVALID_MANIFEST,
-            f"spec.runtime.name is {variant.runtime_name}; npuserve serve runs only builtin",
+        raise CommandError(
+            f"spec.runtime.name is {variant.runtime_name}; npuserve serve runs only builtin"
         )
     return ServingConfig.from_dict(serving_config(variant))
 

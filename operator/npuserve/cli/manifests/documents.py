@@ -10,7 +10,6 @@ from typing import Any, Literal
 import yaml
 
 from npuserve.cli.manifests.dialect import NOT_FINITE, plain_value
-from npuserve_runtime.contract.failure import AnyReason, CommandReason
 
 # The keys and list indexes that lead to a field.
 FieldPath = tuple[str | int, ...]
@@ -34,7 +33,7 @@ class ManifestFinding:
     message: str
     severity: Severity = "error"
     # Any other is the reason with which the operator would stall a model that was applied.
-    reason: AnyReason = CommandReason.INVALID_MANIFEST
+    reason: str = "InvalidManifest"
 
     def __str__(self) -> str:
         """In the form that editors and CI systems turn into links."""

@@ -18,7 +18,7 @@ from npuserve.cli.manifests.documents import (
     parse,
 )
 from npuserve.cli.manifests.messages import closest
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 _KINDS: dict[str, type[InferenceModel | AcceleratorClass]] = {
     "InferenceModel": InferenceModel,
@@ -40,7 +40,7 @@ class Manifests:
             if enforce and own and own != namespace:
                 message = f"this is {own}, but -n says {namespace}."
                 finding = document.finding(("metadata", "namespace"), message)
-                raise Failure(CommandReason.INVALID_MANIFEST, str(finding))
+                raise CommandError(str(finding))
             metadata = model.metadata.model_copy(update={"namespace": own or namespace})
             self.models[index] = document, model.model_copy(update={"metadata": metadata})
 
@@ -74,19 +74,14 @@ def load_models(path: Path) -> list[InferenceModel]:
     """Every InferenceModel in a file. Raises Failure with each mistake and its line."""
     manifests = read_manifests([str(path)])
     if errors := [str(each) for each in manifests.findings if each.severity == "error"]:
-        raise Failure(
-            CommandReason.INVALID_MANIFEST, "\n".join(["the manifest is not valid", *errors])
-        )
+        raise CommandError("\n".join(["the manifest is not valid", *errors]))
     return [model for _, model in manifests.models]
 
 
 def load_only_model(path: Path) -> InferenceModel:
     models = load_models(path)
     if len(models) != 1:
-        raise Failure(
-            CommandReason.INVALID_MANIFEST,
-            f"{path} must hold one InferenceModel, and has {len(models)}",
-        )
+        raise CommandError(f"{path} must hold one InferenceModel, and has {len(models)}")
     return models[0]
 
 
@@ -101,7 +96,7 @@ def _files(sources: Iterable[str]) -> Iterator[tuple[str, bytes, bool]]:
                 yield source, Path(source).read_bytes(), True
         except OSError as error:
             message = f"cannot read {error.filename or source}: {error.strerror}"
-            raise Failure(CommandReason.INVALID_MANIFEST, message) from error
+            raise CommandError(message) from error
 
 
 def _under(folder: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from npuserve.cli.manifests.loading import Manifests, read_manifests
 from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS, placeholder_settings
 from npuserve.render.revision import check_variant
 from npuserve.render.variants import variants_of
-from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure, Reason
 
 # A cluster's own AcceleratorClasses and chart values may resolve these, so they are only warnings.
 _DEPENDS_ON_THE_CLUSTER = {
@@ -29,7 +29,7 @@ def validate_manifests(filenames: Sequence[str]) -> tuple[Manifests, list[Manife
     findings = _all_findings(manifests)
     if not (manifests.models or manifests.classes or findings):
         named = ", ".join("standard input" if name == "-" else name for name in filenames)
-        raise Failure(CommandReason.INVALID_MANIFEST, f"there is no InferenceModel in {named}")
+        raise CommandError(f"there is no InferenceModel in {named}")
     return manifests, findings
 
 

@@ -1,4 +1,4 @@
-"""The revisions that are stored in the cluster, as ControllerRevisions."""
+"""The revisions that are stored in the cluster, and the one that the spec asks for."""
 
 import contextlib
 import json

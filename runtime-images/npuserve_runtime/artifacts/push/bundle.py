@@ -11,7 +11,7 @@ from npuserve_runtime.artifacts.errors import explained
 from npuserve_runtime.artifacts.progress import TransferProgress
 from npuserve_runtime.artifacts.transfer import download_files
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
-from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure, Reason
 from npuserve_runtime.contract.uri import parse_uri
 
 
@@ -27,10 +27,9 @@ def add_packages(root: Path, requirements: Path, python_version: str, platform: 
     ]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
-        raise Failure(
-            CommandReason.BUNDLE_FAILED,
+        raise CommandError(
             f"cannot bundle {requirements} for Python {python_version} on {platform}:\n"
-            f"{result.stderr.strip()}",
+            f"{result.stderr.strip()}"
         )
     _drop_traces_of_this_machine(target)
 

@@ -8,7 +8,7 @@ from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.artifacts.names import PUSH_MARKER
 from npuserve_runtime.artifacts.sources import local
 from npuserve_runtime.artifacts.sources.base import Listing
-from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure, Reason
 from npuserve_runtime.contract.uri import Uri
 
 
@@ -18,10 +18,9 @@ def check_target(path: Path, uri: Uri, *, with_bundle: bool) -> bool:
         raise Failure(Reason.INVALID_URI, "push uploads only to s3://BUCKET/KEY")
     is_folder = path.is_dir() or with_bundle or not uri.path or uri.rest.endswith("/")
     if not path.is_dir() and is_archive(path.name) and (is_folder or not is_archive(uri.name)):
-        raise Failure(
-            CommandReason.PUSH_REFUSED,
+        raise CommandError(
             f"{path.name} would not be unpacked there; end the URI with the archive's name, "
-            "or push the unpacked folder",
+            "or push the unpacked folder"
         )
     return is_folder
 
@@ -30,20 +29,15 @@ def select_files(path: Path, bundle: Path, *, is_folder: bool) -> Listing:
     """`bundle` holds what goes into the reserved folder; each part replaces an earlier one."""
     files = local.walk(path) if path.is_dir() else [local.describe(path, path.name)]
     if not files:
-        raise Failure(CommandReason.PUSH_REFUSED, f"{path} holds no file")
+        raise CommandError(f"{path} holds no file")
     replaced = tuple(f"{bundled.FOLDER}/{part.name}/" for part in bundle.iterdir())
     files = [file for file in files if not file.path.startswith(replaced)]
     files += [replace(file, path=f"{bundled.FOLDER}/{file.path}") for file in local.walk(bundle)]
 
     for file in files:
         if any("\ud800" <= character <= "\udfff" for character in file.path):
-            raise Failure(
-                CommandReason.PUSH_REFUSED,
-                f"{file.path!r} is not UTF-8, as keys must be; rename it",
-            )
+            raise CommandError(f"{file.path!r} is not UTF-8, as keys must be; rename it")
     listing = Listing(tuple(files), is_folder)
     if listing.is_being_pushed:
-        raise Failure(
-            CommandReason.PUSH_REFUSED, f"{path} holds {PUSH_MARKER}: it copies an unfinished push"
-        )
+        raise CommandError(f"{path} holds {PUSH_MARKER}: it copies an unfinished push")
     return listing

@@ -22,7 +22,7 @@ from npuserve_runtime.artifacts.sources.base import CONCURRENCY, Listing, Remote
 from npuserve_runtime.artifacts.sources.s3_client import Bucket
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
 from npuserve_runtime.contract.digest import artifact_digest, hash_file
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 T = TypeVar("T")
 
@@ -54,15 +54,11 @@ class PushTarget:
         """Refuses a folder where one object is meant, and the reverse."""
         if not self._is_folder:
             if _unless_denied(lambda: any(self._bucket.objects(self.prefix))):
-                raise Failure(
-                    CommandReason.PUSH_REFUSED, "this is a folder; end the URI with the file's name"
-                )
+                raise CommandError("this is a folder; end the URI with the file's name")
             return {self._key} if self._is_object() else set()
         keys = {item["Key"] for item in self._bucket.objects(self.prefix)}
         if self._key and _unless_denied(self._is_object):
-            raise Failure(
-                CommandReason.PUSH_REFUSED, "an object has this folder's name; choose another URI"
-            )
+            raise CommandError("an object has this folder's name; choose another URI")
         return keys
 
     def stored_hash(self, key: str) -> str | None:
@@ -179,20 +175,18 @@ def _refuse_to_empty(target: PushTarget, stale: list[str], keys: Iterable[str]) 
     bundle = f"{target.prefix}{bundled.FOLDER}/"
     has_bundle = any(key.startswith(bundle) for key in keys)
     if others := [key for key in stale if not (has_bundle and key.startswith(bundle))]:
-        raise Failure(
-            CommandReason.PUSH_REFUSED,
+        raise CommandError(
             f"it also holds {others[0]!r}, and one file would replace the whole folder; push "
-            "the folder, end the URI with the file's name, or pass --delete",
+            "the folder, end the URI with the file's name, or pass --delete"
         )
 
 
 def _refuse_foreign_objects(target: PushTarget, stale: list[str]) -> None:
     if others := [key for key, ours in _each(target.was_pushed_here, stale).items() if not ours]:
-        raise Failure(
-            CommandReason.PUSH_REFUSED,
+        raise CommandError(
             f"it holds {len(others)} object(s) that no push to it wrote, such as "
             f"{others[0]!r}, and they would become part of the artifact; choose an empty "
-            "folder, or pass --delete to remove them",
+            "folder, or pass --delete to remove them"
         )
 
 
@@ -209,9 +203,7 @@ def _hash_files(files: dict[str, RemoteFile], progress: TransferProgress) -> dic
 def _verify(target: PushTarget, hashes: dict[str, str]) -> None:
     """Catches another writer, whose files would make the printed digest a lie."""
     if _each(target.stored_hash, target.present_keys() - {target.marker}) != hashes:
-        raise Failure(
-            CommandReason.PUSH_REFUSED, "someone else wrote to it during the push; push again"
-        )
+        raise CommandError("someone else wrote to it during the push; push again")
 
 
 def _each(work: Callable[[str], T], keys: Iterable[str]) -> dict[str, T]:

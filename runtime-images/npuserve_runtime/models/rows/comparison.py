@@ -8,7 +8,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.signature import Signature
 
 # By row, the index of the sample in it.
@@ -80,9 +80,7 @@ class Tolerances:
 def check_tolerance_names(names: Iterable[str], signature: Signature) -> None:
     outputs = [tensor.name for tensor in signature.outputs]
     if unknown := sorted(set(names) - set(outputs)):
-        raise Failure(
-            CommandReason.INVALID_INPUT, f"--tolerance names {unknown}; the outputs are {outputs}"
-        )
+        raise CommandError(f"--tolerance names {unknown}; the outputs are {outputs}")
 
 
 @dataclass(frozen=True)

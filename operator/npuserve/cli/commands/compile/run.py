@@ -29,7 +29,7 @@ from npuserve_runtime.backends.registry import create_backend
 from npuserve_runtime.backends.shape_files import untagged
 from npuserve_runtime.backends.shapes import Size
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.declared import says_unbatched
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
@@ -59,10 +59,7 @@ def compile_artifact(options: CompileOptions) -> None:
     toolchain.check_installed()
     chip = (options.chip or next(iter(toolchain.CHIPS))).lower()
     if chip not in toolchain.CHIPS:
-        raise Failure(
-            CommandReason.INVALID_INPUT,
-            f"--chip is {chip}; choose from {', '.join(toolchain.CHIPS)}",
-        )
+        raise CommandError(f"--chip is {chip}; choose from {', '.join(toolchain.CHIPS)}")
     with (
         _staging(options.output, options.source, toolchain.SUFFIX) as (binaries, work),
         contextlib.closing(_load_source(options)) as model,
@@ -100,14 +97,9 @@ def compile_artifact(options: CompileOptions) -> None:
 
 def _load_source(options: CompileOptions) -> LoadedModel:
     if options.source.suffix != ".onnx":
-        raise Failure(
-            CommandReason.INVALID_INPUT,
-            f"{options.source} is no .onnx file. Export the model to ONNX",
-        )
+        raise CommandError(f"{options.source} is no .onnx file. Export the model to ONNX")
     if compiled_for(options.source) is not None:
-        raise Failure(
-            CommandReason.INVALID_INPUT, f"{options.source} is compiled already. Give its source"
-        )
+        raise CommandError(f"{options.source} is compiled already. Give its source")
     (model,) = load_models(options.source, ServingConfig(backend="onnx"))
     return model
 
@@ -132,10 +124,9 @@ def _compare(
     options = BackendOptions(paths[0], toolchain.PARAMETERS, shape_files=paths if paths[1:] else ())
     with contextlib.closing(create_backend(toolchain.BACKEND, options)) as backend:
         if backend.describe().length_axes != source.length_axes:
-            raise Failure(
-                CommandReason.INVALID_INPUT,
+            raise CommandError(
                 "another axis has the size of the one length too, so a server could not tell"
-                " which of them to pad. Give --lengths a second size",
+                " which of them to pad. Give --lengths a second size"
             )
         binary = Instance(backend, source.model.signature)
         return {
@@ -158,11 +149,10 @@ def _report(results: Mapping[str, list[Comparison]]) -> None:
     for line in columns(rows):
         echo(f"  {line}")
     if failed:
-        raise Failure(
-            CommandReason.ANSWERS_DIFFER,
+        raise CommandError(
             f"the output {failed[0]} differs from the source's, so nothing was written. A quantised"
             " model needs real samples in --inputs. If the difference is acceptable, raise"
-            " --tolerance",
+            " --tolerance"
         )
 
 
@@ -199,10 +189,9 @@ def _staging(output: Path, source: Path, suffix: str) -> Iterator[tuple[Path, Pa
     own_source = untagged(source).name
     for file in sorted(output.glob(f"*{suffix}")):
         if not (file.name == own_source and file.samefile(source)):
-            raise Failure(
-                CommandReason.INVALID_INPUT,
+            raise CommandError(
                 f"{output} holds {file.name} already, and an artifact holds one model. Remove its"
-                f" {suffix} files but for the source, or choose another --output",
+                f" {suffix} files but for the source, or choose another --output"
             )
     # On the output's file system, where a file moves at once. A pod passes over hidden folders.
     nearest = next(folder for folder in (output, *output.absolute().parents) if folder.exists())
@@ -226,7 +215,4 @@ def _mark_unbatched(binaries: Path, output: Path) -> None:
         text = "# The model takes each request whole.\nmax_batch_size: 0\n"
         (binaries / CONFIG_NAME).write_text(text)
     elif not says_unbatched(read_config(existing), existing):
-        raise Failure(
-            CommandReason.INVALID_INPUT,
-            f"the source cannot be batched, so {existing} needs max_batch_size: 0",
-        )
+        raise CommandError(f"the source cannot be batched, so {existing} needs max_batch_size: 0")

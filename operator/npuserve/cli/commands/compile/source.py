@@ -11,7 +11,7 @@ from npuserve.cli.commands.verify.target import explaining_refusals
 from npuserve_runtime.backends.base import Array, Arrays, Description, ModelTensor
 from npuserve_runtime.backends.shapes import Size, fixed_shapes
 from npuserve_runtime.contract.config import LengthAxis, Lengths
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError, Failure
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.lengths import as_batch, at_compiled_length
 from npuserve_runtime.models.loaded import LoadedModel
@@ -154,7 +154,7 @@ def _size_in_samples(
 
 
 def _invalid(message: str) -> Failure:
-    return Failure(CommandReason.INVALID_INPUT, message)
+    return CommandError(message)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from npuserve.cli.output import OutputModel
 from npuserve.cli.terminal import Parts, listed, table, text
 from npuserve.kube_client.connection import Connection
 from npuserve.plan.observed import Node
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 _HEADERS = ["NODE", "CLASS", "PRODUCT", "DRIVER", "TOTAL", "FREE", "HELD BY"]
 
@@ -56,10 +56,9 @@ def read_devices(connection: Connection) -> DevicesReport:
     classes = with_shipped(own or {})
     inventory = read_inventory(connection, classes)
     if inventory is None:
-        raise Failure(
-            CommandReason.REFUSED,
+        raise CommandError(
             "you may not list nodes, which is where cards are recorded. Ask for the right to list"
-            " nodes and pods, or see your own models' cards with `npuserve status`.",
+            " nodes and pods, or see your own models' cards with `npuserve status`."
         )
     return devices_report(inventory, classes, [NO_CLASSES] if own is None else [])
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from npuserve.api.base import Json
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 MAGIC = b"\x93NUMPY"
 # The protocol's datatype for each of NumPy's, and `struct`'s format code for that.
@@ -43,7 +43,7 @@ def read_npy(data: bytes, file: str) -> Array:
         if header["fortran_order"]:
             values = _to_row_major(values, shape)
     except (IndexError, KeyError, SyntaxError, TypeError, ValueError, struct.error) as error:
-        raise Failure(CommandReason.INVALID_INPUT, f"{file} is not a whole .npy file") from error
+        raise CommandError(f"{file} is not a whole .npy file") from error
     return Array(datatype, shape, values)
 
 
@@ -53,9 +53,7 @@ def _values(dtype: str, count: int, data: bytes, file: str) -> tuple[str, tuple[
         return datatype, struct.unpack(f"{order}{count}{_STRUCT_CODES[datatype]}", data)
     if not (text := re.fullmatch(r"[<>|]([SU])([1-9][0-9]*)", dtype)):
         what = "Python objects" if dtype == "|O" else f"the dtype {dtype}"
-        raise Failure(
-            CommandReason.INVALID_INPUT, f"{file} holds {what}. Save plain numbers or strings."
-        )
+        raise CommandError(f"{file} holds {what}. Save plain numbers or strings.")
     is_unicode = text[1] == "U"
     width = int(text[2]) * (4 if is_unicode else 1)
     if len(data) != count * width:
@@ -88,7 +86,7 @@ def tensor_request(arrays: Mapping[str | None, Array], inputs: list[Json]) -> tu
         if name is None or name not in declared:
             what = f"the model has no input {name!r}" if name else "name each array's input"
             example = " ".join(f"{each}=FILE.npy" for each in declared)
-            raise Failure(CommandReason.INVALID_INPUT, f"{what}. Write: {example}")
+            raise CommandError(f"{what}. Write: {example}")
         datatype, dims = declared[name]["datatype"], declared[name]["shape"]
         parts.append(_encoded(array, datatype, name))
         # One row is most often saved without its batch dimension.
@@ -110,7 +108,7 @@ def _encoded(array: Array, datatype: str, name: str) -> bytes:
     values = array.values
     cannot = f"the input {name!r} is {datatype}, and the array holds {array.datatype}"
     if array.datatype != datatype and {array.datatype, datatype} & {"BYTES", "BOOL"}:
-        raise Failure(CommandReason.INVALID_INPUT, cannot)
+        raise CommandError(cannot)
     if datatype == "BYTES":
         return b"".join(struct.pack("<I", len(value)) + value for value in values)
     if "INT" in datatype and array.datatype.startswith("FP"):
@@ -122,6 +120,4 @@ def _encoded(array: Array, datatype: str, name: str) -> bytes:
             return memoryview(wide).cast("H")[1::2].tobytes()
         return struct.pack(f"<{len(values)}{_STRUCT_CODES[datatype]}", *values)
     except (struct.error, OverflowError, KeyError):
-        raise Failure(
-            CommandReason.INVALID_INPUT, f"{cannot} values that do not fit that"
-        ) from None
+        raise CommandError(f"{cannot} values that do not fit that") from None

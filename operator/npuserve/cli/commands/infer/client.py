@@ -14,7 +14,7 @@ from npuserve.cli.commands.infer.arrays import tensor_request
 from npuserve.cli.commands.infer.payload import Arrays, Body
 from npuserve.cli.output import print_data
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 _QUOTED_CHARACTERS = 1000
 
@@ -39,7 +39,7 @@ def infer(target: InferTarget, payload: Body | Arrays, path: str | None) -> byte
         inputs = json.loads(_call(target, "GET", target.model_path, None, {}))["inputs"]
     except (ValueError, KeyError, TypeError):
         message = f"{target.model_path} does not list the model's inputs, which an array needs"
-        raise Failure(CommandReason.REQUEST_FAILED, message) from None
+        raise CommandError(message) from None
     data, json_length = tensor_request(payload, inputs)
     headers = {
         "Content-Type": "application/octet-stream",
@@ -60,13 +60,13 @@ def _call(
         )
     except urllib3.exceptions.ReadTimeoutError as error:
         message = f"no answer came within {target.timeout:g}s. Give a longer --timeout."
-        raise Failure(CommandReason.REQUEST_FAILED, message) from error
+        raise CommandError(message) from error
     except (urllib3.exceptions.HTTPError, ValueError) as error:
         cause = getattr(error.__cause__, "strerror", None) or error
-        raise Failure(CommandReason.REQUEST_FAILED, f"no answer from {url}: {cause}") from error
+        raise CommandError(f"no answer from {url}: {cause}") from error
     if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
         message = f"{method} {path} got HTTP {answer.status}: {_error_text(answer.data)}"
-        raise Failure(CommandReason.REQUEST_FAILED, message + _advice(answer.status, path))
+        raise CommandError(message + _advice(answer.status, path))
     return answer.data
 
 
@@ -91,9 +91,7 @@ def print_answer(answer: bytes, output: str | None) -> None:
         try:
             print_data(json.loads(answer), output)
         except ValueError:
-            raise Failure(
-                CommandReason.REQUEST_FAILED, "the answer is not JSON. Leave -o out."
-            ) from None
+            raise CommandError("the answer is not JSON. Leave -o out.") from None
     elif not sys.stdout.isatty():
         sys.stdout.buffer.write(answer)
         sys.stdout.buffer.flush()

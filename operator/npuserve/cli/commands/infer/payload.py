@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npuserve.cli.commands.infer.arrays import MAGIC, Array, read_npy
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 Arrays = dict[str | None, Array]
 # Stands for a file name, where JSON was typed on the command line.
@@ -36,13 +36,11 @@ def read_payload(arguments: Sequence[str]) -> Body | Arrays:
             arrays[name] = read_npy(data, file)
         elif data.startswith(MAGIC):
             twice = f"the input {name!r} is given twice" if name else "several arrays need names"
-            raise Failure(CommandReason.INVALID_INPUT, f"{twice}. Write INPUT=FILE.npy for each.")
+            raise CommandError(f"{twice}. Write INPUT=FILE.npy for each.")
         elif name or file.lower().endswith(".npy"):
-            raise Failure(CommandReason.INVALID_INPUT, f"{file} is not a .npy file")
+            raise CommandError(f"{file} is not a .npy file")
         elif len(arguments) > 1:
-            raise Failure(
-                CommandReason.INVALID_INPUT, "give one file, or one INPUT=FILE.npy for each input"
-            )
+            raise CommandError("give one file, or one INPUT=FILE.npy for each input")
         else:
             return _file_body(data, file)
     return arrays
@@ -57,9 +55,7 @@ def _file_body(data: bytes, file: str) -> Body:
         except (ValueError, RecursionError) as error:
             if content_type:
                 shown = "the argument" if file == _INLINE else file
-                raise Failure(
-                    CommandReason.INVALID_INPUT, f"{shown} is not JSON: {error}"
-                ) from None
+                raise CommandError(f"{shown} is not JSON: {error}") from None
         else:
             text = data.decode(json.detect_encoding(data), errors="replace")
             has_tensors = isinstance(parsed, dict) and "inputs" in parsed
@@ -96,6 +92,4 @@ def _read(file: str) -> bytes:
         return sys.stdin.buffer.read() if file == "-" else _in_home(file).read_bytes()
     except OSError as error:
         hint = " To send text, use --data." if isinstance(error, FileNotFoundError) else ""
-        raise Failure(
-            CommandReason.INVALID_INPUT, f"cannot read {file}: {error.strerror}.{hint}"
-        ) from error
+        raise CommandError(f"cannot read {file}: {error.strerror}.{hint}") from error

@@ -14,7 +14,7 @@ from npuserve.cli.manifests.loading import read_text
 from npuserve_runtime.artifacts.archive import is_archive, unpack
 from npuserve_runtime.backends.onnx.providers import QNN
 from npuserve_runtime.contract.artifact_request import DEFAULT_MAX_UNPACKED_BYTES
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.contract.uri import parse_uri
 from npuserve_runtime.models.repository.layout import CONFIG_NAME
 from npuserve_runtime.models.repository.selection import listed
@@ -56,9 +56,7 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
         artifact["secretRef"] = {"name": secret}
     if options.emulate:
         if draft.runtime.get("parameters", {}).get("provider") != QNN:
-            raise Failure(
-                CommandReason.INVALID_INPUT, f"--emulate is for files that are compiled for {QNN}"
-            )
+            raise CommandError(f"--emulate is for files that are compiled for {QNN}")
         draft.set_parameter("emulate", "true")
     if options.image:
         draft.runtime["image"] = options.image
@@ -82,7 +80,7 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
     comments += [f"  {step}" for step in steps]
     text = "".join(f"# {_one_line(comment)}\n" for comment in comments) + to_yaml(manifest)
     for finding in read_text("the manifest", text).findings:
-        raise Failure(CommandReason.INVALID_MANIFEST, f"{finding.field}: {finding.message}")
+        raise CommandError(f"{finding.field}: {finding.message}")
     return text
 
 

@@ -26,7 +26,7 @@ from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
 from npuserve.settings import Settings
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 
 _CONFIG_MAP = kinds.Kind("ConfigMap", "v1", "configmaps")
 _CHART_SELECTOR = "app.kubernetes.io/name=npuserve"
@@ -112,9 +112,7 @@ def _as_applied(
     )
     history = read_history(connection, live)
     if history is None:
-        raise Failure(
-            CommandReason.REFUSED, f"you may not list Deployments in {namespace}, which plan needs."
-        )
+        raise CommandError(f"you may not list Deployments in {namespace}, which plan needs.")
     pod_revisions = [
         pod["metadata"]["labels"][names.REVISION]
         for pod in pods_of(connection, namespace, name)
@@ -131,9 +129,7 @@ def _parse_model(body: Json, error_prefix: str) -> InferenceModel:
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
-        raise Failure(
-            CommandReason.INVALID_MANIFEST, f"{error_prefix}: {field}: {first['msg']}"
-        ) from error
+        raise CommandError(f"{error_prefix}: {field}: {first['msg']}") from error
 
 
 def details(preview: Preview) -> list[Text]:

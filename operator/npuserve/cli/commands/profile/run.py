@@ -10,7 +10,7 @@ from npuserve.cli.commands.profile.trace import trace_document
 from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
 from npuserve.cli.commands.verify.target import local_model
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.server.tuning import tune_process
 
 _TRIAL_ROW = "{:<14}{:<10}{:<9}{:<12}{:<10}{:<10}{:<9}{}"
@@ -37,9 +37,7 @@ async def profile(
     try:
         trace.write_text(json.dumps(trace_document(timings)))
     except OSError as error:
-        raise Failure(
-            CommandReason.INVALID_INPUT, f"{trace} cannot be written: {error.strerror}"
-        ) from None
+        raise CommandError(f"{trace} cannot be written: {error.strerror}") from None
     print(f"\nOpen {trace} at https://ui.perfetto.dev")
 
 
@@ -63,9 +61,8 @@ async def recommend(
     chosen = sweep.best(trials, p99)
     if chosen is None:
         lowest = min(trial.p99 for trial in trials)
-        raise Failure(
-            CommandReason.TARGET_MISSED,
-            f"no policy meets a p99 of {_duration(p99)}; the lowest was {lowest * 1e3:.1f}ms",
+        raise CommandError(
+            f"no policy meets a p99 of {_duration(p99)}; the lowest was {lowest * 1e3:.1f}ms"
         )
     print(file=sys.stderr)
     print("\n".join(_as_yaml(chosen)))

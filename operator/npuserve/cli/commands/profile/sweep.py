@@ -10,7 +10,7 @@ from npuserve.cli.commands.profile.stages import calls_by_stage, padding_share, 
 from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
 from npuserve.cli.commands.verify.target import LocalModel, local_model
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure, Reason
 
 # Throughputs this close are the same within the noise of a short trial.
 _TIE = 0.02
@@ -90,9 +90,7 @@ def _sizes(model: LocalModel, declared: DeclaredBatching, rows: int) -> list[int
     # The resource takes no maxBatchSize but one of its own buckets.
     sizes = set(declared.buckets or sizes)
     if max(sizes) < rows:
-        raise Failure(
-            CommandReason.INVALID_INPUT, f"--rows is {rows}, but a batch holds {max(sizes)} at most"
-        )
+        raise CommandError(f"--rows is {rows}, but a batch holds {max(sizes)} at most")
     return sorted(size for size in sizes if size >= rows)
 
 

@@ -12,7 +12,7 @@ from npuserve.cli.commands.verify import samples
 from npuserve.cli.commands.verify.target import LocalModel, explaining_refusals
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.request import RequestContext
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.engines.handler_route import HandlerRoute
 from npuserve_runtime.engines.pipeline.context import Span
 from npuserve_runtime.engines.pipeline.engine import PipelineRequest
@@ -73,9 +73,7 @@ class Clients:
             return
         route, request = self._model.engine.routes.get("/"), Request(self._body)
         if not isinstance(route, HandlerRoute):
-            raise Failure(
-                CommandReason.INVALID_INPUT, "--body needs a handler with preprocess; use --inputs"
-            )
+            raise CommandError("--body needs a handler with preprocess; use --inputs")
         inputs = await _in_thread("preprocess", spans, route.processing.preprocess, request)
         outputs = await self._infer(inputs, spans)
         await _in_thread("postprocess", spans, route.processing.postprocess, outputs, request)
@@ -109,9 +107,7 @@ def _requests(model: LocalModel, traffic: TrafficSpec) -> Iterator[Arrays]:
     if traffic.rows == 1:
         return iter(rows)
     if not model.info.signature.batched:
-        raise Failure(
-            CommandReason.INVALID_INPUT, "the model has no batch dimension, so --rows must be 1"
-        )
+        raise CommandError("the model has no batch dimension, so --rows must be 1")
     return (
         mixed(rows, tuple(itertools.islice(itertools.cycle(group), at, at + traffic.rows)))
         for group in samples.by_shape(rows)

@@ -11,7 +11,7 @@ from npuserve.cli.commands.verify.samples import by_shape
 from npuserve.cli.commands.verify.target import Target
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import Lengths
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.lengths import length_of, pad
 from npuserve_runtime.models.rows.comparison import (
     Difference,
@@ -167,9 +167,7 @@ def _worst(
         where = f"sample {observation.sample}{observation.circumstance}"
         for name, right in expected[observation.sample].items():
             if name not in observation.outputs:
-                raise Failure(
-                    CommandReason.REQUEST_FAILED, f"the answer to {where} has no output {name!r}"
-                )
+                raise CommandError(f"the answer to {where} has no output {name!r}")
             actual = observation.outputs[name]
             difference = compare(actual, right, tolerances.of(name), tolerances.relative)
             findings.setdefault(name, []).append(Finding(check, name, difference, where))

@@ -14,7 +14,7 @@ from npuserve_runtime.backends.errors import starting_user_code
 from npuserve_runtime.backends.onnx.providers import CPU
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import Lengths, ServingConfig
-from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure, Reason
 from npuserve_runtime.engines.pipeline.structure import take_members
 from npuserve_runtime.models.handlers import find_pipeline
 from npuserve_runtime.models.lengths import length_of, pad, trim
@@ -162,10 +162,9 @@ def _saved(file: Path, signature: Signature, count: int) -> list[Arrays]:
         if count == 1:
             stack = stack[None]
         if stack.shape[:1] != (count,):
-            raise Failure(
-                CommandReason.INVALID_INPUT,
+            raise CommandError(
                 f"{spec.name!r} in {file} has the shape {list(stack.shape)}, but there are"
-                f" {count} input samples",
+                f" {count} input samples"
             )
         stacks[spec.name] = stack
     return [{name: each[index, ...] for name, each in stacks.items()} for index in range(count)]

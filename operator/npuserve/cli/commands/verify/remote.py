@@ -12,7 +12,7 @@ import aiohttp
 from npuserve.cli.commands.verify.target import TargetInfo
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, Lengths
-from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure, Reason
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature, TensorSpec
 from npuserve_runtime.models.triton_config.effective import LENGTHS_PARAMETER
@@ -40,16 +40,12 @@ class _Server:
                 content = await reply.read()
             if reply.status != 200:
                 text = content[:500].decode(errors="replace")
-                raise Failure(
-                    CommandReason.REQUEST_FAILED, f"{url} answered {reply.status}: {text}"
-                )
+                raise CommandError(f"{url} answered {reply.status}: {text}")
             length = int(reply.headers.get(_JSON_LENGTH, len(content)))
             return json.loads(content[:length]), content[length:]
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             cause = f"{type(error).__name__}: {error}"
-            raise Failure(
-                CommandReason.UNREACHABLE, f"{url} gave no usable answer: {cause}"
-            ) from error
+            raise CommandError(f"{url} gave no usable answer: {cause}") from error
 
 
 class RemoteModel:
@@ -148,7 +144,6 @@ def _reading(url: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, AttributeError, ProtocolError) as error:
-        raise Failure(
-            CommandReason.REQUEST_FAILED,
-            f"{url} does not answer in the Open Inference Protocol: {error!r}",
+        raise CommandError(
+            f"{url} does not answer in the Open Inference Protocol: {error!r}"
         ) from error

@@ -11,7 +11,7 @@ from npuserve.cli.commands.verify.reference import reference_answers
 from npuserve.cli.commands.verify.report import describe
 from npuserve.cli.commands.verify.target import Target
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.rows.comparison import Tolerances, check_tolerance_names
 from npuserve_runtime.models.rows.decision import REFUSAL
 
@@ -26,9 +26,7 @@ async def verify(
 ) -> bool:
     """Whether the model passed. Raises `Failure` when it could not be judged."""
     if reference.suffix in samples.SUFFIXES and inputs_file is None:
-        raise Failure(
-            CommandReason.INVALID_INPUT, "saved outputs need the --inputs that they belong to"
-        )
+        raise CommandError("saved outputs need the --inputs that they belong to")
     async with opening as target:
         info = target.info
         check_tolerance_names(tolerances.by_output, info.signature)

@@ -11,7 +11,7 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.contract.config import Lengths
-from npuserve_runtime.contract.failure import CommandReason, Failure
+from npuserve_runtime.contract.failure import CommandError, Failure
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 
@@ -138,4 +138,4 @@ def _unstack(stacks: Arrays, signature: Signature) -> list[Arrays]:
 
 
 def _invalid(message: str) -> Failure:
-    return Failure(CommandReason.INVALID_INPUT, message)
+    return CommandError(message)

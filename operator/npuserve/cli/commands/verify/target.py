@@ -13,7 +13,7 @@ from npuserve.render.variants import preferred_variant
 from npuserve_runtime.backends.base import Arrays, InferenceError
 from npuserve_runtime.batching.request import QueueFull, QueueTimeout, RequestContext
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import CommandReason, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure, Reason
 from npuserve_runtime.engines.base import Engine, warm_up
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.models.policy import BatchingPolicy
@@ -55,7 +55,7 @@ def explaining_refusals(name: str) -> Iterator[None]:
     try:
         yield
     except (BadRequest, InferenceError, QueueFull, QueueTimeout) as error:
-        raise Failure(CommandReason.REQUEST_FAILED, f"{name} gave no answer: {error}") from error
+        raise CommandError(f"{name} gave no answer: {error}") from error
 
 
 def read_config(manifest: Path | None) -> ServingConfig:
