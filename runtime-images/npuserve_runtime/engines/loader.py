@@ -17,7 +17,7 @@ from npuserve_runtime.engines.pipeline.engine import PipelineEngine
 from npuserve_runtime.engines.tensor import TensorEngine
 from npuserve_runtime.models.handlers import find_pipeline
 from npuserve_runtime.models.loading import load_models
-from npuserve_runtime.models.repository.layout import CONFIG_NAME, artifact_root, model_files
+from npuserve_runtime.models.repository import CONFIG_NAME, artifact_root, model_files
 from npuserve_runtime.top_folder import code_folder, folder_with
 
 _log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from npuserve_runtime.backends.datatypes import DTYPES
 from npuserve_runtime.contract.config import DeclaredTensor, Lengths, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.policy import asks_for_rows
-from npuserve_runtime.models.repository.selection import file_inside
+from npuserve_runtime.models.selection import file_inside
 from npuserve_runtime.models.signature import Signature, TensorSpec
 from npuserve_runtime.models.triton_config.pbtxt import (
     read_labels,

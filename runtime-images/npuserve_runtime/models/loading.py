@@ -19,16 +19,16 @@ from npuserve_runtime.models.declared import read_declared, resolve_signature, s
 from npuserve_runtime.models.handlers import HandlerSource, Processing, find_handler, start_steps
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.instance_settings import InstanceSettings
+from npuserve_runtime.models.left_out import log_left_out, served_files
 from npuserve_runtime.models.lengths import resolve_lengths, with_any_length
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.onnx.graph import read_model
 from npuserve_runtime.models.onnx.rewrites import rewrite
 from npuserve_runtime.models.policy import asks_for_rows, resolve_policy
-from npuserve_runtime.models.repository.layout import ModelFolder, artifact_root, find_models
-from npuserve_runtime.models.repository.left_out import log_left_out, served_files
-from npuserve_runtime.models.repository.selection import Selection, select_versions
+from npuserve_runtime.models.repository import ModelFolder, artifact_root, find_models
 from npuserve_runtime.models.rows.decision import REFUSAL, ServingMode, resolve_batching
 from npuserve_runtime.models.rows.hints import RowFlow, follow_rows, row_hints
+from npuserve_runtime.models.selection import Selection, select_versions
 from npuserve_runtime.models.synthetic_inputs import SyntheticInputs
 from npuserve_runtime.models.triton_config import features
 from npuserve_runtime.models.triton_config.effective import effective_config

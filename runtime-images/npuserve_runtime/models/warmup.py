@@ -20,7 +20,7 @@ from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.instance import Instance, WrongOutput
 from npuserve_runtime.models.lengths import as_batch, at_compiled_length, length_of
 from npuserve_runtime.models.policy import BatchingPolicy
-from npuserve_runtime.models.repository.selection import file_inside
+from npuserve_runtime.models.selection import file_inside
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 from npuserve_runtime.models.synthetic_inputs import SyntheticInputs, zeros
 from npuserve_runtime.models.triton_config.pbtxt import wire_datatype

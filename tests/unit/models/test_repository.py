@@ -150,7 +150,7 @@ def test_the_public_api_and_discovery_import_no_heavy_package():
     code = """
 import sys, npuserve_runtime
 assert "numpy" not in sys.modules
-import npuserve_runtime.models.triton_config.pbtxt, npuserve_runtime.models.repository.layout
+import npuserve_runtime.models.triton_config.pbtxt, npuserve_runtime.models.repository
 assert not {"onnxruntime", "PIL", "orjson"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -18,7 +18,7 @@ from npuserve_runtime.models.declared import Declared, resolve_signature
 from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
-from npuserve_runtime.models.repository.layout import artifact_root
+from npuserve_runtime.models.repository import artifact_root
 
 _log = logging.getLogger(__name__)
 

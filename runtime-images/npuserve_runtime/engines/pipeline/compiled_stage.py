@@ -31,7 +31,7 @@ from npuserve_runtime.models.instance_settings import unknown_parameters
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.policy import MAX_REQUEST_ROWS, BatchingPolicy
-from npuserve_runtime.models.repository.selection import choose_backend, file_inside
+from npuserve_runtime.models.selection import choose_backend, file_inside
 from npuserve_runtime.models.signature import TensorSpec, is_too_long, shape_fits
 from npuserve_runtime.sdk.handler import BadRequest
 from npuserve_runtime.sdk.pipeline import CompiledStage

@@ -9,7 +9,7 @@ from npuserve_runtime.contract.config import DeclaredTensor, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.frameworks.triton import backends
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE
-from npuserve_runtime.models.repository.layout import ModelFolder
+from npuserve_runtime.models.repository import ModelFolder
 from npuserve_runtime.models.triton_config.pbtxt import config_type
 
 _CANNOT_DESCRIBE_THEMSELVES = ("poplar", "pytorch")

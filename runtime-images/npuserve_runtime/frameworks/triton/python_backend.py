@@ -27,7 +27,7 @@ from npuserve_runtime.models.declared import says_unbatched
 from npuserve_runtime.models.handlers import find_pipeline
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_folder
-from npuserve_runtime.models.repository.layout import CONFIG_NAME, ModelFolder
+from npuserve_runtime.models.repository import CONFIG_NAME, ModelFolder
 from npuserve_runtime.models.triton_config.pbtxt import config_type
 from npuserve_runtime.top_folder import code_folder
 

@@ -14,8 +14,8 @@ from npuserve_runtime.frameworks.triton import backends
 from npuserve_runtime.frameworks.triton.model_config import complete_config
 from npuserve_runtime.frameworks.triton.policy import apply_policy
 from npuserve_runtime.models.declared import says_unbatched
-from npuserve_runtime.models.repository.layout import CONFIG_NAME, ModelFolder, find_models
-from npuserve_runtime.models.repository.left_out import log_left_out
+from npuserve_runtime.models.left_out import log_left_out
+from npuserve_runtime.models.repository import CONFIG_NAME, ModelFolder, find_models
 from npuserve_runtime.models.triton_config.pbtxt import read_config
 from npuserve_runtime.top_folder import top_folders
 

@@ -35,7 +35,7 @@ from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.onnx.graph import compiled_for
-from npuserve_runtime.models.repository.layout import CONFIG_NAME
+from npuserve_runtime.models.repository import CONFIG_NAME
 from npuserve_runtime.models.rows.comparison import check_tolerance_names
 from npuserve_runtime.models.triton_config.pbtxt import read_config
 

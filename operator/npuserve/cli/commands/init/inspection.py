@@ -18,17 +18,17 @@ from npuserve_runtime.contract.config import Hardware, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.athenaserving.engine import WRAPPER_PLACES
 from npuserve_runtime.models.declared import read_declared, says_unbatched
+from npuserve_runtime.models.left_out import left_out, served_files
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.onnx.graph import compiled_for
-from npuserve_runtime.models.repository.layout import (
+from npuserve_runtime.models.repository import (
     ModelFolder,
     find_models,
     model_files,
     served_versions,
 )
-from npuserve_runtime.models.repository.left_out import left_out, served_files
-from npuserve_runtime.models.repository.selection import Selection, select_versions
+from npuserve_runtime.models.selection import Selection, select_versions
 from npuserve_runtime.models.triton_config import features
 from npuserve_runtime.models.triton_config.features import NeedsTriton
 from npuserve_runtime.models.triton_config.parameters import backend_parameters

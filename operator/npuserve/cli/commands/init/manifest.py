@@ -16,8 +16,8 @@ from npuserve_runtime.backends.onnx.providers import QNN
 from npuserve_runtime.contract.artifact_request import DEFAULT_MAX_UNPACKED_BYTES
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.contract.uri import parse_uri
-from npuserve_runtime.models.repository.layout import CONFIG_NAME
-from npuserve_runtime.models.repository.selection import listed
+from npuserve_runtime.models.repository import CONFIG_NAME
+from npuserve_runtime.models.selection import listed
 
 _DEFAULT_SECRET = "s3-credentials"
 # Names that say nothing of the model, where the folder above them may.

@@ -12,7 +12,7 @@ from npuserve_runtime.artifacts.archive import is_archive
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.uri import Uri
 from npuserve_runtime.models.onnx.graph import all_nodes, read_model, subgraphs, text_attribute
-from npuserve_runtime.models.repository.layout import walk
+from npuserve_runtime.models.repository import walk
 
 # More than a person would push one by one. Some exporters write a file for each tensor.
 _MOST_SINGLE_PUSHES = 8

@@ -19,7 +19,7 @@ from npuserve_runtime.engines.pipeline.structure import take_members
 from npuserve_runtime.models.handlers import find_pipeline
 from npuserve_runtime.models.lengths import length_of, pad, trim
 from npuserve_runtime.models.onnx.graph import compiled_for
-from npuserve_runtime.models.repository.layout import model_files
+from npuserve_runtime.models.repository import model_files
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 from npuserve_runtime.sdk.pipeline import CompiledStage, Pipeline
 from npuserve_runtime.top_folder import code_folder

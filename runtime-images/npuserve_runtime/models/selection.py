@@ -11,7 +11,7 @@ from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.models.repository.layout import (
+from npuserve_runtime.models.repository import (
     ModelFolder,
     is_model_file,
     model_files,

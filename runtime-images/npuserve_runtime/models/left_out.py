@@ -11,8 +11,8 @@ from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.shape_files import SHAPE_TAG, untagged
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.models.repository.layout import CONFIG_NAME, ModelFolder, is_model_file, walk
-from npuserve_runtime.models.repository.selection import Selection, listed
+from npuserve_runtime.models.repository import CONFIG_NAME, ModelFolder, is_model_file, walk
+from npuserve_runtime.models.selection import Selection, listed
 from npuserve_runtime.top_folder import top_folders
 
 _log = logging.getLogger(__name__)

@@ -1,1 +1,0 @@
-"""Which of an artifact's files are served, and by which backend."""
