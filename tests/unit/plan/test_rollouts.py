@@ -155,6 +155,24 @@ def test_a_canary_is_judged_on_latency_only_if_asked(ratio, reason):
     assert model.reason == reason
 
 
+def test_removing_the_canary_while_its_replica_is_missing_restarts_the_deadline():
+    world = World(cards=[2])
+    model = serving(world, rollout=CANARY)
+    world.apply(content="v2")
+    world.run(60, until=lambda: model.reason == "Canary")
+    # The replica's successor cannot fetch the artifact, which is no reason to roll back at once.
+    del world.cluster.store["s3://models/v2"]
+    world.disturb(model, lost=1)
+    world.cluster.stop(next(pod for pod in world.cluster.serving("m") if pod.content == "v2"))
+    world.run(10)
+
+    world.apply(rollout={"deadline": "1m"})
+    world.run(50)
+    assert (model.status.phase, model.status.rollout.canary_started_at) == ("Verifying", None)
+    world.run(30)
+    assert (model.reason, world.contents(model)) == ("DeadlineExceeded", ["v1"])
+
+
 def test_a_canary_is_not_blamed_for_errors_that_the_old_revision_has_too():
     world = World()
     model = serving(world, content="v1 errs", rollout=CANARY)

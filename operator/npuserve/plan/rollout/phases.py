@@ -53,7 +53,7 @@ def transition(
         case Phase.PROGRESSING if rollout.is_verified_on_fallback and rollout.target[0].ready:
             # The preferred variant is another binary, and gets a canary of its own.
             return replace(rollout, phase=Phase.VERIFYING, is_verified_on_fallback=False)
-        case Phase.CANARY if rollout.replicas == 0 and rollout.stored.canary_started_at:
+        case Phase.CANARY if _is_canary_called_off(rollout, context):
             return replace(rollout, phase=Phase.VERIFYING)
 
     # The other transitions depend on what the update could do if it stayed in its phase.
@@ -185,6 +185,12 @@ def _is_verified(rollout: RolloutState, context: Context) -> bool:
         # A pod is ready only once it has passed its checks.
         return total_ready(rollout.changed) > 0
     return rollout.canary.has_passed
+
+
+def _is_canary_called_off(rollout: RolloutState, context: Context) -> bool:
+    if context.model.spec.rollout.canary is None:
+        return True
+    return rollout.replicas == 0 and rollout.stored.canary_started_at is not None
 
 
 def _can_start_canary(step: Step, context: Context) -> bool:
