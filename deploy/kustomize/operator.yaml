@@ -437,6 +437,10 @@ spec:
     - jsonPath: .status.url
       name: URL
       type: string
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 1
+      type: string
     - jsonPath: .status.revision
       name: Revision
       priority: 1

@@ -40,6 +40,10 @@ spec:
     - name: URL
       type: string
       jsonPath: .status.url
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+      priority: 1
     - name: Revision
       type: string
       jsonPath: .status.revision

@@ -50,3 +50,14 @@ def test_nothing_under_runtime_or_batching_has_a_default(schemas):
 def test_the_operator_folder_does_not_shadow_the_standard_library():
     assert (ROOT / "operator/npuserve/__init__.py").exists()
     assert not (ROOT / "operator/__init__.py").exists()
+
+
+def test_kubectl_get_shows_the_phase_only_in_the_wide_table():
+    model_crd = next(yaml.safe_load_all(CliRunner().invoke(main, ["crds"]).output))
+    columns = model_crd["spec"]["versions"][0]["additionalPrinterColumns"]
+    assert {
+        "name": "Phase",
+        "type": "string",
+        "jsonPath": ".status.phase",
+        "priority": 1,
+    } in columns
