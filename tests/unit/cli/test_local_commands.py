@@ -30,7 +30,7 @@ def test_verify_prints_what_a_server_said_without_terminal_codes(tmp_path, monke
         say("Model: \x1b]0;title\x07m")
         raise CommandError("answered 500: \x1b]0;title\x07broken")
 
-    monkeypatch.setattr("npuserve.cli.commands.verify.run.verify", verify)
+    monkeypatch.setattr("npuserve.cli.commands.verify.report.verify", verify)
     result = npuserve("verify", tmp_path, code=2)
     assert "Model:" in result.stdout
     assert "broken" in result.stderr

@@ -72,12 +72,13 @@ def command(
     with local_runtime(path):
         import uvloop
 
-        from npuserve.cli.commands.profile import run
+        from npuserve.cli.commands.profile.stages import profile
+        from npuserve.cli.commands.profile.sweep import recommend
         from npuserve.cli.commands.profile.traffic import TrafficSpec
         from npuserve.cli.commands.verify.target import read_config
 
     config, traffic = read_config(manifest), TrafficSpec(inputs, body, rows)
     if p99 is None:
-        uvloop.run(run.profile(path, config, traffic, requests, concurrency or 1, trace))
+        uvloop.run(profile(path, config, traffic, requests, concurrency or 1, trace))
     else:
-        uvloop.run(run.recommend(path, config, traffic, p99, concurrency, duration))
+        uvloop.run(recommend(path, config, traffic, p99, concurrency, duration))

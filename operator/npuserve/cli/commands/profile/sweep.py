@@ -1,7 +1,9 @@
 """Tries batching policies under load. Each is loaded afresh, just as a pod would load it."""
 
+import json
+import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -11,9 +13,13 @@ from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
 from npuserve.cli.commands.verify.target import LocalModel, local_model
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import CommandError, Failure, Reason
+from npuserve_runtime.server.tuning import tune_process
 
 # Throughputs this close are the same within the noise of a short trial.
 _TIE = 0.02
+_TRIAL_ROW = "{:<14}{:<10}{:<9}{:<12}{:<10}{:<10}{:<9}{}"
+# With fewer, the 99th percentile is just the slowest request.
+_REQUESTS_FOR_P99 = 100
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,33 @@ class Trial:
     p50: float
     p99: float
     padding_waste: str
+
+
+async def recommend(
+    path: Path,
+    config: ServingConfig,
+    traffic: TrafficSpec,
+    p99: float,
+    concurrency: int | None,
+    seconds: float,
+) -> None:
+    """The trials go to standard error, so that standard output is the YAML alone."""
+    tune_process()
+    trials: list[Trial] = []
+    async for trial in run_trials(path, config, traffic, concurrency, seconds):
+        if not trials:
+            header = "maxBatchSize maxDelay CLIENTS REQUESTS/S P50[ms] P99[ms] PADDING RESULT"
+            print(_TRIAL_ROW.format(*header.split()), file=sys.stderr)
+        trials.append(trial)
+        print(_trial_row(trial, p99), file=sys.stderr)
+    chosen = best(trials, p99)
+    if chosen is None:
+        lowest = min(trial.p99 for trial in trials)
+        raise CommandError(
+            f"no policy meets a p99 of {_duration(p99)}; the lowest was {lowest * 1e3:.1f}ms"
+        )
+    print(file=sys.stderr)
+    print("\n".join(_as_yaml(chosen)))
 
 
 async def run_trials(
@@ -121,3 +154,46 @@ async def _measure(
         p99=percentile(latencies, 0.99),
         padding_waste=padding_share(calls),
     )
+
+
+def _trial_row(trial: Trial, p99: float) -> str:
+    return _TRIAL_ROW.format(
+        str(trial.batching.max_batch_size),
+        _duration(trial.batching.max_delay or 0),
+        trial.concurrency,
+        f"{trial.requests_per_second:.1f}",
+        f"{trial.p50 * 1e3:.1f}",
+        f"{trial.p99 * 1e3:.1f}",
+        trial.padding_waste,
+        "ok" if trial.p99 <= p99 else "too slow",
+    )
+
+
+def _as_yaml(trial: Trial) -> Iterator[str]:
+    batching = trial.batching
+    yield (
+        f"# {trial.requests_per_second:.0f} requests a second at a p99 of {trial.p99 * 1e3:.1f}ms,"
+        f" with {trial.concurrency} in flight on a replica."
+    )
+    if trial.requests < _REQUESTS_FOR_P99:
+        yield f"# That p99 rests on {trial.requests} requests. A longer --duration firms it up."
+    yield "batching:"
+    yield f"  maxBatchSize: {batching.max_batch_size}"
+    yield f"  maxDelay: {_duration(batching.max_delay or 0)}"
+    if batching.buckets:
+        yield f"  buckets: {list(batching.buckets)}"
+    if batching.lengths:
+        written = {key: value for key, value in batching.lengths.to_dict().items() if value}
+        yield f"  lengths: {json.dumps(written)}"
+    if batching.max_queue_size:
+        yield f"  maxQueueSize: {batching.max_queue_size}"
+    if batching.timeout:
+        yield f"  timeout: {_duration(batching.timeout)}"
+
+
+def _duration(seconds: float) -> str:
+    microseconds = round(seconds * 1e6)
+    for unit, size in ("s", 1_000_000), ("ms", 1000):
+        if microseconds % size == 0:
+            return f"{microseconds // size}{unit}"
+    return f"{microseconds}us"

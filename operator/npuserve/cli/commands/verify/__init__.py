@@ -82,7 +82,7 @@ def command(
             import asyncio
 
             from npuserve.cli.commands.verify.remote import remote_model
-            from npuserve.cli.commands.verify.run import verify
+            from npuserve.cli.commands.verify.report import verify
             from npuserve.cli.commands.verify.target import local_model, read_config
             from npuserve_runtime.models.rows.comparison import DEFAULT_TOLERANCE, Tolerances
 
