@@ -14,7 +14,8 @@ from websocket import WebSocketBadStatusException, WebSocketException
 from npuserve.api.base import Json
 from npuserve.api.status import ModelStatus
 from npuserve.cli.cluster.models import annotate_with_time, get_model, pods_of
-from npuserve.kube_client.connection import Connection, Refused, object_path, refusal_of, root_cause
+from npuserve.kube_client.connection import Connection, object_path, root_cause
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import pod_view
 from npuserve.plan.scaling.scale_to_zero import WAKE_ANNOTATION
@@ -71,7 +72,7 @@ def _service_address(connection: Connection, name: str) -> str | None:
     attempt = threading.Thread(target=connect, daemon=True)
     attempt.start()
     attempt.join(_LOOKUP_SECONDS)
-    with contextlib.suppress(Refused):
+    with contextlib.suppress(ApiError):
         service = (
             connection.get(kinds.SERVICE, connection.namespace, service_name) if peers else None
         )
@@ -156,7 +157,7 @@ def _open_tunnel(connection: Connection, pod: str, port: int) -> ws_client.PortF
             connection.configuration, ws_client.get_websocket_url(url), headers
         )
     except WebSocketBadStatusException as error:
-        raise refusal_of(error.status_code, error.resp_body or b"") from error
+        raise ApiError.from_response(error.status_code, error.resp_body or b"") from error
     except (WebSocketException, OSError) as error:
         raise Failure(
             Reason.NO_CLUSTER, f"cannot forward a port to pod {pod}: {root_cause(error)}"

@@ -9,7 +9,8 @@ from http import HTTPStatus
 
 from npuserve.api.base import Json
 from npuserve.cli.cluster.models import get_model, pods_of
-from npuserve.kube_client.connection import Connection, Refused, object_path
+from npuserve.kube_client.connection import Connection, object_path
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve_runtime.contract.failure import CommandError, Failure
 
@@ -81,7 +82,7 @@ def log_lines(
         yield from (
             line for line in connection.lines(path, query) if not line.startswith(_LOG_IS_GONE)
         )
-    except Refused as error:
+    except ApiError as error:
         # The pod has gone or started again since it was listed.
         if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST):
             raise

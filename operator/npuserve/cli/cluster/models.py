@@ -7,7 +7,8 @@ from http import HTTPStatus
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import ModelStatus
-from npuserve.kube_client.connection import FIELD_MANAGER, Connection, Refused, object_path
+from npuserve.kube_client.connection import FIELD_MANAGER, Connection, object_path
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import controller_uid, deployment_view, record_view
 from npuserve.plan.observed import Observed
@@ -19,7 +20,7 @@ from npuserve_runtime.contract.failure import CommandError
 def list_models(connection: Connection, namespace: str | None) -> list[Json]:
     try:
         return connection.items(kinds.MODEL, namespace)
-    except Refused as error:
+    except ApiError as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         raise CommandError(
@@ -41,7 +42,7 @@ def get_model(connection: Connection, name: str) -> Json:
 def _did_you_mean(connection: Connection, name: str) -> str:
     try:
         here = [each["metadata"]["name"] for each in list_models(connection, connection.namespace)]
-    except Refused:
+    except ApiError:
         return ""
     if close := difflib.get_close_matches(name.lower(), here, n=1):
         return f" Did you mean {close[0]}?"

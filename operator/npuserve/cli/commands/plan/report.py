@@ -21,7 +21,8 @@ from npuserve.cli.manifests.loading import Manifests
 from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS, placeholder_settings
 from npuserve.cli.output import OutputModel
 from npuserve.cli.terminal import text
-from npuserve.kube_client.connection import Connection, Refused
+from npuserve.kube_client.connection import Connection
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
@@ -95,7 +96,7 @@ def _as_applied(
     live = connection.get(kinds.MODEL, namespace, name)
     if live is None:
         # Tells a model that is new from a cluster without npuserve.
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(ApiError):
             list_models(connection, namespace)
         return written, None
 

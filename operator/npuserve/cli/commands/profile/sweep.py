@@ -75,8 +75,8 @@ async def run_trials(
 def best(trials: Sequence[Trial], p99: float) -> Trial | None:
     passing = [trial for trial in trials if trial.p99 <= p99]
     fastest = max((trial.requests_per_second for trial in passing), default=0)
-    level = [trial for trial in passing if trial.requests_per_second >= (1 - _TIE) * fastest]
-    return min(level, key=lambda trial: trial.p99, default=None)
+    tied = [trial for trial in passing if trial.requests_per_second >= (1 - _TIE) * fastest]
+    return min(tied, key=lambda trial: trial.p99, default=None)
 
 
 async def _candidates(

@@ -1,4 +1,4 @@
-"""Sends requests to a local model, and notes each one's way through the stages."""
+"""Sends requests to a local model, and times each one's stages."""
 
 import asyncio
 import itertools

@@ -11,7 +11,8 @@ from npuserve.cli.cluster.models import get_model, pods_of, read_history
 from npuserve.cli.commands.status.next_steps import next_step
 from npuserve.cli.commands.status.summary import Summary, summarise
 from npuserve.cli.output import OutputModel
-from npuserve.kube_client.connection import Connection, Refused
+from npuserve.kube_client.connection import Connection
+from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects.faults import pod_fault
 from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
@@ -50,7 +51,7 @@ def read_status(connection: Connection, name: str) -> StatusReport:
     notes: list[str] = []
     try:
         pods = pods_of(connection, connection.namespace, name)
-    except Refused as error:
+    except ApiError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
         pods = []
@@ -113,7 +114,7 @@ def _log_tail(connection: Connection, pods: list[Json], notes: list[str]) -> Log
         options = LogOptions(tail=_LOG_LINES, previous=container.is_running)
         try:
             lines = list(log_lines(connection, container, options))
-        except Refused as error:
+        except ApiError as error:
             if error.status == HTTPStatus.FORBIDDEN:
                 notes.append("you may not read pods' logs.")
                 return None

@@ -1,4 +1,4 @@
-"""Asks a model the same samples alone, padded and in company, and compares its answers."""
+"""Sends a model the same samples alone, padded and in mixed batches, and compares its answers."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -72,7 +72,7 @@ async def run_checks(
     ]
     findings, not_checked = _worst("reference", seen, expected, tolerances), {}
     if _distinct(samples):
-        seen = await _in_batches(target, samples, _in_company(target, samples))
+        seen = await _in_batches(target, samples, _mixed_batches(target, samples))
         seen += [each async for each in _at_once(target, samples)]
         findings += _worst("batch-mates", seen, alone, tolerances)
     else:
@@ -91,7 +91,7 @@ async def run_checks(
     return Verdict(findings, not_checked)
 
 
-def _in_company(target: Target, samples: Sequence[Arrays]) -> Iterator[Mixture]:
+def _mixed_batches(target: Target, samples: Sequence[Arrays]) -> Iterator[Mixture]:
     groups = [group for group in by_shape(samples) if len(group) > 1]
     for size, group in zip(_sizes(target, samples[0]), cycle(groups)):
         chosen = islice(cycle(group), size, size + min(len(group), max(size, 2)))
@@ -99,11 +99,11 @@ def _in_company(target: Target, samples: Sequence[Arrays]) -> Iterator[Mixture]:
 
 
 async def _in_batches(
-    target: Target, samples: Sequence[Arrays], mixtures: Iterable[Mixture]
+    target: Target, samples: Sequence[Arrays], batches: Iterable[Mixture]
 ) -> list[_Answer]:
     return [
         _Answer(seen.sample, seen.outputs, f" in a batch of {len(mixture)}")
-        for mixture in mixtures
+        for mixture in batches
         for seen in observations(mixture, await target.infer(mixed(samples, mixture)))
     ]
 
@@ -165,11 +165,11 @@ def _worst(
     findings: dict[str, list[Finding]] = {}
     for observation in seen:
         where = f"sample {observation.sample}{observation.circumstance}"
-        for name, right in expected[observation.sample].items():
+        for name, desired in expected[observation.sample].items():
             if name not in observation.outputs:
                 raise CommandError(f"the answer to {where} has no output {name!r}")
             actual = observation.outputs[name]
-            difference = compare(actual, right, tolerances.of(name), tolerances.relative)
+            difference = compare(actual, desired, tolerances.of(name), tolerances.relative)
             findings.setdefault(name, []).append(Finding(check, name, difference, where))
     return [
         max(each, key=lambda finding: (not finding.difference.passed, finding.difference.largest))

@@ -33,7 +33,7 @@ async def reference_answers(
     if path.suffix in samples.SUFFIXES:
         return _saved(path, signature, len(inputs)), f"saved in {path}"
     try:
-        on_cpu = _on_cpu(path, config)
+        on_cpu = _cpu_config(path, config)
         if not on_cpu.handler:
             path = source_in(path)
         async with local_model(path, on_cpu) as source:
@@ -78,7 +78,7 @@ def source_in(path: Path) -> Path:
     return path
 
 
-def _on_cpu(path: Path, config: ServingConfig) -> ServingConfig:
+def _cpu_config(path: Path, config: ServingConfig) -> ServingConfig:
     plain = ServingConfig(model_name=config.model_name, backend="onnx", verifying=True)
     folder = code_folder(path.resolve(), config.handler)
     if path.is_dir() and (pipeline := find_pipeline(folder, config)):

@@ -71,7 +71,7 @@ class RemoteModel:
             b"".join([text, *buffers]),
             {_JSON_LENGTH: str(len(text))},
         )
-        with _reading(self._server.url):
+        with _protocol_errors(self._server.url):
             return _read_outputs(reply["outputs"], binary)
 
 
@@ -82,8 +82,8 @@ async def remote_model(url: str, name: str | None) -> AsyncIterator[RemoteModel]
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT) as session:
         server = _Server(session, (url if "://" in url else f"http://{url}").rstrip("/"))
-        with _reading(server.url):
-            info = await _ask_facts(server, name or await _only_name(server))
+        with _protocol_errors(server.url):
+            info = await _read_metadata(server, name or await _only_name(server))
         yield RemoteModel(server, info)
 
 
@@ -95,12 +95,12 @@ async def _only_name(server: _Server) -> str:
     return names[0]
 
 
-async def _ask_facts(server: _Server, name: str) -> TargetInfo:
+async def _read_metadata(server: _Server, name: str) -> TargetInfo:
     metadata, _ = await server.call(_model_path(name))
     try:
         config, _ = await server.call(f"{_model_path(name)}/config")
     except Failure:
-        # An extension of Triton's. Without it, only single rows are known to be welcome.
+        # An extension of Triton's. Without it, only single rows are known to be accepted.
         has_rows = all(each["shape"][:1] == [-1] for each in metadata["inputs"])
         config = {"max_batch_size": int(has_rows)}
     limit = int(config.get("max_batch_size", 0))
@@ -140,7 +140,7 @@ def _model_path(name: str) -> str:
 
 
 @contextlib.contextmanager
-def _reading(url: str) -> Iterator[None]:
+def _protocol_errors(url: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, AttributeError, ProtocolError) as error:

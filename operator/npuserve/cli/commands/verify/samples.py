@@ -16,7 +16,7 @@ from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 
 SUFFIXES = (".npz", ".npy", ".json")
-_MADE_UP_SAMPLES = 8
+_RANDOM_SAMPLES = 8
 
 
 def read_inputs(
@@ -24,7 +24,7 @@ def read_inputs(
 ) -> list[Arrays]:
     """Each sample is a request as it stands. Without a file they are random, and seeded."""
     if file is None:
-        return _make_up(signature, lengths)
+        return _random_samples(signature, lengths)
     values = read_tensors(file, signature.inputs)
     if missing := [t.name for t in signature.inputs if t.name not in values and not t.optional]:
         raise _invalid(f"{file} lacks the input {', '.join(missing)}")
@@ -104,12 +104,12 @@ def _stack(value: Any, spec: TensorSpec, file: Path) -> Array:
     )
 
 
-def _make_up(signature: Signature, lengths: Lengths | None) -> list[Arrays]:
+def _random_samples(signature: Signature, lengths: Lengths | None) -> list[Arrays]:
     """With lengths, each of them gets samples that fall just short of it."""
     random = np.random.default_rng(0)
     axes = {each.name: each.axis for each in lengths.inputs} if lengths else {}
     sizes = [max(1, size - 1) for size in lengths.buckets] if lengths else [0]
-    count = max(2, _MADE_UP_SAMPLES // len(sizes))
+    count = max(2, _RANDOM_SAMPLES // len(sizes))
     samples = []
     for size in sizes:
         stacks = {}
