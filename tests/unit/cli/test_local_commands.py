@@ -1,5 +1,6 @@
 """`serve`, `verify` and `profile`, as far as they go before a model is loaded."""
 
+import click
 import pytest
 
 from npuserve_runtime.contract.failure import CommandError, Failure
@@ -25,9 +26,8 @@ def test_a_manifest_must_hold_one_model(command, code, tmp_path):
 
 
 def test_verify_prints_what_a_server_said_without_terminal_codes(tmp_path, monkeypatch):
-    async def verify(*arguments):
-        say = arguments[-1]
-        say("Model: \x1b]0;title\x07m")
+    async def verify(*_):
+        click.echo("Model: \x1b]0;title\x07m")
         raise CommandError("answered 500: \x1b]0;title\x07broken")
 
     monkeypatch.setattr("npuserve.cli.commands.verify.report.verify", verify)

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kubernetes.utils.quantity import parse_quantity
 from pydantic import ValidationError
@@ -58,17 +58,15 @@ def holder_name(namespace: str, pod: str, model: str | None) -> str:
     return f"{namespace}/{model}" if model else f"pod {namespace}/{pod}"
 
 
-def _allocation(pod: Json, pool: str, cards: int) -> Allocation:
-    metadata = pod["metadata"]
+def _allocation(metadata: Json, node: str, pool: str, cards: int) -> Allocation:
     model = metadata.get("annotations", {}).get(names.MODEL)
-    node = pod["spec"].get("nodeName", "")
     return Allocation(node, pool, cards, metadata["namespace"], metadata["name"], model)
 
 
 def _pod_allocations(pod: Json) -> list[Allocation]:
     """Counted as the scheduler counts them."""
     has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
-    if has_ended or not pod["spec"].get("nodeName"):
+    if has_ended or not (node := pod["spec"].get("nodeName")):
         return []
     # Sidecars run beside all that starts after them, and other init containers one at a time.
     sidecars: Counter[str] = Counter()
@@ -78,7 +76,7 @@ def _pod_allocations(pod: Json) -> list[Allocation]:
         if container.get("restartPolicy") == "Always":
             sidecars += _cards(container)
     peak |= sum(map(_cards, pod["spec"]["containers"]), sidecars)
-    return [_allocation(pod, pool, cards) for pool, cards in peak.items()]
+    return [_allocation(pod["metadata"], node, pool, cards) for pool, cards in peak.items()]
 
 
 def _cards(container: Json) -> Counter[str]:
@@ -126,15 +124,16 @@ def dra_devices(
     pods_by_uid = {pod["metadata"]["uid"]: pod for pod in pods}
     allocations = []
     for claim in claims:
-        status, metadata = claim.get("status", {}), claim["metadata"]
+        status = claim.get("status", {})
         results = status.get("allocation", {}).get("devices", {}).get("results", [])
         users = (pods_by_uid.get(user["uid"]) for user in status.get("reservedFor", []))
-        user = next(filter(None, users), {"metadata": metadata})
+        user = next(filter(None, users), claim)["metadata"]
         held = Counter((r["driver"], r["pool"]) for r in results if not r.get("adminAccess"))
         for (driver, pool), cards in held.items():
             if node := node_of_pool.get((driver, pool)):
-                on_node = user | {"spec": {"nodeName": node}}
-                allocations.append(_allocation(on_node, class_of_driver.get(driver, driver), cards))
+                allocations.append(
+                    _allocation(user, node, class_of_driver.get(driver, driver), cards)
+                )
     return DraDevices(totals, allocations)
 
 
@@ -165,10 +164,10 @@ class Inventory:
     nodes: dict[str, Node]
     # By node and pool.
     capacities: dict[tuple[str, str], NodeCapacity]
-    cordoned: frozenset[str] = frozenset()
+    cordoned: frozenset[str]
     # False if only some namespaces' pods could be read, so that `free` may be too high.
-    sees_every_pod: bool = True
-    notes: list[str] = field(default_factory=list)
+    sees_every_pod: bool
+    notes: list[str]
 
 
 def read_classes(connection: Connection) -> Classes | None:

@@ -1,5 +1,6 @@
 """The logs of all of a model's containers: the fetch, any steps after it, and the server."""
 
+import contextlib
 import queue
 import threading
 import time
@@ -123,11 +124,9 @@ def follow_logs(connection: Connection, name: str, options: LogOptions) -> Itera
         # What starts from now on is shown from its first line.
         options = replace(options, tail=None)
         next_poll = time.monotonic() + _POLL_SECONDS
-        while (wait := next_poll - time.monotonic()) > 0:
-            try:
+        with contextlib.suppress(queue.Empty):
+            while (wait := next_poll - time.monotonic()) > 0:
                 yield lines.get(timeout=wait)
-            except queue.Empty:
-                break
 
 
 def _with_logs(connection: Connection, name: str, options: LogOptions) -> list[Container]:

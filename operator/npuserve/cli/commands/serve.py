@@ -20,13 +20,7 @@ _PORT = click.IntRange(0, 65535)
 
 @click.command()
 @click.argument("path", required=False, type=PATH)
-@click.option(
-    "-f",
-    "--filename",
-    "manifest",
-    type=FILE,
-    help="A manifest with one InferenceModel.",
-)
+@click.option("-f", "--filename", "manifest", type=FILE, help="A manifest with one InferenceModel.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--http-port", type=_PORT, default=layout.HTTP_PORT, show_default=True)
 @click.option("--grpc-port", type=_PORT, default=layout.GRPC_PORT, show_default=True)

@@ -73,7 +73,7 @@ def read_text(label: str, text: str) -> Manifests:
 def load_models(path: Path) -> list[InferenceModel]:
     """Every InferenceModel in a file. Raises Failure with each mistake and its line."""
     manifests = read_manifests([str(path)])
-    if errors := [str(each) for each in manifests.findings if each.severity == "error"]:
+    if errors := list(map(str, manifests.findings)):
         raise CommandError("\n".join(["the manifest is not valid", *errors]))
     return [model for _, model in manifests.models]
 
@@ -123,7 +123,8 @@ def _add_document(document: Document, was_named: bool, manifests: Manifests) -> 
     kind, api_version = str(body.get("kind") or ""), str(body.get("apiVersion") or "")
     has_our_group = api_version.lower().startswith("npuserve")
     # Another project's resource may have the same kind.
-    is_foreign = "." in api_version and not has_our_group and not _resembles_ours(api_version)
+    resembles_ours = has_our_group or closest(api_version.partition("/")[0], [GROUP])
+    is_foreign = "." in api_version and not resembles_ours
     if kind in _KINDS and not is_foreign:
         resource, findings = admit(document, _KINDS[kind])
         manifests.findings += findings
@@ -138,7 +139,3 @@ def _add_document(document: Document, was_named: bool, manifests: Manifests) -> 
     elif was_named and not (kind and api_version):
         message = "this is not a Kubernetes object, which has an apiVersion and a kind."
         manifests.findings.append(document.finding((), message))
-
-
-def _resembles_ours(api_version: str) -> bool:
-    return closest(api_version.partition("/")[0], [GROUP]) is not None

@@ -14,12 +14,7 @@ from npuserve.api.artifact import Artifact, Digest
 from npuserve.api.base import Json
 from npuserve.api.model import AcceleratorType, DriverVersion, ModelName
 from npuserve.api.runtime import PythonObject
-from npuserve.cli.manifests.documents import (
-    Document,
-    FieldPath,
-    format_path,
-    typographic_advice,
-)
+from npuserve.cli.manifests.documents import Document, FieldPath, format_path, typographic_advice
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.contract.sizes import SIZE_PATTERN
 from npuserve_runtime.contract.uri import parse_uri

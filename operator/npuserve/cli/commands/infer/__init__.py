@@ -53,13 +53,13 @@ def command(
     """
     if bool(inputs or filenames) == (data is not None):
         raise click.UsageError("give either an INPUT or --data")
-    from npuserve.cli.commands.infer.client import InferTarget, infer, print_answer
+    from npuserve.cli.commands.infer.client import infer, print_answer
     from npuserve.cli.commands.infer.payload import Body, read_payload, text_body
 
     payload = read_payload(inputs + filenames) if data is None else text_body(data)
-    if content_type and not isinstance(payload, Body):
-        raise click.UsageError("--content-type is not for arrays, which are sent as tensors")
-    if content_type and isinstance(payload, Body):
+    if content_type:
+        if not isinstance(payload, Body):
+            raise click.UsageError("--content-type is not for arrays, which are sent as tensors")
         payload = dataclasses.replace(payload, content_type=content_type)
     with contextlib.ExitStack() as cleanup:
         if url is None:
@@ -69,5 +69,5 @@ def command(
                 model_endpoint(cluster.connect(), name, always_forward=port_forward, wait=timeout)
             )
             url, name = endpoint.url, endpoint.served_name
-        answer = infer(InferTarget(url, model_name or name, timeout), payload, path)
+        answer = infer(url, model_name or name, payload, path, timeout)
     print_answer(answer, output)

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -19,47 +19,38 @@ from npuserve_runtime.contract.failure import CommandError
 _QUOTED_CHARACTERS = 1000
 
 
-@dataclass(frozen=True)
-class InferTarget:
-    url: str
-    served_name: str
-    timeout: float
-
-    @property
-    def model_path(self) -> str:
-        return f"/v2/models/{quote(self.served_name, safe='')}"
-
-
-def infer(target: InferTarget, payload: Body | Arrays, path: str | None) -> bytes:
-    infer_path = f"{target.model_path}/infer"
+def infer(url: str, name: str, payload: Body | Arrays, path: str | None, timeout: float) -> bytes:
+    call = partial(_call, url, timeout)
+    model_path = f"/v2/models/{quote(name, safe='')}"
+    infer_path = f"{model_path}/infer"
     if isinstance(payload, Body):
         route = path or (infer_path if payload.has_tensors else "/")
-        return _call(target, "POST", route, payload.data, {"Content-Type": payload.content_type})
+        return call("POST", route, payload.data, {"Content-Type": payload.content_type})
     try:
-        inputs = json.loads(_call(target, "GET", target.model_path, None, {}))["inputs"]
+        inputs = json.loads(call("GET", model_path, None, {}))["inputs"]
     except (ValueError, KeyError, TypeError):
-        message = f"{target.model_path} does not list the model's inputs, which an array needs"
+        message = f"{model_path} does not list the model's inputs, which an array needs"
         raise CommandError(message) from None
     data, json_length = tensor_request(payload, inputs)
     headers = {
         "Content-Type": "application/octet-stream",
         "Inference-Header-Content-Length": str(json_length),
     }
-    return _call(target, "POST", path or infer_path, data, headers)
+    return call("POST", path or infer_path, data, headers)
 
 
 def _call(
-    target: InferTarget, method: str, path: str, data: bytes | None, headers: dict[str, str]
+    server: str, timeout: float, method: str, path: str, data: bytes | None, headers: dict[str, str]
 ) -> bytes:
     if api_key := os.environ.get(API_KEY_VARIABLE, "").strip():
         headers = headers | {"Authorization": f"Bearer {api_key}"}
-    url = f"{target.url.rstrip('/')}/{path.lstrip('/')}"
+    url = f"{server.rstrip('/')}/{path.lstrip('/')}"
     try:
         answer = urllib3.request(
-            method, url, body=data, headers=headers, retries=False, timeout=target.timeout or None
+            method, url, body=data, headers=headers, retries=False, timeout=timeout or None
         )
     except urllib3.exceptions.ReadTimeoutError as error:
-        message = f"no answer came within {target.timeout:g}s. Give a longer --timeout."
+        message = f"no answer came within {timeout:g}s. Give a longer --timeout."
         raise CommandError(message) from error
     except (urllib3.exceptions.HTTPError, ValueError) as error:
         cause = getattr(error.__cause__, "strerror", None) or error

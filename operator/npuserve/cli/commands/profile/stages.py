@@ -11,7 +11,7 @@ from typing import Any
 
 from npuserve.cli.commands.profile.traffic import Clients, Timing, TrafficSpec
 from npuserve.cli.commands.verify.report import columns
-from npuserve.cli.commands.verify.target import local_model
+from npuserve.cli.commands.verify.target import local_engine
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.engines.pipeline.context import Span
@@ -26,16 +26,15 @@ async def profile(
     clients: int,
     trace: Path,
 ) -> None:
-    async with local_model(path, config) as model:
+    async with local_engine(path, config) as engine:
         tune_process()
-        load = Clients(model, traffic)
+        load = Clients(engine, traffic)
         # Not timed: it starts the threads, and a stage's first call often imports or compiles.
-        await load.run(clients, lambda sent: sent < clients)
-        timings = await load.run(clients, lambda sent: sent < max(requests, clients))
-    for line in describe(model.info.name, timings):
-        print(line)
+        await load.run(clients)
+        timings = await load.run(clients, requests)
+    print(*_report(engine.info.name, timings), sep="\n")
     try:
-        trace.write_text(json.dumps(trace_document(timings)))
+        trace.write_text(json.dumps(_trace_document(timings)))
     except OSError as error:
         raise CommandError(f"{trace} cannot be written: {error.strerror}") from None
     print(f"\nOpen {trace} at https://ui.perfetto.dev")
@@ -60,7 +59,7 @@ def padding_share(calls: Sequence[Span]) -> str:
     return f"{sum(call.padding for call in calls) / computed:.0%}" if computed else "-"
 
 
-def describe(name: str, timings: Sequence[Timing]) -> Iterator[str]:
+def _report(name: str, timings: Sequence[Timing]) -> Iterator[str]:
     typical = sorted(timings, key=lambda timing: timing.latency)[(len(timings) - 1) // 2]
     yield f"The median request to {name}: latency {_micro(typical.latency)} us"
     yield from columns(list(_timeline(typical)))
@@ -114,7 +113,7 @@ class _Slice:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-def trace_document(timings: Sequence[Timing]) -> dict[str, Any]:
+def _trace_document(timings: Sequence[Timing]) -> dict[str, Any]:
     """In Chrome's trace event format, which Perfetto opens.
 
     Slices on one track must nest, so whatever overlaps gets a track of its own.

@@ -3,20 +3,22 @@
 import json
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
 from npuserve.cli.commands.profile.stages import calls_by_stage, padding_share, percentile
 from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
-from npuserve.cli.commands.verify.target import LocalModel, local_model
+from npuserve.cli.commands.verify.target import local_engine
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.contract.failure import CommandError, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError
+from npuserve_runtime.engines.base import Engine
 from npuserve_runtime.server.tuning import tune_process
 
 # Throughputs this close are the same within the noise of a short trial.
 _TIE = 0.02
+_TRIAL_HEADER = "maxBatchSize maxDelay CLIENTS REQUESTS/S P50[ms] P99[ms] PADDING RESULT"
 _TRIAL_ROW = "{:<14}{:<10}{:<9}{:<12}{:<10}{:<10}{:<9}{}"
 # With fewer, the 99th percentile is just the slowest request.
 _REQUESTS_FOR_P99 = 100
@@ -44,12 +46,17 @@ async def recommend(
     """The trials go to standard error, so that standard output is the YAML alone."""
     tune_process()
     trials: list[Trial] = []
-    async for trial in run_trials(path, config, traffic, concurrency, seconds):
-        if not trials:
-            header = "maxBatchSize maxDelay CLIENTS REQUESTS/S P50[ms] P99[ms] PADDING RESULT"
-            print(_TRIAL_ROW.format(*header.split()), file=sys.stderr)
-        trials.append(trial)
-        print(_trial_row(trial, p99), file=sys.stderr)
+    for batching in await _candidates(path, config, traffic):
+        # The queue's limits would turn the load's excess into errors. They are kept in the result.
+        unlimited = replace(batching, max_queue_size=None, timeout=None)
+        async with local_engine(path, replace(config, batching=unlimited)) as engine:
+            clients = Clients(engine, traffic)
+            for count in [concurrency] if concurrency else _loads(engine, traffic):
+                trial = await _measure(clients, batching, count, seconds)
+                if not trials:
+                    print(_TRIAL_ROW.format(*_TRIAL_HEADER.split()), file=sys.stderr)
+                trials.append(trial)
+                print(_trial_row(trial, p99), file=sys.stderr)
     chosen = best(trials, p99)
     if chosen is None:
         lowest = min(trial.p99 for trial in trials)
@@ -58,18 +65,6 @@ async def recommend(
         )
     print(file=sys.stderr)
     print("\n".join(_as_yaml(chosen)))
-
-
-async def run_trials(
-    path: Path, config: ServingConfig, traffic: TrafficSpec, concurrency: int | None, seconds: float
-) -> AsyncIterator[Trial]:
-    for batching in await _candidates(path, config, traffic):
-        # The queue's limits would turn the load's excess into errors. They are kept in the result.
-        unlimited = replace(batching, max_queue_size=None, timeout=None)
-        async with local_model(path, replace(config, batching=unlimited)) as model:
-            clients = Clients(model, traffic)
-            for count in [concurrency] if concurrency else _loads(model, traffic):
-                yield await _measure(clients, batching, count, seconds)
 
 
 def best(trials: Sequence[Trial], p99: float) -> Trial | None:
@@ -89,9 +84,9 @@ async def _candidates(
     if (declared.max_batch_size or 0) > 1 and not declared.buckets:
         # Any delay tells the loader that the model has rows, as the size did.
         widest = replace(widest, max_delay=1e-6)
-    async with local_model(path, replace(config, batching=widest)) as model:
-        sizes = _sizes(model, declared, traffic.rows)
-        timings = await Clients(model, traffic).run(1, lambda sent: sent < 5)
+    async with local_engine(path, replace(config, batching=widest)) as engine:
+        sizes = _sizes(engine, declared, traffic.rows)
+        timings = await Clients(engine, traffic).run(1, requests=5)
     batches = [s for timing in timings for s in timing.spans if s.batch_rows]
     # Waiting much longer than the device takes for a batch cannot pay.
     batch_seconds = median([s.finished - s.started for s in batches] or [0])
@@ -109,9 +104,9 @@ async def _candidates(
     ]
 
 
-def _sizes(model: LocalModel, declared: DeclaredBatching, rows: int) -> list[int]:
+def _sizes(engine: Engine, declared: DeclaredBatching, rows: int) -> list[int]:
     sizes: set[int] = set()
-    for each in model.engine.models:
+    for each in engine.models:
         policy = each.policy
         if policy.buckets:
             sizes.update(policy.buckets)
@@ -119,7 +114,7 @@ def _sizes(model: LocalModel, declared: DeclaredBatching, rows: int) -> list[int
             limit = max(policy.max_batch_size, declared.max_batch_size or 0)
             sizes.update([limit, *(2**power for power in range(limit.bit_length()))])
     if not sizes:
-        raise Failure(Reason.INVALID_CONFIG, f"{model.info.name} runs no batches: nothing to sweep")
+        raise CommandError(f"{engine.info.name} runs no batches: nothing to sweep")
     # The resource takes no maxBatchSize but one of its own buckets.
     sizes = set(declared.buckets or sizes)
     if max(sizes) < rows:
@@ -127,9 +122,9 @@ def _sizes(model: LocalModel, declared: DeclaredBatching, rows: int) -> list[int
     return sorted(size for size in sizes if size >= rows)
 
 
-def _loads(model: LocalModel, traffic: TrafficSpec) -> list[int]:
+def _loads(engine: Engine, traffic: TrafficSpec) -> list[int]:
     """Enough clients to fill every device once, and twice, so that a batch is always ready."""
-    rows = max(len(each.instances) * each.policy.max_batch_size for each in model.engine.models)
+    rows = max(len(each.instances) * each.policy.max_batch_size for each in engine.models)
     filling = max(1, rows // traffic.rows)
     return [filling, 2 * filling]
 
@@ -137,11 +132,9 @@ def _loads(model: LocalModel, traffic: TrafficSpec) -> list[int]:
 async def _measure(
     clients: Clients, batching: DeclaredBatching, count: int, seconds: float
 ) -> Trial:
-    await clients.run(count, lambda sent: sent < count)
+    await clients.run(count)
     began = time.monotonic()
-    timings = await clients.run(
-        count, lambda sent: sent < count or time.monotonic() < began + seconds
-    )
+    timings = await clients.run(count, seconds=seconds)
     elapsed = time.monotonic() - began
     latencies = [timing.latency for timing in timings]
     calls = [call for each in calls_by_stage(timings).values() for call in each]

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from npuserve.cli.commands.verify import samples
-from npuserve.cli.commands.verify.target import LocalModel, explaining_refusals
+from npuserve.cli.commands.verify.target import explaining_refusals
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.request import RequestContext
 from npuserve_runtime.contract.failure import CommandError
+from npuserve_runtime.engines.base import Engine
 from npuserve_runtime.engines.handler_route import HandlerRoute
 from npuserve_runtime.engines.pipeline.context import Span
 from npuserve_runtime.engines.pipeline.engine import PipelineRequest
@@ -26,9 +27,9 @@ _T = TypeVar("_T")
 class TrafficSpec:
     """What the requests hold: a raw body, or rows of samples."""
 
-    inputs: Path | None = None
-    body: Path | None = None
-    rows: int = 1
+    inputs: Path | None
+    body: Path | None
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -47,23 +48,23 @@ class Timing:
 
 
 class Clients:
-    def __init__(self, model: LocalModel, traffic: TrafficSpec) -> None:
-        self._model = model
+    def __init__(self, engine: Engine, traffic: TrafficSpec) -> None:
+        self._engine = engine
         self._body = traffic.body.read_bytes() if traffic.body else None
-        self._requests = itertools.cycle([] if traffic.body else _requests(model, traffic))
+        self._requests = itertools.cycle([] if traffic.body else _requests(engine, traffic))
 
-    async def run(self, count: int, go_on: Callable[[int], bool]) -> list[Timing]:
-        """`count` clients send for as long as `go_on` says, given the number of requests sent."""
+    async def run(self, count: int, requests: int = 0, seconds: float = 0) -> list[Timing]:
+        """`count` clients send at least `count` and `requests` requests, for at least `seconds`."""
         timings: list[Timing] = []
-        sent = itertools.count()
+        sent, deadline = itertools.count(), time.monotonic() + seconds
 
         async def client(number: int) -> None:
-            while go_on(next(sent)):
+            while next(sent) < max(count, requests) or time.monotonic() < deadline:
                 arrived, spans = time.monotonic(), list[Span]()
                 await self._send(spans)
                 timings.append(Timing(number, arrived, time.monotonic(), spans))
 
-        with explaining_refusals(self._model.info.name):
+        with explaining_refusals(self._engine.info.name):
             await asyncio.gather(*map(client, range(count)))
         return timings
 
@@ -71,7 +72,7 @@ class Clients:
         if self._body is None:
             await self._infer(next(self._requests), spans)
             return
-        route, request = self._model.engine.routes.get("/"), Request(self._body)
+        route, request = self._engine.routes.get("/"), Request(self._body)
         if not isinstance(route, HandlerRoute):
             raise CommandError("--body needs a handler with preprocess; use --inputs")
         inputs = await _in_thread("preprocess", spans, route.processing.preprocess, request)
@@ -79,14 +80,14 @@ class Clients:
         await _in_thread("postprocess", spans, route.processing.postprocess, outputs, request)
 
     async def _infer(self, inputs: Arrays, spans: list[Span]) -> Arrays:
-        request = self._model.engine.submit(inputs, RequestContext())
+        request = self._engine.submit(inputs, RequestContext())
         outputs = await request.outputs
         if isinstance(request, PipelineRequest):
             spans += request.context.spans
         elif run := request.execution:
-            info = self._model.info
+            info = self._engine.info
             times = (request.arrived, run.started, run.finished)
-            spans.append(Span(info.name, info.place, *times, run.rows, run.padding))
+            spans.append(Span(info.name, info.placement, *times, run.rows, run.padding))
         return outputs
 
 
@@ -102,11 +103,11 @@ async def _in_thread(name: str, spans: list[Span], step: Callable[..., _T], *arg
     return await asyncio.to_thread(timed)
 
 
-def _requests(model: LocalModel, traffic: TrafficSpec) -> Iterator[Arrays]:
-    rows = samples.read_inputs(traffic.inputs, model.info.signature, model.info.policy.lengths)
+def _requests(engine: Engine, traffic: TrafficSpec) -> Iterator[Arrays]:
+    rows = samples.read_inputs(traffic.inputs, engine.info.signature, engine.info.policy.lengths)
     if traffic.rows == 1:
         return iter(rows)
-    if not model.info.signature.batched:
+    if not engine.info.signature.batched:
         raise CommandError("the model has no batch dimension, so --rows must be 1")
     return (
         mixed(rows, tuple(itertools.islice(itertools.cycle(group), at, at + traffic.rows)))

@@ -33,7 +33,8 @@ def command(
         raise click.UsageError("-A lists every model. For one of them, give -n NAMESPACE.")
     if timeout is not None and not watch:
         raise click.UsageError("--timeout needs --watch")
-    from npuserve.cli.commands.status.show import show_model, show_models, watch_model
+    from npuserve.cli.commands.status.report import read_status
+    from npuserve.cli.commands.status.show import print_model, show_models, watch_model
 
     connection = cluster.connect()
     if name is None:
@@ -43,6 +44,7 @@ def command(
     if watch:
         report = watch_model(connection, name, output, timeout)
     else:
-        report = show_model(connection, name, output)
+        report = read_status(connection, name)
+        print_model(report, output)
     if report.state != "Ready":
         raise click.exceptions.Exit(EXIT_PROBLEM_FOUND)

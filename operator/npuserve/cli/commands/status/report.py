@@ -103,10 +103,11 @@ def _cards(connection: Connection, body: Json, pods: list[Json], notes: list[str
     if not workloads:
         return []
     inventory = read_inventory(connection, with_shipped(read_classes(connection) or {}))
-    notes += inventory.notes if inventory else [NO_NODES]
-    return (
-        list(dict.fromkeys(explain_capacity(w, inventory) for w in workloads)) if inventory else []
-    )
+    if inventory is None:
+        notes.append(NO_NODES)
+        return []
+    notes += inventory.notes
+    return list(dict.fromkeys(explain_capacity(w, inventory) for w in workloads))
 
 
 def _log_tail(connection: Connection, pods: list[Json], notes: list[str]) -> LogTail | None:

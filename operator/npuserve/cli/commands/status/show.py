@@ -25,12 +25,6 @@ _POLL_SECONDS = 1
 _RECONNECT_TIMEOUT_SECONDS = 30
 
 
-def show_model(connection: Connection, name: str, output: str | None) -> StatusReport:
-    report = read_status(connection, name)
-    _print_model(report, output)
-    return report
-
-
 def watch_model(
     connection: Connection, name: str, output: str | None, timeout: float | None
 ) -> StatusReport:
@@ -40,7 +34,7 @@ def watch_model(
     )
     if output:
         return _print_changes(
-            reports, StatusReport.to_json, lambda each: _print_model(each, output, in_stream=True)
+            reports, StatusReport.to_json, lambda each: print_model(each, output, in_stream=True)
         )
     if sys.stdout.isatty():
         report = _redraw(reports, view.details)
@@ -49,11 +43,11 @@ def watch_model(
             reports, view.progress_line, lambda each: terminal.show(view.progress_line(each))
         )
         print()
-    _print_model(report, None)
+    print_model(report, None)
     return report
 
 
-def _print_model(report: StatusReport, output: str | None, *, in_stream: bool = False) -> None:
+def print_model(report: StatusReport, output: str | None, *, in_stream: bool = False) -> None:
     if output:
         print_data(report.to_json(), output, in_stream=in_stream)
     else:

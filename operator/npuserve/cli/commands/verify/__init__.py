@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -100,6 +99,6 @@ def command(
             endpoint = cleanup.enter_context(model_endpoint(connection, deployed))
             url, model = endpoint.url, model or endpoint.served_name
         config = dataclasses.replace(config, verifying=True)
-        target: Any = remote_model(url, model) if url else local_model(path or source, config)
-        passed = asyncio.run(verify(target, source, config, inputs, tolerances, click.echo))
+        target = remote_model(url, model) if url else local_model(path or source, config)
+        passed = asyncio.run(verify(target, source, config, inputs, tolerances))
     raise SystemExit(0 if passed else 1)

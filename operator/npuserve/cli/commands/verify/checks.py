@@ -8,7 +8,7 @@ from itertools import count, cycle, islice, takewhile
 import numpy as np
 
 from npuserve.cli.commands.verify.samples import by_shape
-from npuserve.cli.commands.verify.target import Target
+from npuserve.cli.commands.verify.target import VerifyTarget
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import Lengths
 from npuserve_runtime.contract.failure import CommandError
@@ -48,23 +48,14 @@ class Finding:
     where: str
 
 
-@dataclass(frozen=True)
-class Verdict:
-    findings: list[Finding]
-    # Why, for each check that could not be made.
-    not_checked: dict[str, str]
-    # Whether the server's own check at load would keep the model from becoming ready.
-    refused: bool = False
-
-    @property
-    def passed(self) -> bool:
-        return not self.refused and all(finding.difference.passed for finding in self.findings)
-
-
 async def run_checks(
-    target: Target, samples: Sequence[Arrays], expected: Sequence[Arrays], tolerances: Tolerances
-) -> Verdict:
-    lengths = target.info.policy.lengths
+    target: VerifyTarget,
+    samples: Sequence[Arrays],
+    expected: Sequence[Arrays],
+    tolerances: Tolerances,
+) -> tuple[list[Finding], dict[str, str]]:
+    """The findings, and the reason for each check that could not be made."""
+    lengths = target.policy.lengths
     alone = [await target.infer(sample) for sample in samples]
     seen = [
         _Answer(index, _without_padding(outputs, expected[index], lengths))
@@ -88,10 +79,10 @@ async def run_checks(
             findings += _worst("lengths", seen, expected, tolerances)
         else:
             not_checked["lengths"] = "no sample is shorter than the largest length"
-    return Verdict(findings, not_checked)
+    return findings, not_checked
 
 
-def _mixed_batches(target: Target, samples: Sequence[Arrays]) -> Iterator[Mixture]:
+def _mixed_batches(target: VerifyTarget, samples: Sequence[Arrays]) -> Iterator[Mixture]:
     groups = [group for group in by_shape(samples) if len(group) > 1]
     for size, group in zip(_sizes(target, samples[0]), cycle(groups)):
         chosen = islice(cycle(group), size, size + min(len(group), max(size, 2)))
@@ -99,7 +90,7 @@ def _mixed_batches(target: Target, samples: Sequence[Arrays]) -> Iterator[Mixtur
 
 
 async def _in_batches(
-    target: Target, samples: Sequence[Arrays], batches: Iterable[Mixture]
+    target: VerifyTarget, samples: Sequence[Arrays], batches: Iterable[Mixture]
 ) -> list[_Answer]:
     return [
         _Answer(seen.sample, seen.outputs, f" in a batch of {len(mixture)}")
@@ -108,9 +99,9 @@ async def _in_batches(
     ]
 
 
-async def _at_once(target: Target, samples: Sequence[Arrays]) -> AsyncIterator[_Answer]:
+async def _at_once(target: VerifyTarget, samples: Sequence[Arrays]) -> AsyncIterator[_Answer]:
     """Here the server does the joining and the splitting."""
-    policy = target.info.policy
+    policy = target.policy
     enough = max(2 * policy.max_batch_size, len(samples))
     at_once = min(enough, policy.max_queue_size or enough, _MAX_AT_ONCE)
     for first in range(0, len(samples), at_once):
@@ -121,7 +112,7 @@ async def _at_once(target: Target, samples: Sequence[Arrays]) -> AsyncIterator[_
 
 
 async def _at_every_length(
-    target: Target, samples: Sequence[Arrays], expected: Sequence[Arrays], lengths: Lengths
+    target: VerifyTarget, samples: Sequence[Arrays], expected: Sequence[Arrays], lengths: Lengths
 ) -> AsyncIterator[_Answer]:
     """The reference saw each sample at its own length."""
     for index, sample in enumerate(samples):
@@ -142,8 +133,8 @@ def _without_padding(outputs: Arrays, expected: Arrays, lengths: Lengths | None)
     return cut
 
 
-def _sizes(target: Target, sample: Arrays) -> list[int]:
-    policy = target.info.policy
+def _sizes(target: VerifyTarget, sample: Arrays) -> list[int]:
+    policy = target.policy
     row_bytes = sum(
         sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes
         for array in sample.values()

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from npuserve.cli.commands.verify import samples
-from npuserve.cli.commands.verify.target import TargetInfo, local_model
+from npuserve.cli.commands.verify.target import VerifyTarget, local_model
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.backends.errors import starting_user_code
 from npuserve_runtime.backends.onnx.providers import CPU
@@ -26,10 +26,10 @@ from npuserve_runtime.top_folder import code_folder
 
 
 async def reference_answers(
-    path: Path, config: ServingConfig, info: TargetInfo, inputs: Sequence[Arrays]
+    path: Path, config: ServingConfig, target: VerifyTarget, inputs: Sequence[Arrays]
 ) -> tuple[list[Arrays], str]:
     """One for each sample, under the names that the model has, and where they come from."""
-    signature, lengths = info.signature, info.policy.lengths
+    signature, lengths = target.signature, target.policy.lengths
     if path.suffix in samples.SUFFIXES:
         return _saved(path, signature, len(inputs)), f"saved in {path}"
     try:
@@ -37,7 +37,7 @@ async def reference_answers(
         if not on_cpu.handler:
             path = source_in(path)
         async with local_model(path, on_cpu) as source:
-            theirs = source.info.signature
+            theirs = source.signature
             given = [spec for spec in signature.inputs if spec.name in inputs[0]]
             input_specs = _pair(given, theirs.inputs, "inputs")
             output_specs = _pair(signature.outputs, theirs.outputs, "outputs")
@@ -52,7 +52,7 @@ async def reference_answers(
                 if lengths and fixed:
                     answer = trim(answer, lengths, length_of(given_sample, lengths))
                 answers.append(answer)
-            return answers, f"{path}, {source.info.place}"
+            return answers, f"{path}, {source.placement}"
     except Failure as failure:
         message = f"the reference {path}: {failure.message}"
         if failure.reason == Reason.MODEL_LOAD_FAILED:
@@ -122,9 +122,7 @@ def _pair(
         return {name: by_name[name] for name in names}
     if len(ours) == len(theirs) and not set(names) & set(by_name):
         return dict(zip(names, theirs, strict=True))
-    raise Failure(
-        Reason.INVALID_CONFIG, f"its {role} are {list(by_name)}, but the model's are {names}"
-    )
+    raise CommandError(f"its {role} are {list(by_name)}, but the model's are {names}")
 
 
 def _fixed_length(lengths: Lengths, specs: dict[str, TensorSpec], signature: Signature) -> int:
@@ -146,10 +144,8 @@ def _adapt(array: Array, spec: TensorSpec, signature: Signature) -> Array:
     try:
         return array.reshape(shape)
     except ValueError:
-        raise Failure(
-            Reason.INVALID_CONFIG,
-            f"its input {spec.name!r} has the shape {list(shape)}, not {list(array.shape)}",
-        ) from None
+        message = f"its input {spec.name!r} has the shape {list(shape)}, not {list(array.shape)}"
+        raise CommandError(message) from None
 
 
 def _saved(file: Path, signature: Signature, count: int) -> list[Arrays]:

@@ -4,15 +4,17 @@ import contextlib
 import json
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 
-from npuserve.cli.commands.verify.target import TargetInfo
+from npuserve.cli.commands.verify.target import VerifyTarget
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, Lengths
-from npuserve_runtime.contract.failure import CommandError, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError, Failure
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature, TensorSpec
 from npuserve_runtime.models.triton_config.effective import LENGTHS_PARAMETER
@@ -25,10 +27,10 @@ _JSON_LENGTH = "Inference-Header-Content-Length"
 _TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=30)
 
 
+@dataclass(frozen=True)
 class _Server:
-    def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
-        self._session = session
-        self.url = url
+    session: aiohttp.ClientSession
+    url: str
 
     async def call(
         self, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
@@ -36,7 +38,7 @@ class _Server:
         """The reply's JSON, and the bytes after it."""
         method, url = "GET" if body is None else "POST", self.url + path
         try:
-            async with self._session.request(method, url, data=body, headers=headers) as reply:
+            async with self.session.request(method, url, data=body, headers=headers) as reply:
                 content = await reply.read()
             if reply.status != 200:
                 text = content[:500].decode(errors="replace")
@@ -48,54 +50,27 @@ class _Server:
             raise CommandError(f"{url} gave no usable answer: {cause}") from error
 
 
-class RemoteModel:
-    def __init__(self, server: _Server, info: TargetInfo) -> None:
-        self._server = server
-        self.info = info
-
-    async def infer(self, inputs: Arrays) -> Arrays:
-        specs = [spec for spec in self.info.signature.inputs if spec.name in inputs]
-        buffers = [to_raw(inputs[spec.name]) for spec in specs]
-        tensors = [
-            {
-                "name": spec.name,
-                "datatype": spec.datatype,
-                "shape": inputs[spec.name].shape,
-                "parameters": {"binary_data_size": len(buffer)},
-            }
-            for spec, buffer in zip(specs, buffers, strict=True)
-        ]
-        text = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
-        reply, binary = await self._server.call(
-            f"{_model_path(self.info.name)}/infer",
-            b"".join([text, *buffers]),
-            {_JSON_LENGTH: str(len(text))},
-        )
-        with _protocol_errors(self._server.url):
-            return _read_outputs(reply["outputs"], binary)
-
-
 @contextlib.asynccontextmanager
-async def remote_model(url: str, name: str | None) -> AsyncIterator[RemoteModel]:
+async def remote_model(url: str, name: str | None) -> AsyncIterator[VerifyTarget]:
     """Without a name, the server's only model."""
     key = os.environ.get(API_KEY_VARIABLE, "").strip()
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT) as session:
         server = _Server(session, (url if "://" in url else f"http://{url}").rstrip("/"))
         with _protocol_errors(server.url):
-            info = await _read_metadata(server, name or await _only_name(server))
-        yield RemoteModel(server, info)
+            target = await _read_metadata(server, name or await _only_name(server))
+        yield target
 
 
 async def _only_name(server: _Server) -> str:
     index, _ = await server.call("/v2/repository/index", b"{}")
     names = sorted({str(entry["name"]) for entry in index})
     if len(names) != 1:
-        raise Failure(Reason.INVALID_CONFIG, f"{server.url} serves {names}; name one with --model")
+        raise CommandError(f"{server.url} serves {names}; name one with --model")
     return names[0]
 
 
-async def _read_metadata(server: _Server, name: str) -> TargetInfo:
+async def _read_metadata(server: _Server, name: str) -> VerifyTarget:
     metadata, _ = await server.call(_model_path(name))
     try:
         config, _ = await server.call(f"{_model_path(name)}/config")
@@ -120,7 +95,31 @@ async def _read_metadata(server: _Server, name: str) -> TargetInfo:
         max_queue_size=queue.get("max_queue_size") or None,
         lengths=written and Lengths.from_dict(json.loads(written["string_value"])),
     )
-    return TargetInfo(name, server.url, Signature(inputs, outputs, bool(limit)), policy)
+    signature = Signature(inputs, outputs, bool(limit))
+    infer = partial(_infer, server, name, signature)
+    return VerifyTarget(name, server.url, signature, policy, infer)
+
+
+async def _infer(server: _Server, name: str, signature: Signature, inputs: Arrays) -> Arrays:
+    specs = [spec for spec in signature.inputs if spec.name in inputs]
+    buffers = [to_raw(inputs[spec.name]) for spec in specs]
+    tensors = [
+        {
+            "name": spec.name,
+            "datatype": spec.datatype,
+            "shape": inputs[spec.name].shape,
+            "parameters": {"binary_data_size": len(buffer)},
+        }
+        for spec, buffer in zip(specs, buffers, strict=True)
+    ]
+    text = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
+    reply, binary = await server.call(
+        f"{_model_path(name)}/infer",
+        b"".join([text, *buffers]),
+        {_JSON_LENGTH: str(len(text))},
+    )
+    with _protocol_errors(server.url):
+        return _read_outputs(reply["outputs"], binary)
 
 
 def _read_outputs(tensors: list[Any], binary: bytes) -> Arrays:

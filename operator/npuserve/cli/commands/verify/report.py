@@ -1,15 +1,16 @@
 """Runs one verification, and prints its report."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
 from pathlib import Path
 
+import click
+
 from npuserve.cli.commands.verify import samples
-from npuserve.cli.commands.verify.checks import Finding, Verdict, run_checks
+from npuserve.cli.commands.verify.checks import Finding, run_checks
 from npuserve.cli.commands.verify.reference import reference_answers
-from npuserve.cli.commands.verify.target import Target
+from npuserve.cli.commands.verify.target import VerifyTarget
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.rows.comparison import Tolerances, check_tolerance_names
@@ -17,49 +18,45 @@ from npuserve_runtime.models.rows.decision import REFUSAL
 
 
 async def verify(
-    opening: AbstractAsyncContextManager[Target],
+    opening: AbstractAsyncContextManager[VerifyTarget],
     reference: Path,
     config: ServingConfig,
     inputs_file: Path | None,
     tolerances: Tolerances,
-    say: Callable[[str], None],
 ) -> bool:
     """Whether the model passed. Raises `Failure` when it could not be judged."""
     if reference.suffix in samples.SUFFIXES and inputs_file is None:
         raise CommandError("saved outputs need the --inputs that they belong to")
     async with opening as target:
-        info = target.info
-        check_tolerance_names(tolerances.by_output, info.signature)
-        inputs = samples.read_inputs(inputs_file, info.signature, info.policy.lengths)
-        expected, origin = await reference_answers(reference, config, info, inputs)
-        say(f"Model:      {info.name}, {info.place}")
-        say(f"Reference:  {origin}")
-        say(f"Samples:    {len(inputs)}, {f'from {inputs_file}' if inputs_file else 'random'}")
-        if origin.endswith(f", {info.place}") and "provider" not in info.notes:
-            say(
+        check_tolerance_names(tolerances.by_output, target.signature)
+        inputs = samples.read_inputs(inputs_file, target.signature, target.policy.lengths)
+        expected, origin = await reference_answers(reference, config, target, inputs)
+        click.echo(f"Model:      {target.name}, {target.placement}")
+        click.echo(f"Reference:  {origin}")
+        click.echo(
+            f"Samples:    {len(inputs)}, {f'from {inputs_file}' if inputs_file else 'random'}"
+        )
+        if origin.endswith(f", {target.placement}") and "provider" not in target.notes:
+            click.echo(
                 "Both run on the CPU with ONNX Runtime. To check a card, give its manifest with -f."
             )
-        for note in info.notes.values():
-            say(f"Note:       {note}")
-        say("")
-        verdict = await run_checks(target, inputs, expected, tolerances)
-    if REFUSAL in info.notes:
-        verdict = replace(verdict, refused=True)
-    for line in describe(verdict, tolerances):
-        say(line)
-    return verdict.passed
+        for note in target.notes.values():
+            click.echo(f"Note:       {note}")
+        click.echo()
+        findings, not_checked = await run_checks(target, inputs, expected, tolerances)
 
-
-def describe(verdict: Verdict, tolerances: Tolerances) -> Iterator[str]:
     header = ["CHECK", "OUTPUT", "LARGEST DIFFERENCE", "TOLERANCE", "RESULT", "WHERE"]
-    yield from columns([header, *(_row(finding, tolerances) for finding in verdict.findings)])
-    yield ""
-    for check, reason in verdict.not_checked.items():
-        yield f"Not checked: {check}, since {reason}."
-    failed = dict.fromkeys(each.check for each in verdict.findings if not each.difference.passed)
-    if verdict.refused and not failed:
-        failed = {"batch-mates": None}
-    yield f"FAILED: {', '.join(failed)}" if failed else "PASSED"
+    for line in columns([header, *(_row(finding, tolerances) for finding in findings)]):
+        click.echo(line)
+    click.echo()
+    for check, reason in not_checked.items():
+        click.echo(f"Not checked: {check}, since {reason}.")
+    failed = ", ".join(dict.fromkeys(each.check for each in findings if not each.difference.passed))
+    if REFUSAL in target.notes and not failed:
+        # The server's own check at load would keep the model from becoming ready.
+        failed = "batch-mates"
+    click.echo(f"FAILED: {failed}" if failed else "PASSED")
+    return not failed
 
 
 def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:

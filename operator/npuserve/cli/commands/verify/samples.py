@@ -11,7 +11,7 @@ import numpy as np
 
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.contract.config import Lengths
-from npuserve_runtime.contract.failure import CommandError, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 
@@ -27,11 +27,11 @@ def read_inputs(
         return _random_samples(signature, lengths)
     values = read_tensors(file, signature.inputs)
     if missing := [t.name for t in signature.inputs if t.name not in values and not t.optional]:
-        raise _invalid(f"{file} lacks the input {', '.join(missing)}")
+        raise CommandError(f"{file} lacks the input {', '.join(missing)}")
     stacks = {t.name: _stack(values[t.name], t, file) for t in signature.inputs if t.name in values}
     counts = {name: len(stack) for name, stack in stacks.items()}
     if len(set(counts.values())) != 1 or 0 in counts.values():
-        raise _invalid(f"each input in {file} needs the same number of samples, not {counts}")
+        raise CommandError(f"each input in {file} needs the same number of samples, not {counts}")
     return _unstack(stacks, signature)
 
 
@@ -41,14 +41,14 @@ def read_tensors(file: Path, specs: Sequence[TensorSpec]) -> Mapping[str, Any]:
     try:
         content = _load(file)
     except (OSError, ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile) as error:
-        raise _invalid(f"{file} cannot be read: {error}") from None
+        raise CommandError(f"{file} cannot be read: {error}") from None
     if not isinstance(content, Mapping):
         required = [spec.name for spec in specs if not spec.optional]
         if len(required) != 1:
-            raise _invalid(f"{file} holds one tensor with no name, and the model has {names}")
+            raise CommandError(f"{file} holds one tensor with no name, and the model has {names}")
         return {required[0]: content}
     if not content or not set(content) <= set(names):
-        raise _invalid(f"{file} holds {list(content)}, but the model has {names}")
+        raise CommandError(f"{file} holds {list(content)}, but the model has {names}")
     return content
 
 
@@ -65,7 +65,7 @@ def convert(value: Any, spec: TensorSpec, origin: object) -> Array:
         return to_array(value, spec, "it")
     except InferenceError as error:
         cause = str(error).partition("tensor: ")[2] or error
-        raise _invalid(
+        raise CommandError(
             f"{spec.name!r} from {origin} is no {spec.datatype} tensor: {cause}"
         ) from None
 
@@ -82,12 +82,12 @@ def _load(file: Path) -> Any:
     for role in "inputs", "outputs":
         entries = document.get(role) if isinstance(document, dict) else None
         if isinstance(entries, list) and entries and isinstance(entries[0], dict):
-            return {entry["name"]: _from_protocol(entry) for entry in entries}
+            # A request or an answer of the Open Inference Protocol.
+            return {
+                entry["name"]: np.array(entry["data"], object).reshape(entry["shape"]).tolist()
+                for entry in entries
+            }
     return document
-
-
-def _from_protocol(entry: Mapping[str, Any]) -> Any:
-    return np.array(entry["data"], dtype=object).reshape(entry["shape"]).tolist()
 
 
 def _stack(value: Any, spec: TensorSpec, file: Path) -> Array:
@@ -98,7 +98,7 @@ def _stack(value: Any, spec: TensorSpec, file: Path) -> Array:
         return array.reshape(-1, 1)
     if shape_fits(array.shape, spec.dims):
         return array[None]
-    raise _invalid(
+    raise CommandError(
         f"{spec.name!r} in {file} has the shape {list(array.shape)}, but a sample is"
         f" {list(spec.dims)}, and several are stacked in front of that"
     )
@@ -118,7 +118,7 @@ def _random_samples(signature: Signature, lengths: Lengths | None) -> list[Array
             if spec.name in axes:
                 shape[axes[spec.name]] = size
             if spec.datatype == "BYTES" or -1 in shape:
-                raise _invalid(
+                raise CommandError(
                     f"values for the input {spec.name!r} cannot be made up; give --inputs"
                 )
             # Whole numbers are 0 or 1, which suits masks, indices and token ids alike.
@@ -135,7 +135,3 @@ def _unstack(stacks: Arrays, signature: Signature) -> list[Arrays]:
 
     count = len(next(iter(stacks.values())))
     return [{name: sample(each, index) for name, each in stacks.items()} for index in range(count)]
-
-
-def _invalid(message: str) -> Failure:
-    return CommandError(message)

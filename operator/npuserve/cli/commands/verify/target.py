@@ -1,11 +1,10 @@
-"""A model that can be asked, and one that is loaded in this process as a pod would load it."""
+"""The model to verify, and how one is loaded in this process as a pod would load it."""
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from npuserve.cli.manifests import load_only_model
 from npuserve.render.pods.serving_config import serving_config
@@ -13,7 +12,7 @@ from npuserve.render.variants import preferred_variant
 from npuserve_runtime.backends.base import Arrays, InferenceError
 from npuserve_runtime.batching.request import QueueFull, QueueTimeout, RequestContext
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import CommandError, Failure, Reason
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.engines.base import Engine, warm_up
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.models.policy import BatchingPolicy
@@ -22,32 +21,28 @@ from npuserve_runtime.sdk.handler import BadRequest
 
 
 @dataclass(frozen=True)
-class TargetInfo:
+class VerifyTarget:
     name: str
     # Where it runs, for the report.
-    place: str
+    placement: str
     signature: Signature
     policy: BatchingPolicy
+    # Raises `Failure` when the model gives no answer.
+    infer: Callable[[Arrays], Awaitable[Arrays]]
     notes: Mapping[str, str] = field(default_factory=dict)
 
 
-class Target(Protocol):
-    @property
-    def info(self) -> TargetInfo: ...
+@contextlib.asynccontextmanager
+async def local_model(path: Path, config: ServingConfig) -> AsyncIterator[VerifyTarget]:
+    async def infer(inputs: Arrays) -> Arrays:
+        with explaining_refusals(engine.info.name):
+            return await engine.submit(inputs, RequestContext()).outputs
 
-    async def infer(self, inputs: Arrays) -> Arrays:
-        """Raises `Failure` when the model gives no answer."""
-
-
-class LocalModel:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        own = engine.info
-        self.info = TargetInfo(own.name, own.placement, own.signature, own.policy, own.notes)
-
-    async def infer(self, inputs: Arrays) -> Arrays:
-        with explaining_refusals(self.info.name):
-            return await self.engine.submit(inputs, RequestContext()).outputs
+    async with local_engine(path, config) as engine:
+        info = engine.info
+        yield VerifyTarget(
+            info.name, info.placement, info.signature, info.policy, infer, info.notes
+        )
 
 
 @contextlib.contextmanager
@@ -66,7 +61,7 @@ def read_config(manifest: Path | None) -> ServingConfig:
 
 
 @contextlib.asynccontextmanager
-async def local_model(path: Path, config: ServingConfig) -> AsyncIterator[LocalModel]:
+async def local_engine(path: Path, config: ServingConfig) -> AsyncIterator[Engine]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     engines = load_artifact(path, config)
     try:
@@ -75,7 +70,7 @@ async def local_model(path: Path, config: ServingConfig) -> AsyncIterator[LocalM
         for unused in [each for each in engines if each is not chosen]:
             engines.remove(unused)
             await unused.close()
-        yield LocalModel(chosen)
+        yield chosen
     finally:
         for engine in engines:
             await engine.close()
@@ -87,8 +82,5 @@ def _choose(engines: list[Engine], name: str | None) -> Engine:
     if len(by_name) == 1:
         return engines[-1]
     if name not in by_name:
-        raise Failure(
-            Reason.INVALID_CONFIG,
-            f"the repository holds {', '.join(by_name)}; give the folder of one",
-        )
+        raise CommandError(f"the repository holds {', '.join(by_name)}; give the folder of one")
     return by_name[name]
