@@ -13,7 +13,9 @@ from npuserve.cli.manifests.dialect import to_yaml
 class OutputModel(BaseModel):
     """Its fields, in camelCase, are the keys that users' scripts read."""
 
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, from_attributes=True, frozen=True
+    )
 
     def to_json(self) -> Json:
         """With every field, so that a script need not ask whether one is there."""

@@ -1,8 +1,9 @@
-"""`serve`, `verify` and `profile`, as far as they go before a model is loaded."""
+"""`fetch`, `serve`, `verify` and `profile`, as far as they go before a model is loaded."""
 
 import click
 import pytest
 
+from npuserve_runtime.contract.artifact_request import DEFAULT_MAX_UNPACKED_BYTES
 from npuserve_runtime.contract.failure import CommandError, Failure
 from tests.support.cli import HEAD, npuserve
 
@@ -15,6 +16,15 @@ def test_serve_fetches_within_the_manifests_limit_on_unpacking(tmp_path, monkeyp
     manifest = tmp_path / "model.yaml"
     manifest.write_text(HEAD + "spec: {artifact: {uri: s3://models/m.tar, maxUnpackedSize: 1Ki}}")
     assert "the limit is 1024." in npuserve("serve", "-f", manifest, code=1).stderr
+
+
+def test_fetch_has_the_same_limit_on_unpacking_as_a_pod(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "npuserve_runtime.artifacts.destination.fetch_into",
+        lambda request, *_: request.max_unpacked_bytes,
+    )
+    result = npuserve("fetch", "s3://models/m.tar", tmp_path)
+    assert int(result.stdout) == DEFAULT_MAX_UNPACKED_BYTES
 
 
 @pytest.mark.parametrize(("command", "code"), [("serve", 1), ("profile", 1), ("verify", 2)])

@@ -6,7 +6,6 @@ import socketserver
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from kubernetes.stream import ws_client
 from websocket import WebSocketBadStatusException, WebSocketException
@@ -30,32 +29,24 @@ _POLL_SECONDS = 0.5
 _CHUNK_BYTES = 1 << 18
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    # With no slash at the end.
-    url: str
-    # The name in request paths.
-    served_name: str
-
-
 @contextlib.contextmanager
 def model_endpoint(
     connection: Connection, name: str, *, always_forward: bool = False, wait: float = 120
-) -> Iterator[Endpoint]:
-    """The Service where it can be reached, and otherwise a port-forward to a ready pod.
+) -> Iterator[tuple[str, str]]:
+    """Yields the model's URL, and its name in request paths.
 
-    A model that is asleep is woken, and has `wait` seconds to get ready.
+    The URL is the Service's where that can be reached, and otherwise a port-forward to a ready
+    pod. A model that is asleep is woken, and has `wait` seconds to get ready.
     """
     model = get_model(connection, name)
     status = ModelStatus.from_json(model.get("status", {}))
     served_name = model["spec"].get("modelName", name)
     if not always_forward and (address := _service_address(connection, name)):
-        yield Endpoint(f"http://{address}", served_name)
+        yield f"http://{address}", served_name
         return
     pod = _ready_pod(connection, name, status) or _wake(connection, name, status, wait)
-    pod_name = pod["metadata"]["name"]
-    with _port_forward(connection, pod_name, _http_port(pod)) as address:
-        yield Endpoint(f"http://{address}", served_name)
+    with _port_forward(connection, pod["metadata"]["name"], _http_port(pod)) as address:
+        yield f"http://{address}", served_name
 
 
 def _service_address(connection: Connection, name: str) -> str | None:

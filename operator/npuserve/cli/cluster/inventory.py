@@ -131,9 +131,8 @@ def dra_devices(
         held = Counter((r["driver"], r["pool"]) for r in results if not r.get("adminAccess"))
         for (driver, pool), cards in held.items():
             if node := node_of_pool.get((driver, pool)):
-                allocations.append(
-                    _allocation(user, node, class_of_driver.get(driver, driver), cards)
-                )
+                held_class = class_of_driver.get(driver, driver)
+                allocations.append(_allocation(user, node, held_class, cards))
     return DraDevices(totals, allocations)
 
 

@@ -15,7 +15,9 @@ from npuserve_runtime.contract.sizes import parse_size
     "--max-unpacked-size",
     type=parse_size,
     metavar="SIZE",
-    help="Refuse an archive that unpacks to more.  [default: 64Gi]",
+    default="64Gi",
+    show_default=True,
+    help="Refuse an archive that unpacks to more.",
 )
 def command(
     uri: str,
@@ -23,7 +25,7 @@ def command(
     digest: str | None,
     version_id: str | None,
     anonymous: bool,
-    max_unpacked_size: int | None,
+    max_unpacked_size: int,
 ) -> None:
     """Download an artifact into DIR and print its digest.
 
@@ -32,11 +34,7 @@ def command(
     from npuserve.cli.transfer_bars import transfer_bars
     from npuserve_runtime.artifacts.destination import fetch_into
     from npuserve_runtime.artifacts.errors import explained
-    from npuserve_runtime.contract.artifact_request import (
-        DEFAULT_MAX_UNPACKED_BYTES,
-        ArtifactRequest,
-        S3Settings,
-    )
+    from npuserve_runtime.contract.artifact_request import ArtifactRequest, S3Settings
     from npuserve_runtime.contract.digest import parse_digest
     from npuserve_runtime.contract.uri import parse_uri
 
@@ -44,9 +42,7 @@ def command(
         parse_uri(uri),
         digest=None if digest is None else parse_digest(digest),
         s3=S3Settings(version_id=version_id, anonymous=anonymous),
-        max_unpacked_bytes=(
-            DEFAULT_MAX_UNPACKED_BYTES if max_unpacked_size is None else max_unpacked_size
-        ),
+        max_unpacked_bytes=max_unpacked_size,
     )
     if request.uri.scheme != "s3" and (version_id or anonymous):
         raise click.UsageError("--version-id and --anonymous are for s3:// URIs")

@@ -93,10 +93,7 @@ def _devices(capacity: NodeCapacity, inventory: Inventory, classes: Classes) -> 
         total=capacity.total,
         unhealthy=capacity.total - capacity.healthy,
         free=capacity.free if inventory.sees_every_pod else None,
-        holders=[
-            Holder(namespace=each.namespace, pod=each.pod, model=each.model, cards=each.cards)
-            for each in capacity.allocations
-        ],
+        holders=[Holder.model_validate(each) for each in capacity.allocations],
     )
 
 

@@ -65,9 +65,8 @@ def command(
         if url is None:
             from npuserve.cli.cluster.endpoint import model_endpoint
 
-            endpoint = cleanup.enter_context(
+            url, name = cleanup.enter_context(
                 model_endpoint(cluster.connect(), name, always_forward=port_forward, wait=timeout)
             )
-            url, name = endpoint.url, endpoint.served_name
         answer = infer(url, model_name or name, payload, path, timeout)
     print_answer(answer, output)

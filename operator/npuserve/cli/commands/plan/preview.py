@@ -8,7 +8,6 @@ from pydantic import Field
 from npuserve.accelerators import Classes
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
-from npuserve.api.status import ModelStatus
 from npuserve.cli.cluster.models import desired_replicas
 from npuserve.cli.commands.plan.changes import Change, changes_between
 from npuserve.cli.commands.plan.simulation import (
@@ -80,8 +79,13 @@ def preview(
     except Failure as failure:
         stalls = f"The model would stall with {failure.reason}: {failure.message}"
         return report.model_copy(update={"verdict": "Blocked", "explanation": stalls})
-    if rejection := _rejection(revision, model.status):
-        return report.model_copy(update={"verdict": "Blocked", "explanation": rejection})
+    for rejection in model.status.rollout.rejected:
+        if rejection.revision == revision.name:
+            rolled_back = (
+                f"This is revision {revision.name}, which was rolled back ({rejection.reason}) and"
+                " is not tried again before `npuserve restart`."
+            )
+            return report.model_copy(update={"verdict": "Blocked", "explanation": rolled_back})
 
     pod_revisions = live.pod_revisions if live else []
     kept = {workload.revision for workload in revision.workloads}
@@ -119,16 +123,6 @@ def _revision(
     resolutions = list(map(resolution, variants))
     fresh = render_revision(variants, resolutions, last_restart(model), settings)
     return live.history.as_stored(fresh) if live else fresh
-
-
-def _rejection(revision: Revision, status: ModelStatus) -> str | None:
-    for rejection in status.rollout.rejected:
-        if rejection.revision == revision.name:
-            return (
-                f"This is revision {revision.name}, which was rolled back ({rejection.reason}) and"
-                " is not tried again before `npuserve restart`."
-            )
-    return None
 
 
 def _verdict(

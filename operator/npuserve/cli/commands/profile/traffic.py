@@ -54,7 +54,7 @@ class Clients:
         self._requests = itertools.cycle([] if traffic.body else _requests(engine, traffic))
 
     async def run(self, count: int, requests: int = 0, seconds: float = 0) -> list[Timing]:
-        """`count` clients send at least `count` and `requests` requests, for at least `seconds`."""
+        """`count` clients send for at least `seconds`, and at least `requests` in all."""
         timings: list[Timing] = []
         sent, deadline = itertools.count(), time.monotonic() + seconds
 

@@ -93,13 +93,10 @@ def summarise(body: Json) -> Summary:
         revision=status.revision,
         desired_replicas=desired_replicas(spec, status),
         ready_replicas=status.ready_replicas or 0,
-        variants=[
-            VariantSummary(**each.model_dump(include=set(VariantSummary.model_fields)))
-            for each in status.variants
-        ],
+        variants=[VariantSummary.model_validate(each) for each in status.variants],
         rollout=_rollout(status),
         notices=[
-            Notice(type=each.type, reason=each.reason, message=each.message)
+            Notice.model_validate(each)
             for each in status.conditions
             if each.type not in (*_STATES, "Available")
         ],

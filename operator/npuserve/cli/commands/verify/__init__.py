@@ -96,8 +96,8 @@ def command(
             if manifest is None:
                 # Its handler says whether a folder given as the reference is a pipeline.
                 config = ServingConfig.from_dict(get_model(connection, deployed)["spec"])
-            endpoint = cleanup.enter_context(model_endpoint(connection, deployed))
-            url, model = endpoint.url, model or endpoint.served_name
+            url, served_name = cleanup.enter_context(model_endpoint(connection, deployed))
+            model = model or served_name
         config = dataclasses.replace(config, verifying=True)
         target = remote_model(url, model) if url else local_model(path or source, config)
         passed = asyncio.run(verify(target, source, config, inputs, tolerances))

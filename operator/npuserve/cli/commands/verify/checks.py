@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, cycle, islice, takewhile
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -140,7 +140,7 @@ def _sizes(target: VerifyTarget, sample: Arrays) -> list[int]:
         for array in sample.values()
     )
     limit = min(policy.max_batch_size, _MAX_REQUEST_BYTES // max(row_bytes, 1))
-    powers = takewhile(lambda size: size < limit, (2**power for power in count()))
+    powers = (2**power for power in range(limit.bit_length()))
     sizes = {*range(_EVERY_SIZE_UP_TO + 1), *powers, *policy.buckets, limit - 1, limit}
     return sorted(size for size in sizes if 2 <= size <= limit)
 
