@@ -34,7 +34,7 @@ def command(
     if timeout is not None and not watch:
         raise click.UsageError("--timeout needs --watch")
     from npuserve.cli.commands.status.report import read_status
-    from npuserve.cli.commands.status.show import print_model, show_models, watch_model
+    from npuserve.cli.commands.status.view import print_model, show_models, watch_model
 
     connection = cluster.connect()
     if name is None:
