@@ -34,8 +34,11 @@ _DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
 
 def plain_buffer(array: Array) -> Array:
-    """Contiguous, aligned and writable, as native code expects. Copies only if it must."""
-    return array if array.flags.carray else array.copy()
+    """Contiguous, aligned and writable, as native code expects. Copies only if it must.
+
+    Never `array` itself, so that code which changes a shape in place does not change the batch's.
+    """
+    return array.view() if array.flags.carray else array.copy()
 
 
 def datatype_of(dtype: Any) -> str:

@@ -14,10 +14,13 @@ from npuserve_runtime import BadRequest, Request
 from npuserve_runtime.backends.base import InferenceError
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.engines.tensor import TensorEngine
 from npuserve_runtime.models import warmup
 from tests.support import tiny_models
+from tests.support.engines import submit
 from tests.support.loading import rows, write_handler
+from tests.support.pipelines import write_pipeline
 from tests.support.server import wait_for
 
 RUNTIME = {"handler": "handler:H"}
@@ -354,3 +357,37 @@ def test_the_python_backend_without_a_handler_says_so(load, tmp_path):
     tiny_models.affine(tmp_path / "model.onnx")
     failure = load.failure(tmp_path, runtime={"backend": "python"})
     assert failure == "UnsupportedConfig: the python backend needs runtime.handler"
+
+
+def test_predict_may_change_an_inputs_shape_in_place(load, tmp_path):
+    source = """
+        class H(Handler):
+            inputs, outputs = [Tensor("x", "FP32", [4])], [Tensor("y", "FP32", [4])]
+
+            def predict(self, inputs):
+                inputs["x"].resize(inputs["x"].size)
+                return 2 * inputs["x"].reshape(-1, 4)
+    """
+    write_handler(tmp_path, source)
+    model = load(tmp_path, runtime=RUNTIME)
+    assert model.signature.batched
+    assert model.instances[0].run({"x": rows(2)})["y"].tolist() == (2 * rows(2)).tolist()
+
+
+async def test_a_pipeline_may_change_an_inputs_shape_in_place(tmp_path):
+    source = """
+    class P(Pipeline):
+        inputs, outputs = [Tensor("x", "FP32", [4])], [Tensor("y", "FP32", [4])]
+        model = CompiledStage("model.onnx")
+
+        def forward(self, x):
+            x.resize(x.size)
+            return self.model(x.reshape(-1, 4))
+    """
+    tiny_models.affine(tmp_path / "model.onnx")
+    (engine,) = load_artifact(tmp_path, ServingConfig(handler=write_pipeline(tmp_path, source)))
+    try:
+        outputs = await submit(engine, {"x": rows(2)}).outputs
+    finally:
+        await engine.close()
+    assert outputs["y"].tolist() == (2 * rows(2) + 1).tolist()
