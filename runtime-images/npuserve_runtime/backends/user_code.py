@@ -1,4 +1,4 @@
-"""Imports and starts the handler in an artifact."""
+"""The user's Python in an artifact: finds it, and imports and starts a handler."""
 
 from __future__ import annotations
 

@@ -37,12 +37,110 @@ _PREPROCESS = "the handler's preprocess"
 _POSTPROCESS = "the handler's postprocess"
 
 
+@dataclass(frozen=True)
+class HandlerSource:
+    directory: Path
+    # None for a handler that stands in for the model, which its backend imports and starts.
+    around_model: type[Handler] | None
+    # Why the server's Python cannot import it, when it is left to `runtime.python` to try.
+    import_failure: Failure | None = None
+
+
+def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | None:
+    """The module is looked for in each of `folders` in turn."""
+    if config.handler is None:
+        return None
+    directory = _handlers_folder(config.handler, folders)
+    if config.backend in BACKENDS and not BACKENDS[config.backend].files:
+        return HandlerSource(directory, None)
+    found = _import_in_server(config.handler, directory, config.python)
+    if isinstance(found, Failure):
+        if config.backend:
+            raise found  # Beside a model's backend, the handler runs in the server.
+        return HandlerSource(directory, None, found)
+    cls = as_handler(found, config.handler)
+    if issubclass(cls, Pipeline):
+        raise HandlerFailure(
+            f"{config.handler} is a pipeline, whose module must lie in the artifact's top folder"
+        )
+    if defines(cls, "predict"):
+        if config.backend is not None:
+            raise Failure(
+                Reason.UNSUPPORTED_CONFIG,
+                f"{config.handler} has a predict method, which stands in for the model, so"
+                f" runtime.backend {config.backend} would never run. Remove one of the two",
+            )
+        return HandlerSource(directory, None)
+    if not defines(cls, "preprocess"):
+        raise HandlerFailure(
+            f"{config.handler} has no preprocess or predict method, so it would never run"
+        )
+    return HandlerSource(directory, cls)
+
+
+def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | None:
+    """None for no handler, and for one that is no pipeline."""
+    reference = config.handler
+    if reference is None or config.backend == "python" or not holds_module(directory, reference):
+        return None
+    found = _import_in_server(reference, directory, config.python)
+    return found if isinstance(found, type) and issubclass(found, Pipeline) else None
+
+
+def _import_in_server(reference: str, directory: Path, python: str | None) -> object:
+    """Returns the `Failure` if the module may need a vendor's SDK that only `python` has."""
+    try:
+        return import_object(reference, directory)
+    except HandlerFailure as failure:
+        if python and isinstance(failure.__cause__, ImportError):
+            return failure
+        raise
+
+
+def _handlers_folder(reference: str, folders: list[Path]) -> Path:
+    for folder in (code_folder(each, reference) for each in folders):
+        if any((folder / name).is_file() for name in module_files(reference)):
+            return folder
+    # A package may make its modules in other ways, as compiled ones.
+    return next((folder for folder in folders if holds_module(folder, reference)), folders[0])
+
+
 class Steps(Protocol):
     """A handler, here or in a worker process."""
 
     def preprocess(self, request: Request) -> Any: ...
 
     def postprocess(self, outputs: Arrays, request: Request) -> Any: ...
+
+
+def start_steps(
+    source: HandlerSource, backend: Backend, parameters: Mapping[str, str]
+) -> Steps | None:
+    """None when the handler takes no raw requests."""
+    if source.around_model is not None:
+        return start_handler(source.around_model, source.directory, parameters)
+    if isinstance(backend, PythonBackend):
+        return backend.handler if backend.defines("preprocess") else None
+    if isinstance(backend, WorkerBackend) and backend.name == "python":
+        return _StepsInWorker(backend) if backend.worker.call("defines", "preprocess") else None
+    return None
+
+
+class _StepsInWorker:
+    def __init__(self, backend: WorkerBackend) -> None:
+        self._worker = backend.worker
+
+    def preprocess(self, request: Request) -> Any:
+        inputs, request.state["pickled"] = self._worker.call("preprocess", _portable(request))
+        return inputs
+
+    def postprocess(self, outputs: Arrays, request: Request) -> Any:
+        state = request.state["pickled"]
+        return self._worker.call("postprocess", outputs, _portable(request), state)
+
+
+def _portable(request: Request) -> Request:
+    return replace(request, headers=dict(request.headers), query=dict(request.query), state={})
 
 
 class Processing:
@@ -152,101 +250,3 @@ def _to_plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return value.tolist()
-
-
-@dataclass(frozen=True)
-class HandlerSource:
-    directory: Path
-    # None for a handler that stands in for the model, which its backend imports and starts.
-    around_model: type[Handler] | None
-    # Why the server's Python cannot import it, when it is left to `runtime.python` to try.
-    import_failure: Failure | None = None
-
-
-def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | None:
-    """The module is looked for in each of `folders` in turn."""
-    if config.handler is None:
-        return None
-    directory = _handlers_folder(config.handler, folders)
-    if config.backend in BACKENDS and not BACKENDS[config.backend].files:
-        return HandlerSource(directory, None)
-    found = _import_in_server(config.handler, directory, config.python)
-    if isinstance(found, Failure):
-        if config.backend:
-            raise found  # Beside a model's backend, the handler runs in the server.
-        return HandlerSource(directory, None, found)
-    cls = as_handler(found, config.handler)
-    if issubclass(cls, Pipeline):
-        raise HandlerFailure(
-            f"{config.handler} is a pipeline, whose module must lie in the artifact's top folder"
-        )
-    if defines(cls, "predict"):
-        if config.backend is not None:
-            raise Failure(
-                Reason.UNSUPPORTED_CONFIG,
-                f"{config.handler} has a predict method, which stands in for the model, so"
-                f" runtime.backend {config.backend} would never run. Remove one of the two",
-            )
-        return HandlerSource(directory, None)
-    if not defines(cls, "preprocess"):
-        raise HandlerFailure(
-            f"{config.handler} has no preprocess or predict method, so it would never run"
-        )
-    return HandlerSource(directory, cls)
-
-
-def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | None:
-    """None for no handler, and for one that is no pipeline."""
-    reference = config.handler
-    if reference is None or config.backend == "python" or not holds_module(directory, reference):
-        return None
-    found = _import_in_server(reference, directory, config.python)
-    return found if isinstance(found, type) and issubclass(found, Pipeline) else None
-
-
-def _import_in_server(reference: str, directory: Path, python: str | None) -> object:
-    """Returns the `Failure` if the module may need a vendor's SDK that only `python` has."""
-    try:
-        return import_object(reference, directory)
-    except HandlerFailure as failure:
-        if python and isinstance(failure.__cause__, ImportError):
-            return failure
-        raise
-
-
-def _handlers_folder(reference: str, folders: list[Path]) -> Path:
-    for folder in (code_folder(each, reference) for each in folders):
-        if any((folder / name).is_file() for name in module_files(reference)):
-            return folder
-    # A package may make its modules in other ways, as compiled ones.
-    return next((folder for folder in folders if holds_module(folder, reference)), folders[0])
-
-
-def start_steps(
-    source: HandlerSource, backend: Backend, parameters: Mapping[str, str]
-) -> Steps | None:
-    """None when the handler takes no raw requests."""
-    if source.around_model is not None:
-        return start_handler(source.around_model, source.directory, parameters)
-    if isinstance(backend, PythonBackend):
-        return backend.handler if backend.defines("preprocess") else None
-    if isinstance(backend, WorkerBackend) and backend.name == "python":
-        return _StepsInWorker(backend) if backend.worker.call("defines", "preprocess") else None
-    return None
-
-
-class _StepsInWorker:
-    def __init__(self, backend: WorkerBackend) -> None:
-        self._worker = backend.worker
-
-    def preprocess(self, request: Request) -> Any:
-        inputs, request.state["pickled"] = self._worker.call("preprocess", _portable(request))
-        return inputs
-
-    def postprocess(self, outputs: Arrays, request: Request) -> Any:
-        state = request.state["pickled"]
-        return self._worker.call("postprocess", outputs, _portable(request), state)
-
-
-def _portable(request: Request) -> Request:
-    return replace(request, headers=dict(request.headers), query=dict(request.query), state={})

@@ -1,4 +1,4 @@
-"""Where a model's backends run, and how many there are."""
+"""The parameters that all backends share: where a model's backends run, and how many there are."""
 
 import fnmatch
 from collections.abc import Mapping

@@ -24,7 +24,7 @@ class LoadedModel:
     platform: str
     signature: Signature
     policy: BatchingPolicy
-    # Each runs one batch at a time, and wants a thread of its own.
+    # Each runs one batch at a time, and needs a thread of its own.
     instances: tuple[Instance, ...]
     # For the configuration route, with what is in force filled in.
     triton_config: ModelConfig

@@ -27,6 +27,13 @@ from npuserve_runtime.models.triton_config.pbtxt import wire_datatype
 from npuserve_runtime.sdk.handler import BadRequest
 from npuserve_runtime.threads import in_daemon_thread
 
+_log = logging.getLogger(__name__)
+
+# A first batch may compile or page the model in, so it gets longer than any other.
+_FIRST_BATCH_FACTOR, _SHORTEST_FIRST_BATCH_TIMEOUT = 10, 30.0
+# The model may need a size that was not tried. SDKs say so only in an error's text.
+_ABOUT_SHAPES = re.compile("shape|dimension|size|rank|broadcast|length|channel", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class WarmupSample:
@@ -103,18 +110,10 @@ def _decode(data: bytes, tensor: TensorSpec, dims: tuple[int, ...]) -> Array:
     return items.reshape(dims)
 
 
-_log = logging.getLogger(__name__)
-
-# A first batch may compile or page the model in, so it gets longer than any other.
-_FIRST_BATCH_FACTOR, _SHORTEST_FIRST_BATCH_TIMEOUT = 10, 30.0
-# The model may need a size that was not tried. SDKs say so only in an error's text.
-_ABOUT_SHAPES = re.compile("shape|dimension|size|rank|broadcast|length|channel", re.IGNORECASE)
-
-
 def warm_up(
     name: str,
     instances: Sequence[Instance],
-    synthetic_inputs: SyntheticInputs,
+    synthetic: SyntheticInputs,
     policy: BatchingPolicy,
     samples: Sequence[WarmupSample],
     hang_timeout: float | None,
@@ -130,7 +129,7 @@ def warm_up(
             return error
         return None
 
-    row = samples[0].row if samples else synthetic_inputs.smallest()
+    row = samples[0].row if samples else synthetic.smallest()
     answered = bool(samples)
     for instance in {instance.backend: instance for instance in instances}.values():
         for sample in (each for each in samples for _ in range(each.count)):
@@ -140,9 +139,7 @@ def warm_up(
             # A model may fairly refuse zeros, or a size of 1.
             errors: list[Exception] = []
             others = (
-                ()
-                if answered
-                else (r for dims in synthetic_inputs.shapes() for r in synthetic_inputs.rows(dims))
+                () if answered else (r for dims in synthetic.shapes() for r in synthetic.rows(dims))
             )
             for candidate in itertools.chain([row], others):
                 if not (error := error_of(instance, candidate, rows, length, bool(errors))):
@@ -150,7 +147,7 @@ def warm_up(
                     break
                 errors.append(error)
             else:
-                if samples or _every_request_fails(errors, synthetic_inputs, policy):
+                if samples or _every_request_fails(errors, synthetic, policy):
                     raise _failure(name, _in_words(rows, length), errors[0])
                 what = _in_words(rows, length)
                 _log.warning("%s is not warm: %s of made-up rows failed: %s", name, what, errors[0])
@@ -180,29 +177,25 @@ def run_first_batch(
 
 
 def _every_request_fails(
-    errors: list[Exception], synthetic_inputs: SyntheticInputs, policy: BatchingPolicy
+    errors: list[Exception], synthetic: SyntheticInputs, policy: BatchingPolicy
 ) -> bool:
     """`errors` are those of all the rows that were tried in one batch size."""
     refusals = [isinstance(error, BadRequest) for error in errors]
     # A compiled model takes any values of its shapes.
-    if (
-        policy.buckets
-        and synthetic_inputs.shapes_are_known
-        and not (synthetic_inputs.has_text or any(refusals))
-    ):
+    if policy.buckets and synthetic.shapes_are_known and not (synthetic.has_text or any(refusals)):
         return True
-    if len(errors) < 2 or (synthetic_inputs.runs_user_code and any(refusals)):
+    if len(errors) < 2 or (synthetic.runs_user_code and any(refusals)):
         return False
     if all(isinstance(e, WrongOutput) or _cause(e) is ErrorCause.BROKEN_CODE for e in errors):
         return True
     # Text may have to be a photograph or a number, and an encoder does not say what it refused.
-    if synthetic_inputs.has_text or len(set(map(str, errors))) > 1 or "category" in str(errors[0]):
+    if synthetic.has_text or len(set(map(str, errors))) > 1 or "category" in str(errors[0]):
         return False
-    if not synthetic_inputs.runs_user_code:
-        return synthetic_inputs.shapes_are_known or not _ABOUT_SHAPES.search(str(errors[0]))
+    if not synthetic.runs_user_code:
+        return synthetic.shapes_are_known or not _ABOUT_SHAPES.search(str(errors[0]))
     # A handler may need one size of many, and ids that exist.
     is_bug = _cause(errors[0]) is ErrorCause.LIKELY_BUG
-    return synthetic_inputs.shapes_are_known and (is_bug or not synthetic_inputs.has_integers)
+    return synthetic.shapes_are_known and (is_bug or not synthetic.has_integers)
 
 
 def _cause(error: Exception) -> ErrorCause:

@@ -1,4 +1,4 @@
-"""Messages between the server and a worker, whose Python and NumPy may both differ.
+"""Messages and shared memory between the server and a worker, whose Python and NumPy may differ.
 
 NumPy's own pickles do not load across its major versions, so arrays travel as type, shape and
 bytes, and the bytes of a large one stay in shared memory.

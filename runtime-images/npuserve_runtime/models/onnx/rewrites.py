@@ -1,6 +1,7 @@
 """Rewrites what the protocol cannot carry, or the image cannot run, in a copy of an ONNX file.
 
-scikit-learn's exporter writes all of it by default: maps, sequences and a locale.
+scikit-learn's exporter writes all of it by default: maps, sequences and a locale. Such a file
+also lists the texts and categories that the model knows, from which synthetic inputs are made.
 """
 
 import json
@@ -30,12 +31,11 @@ _PORTABLE_LOCALE = "C.UTF-8"
 # Only these languages change case in a way of their own: their capital I has a dotless partner.
 _OWN_CASE_RULES = ("tr_", "az_", "crh_", "ku_", "tt_")
 _KEEPS_COLUMNS = ("Identity", "Cast", "Normalizer", "Softmax")
-
-Columns = list[int] | list[str]
-
 _VALUES_KEPT = 16
 _KEEP_VALUES = ("Identity", "Cast", "Imputer", "Reshape", "Flatten")
 _PICK_COLUMNS = ("ArrayFeatureExtractor", "Gather")
+
+Columns = list[int] | list[str]
 # As in `ModelTensor.categories`.
 Categories = tuple[tuple[int, tuple[int | bytes, ...]], ...]
 # An input's name, and an index on its last axis.
@@ -106,20 +106,6 @@ def _mentions_operators(path: Path) -> bool:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return any(content.find(name.encode()) >= 0 for name in _OPERATORS)
-
-
-def _known_texts(graph: onnx.GraphProto) -> dict[str, tuple[str, ...]]:
-    """Synthetic texts would all get one answer or an error, and so verify nothing about rows."""
-    known = {}
-    for value in graph.input:
-        reached = {value.name} if value.type.tensor_type.elem_type == TensorProto.STRING else set()
-        for node in (node for node in graph.node if not reached.isdisjoint(node.input)):
-            if node.op_type in _VOCABULARIES:
-                texts = _names_in(node, _VOCABULARIES[node.op_type])[:_TEXTS_KEPT]
-                known[value.name] = tuple(map(str, texts))
-                break
-            reached.update(node.output)
-    return known
 
 
 def _replace_map_inputs(graph: onnx.GraphProto, result: Rewrite) -> None:
@@ -259,6 +245,20 @@ def _set(repeated: Any, items: Iterable[Any]) -> None:
     items = list(items)
     del repeated[:]
     repeated.extend(items)
+
+
+def _known_texts(graph: onnx.GraphProto) -> dict[str, tuple[str, ...]]:
+    """Synthetic texts would all get one answer or an error, and so verify nothing about rows."""
+    known = {}
+    for value in graph.input:
+        reached = {value.name} if value.type.tensor_type.elem_type == TensorProto.STRING else set()
+        for node in (node for node in graph.node if not reached.isdisjoint(node.input)):
+            if node.op_type in _VOCABULARIES:
+                texts = _names_in(node, _VOCABULARIES[node.op_type])[:_TEXTS_KEPT]
+                known[value.name] = tuple(map(str, texts))
+                break
+            reached.update(node.output)
+    return known
 
 
 def _known_categories(graph: onnx.GraphProto) -> dict[str, Categories]:

@@ -11,6 +11,7 @@ from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.signature import Signature
 
+DEFAULT_TOLERANCE = 1e-3
 # By row, the index of the sample in it.
 Mixture = tuple[int, ...]
 
@@ -59,9 +60,6 @@ def observations(mixture: Mixture, outputs: Arrays) -> list[Observation]:
         Observation(mixture, row, {name: array[row : row + 1] for name, array in outputs.items()})
         for row in range(len(mixture))
     ]
-
-
-DEFAULT_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)

@@ -57,11 +57,11 @@ class Experiment:
     """
 
     def __init__(
-        self, run: Run, synthetic_inputs: SyntheticInputs, policy: BatchingPolicy, timeout: float
+        self, run: Run, synthetic: SyntheticInputs, policy: BatchingPolicy, timeout: float
     ) -> None:
         """`run` takes a batch as it is. After `timeout` seconds, only the essential batches run."""
         self._run = run
-        self._probes = synthetic_inputs
+        self._synthetic = synthetic
         self._policy = policy
         self._deadline = time.monotonic() + timeout
         self._mixtures: list[Mixture] = []
@@ -91,7 +91,7 @@ class Experiment:
 
     def run_together(self) -> None:
         policy = self._policy
-        cheap = 0 if self._probes.runs_user_code else _BATCH_BYTES // self._row_bytes()
+        cheap = 0 if self._synthetic.runs_user_code else _BATCH_BYTES // self._row_bytes()
         size = policy.padded_size(min(max(_SMALL_BATCH, cheap), policy.max_batch_size))
         count = min(len(self.samples), _FEW_SAMPLES) if self._is_large() else len(self.samples)
         for mixture in mixtures(range(count), size) if size > 1 else ():
@@ -115,14 +115,13 @@ class Experiment:
 
     def _candidates(self, given: Sequence[Arrays]) -> Iterator[list[Arrays]]:
         """Rows of one shape, with the real ones after the first two synthetic ones."""
-        synthetic_inputs = self._probes
         shapes = list(map(_dims, given[:1]))
         # Samples are how a user keeps synthetic values away from a handler.
-        only_given = bool(given) and synthetic_inputs.runs_user_code
-        for dims in shapes if only_given else [*shapes, *synthetic_inputs.shapes()]:
+        only_given = bool(given) and self._synthetic.runs_user_code
+        for dims in shapes if only_given else [*shapes, *self._synthetic.shapes()]:
             real = [row for row in given if _dims(row) == dims]
-            fits = dims.keys() == {tensor.name for tensor in synthetic_inputs.tensors}
-            synthetic = synthetic_inputs.rows(dims) if fits and not only_given else []
+            fits = dims.keys() == {tensor.name for tensor in self._synthetic.tensors}
+            synthetic = self._synthetic.rows(dims) if fits and not only_given else []
             if len(rows := list(_distinct([*synthetic[:2], *real, *synthetic[2:]]))) > 1:
                 yield rows
 
