@@ -5,14 +5,13 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from npuserve_runtime.backends import openvino_options
-from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
+from npuserve_runtime.backends.base import Arrays, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
-from npuserve_runtime.backends.shapes import compile_each
+from npuserve_runtime.backends.shapes import PerShapeBackend, compile_each
 from npuserve_runtime.contract.failure import Failure, Reason
 
 _DATATYPES = {
@@ -31,15 +30,14 @@ def import_openvino() -> Any:
     return import_sdk("openvino", "OpenVINO", "openvino")
 
 
-class OpenVinoBackend(Backend):
+class OpenVinoBackend(PerShapeBackend):
     fresh_outputs = True
 
     def __init__(self, options: BackendOptions) -> None:
-        super().__init__(options)
         core = import_openvino().Core()
         device = openvino_options.device(options)
         _check_device(device, core.available_devices, options)
-        properties, self._notes = openvino_options.properties(core, options)
+        properties, notes = openvino_options.properties(core, options)
         is_compiled = options.file.suffix == ".blob"
         if is_compiled:
             model = core.import_model(io.BytesIO(options.file.read_bytes()), device, properties)
@@ -48,6 +46,7 @@ class OpenVinoBackend(Backend):
         source = Description(
             _describe(model.inputs, options.declared.inputs, "input"),
             _describe(model.outputs, options.declared.outputs, "output"),
+            notes=notes,
         )
 
         def compile_for(shapes: Mapping[str, tuple[int, ...]]) -> _InferRequest:
@@ -61,17 +60,7 @@ class OpenVinoBackend(Backend):
             return _InferRequest(core.compile_model(shaped, device, properties), source)
 
         # An NPU needs static shapes.
-        self._programs = compile_each(options, source, compile_for)
-
-    def describe(self) -> Description:
-        description = self._programs.describe()
-        return replace(description, notes={**description.notes, **self._notes})
-
-    def run(self, inputs: Arrays) -> Any:
-        return self._programs.run(inputs)
-
-    def close(self) -> None:
-        self._programs.close()
+        super().__init__(options, *compile_each(options, source, compile_for))
 
 
 class _InferRequest:

@@ -21,9 +21,15 @@ class RblnBackend(Backend):
         summary = _inspect(rebel, options.path)
         compiled_for = len(summary.get("alloc_per_node") or ()) or options.device_count or 1
         cards_per_copy = whole_number(options.parameters, "cards_per_copy", compiled_for)
-        devices = _devices(rebel, options, cards_per_copy)
-        self._description = _describe(summary, options.declared, _copies(options, cards_per_copy))
-        self._input_names = [t.name for t in self._description.inputs or options.declared.inputs]
+        copies = max(1, options.device_count // cards_per_copy)
+        devices = _devices(rebel, options, options.instance % copies, cards_per_copy)
+        declared, bucketed = options.declared, bool(options.declared.buckets)
+        self._description = Description(
+            inputs=_tensors(summary.get("inputs"), declared.inputs, "input", bucketed),
+            outputs=_tensors(summary.get("outputs"), declared.outputs, "output", bucketed),
+            copies=copies,
+        )
+        self._input_names = [t.name for t in self._description.inputs or declared.inputs]
 
         chips = ", ".join(str(rebel.get_npu_name(device)) for device in devices)
         with loading(f"{options.file.name} does not load on {chips}; check accelerator.product"):
@@ -44,13 +50,9 @@ class RblnBackend(Backend):
         self._runtime = None  # The SDK has no call for it.
 
 
-def _copies(options: BackendOptions, cards_per_copy: int) -> int:
-    return max(1, options.device_count // cards_per_copy)
-
-
-def _devices(rebel: Any, options: BackendOptions, cards_per_copy: int) -> list[int]:
+def _devices(rebel: Any, options: BackendOptions, copy: int, cards_per_copy: int) -> list[int]:
     """An index counts the cards in the container, whatever their names under /dev."""
-    first = options.instance % _copies(options, cards_per_copy) * cards_per_copy
+    first = copy * cards_per_copy
     visible = rebel.device_count()
     if visible < first + cards_per_copy:
         raise Failure(
@@ -69,15 +71,6 @@ def _inspect(rebel: Any, path: str) -> dict[str, Any]:
     except Exception as error:
         _log.info("%s cannot be inspected: %s", path, error)
         return {}
-
-
-def _describe(summary: dict[str, Any], declared: Description, copies: int) -> Description:
-    bucketed = bool(declared.buckets)
-    return Description(
-        inputs=_tensors(summary.get("inputs"), declared.inputs, "input", bucketed),
-        outputs=_tensors(summary.get("outputs"), declared.outputs, "output", bucketed),
-        copies=copies,
-    )
 
 
 def _tensors(

@@ -42,9 +42,8 @@ class ShapeFilesBackend(PerShapeBackend):
                 cleanup.callback(backends[size].close)
                 with loading(f"cannot describe {file.name}"):
                     models[size] = backends[size].describe()
-            super().__init__(
-                options, backends, _merged_description(models, files, options.declared)
-            )
+            merged = _merged_description(models, files, options.declared)
+            super().__init__(options, backends, merged)
             self._cleanup = cleanup.pop_all()
         self.fresh_outputs = all(each.fresh_outputs for each in backends.values())
 

@@ -66,7 +66,7 @@ def compile_each(
     options: BackendOptions,
     source: Description,
     compile_for: Callable[[Mapping[str, tuple[int, ...]]], Program],
-) -> PerShapeBackend:
+) -> tuple[dict[Size, Program], Description]:
     """Compiles a model whose shapes vary once for each declared bucket and length.
 
     `compile_for` gets the inputs' shapes by name, or none if the model is to stay as it is.
@@ -84,7 +84,7 @@ def compile_each(
         # A declared rank that is not the model's is refused later, with the two shapes.
         fitting = {name: new for name, new in shapes.items() if len(new) == len(whole[name]) > 0}
         programs[size] = compile_for(fitting if any(size) else {})
-    return PerShapeBackend(options, programs, replace(source, length_axes=axes))
+    return programs, replace(source, length_axes=axes)
 
 
 def joint_notes(notes: Mapping[str, Mapping[str, str]]) -> dict[str, str]:

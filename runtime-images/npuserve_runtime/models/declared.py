@@ -68,7 +68,7 @@ def read_declared(
         inputs, outputs = tuple(map(_with_rows, inputs)), tuple(map(_with_rows, outputs))
 
     def from_resource(tensor: DeclaredTensor, labels: tuple[str, ...]) -> TensorSpec:
-        spec = _from_resource(tensor, labels)
+        spec = TensorSpec(tensor.name, tensor.datatype, tensor.dims, tensor.reshape, labels=labels)
         return spec if batched else _with_rows(spec)
 
     declared = Declared(
@@ -114,10 +114,6 @@ def says_unbatched(file_config: ModelConfig, config_path: Path | None) -> bool:
     return config_path is not None and writes_zero_batch_size(config_path)
 
 
-def _from_resource(tensor: DeclaredTensor, labels: tuple[str, ...]) -> TensorSpec:
-    return TensorSpec(tensor.name, tensor.datatype, tensor.dims, tensor.reshape, labels=labels)
-
-
 def _from_file(tensor: Any, directory: Path) -> TensorSpec:
     if not (tensor.name and tensor.data_type in DataType.values()[1:] and tensor.dims):
         raise Failure(
@@ -125,15 +121,14 @@ def _from_file(tensor: Any, directory: Path) -> TensorSpec:
             f"the tensor {tensor.name!r} in config.pbtxt needs a name, a data_type and dims",
         )
     label_file = getattr(tensor, "label_filename", "")
+    labels = read_labels(file_inside(directory, label_file, "the label file")) if label_file else ()
     return TensorSpec(
         name=tensor.name,
         datatype=wire_datatype(tensor.data_type),
         dims=tuple(tensor.dims),
         reshape=tuple(tensor.reshape.shape) if tensor.HasField("reshape") else None,
         optional=getattr(tensor, "optional", False),
-        labels=read_labels(file_inside(directory, label_file, "the label file"))
-        if label_file
-        else (),
+        labels=labels,
     )
 
 

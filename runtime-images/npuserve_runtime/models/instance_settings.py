@@ -19,12 +19,12 @@ _DEFAULT_HANG_TIMEOUT = 60.0
 
 @dataclass(frozen=True)
 class InstanceSettings:
-    in_worker: bool = False
+    in_worker: bool
     # The worker's interpreter. None is the server's own.
-    python: str | None = None
-    hang_timeout: float = _DEFAULT_HANG_TIMEOUT
+    python: str | None
+    hang_timeout: float
     # None leaves the count to the backend.
-    instance_count: int | None = None
+    instance_count: int | None
 
     @classmethod
     def from_parameters(
@@ -40,11 +40,6 @@ class InstanceSettings:
             instance_count=whole_number(parameters, "instances", 0) or instance_count,
         )
 
-    def open(self, name: str, options: BackendOptions) -> Backend:
-        if self.in_worker:
-            return WorkerBackend(name, options, self.python, self.hang_timeout)
-        return create_backend(name, options)
-
     def open_copies(
         self, name: str, options: BackendOptions, cleanup: ExitStack
     ) -> tuple[list[Backend], Description]:
@@ -52,7 +47,11 @@ class InstanceSettings:
         options = replace(options, instance_count=self.instance_count or 1)
 
         def open_copy(index: int) -> Backend:
-            backend = self.open(name, replace(options, instance=index))
+            own = replace(options, instance=index)
+            if self.in_worker:
+                backend: Backend = WorkerBackend(name, own, self.python, self.hang_timeout)
+            else:
+                backend = create_backend(name, own)
             cleanup.callback(backend.close)
             return backend
 

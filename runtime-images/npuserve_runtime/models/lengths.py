@@ -44,23 +44,15 @@ def resolve_lengths(
 def with_any_length(signature: Signature, lengths: Lengths) -> Signature:
     """As clients see a model that was compiled for one length."""
 
-    def opened(tensors: Iterable[TensorSpec], axes: Iterable[LengthAxis]) -> tuple[TensorSpec, ...]:
-        axis_of = {each.name: each.axis for each in axes}
-        return tuple(
-            replace(
-                tensor,
-                dims=tuple(
-                    -1 if axis == axis_of.get(tensor.name) else size
-                    for axis, size in enumerate(tensor.dims, start=1)
-                ),
-            )
-            for tensor in tensors
-        )
+    def opened(tensor: TensorSpec, axes: Iterable[LengthAxis]) -> TensorSpec:
+        own = {each.axis for each in axes if each.name == tensor.name}
+        sizes = enumerate(tensor.dims, start=1)
+        return replace(tensor, dims=tuple(-1 if axis in own else size for axis, size in sizes))
 
     return replace(
         signature,
-        inputs=opened(signature.inputs, lengths.inputs),
-        outputs=opened(signature.outputs, lengths.outputs),
+        inputs=tuple(opened(tensor, lengths.inputs) for tensor in signature.inputs),
+        outputs=tuple(opened(tensor, lengths.outputs) for tensor in signature.outputs),
     )
 
 

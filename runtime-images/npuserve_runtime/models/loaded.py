@@ -1,7 +1,7 @@
 """One version of one model, ready to be put behind a batcher."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,16 +29,15 @@ class LoadedModel:
     # For the configuration route, with what is in force filled in.
     triton_config: ModelConfig
     # For `POST /`. None without a handler that has `preprocess`.
-    processing: Processing | None = None
-    # None for a model that is never run on made-up input.
-    synthetic_inputs: SyntheticInputs | None = None
-    warmup_samples: tuple[WarmupSample, ...] = ()
+    processing: Processing | None
+    synthetic_inputs: SyntheticInputs
+    warmup_samples: tuple[WarmupSample, ...]
     # A batch that takes longer has hung. None where a worker process recovers by itself.
-    hang_timeout: float | None = None
+    hang_timeout: float | None
     # Like `numpy.empty`. A batch assembled in such an array reaches a worker with no copy.
-    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
+    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]
     # What a person should know of how it is served, by topic.
-    notes: Mapping[str, str] = field(default_factory=dict)
+    notes: Mapping[str, str]
 
     @property
     def healthy(self) -> bool:
@@ -47,9 +46,8 @@ class LoadedModel:
 
     def warm_up(self) -> None:
         """Runs the declared samples and every bucket on every instance, or raises `Failure`."""
-        if self.synthetic_inputs:
-            samples, limit = self.warmup_samples, self.hang_timeout
-            warm_up(self.name, self.instances, self.synthetic_inputs, self.policy, samples, limit)
+        samples, limit = self.warmup_samples, self.hang_timeout
+        warm_up(self.name, self.instances, self.synthetic_inputs, self.policy, samples, limit)
 
     def close(self) -> None:
         for backend in dict.fromkeys(instance.backend for instance in self.instances):

@@ -62,8 +62,8 @@ def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
     for folder in folders:
         with _named_in_failures(folder, folders):
             file_config = read_config(folder.config_path)
-            settings = _settings_for(folder, folders, config, file_config)
-            plan = _plan(folder, settings, file_config, [artifact_root(path), folder.directory])
+            own_config = _config_for(folder, folders, config, file_config)
+            plan = _plan(folder, own_config, file_config, [artifact_root(path), folder.directory])
             _check_file_config(plan, folders)
             served |= served_files(plan.versions.values())
             plans.append(plan)
@@ -103,7 +103,7 @@ def _named_in_failures(folder: ModelFolder, folders: list[ModelFolder]) -> Itera
         raise Failure(failure.reason, f"{folder.name}: {failure.message}") from failure
 
 
-def _settings_for(
+def _config_for(
     folder: ModelFolder, folders: list[ModelFolder], config: ServingConfig, file_config: ModelConfig
 ) -> ServingConfig:
     """Among several models, the handler and the tensors belong to the one that is named."""
@@ -167,6 +167,7 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
     folder, config, file_config, handler = plan.folder, plan.config, plan.file_config, plan.handler
     name, selection = config.model_name or folder.name, plan.versions[version]
     backend = selection.backend
+    runs_user_code = backend == "python"
     declared = read_declared(config, file_config, folder.directory, folder.config_path)
     parameters, parameter_notes = backend_parameters(backend, config, file_config)
     files = [handler.directory] if handler and not handler.around_model else selection.files
@@ -180,14 +181,11 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         handler=config.handler,
         shape_files=tuple(map(str, files)) if len(files) > 1 else (),
     )
-    instance_settings = InstanceSettings.from_parameters(
-        parameters, config.python, features.instance_count(file_config)
-    )
+    count = features.instance_count(file_config)
+    settings = InstanceSettings.from_parameters(parameters, config.python, count)
     may_batch = declared.batched is not False
-    backends, description, flow = _open_backends(
-        backend, options, instance_settings, may_batch, cleanup
-    )
-    hang_timeout = None if instance_settings.in_worker else instance_settings.hang_timeout
+    backends, description, flow = _open_backends(backend, options, settings, may_batch, cleanup)
+    hang_timeout = None if settings.in_worker else settings.hang_timeout
 
     def serve_as(batched: bool | None) -> ServingMode:
         signature = resolve_signature(replace(declared, batched=batched), description)
@@ -197,11 +195,9 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         merges = folder.config_path is None or path.suffix == ".onnx"
         policy = resolve_policy(config.batching, file_config, signature, description, merges)
         policy = replace(policy, lengths=lengths)
-        synthetic_inputs = SyntheticInputs(
-            signature, description, lengths, runs_user_code=backend == "python"
-        )
+        synthetic = SyntheticInputs(signature, description, lengths, runs_user_code)
         samples = read_samples(file_config, folder.directory, signature, policy)
-        return ServingMode(signature, policy, synthetic_inputs, samples)
+        return ServingMode(signature, policy, synthetic, samples)
 
     mode = serve_as(declared.batched)
     # A model that is compiled for one row only ever sees one.
@@ -227,8 +223,8 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
     )
     processing = None
     if handler and (steps := start_steps(handler, backends[0], parameters)):
-        steps_in_worker = instance_settings.in_worker and not handler.around_model
-        step_timeout = None if steps_in_worker else instance_settings.hang_timeout
+        steps_in_worker = settings.in_worker and not handler.around_model
+        step_timeout = None if steps_in_worker else settings.hang_timeout
         processing = Processing(steps, signature, step_timeout)
     notes = {**parameter_notes, **description.notes, **mode.notes}
     triton_config = effective_config(
@@ -249,7 +245,7 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         synthetic_inputs=mode.synthetic_inputs,
         warmup_samples=mode.samples,
         hang_timeout=hang_timeout,
-        allocate=server_arena().empty if instance_settings.in_worker else np.empty,
+        allocate=server_arena().empty if settings.in_worker else np.empty,
         notes=notes,
     )
 
@@ -257,7 +253,7 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
 def _open_backends(
     name: str,
     options: BackendOptions,
-    instance_settings: InstanceSettings,
+    settings: InstanceSettings,
     may_batch: bool,
     cleanup: ExitStack,
 ) -> tuple[list[Backend], Description, RowFlow]:
@@ -268,10 +264,10 @@ def _open_backends(
             rewritten = None if options.shape_files else rewrite(options.file, graph, scratch)
         del graph  # Or the weights would be in memory twice.
         if rewritten is None:
-            return *instance_settings.open_copies(name, options, cleanup), flow
+            return *settings.open_copies(name, options, cleanup), flow
         options = replace(options, path=str(rewritten.path))
-        backends, description = instance_settings.open_copies(name, options, cleanup)
-        if instance_settings.in_worker:
+        backends, description = settings.open_copies(name, options, cleanup)
+        if settings.in_worker:
             # A worker that is replaced reads the file again.
             weakref.finalize(backends[0], scratch.pop_all().close)
     return backends, rewritten.explain(description), flow

@@ -44,7 +44,36 @@ class Selection:
 
     @cached_property
     def files(self) -> list[Path]:
-        return _choose_files(self.location, self.backend, self.config, self.file_config)
+        """The model's file, or its files where it was compiled into one for each shape."""
+        location, backend = self.location, self.backend
+        if named := _named_file(location, self.config, self.file_config):
+            return named[:1]
+        patterns = BACKENDS[backend].files
+        if not patterns:
+            return [location]
+        files = list(filter(BACKENDS[backend].accepts, model_files(location)))
+        depth = min((len(file.parts) for file in files), default=0)
+        topmost = [file for file in files if len(file.parts) == depth]
+        for pattern in patterns:
+            nearest = [file for file in topmost if untagged(file).match(pattern)]
+            if len(set(map(untagged, nearest))) == 1:
+                tagged = [file for file in nearest if SHAPE_TAG.search(file.name)]
+                plain = [file for file in nearest if file not in tagged]
+                # An untagged file is the model, unless it is the source of a provider's binaries.
+                is_source = plain and tagged and _is_compiled(tagged[0])
+                return tagged if is_source else plain or tagged
+            if nearest:
+                raise Failure(
+                    Reason.MODEL_LOAD_FAILED,
+                    f"the artifact holds several models: {listed(nearest, location)}."
+                    " Name one in runtime.parameters.file",
+                )
+        expected = " or ".join(pattern for pattern in patterns if "*" in pattern) or patterns[0]
+        raise Failure(
+            Reason.MODEL_LOAD_FAILED,
+            f"the {backend} backend runs {expected}, but {_contents(location)}. Upload the model"
+            " as compiled for this accelerator, or set runtime.backend",
+        )
 
 
 def select_versions(
@@ -80,41 +109,6 @@ def choose_backend(location: Path, config: ServingConfig, file_config: ModelConf
         Reason.MODEL_LOAD_FAILED,
         f"the artifact holds no model: {found}. Add a file such as model.onnx"
         f" ({', '.join(patterns)}), or a runtime.handler with a predict method",
-    )
-
-
-def _choose_files(
-    location: Path, backend: str, config: ServingConfig, file_config: ModelConfig
-) -> list[Path]:
-    """The model's file, or its files where it was compiled into one for each shape."""
-    if named := _named_file(location, config, file_config):
-        return named[:1]
-    patterns = BACKENDS[backend].files
-    if not patterns:
-        return [location]
-    files = list(filter(BACKENDS[backend].accepts, model_files(location)))
-    depth = min((len(file.parts) for file in files), default=0)
-    for pattern in patterns:
-        nearest = [
-            file for file in files if len(file.parts) == depth and untagged(file).match(pattern)
-        ]
-        if len(set(map(untagged, nearest))) == 1:
-            tagged = [file for file in nearest if SHAPE_TAG.search(file.name)]
-            plain = [file for file in nearest if file not in tagged]
-            # A file without a tag is the model, unless it is the source of a provider's binaries.
-            is_source = plain and tagged and _is_compiled(tagged[0])
-            return tagged if is_source else plain or tagged
-        if nearest:
-            raise Failure(
-                Reason.MODEL_LOAD_FAILED,
-                f"the artifact holds several models: {listed(nearest, location)}."
-                " Name one in runtime.parameters.file",
-            )
-    expected = " or ".join(pattern for pattern in patterns if "*" in pattern) or patterns[0]
-    raise Failure(
-        Reason.MODEL_LOAD_FAILED,
-        f"the {backend} backend runs {expected}, but {_contents(location)}. Upload the model as"
-        " compiled for this accelerator, or set runtime.backend",
     )
 
 

@@ -37,8 +37,7 @@ def _bits(random: np.random.Generator, dims: tuple[int, ...]) -> Array:
 def _up_to(peak: float) -> _Draw:
     def draw(random: np.random.Generator, dims: tuple[int, ...]) -> Array:
         values = np.asarray(random.random(dims))
-        scaled: Array = values * (peak / values.max())
-        return scaled
+        return np.asarray(values * (peak / values.max()))
 
     return draw
 
@@ -86,13 +85,11 @@ class SyntheticInputs:
         }
         self._categories = {each.name: each.categories for each in model.inputs}
 
-    def with_optional_inputs(self) -> "SyntheticInputs | None":
-        """None where these hold every input already."""
-        if self.tensors == self._inputs:
-            return None
-        others = copy.copy(self)
-        others.tensors = self._inputs
-        return others
+    def variants(self) -> list["SyntheticInputs"]:
+        """These, and the same with the optional inputs too, if that adds any."""
+        complete = copy.copy(self)
+        complete.tensors = self._inputs
+        return [self] if self.tensors == self._inputs else [self, complete]
 
     @property
     def shapes_are_known(self) -> bool:

@@ -138,18 +138,16 @@ def warm_up(
         for rows, length in _shapes(policy, bool(samples)):
             # A model may fairly refuse zeros, or a size of 1.
             errors: list[Exception] = []
-            others = (
-                () if answered else (r for dims in synthetic.shapes() for r in synthetic.rows(dims))
-            )
-            for candidate in itertools.chain([row], others):
+            others = () if answered else map(synthetic.rows, synthetic.shapes())
+            for candidate in itertools.chain([row], itertools.chain.from_iterable(others)):
                 if not (error := error_of(instance, candidate, rows, length, bool(errors))):
                     row, answered = candidate, True
                     break
                 errors.append(error)
             else:
-                if samples or _every_request_fails(errors, synthetic, policy):
-                    raise _failure(name, _in_words(rows, length), errors[0])
                 what = _in_words(rows, length)
+                if samples or _every_request_fails(errors, synthetic, policy):
+                    raise _failure(name, what, errors[0])
                 _log.warning("%s is not warm: %s of made-up rows failed: %s", name, what, errors[0])
 
 

@@ -20,8 +20,7 @@ from npuserve_runtime.workers.channel import Arena, Channel
 
 
 class _Dispatcher:
-    def __init__(self) -> None:
-        self._target: Any = None
+    _target: Any = None
 
     def answer(self, channel: Channel) -> None:
         with contextlib.suppress(EOFError, OSError):

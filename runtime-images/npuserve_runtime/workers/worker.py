@@ -44,7 +44,7 @@ class _Interrupted(WorkerLost):
     """The process was ended because another call had hung in it."""
 
 
-class _Process:
+class _WorkerProcess:
     """One worker process, from its start to its end."""
 
     def __init__(self, python: str | None) -> None:
@@ -201,7 +201,7 @@ class Worker:
         self._process.end()
 
     def _start(self, timeout: float) -> None:
-        self._process = _Process(self._python)
+        self._process = _WorkerProcess(self._python)
         try:
             self._process.call(None, self._creation, timeout)
         except InferenceError as error:
@@ -211,7 +211,7 @@ class Worker:
             self._process.end()
             raise
 
-    def _running_process(self) -> _Process:
+    def _running_process(self) -> _WorkerProcess:
         with self._lock:
             if self._closed:
                 raise WorkerLost("the worker process has been stopped")

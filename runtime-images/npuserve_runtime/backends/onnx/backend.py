@@ -47,11 +47,12 @@ class OnnxBackend(Backend):
         self._ort.disable_telemetry_events()
         # By the sizes that each session fixes.
         self._notes: dict[str, Mapping[str, str]] = {}
-        self._model: _Session | PerShapeBackend
+        self._model: _OnnxSession | PerShapeBackend
         if source := self._source_to_compile():
-            self._model = compile_each(
+            compiled = compile_each(
                 options, source, lambda shapes: self._open(_named_sizes(source, shapes))
             )
+            self._model = PerShapeBackend(options, *compiled)
         else:
             self._model = self._open({})
 
@@ -62,13 +63,13 @@ class OnnxBackend(Backend):
     def run(self, inputs: Arrays) -> Any:
         return self._model.run(inputs)
 
-    def _open(self, sizes: Mapping[str, int]) -> _Session:
+    def _open(self, sizes: Mapping[str, int]) -> _OnnxSession:
         session_options = onnx_options.session_options(self._ort, self.options)
         for name, size in sizes.items():
             session_options.add_free_dimension_override_by_name(name, size)
         session, notes = providers.open_session(self._ort, session_options, self.options)
         self._notes[", ".join(f"{name} {size}" for name, size in sizes.items())] = notes
-        return _Session(self._ort, session, self.options)
+        return _OnnxSession(self._ort, session, self.options)
 
     def _source_to_compile(self) -> Description | None:
         """The model with its variable shapes, if the provider needs a session for each size."""
@@ -83,7 +84,7 @@ class OnnxBackend(Backend):
         except Exception:
             # It is compiled already, or else the provider's own session says what is wrong.
             return None
-        return _Session(ort, session, options).describe()
+        return _OnnxSession(ort, session, options).describe()
 
 
 def _named_sizes(source: Description, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
@@ -96,7 +97,7 @@ def _named_sizes(source: Description, shapes: Mapping[str, tuple[int, ...]]) -> 
     }
 
 
-class _Session:
+class _OnnxSession:
     """An InferenceSession of the module `ort`, which takes and gives the protocol's tensors."""
 
     def __init__(self, ort: Any, session: Any, options: BackendOptions) -> None:
@@ -121,10 +122,8 @@ class _Session:
 
     def run(self, inputs: Arrays) -> Any:
         if self._text_inputs:
-            texts = {
-                name: _decode(name, inputs[name]) for name in self._text_inputs if name in inputs
-            }
-            inputs = {**inputs, **texts}
+            given = (name for name in self._text_inputs if name in inputs)
+            inputs = {**inputs, **{name: _decode(name, inputs[name]) for name in given}}
         try:
             if self._uses_bfloat16:
                 arrays = self._run_with_bfloat16(inputs)

@@ -35,14 +35,13 @@ _LOG_FATAL_ONLY = 4
 
 def session_options(ort: Any, options: BackendOptions) -> Any:
     parameters = options.parameters
-    share = options.cpu_threads
     session = ort.SessionOptions()
-    session.intra_op_num_threads = (
-        whole_number(parameters, "intra_op_thread_count", 0, least=0) or share
-    )
-    session.inter_op_num_threads = (
-        whole_number(parameters, "inter_op_thread_count", 0, least=0) or share
-    )
+
+    def threads(key: str) -> int:
+        return whole_number(parameters, key, 0, least=0) or options.cpu_threads
+
+    session.intra_op_num_threads = threads("intra_op_thread_count")
+    session.inter_op_num_threads = threads("inter_op_thread_count")
     if switch(parameters, "execution_mode"):
         session.execution_mode = ort.ExecutionMode.ORT_PARALLEL
     if "enable_mem_arena" in parameters:

@@ -5,7 +5,6 @@ Left to itself, ONNX Runtime falls back to the CPU, and the pod looks healthy be
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import importlib.util
@@ -239,10 +238,9 @@ def _installed(ort: Any, provider: str) -> str:
 
 def _plugin_device(ort: Any, provider: str, settings: dict[str, str]) -> Any:
     """None when the provider is not installed as a plugin."""
-    plugin = None
-    with contextlib.suppress(KeyError, ImportError):
+    try:
         plugin = importlib.import_module(_PLUGINS[provider])
-    if plugin is None:
+    except (KeyError, ImportError):
         return None
 
     _register(ort, plugin)

@@ -24,7 +24,6 @@ from npuserve_runtime.models.onnx.graph import all_nodes, read_model, text_attri
 # By operator, part of the name of the attribute that lists the texts which it knows.
 _VOCABULARIES = {"TfIdfVectorizer": "pool_", "OneHotEncoder": "cats_", "LabelEncoder": "keys_"}
 _OPERATORS = ("ZipMap", "SequenceConstruct", "DictVectorizer", "StringNormalizer", *_VOCABULARIES)
-_TEXTS_KEPT = 16
 _DEFAULT_LOCALE = "en_US.UTF-8"
 # Debian, Ubuntu, Red Hat and Alpine have this one with no package of locales.
 _PORTABLE_LOCALE = "C.UTF-8"
@@ -254,7 +253,7 @@ def _known_texts(graph: onnx.GraphProto) -> dict[str, tuple[str, ...]]:
         reached = {value.name} if value.type.tensor_type.elem_type == TensorProto.STRING else set()
         for node in (node for node in graph.node if not reached.isdisjoint(node.input)):
             if node.op_type in _VOCABULARIES:
-                texts = _names_in(node, _VOCABULARIES[node.op_type])[:_TEXTS_KEPT]
+                texts = _names_in(node, _VOCABULARIES[node.op_type])[:_VALUES_KEPT]
                 known[value.name] = tuple(map(str, texts))
                 break
             reached.update(node.output)

@@ -81,12 +81,8 @@ def _verdict(batched: ServingMode, run: Run, hints: RowHints, is_inferred: bool)
     timeout = math.inf if is_inferred else _TIMEOUT_IF_DECLARED
     given = [at_compiled_length(sample.row, policy.lengths) for sample in batched.samples]
     verdict = max(
-        check_independence(Experiment(run, synthetic_inputs, policy, timeout), given, hints)
-        for synthetic_inputs in (
-            batched.synthetic_inputs,
-            batched.synthetic_inputs.with_optional_inputs(),
-        )
-        if synthetic_inputs
+        check_independence(Experiment(run, synthetic, policy, timeout), given, hints)
+        for synthetic in batched.synthetic_inputs.variants()
     )
     if verdict.mixing <= Mixing.UNVERIFIED and hints.warning:
         return RowVerdict(Mixing.UNVERIFIED, hints.warning)

@@ -192,8 +192,8 @@ def _rounds_and_scales_back(nodes: list[onnx.NodeProto], ranges: dict[int, str])
 def _crossing_nodes(model: onnx.ModelProto) -> Iterator[int]:
     """The indices of those that reduce along the rows, as far as shape inference can follow."""
     graph = _with_shapes(model)
-    shapes = {each.name: each.type.tensor_type.shape.dim for each in (*graph.input, *graph.output)}
-    shapes |= {each.name: each.type.tensor_type.shape.dim for each in graph.value_info}
+    values = (*graph.input, *graph.output, *graph.value_info)
+    shapes = {each.name: each.type.tensor_type.shape.dim for each in values}
     constants = {each.name: each for each in graph.initializer}
     constants |= {
         name: attribute.t

@@ -23,7 +23,7 @@ def effective_config(
     signature: Signature,
     policy: BatchingPolicy,
     instance_count: int,
-    notes: Mapping[str, str] | None = None,
+    notes: Mapping[str, str],
 ) -> ModelConfig:
     config = ModelConfig()
     config.CopyFrom(file_config)
@@ -48,7 +48,7 @@ def effective_config(
         _set_batching(config.dynamic_batching, policy)
     if policy.lengths:
         config.parameters[LENGTHS_PARAMETER].string_value = json.dumps(policy.lengths.to_dict())
-    for topic, note in (notes or {}).items():
+    for topic, note in notes.items():
         config.parameters[f"npuserve.{topic}"].string_value = note
     return config
 

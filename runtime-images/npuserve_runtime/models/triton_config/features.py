@@ -10,12 +10,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.models.repository import (
-    CONFIG_NAME,
-    TRITON_FILES,
-    ModelFolder,
-    model_files,
-)
+from npuserve_runtime.models.repository import CONFIG_NAME, TRITON_FILES, ModelFolder, model_files
 from npuserve_runtime.models.triton_config.pbtxt import read_config, short_path
 
 # Honoured with all that lies under them.

@@ -164,10 +164,8 @@ def _next_commands(
     endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     names = (folder.with_name(f"{folder.name}{ending}.yaml") for ending in endings)
     # The shell would overwrite a manifest that the user has written.
-    artifact, manifest = (
-        path_word(folder),
-        path_word(next(name for name in names if not name.exists())),
-    )
+    manifest = path_word(next(name for name in names if not name.exists()))
+    artifact = path_word(folder)
     tolerances: dict[str, float] = {}
     for each in (each for comparisons in results.values() for each in comparisons):
         # `verify` cannot know that a sample ends in padding, and compares all of it.

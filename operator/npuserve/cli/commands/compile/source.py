@@ -11,7 +11,7 @@ from npuserve.cli.commands.verify.target import explaining_refusals
 from npuserve_runtime.backends.base import Array, Arrays, Description, ModelTensor
 from npuserve_runtime.backends.shapes import Size, fixed_shapes
 from npuserve_runtime.contract.config import LengthAxis, Lengths
-from npuserve_runtime.contract.failure import CommandError, Failure
+from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.lengths import as_batch, at_compiled_length
 from npuserve_runtime.models.loaded import LoadedModel
@@ -92,7 +92,7 @@ def plan_shapes(
         if not signature.batched and shape[:1] == [-1]:
             shape[0] = _size_in_samples(name, 0, samples) if samples else 1
         if lengths and not signature.batched and shape[:1] != [1]:
-            raise _invalid(
+            raise CommandError(
                 "the source cannot be batched, so --lengths needs a first dimension of 1, but"
                 f" {name!r} has the shape {shape}. Leave out --lengths, and give --inputs with"
                 " samples of the one shape that you will send"
@@ -111,13 +111,13 @@ def plan_shapes(
 def _buckets(model: LoadedModel, asked: Sequence[int]) -> Sequence[int]:
     if not model.signature.batched and max(asked, default=1) > 1:
         why = model.notes.get("batching", "its tensors do not share a first dimension of rows")
-        raise _invalid(
+        raise CommandError(
             "--buckets above 1 would put several callers in one batch, but the source cannot be"
             f" batched: {why}. Compile it with --buckets 1"
         )
     own = model.policy.buckets
     if own and not set(asked) <= set(own):
-        raise _invalid(
+        raise CommandError(
             f"--buckets is {','.join(map(str, asked))}, but the source's batch size is fixed at"
             f" {own[0]}. Export it with a variable first dimension"
         )
@@ -129,14 +129,14 @@ def _length_axes(shapes: Mapping[str, list[int]]) -> dict[str, int]:
     for name, shape in shapes.items():
         varying = [axis for axis in range(1, len(shape)) if shape[axis] == -1]
         if len(varying) > 1:
-            raise _invalid(
+            raise CommandError(
                 f"--lengths fixes one axis of an input, but {name!r} has the shape {shape}."
                 " Export the model with the others fixed"
             )
         if varying:
             axes[name] = varying[0]
     if not axes:
-        raise _invalid(f"--lengths is given, but no input has a length that varies: {shapes}")
+        raise CommandError(f"--lengths is given, but no input has a length that varies: {shapes}")
     return axes
 
 
@@ -146,15 +146,11 @@ def _size_in_samples(
     sizes = {sample[name].shape[axis] for sample in samples}
     if len(sizes) != 1:
         lengths = " --lengths, or" if is_length else ""
-        raise _invalid(
+        raise CommandError(
             f"an NPU needs fixed shapes, but axis {axis} of the input {name!r} varies. Give"
             f"{lengths} --inputs with samples of the one shape that you will send"
         )
     return int(sizes.pop())
-
-
-def _invalid(message: str) -> Failure:
-    return CommandError(message)
 
 
 @dataclass(frozen=True)

@@ -61,13 +61,11 @@ class PythonModules:
         self.has_aiges_wrapper |= file.name == "wrapper.py" and "aiges" in imported
         # Later definitions are built from earlier ones, so the last is the entry point.
         for node in reversed(tree.body):
-            if isinstance(node, ast.ClassDef):
-                self._read_class(node, file, imported)
             match node:
-                case ast.Assign([ast.Name(name), *_], value) | ast.AnnAssign(
-                    ast.Name(name), _, value
-                ):
-                    is_bound = isinstance(value, ast.Call) and _last_name(value) == "bind"
+                case ast.ClassDef():
+                    self._read_class(node, file, imported)
+                case ast.Assign([ast.Name(name), *_]) | ast.AnnAssign(ast.Name(name)):
+                    is_bound = isinstance(node.value, ast.Call) and _last_name(node.value) == "bind"
                     if is_bound and "ray" in imported:
                         self.ray_applications.append(f"{file.stem}:{name}")
 

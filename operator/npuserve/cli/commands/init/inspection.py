@@ -120,16 +120,12 @@ def inspect_artifact(path: Path, options: InitOptions, file: Path | None = None)
 def _add_handler(path: Path, folders: list[ModelFolder], code: PythonModules, draft: Draft) -> None:
     handler = draft.runtime["handler"] = draft.choose(code.handlers)
     code_folder = code.folders[handler]
-    directories = {each.name: each.directory.resolve() for each in folders}
     if len(folders) > 1:
-        draft.handlers_model = next(
-            (n for n, folder in directories.items() if folder == code_folder), None
-        )
+        owners = (each.name for each in folders if each.directory.resolve() == code_folder)
+        draft.handlers_model = next(owners, None)
     missing = ", ".join(code.packages_not_in_image(handler))
-    if (
-        not missing
-        or (folder_with(path, bundled.FOLDER) / bundled.FOLDER / bundled.PACKAGES).is_dir()
-    ):
+    packages = folder_with(path, bundled.FOLDER) / bundled.FOLDER / bundled.PACKAGES
+    if not missing or packages.is_dir():
         return
     lists = (place / "requirements.txt" for place in (*reversed(top_folders(path)), code_folder))
     draft.requirements = next((each for each in lists if each.is_file()), None)
@@ -192,11 +188,8 @@ def _remark_on_left_out(
 ) -> None:
     config = _settings(draft)
     config = replace(config, backend=backend or config.backend)
-    served = served_files(
-        selection
-        for folder in folders
-        for selection in select_versions(folder, config, read_config(folder.config_path)).values()
-    )
+    versions = (select_versions(each, config, read_config(each.config_path)) for each in folders)
+    served = served_files(selection for each in versions for selection in each.values())
     draft.remarks += [f"{line}." for line in left_out(path, folders, served, config)]
 
 

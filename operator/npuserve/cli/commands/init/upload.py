@@ -63,13 +63,9 @@ class Upload:
         if self.path.is_dir() or not self.needed:
             flags = f" --requirements {path_word(requirements)}" if requirements else ""
             return [f"npuserve push {path_word(self.path)} {shlex.quote(uri)}{flags}"]
-        return [
-            f"npuserve push {path_word(file)} {shlex.quote(uri + self.relative(file))}"
-            for file in (*self.needed, self.path)
-        ]
-
-    def relative(self, file: Path) -> str:
-        return file.relative_to((self.file or self.path).parent).as_posix()
+        files = (*self.needed, self.path)
+        uris = {file: uri + file.relative_to(self.path.parent).as_posix() for file in files}
+        return [f"npuserve push {path_word(file)} {shlex.quote(uris[file])}" for file in files]
 
 
 def _inside(location: Uri, name: str) -> str:
