@@ -52,7 +52,7 @@ class Engine(Protocol):
         """Takes inputs that fit the signature, or raises QueueFull: `await request.outputs`."""
 
     def fault(self) -> Failure | None:
-        """Why only a restart can help, if that is so."""
+        """Why only a restart can help, if that is so. Each call may log it again."""
 
     @property
     def queue_depth(self) -> int: ...

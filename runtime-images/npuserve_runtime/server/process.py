@@ -1,6 +1,7 @@
 """The life of a serving process: listen, load, serve, drain."""
 
 import asyncio
+import itertools
 import logging
 import os
 import signal
@@ -88,9 +89,11 @@ class _Process:
     async def _finish(self, serving: asyncio.Task[None]) -> None:
         self._http.stop()
         self._grpc.stop()
+        tenths = itertools.cycle(range(10))
         while not serving.done():
             self._grpc_app.stop_streams()
-            for model in self._service.models:
+            # Once a second, as while it serves, since a hung handler is logged at each look.
+            for model in self._service.models if next(tenths) == 0 else ():
                 if (fault := model.engine.fault()) and fault.reason is Reason.DEVICE_HUNG:
                     raise fault
             await asyncio.wait([serving], timeout=0.1)

@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,35 @@ def test_a_server_whose_device_stays_hung_ends_by_itself(model, pool):
         model.occupy(server, pool)
         assert server.process.wait(120) == 1
         assert "did not return within 1 s" in server.log()
+
+
+STUCK_HANDLER = """
+import time
+from pathlib import Path
+from npuserve_runtime import Handler
+
+class Stuck(Handler):
+    def preprocess(self, request):
+        while not Path(request.text()).exists():
+            time.sleep(0.01)
+        return [[0.0] * 4]
+"""
+
+
+def test_a_hung_handler_is_awaited_at_a_stop_and_does_not_flood_the_log(tmp_path, pool):
+    tiny_models.affine(tmp_path / "model.onnx")
+    (tmp_path / "stuck.py").write_text(STUCK_HANDLER)
+    runtime = {"handler": "stuck:Stuck", "parameters": {"hang_timeout": "100ms"}}
+    with serving(tmp_path, {"runtime": runtime}) as server:
+        held = pool.submit(requests.post, server.url, str(tmp_path / "go"))
+        wait_for(lambda: "outlasted" in server.log())
+        stopped = time.monotonic()
+        server.process.send_signal(signal.SIGINT)
+        wait_for(lambda: server.log().partition("stopping")[2].count("outlasted") >= 3)
+        assert time.monotonic() - stopped > 1
+        (tmp_path / "go").touch()
+        assert held.result().ok
+        assert server.process.wait(60) == 0
 
 
 def test_sigterm_answers_what_was_accepted(model, pool):
