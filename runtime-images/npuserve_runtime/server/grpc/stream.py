@@ -126,8 +126,7 @@ class InferenceStream:
             request = parse(service_pb2.ModelInferRequest, message)
             # So that the caller can tell which request an error belongs to.
             reply.infer_response.id = request.id
-            answer = await infer(self._service, self._headers, request, None)
-            reply.infer_response.MergeFromString(answer)
+            reply.infer_response.MergeFromString(await infer(self._service, request, None))
         except Exception as error:
             if self._errors_end_stream:
                 raise
