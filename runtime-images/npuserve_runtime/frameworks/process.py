@@ -20,6 +20,10 @@ from npuserve_runtime.contract import layout
 
 # Leaves time to shut the framework down within the pod's grace period.
 DRAIN_SECONDS = 40.0
+# Where the worker that holds a plain artifact serves its metrics, on the HTTP port.
+WORKER_METRICS_PATH = "/-/npuserve/metrics"
+# Less than the kubelet waits for a probe.
+_TIMEOUT_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -62,12 +66,6 @@ class StopSignal:
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         self.received = True
-
-
-# Where the worker that holds a plain artifact serves its metrics, on the HTTP port.
-WORKER_METRICS_PATH = "/-/npuserve/metrics"
-# Less than the kubelet waits for a probe.
-_TIMEOUT_SECONDS = 4.0
 
 
 def start_monitor(

@@ -189,9 +189,9 @@ def test_old_connections_are_replaced_under_load_and_no_request_fails(model, poo
         own, seen = sockets_of(server.process), set()
         calls = [pool.submit(call_until_enough, client) for _ in range(callers)]
         # The gRPC callers share one connection.
-        wanted = 4 * (callers if protocol == "http" else 1)
+        expected = 4 * (callers if protocol == "http" else 1)
         try:
-            wait_for(lambda: len(seen.update(sockets_of(server.process) - own) or seen) >= wanted)
+            wait_for(lambda: len(seen.update(sockets_of(server.process) - own) or seen) >= expected)
         finally:
             enough.set()
             for call in calls:

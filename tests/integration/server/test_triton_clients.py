@@ -126,8 +126,8 @@ def test_a_large_tensor(api, client):
 
 
 def test_classification(api, client):
-    wanted = api.InferRequestedOutput("y", class_count=2)
-    result = client.infer("affine", [tensor(api)], outputs=[wanted])
+    requested = api.InferRequestedOutput("y", class_count=2)
+    result = client.infer("affine", [tensor(api)], outputs=[requested])
     assert result.as_numpy("y")[0].tolist() == [b"41.000000:1:b", b"31.000000:3:d"]
 
 

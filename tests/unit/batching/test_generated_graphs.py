@@ -51,7 +51,7 @@ async def check(load, folder, seed):
             assert "rows of 'y'" in str(answer), case
             continue
         (expected,) = alone.run(None, {"x": x})
-        # Some steps cancel others, and leave only the rounding of a mate's large values.
+        # Some steps cancel others, and leave only the rounding of another request's large values.
         close = {"rtol": 1e-4, "atol": max(5e-3, 1e-5 * np.abs(x).max())}
         np.testing.assert_allclose(answer["y"], expected, **close, err_msg=case, strict=True)
     return "batched" if loaded.signature.batched else "unbatched"

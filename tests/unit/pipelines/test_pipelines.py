@@ -87,23 +87,23 @@ async def until(condition):
             await asyncio.sleep(0.001)
 
 
-def batches(job):
-    return [(span.stage, span.batch_rows, span.padding) for span in job.context.spans]
+def batches(request):
+    return [(span.stage, span.batch_rows, span.padding) for span in request.context.spans]
 
 
 async def test_each_stage_pads_to_its_own_buckets(tmp_path):
     async with served(tmp_path, TWO_MODELS) as model:
-        job = submit(model, rows(1))
-        assert (await job.outputs)["y"].tolist() == [[7] * 4]
-        assert batches(job) == [("first", 1, 4), ("second", 1, 0)]
+        request = submit(model, rows(1))
+        assert (await request.outputs)["y"].tolist() == [[7] * 4]
+        assert batches(request) == [("first", 1, 4), ("second", 1, 0)]
         assert model.statistics.padded_rows == 4
 
 
 async def test_more_rows_than_a_stage_holds_are_split(tmp_path):
     async with served(tmp_path, TWO_MODELS) as model:
-        job = submit(model, rows(*range(7)))
-        assert (await job.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(7)]
-        sizes = [(stage, size) for stage, size, _ in batches(job)]
+        request = submit(model, rows(*range(7)))
+        assert (await request.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(7)]
+        sizes = [(stage, size) for stage, size, _ in batches(request)]
         assert sorted(sizes) == [("first", 2), ("first", 5), ("second", 1), *[("second", 2)] * 3]
 
 
@@ -144,9 +144,9 @@ async def test_a_stage_takes_the_resources_lengths(tmp_path):
 async def test_requests_share_a_batch_and_get_their_own_rows(tmp_path):
     source = TWO_MODELS.replace("self.second(x=self.first(x))", "self.first(x)")
     async with served(tmp_path, source, batching={"maxDelay": "1m"}) as model:
-        jobs = [submit(model, rows(x)) for x in range(5)]
-        assert [(await job.outputs)["y"][0, 0] for job in jobs] == [1, 3, 5, 7, 9]
-        assert batches(jobs[0]) == [("first", 5, 0)]
+        requests = [submit(model, rows(x)) for x in range(5)]
+        assert [(await request.outputs)["y"][0, 0] for request in requests] == [1, 3, 5, 7, 9]
+        assert batches(requests[0]) == [("first", 5, 0)]
 
 
 async def test_the_card_works_while_a_python_stage_is_busy(tmp_path):
@@ -202,9 +202,9 @@ async def test_a_stage_that_hangs_in_a_thread_fails_liveness(tmp_path):
 async def test_a_forward_that_hangs_between_stages_fails_liveness(tmp_path):
     source = GATED.replace("self.gate(self.model(x))", "release.wait(60) and x")
     async with served(tmp_path, source, {"parameters": {"hang_timeout": "20ms"}}) as model:
-        job = submit(model, rows(0))
+        request = submit(model, rows(0))
         await until(lambda: model.fault())
-        job.outputs.cancel()
+        request.outputs.cancel()
         await asyncio.sleep(0)
         assert model.fault()
         model.module.release.set()
@@ -290,11 +290,11 @@ async def test_a_pipeline_may_be_a_stage_and_use_a_model_with_several_tensors(tm
             return total, [f"{row[0]} {text}" for row, text in zip(difference, decode_texts(unit))]
     """
     async with served(tmp_path, source, {"parameters": {"offset": "10"}}) as model:
-        job = submit(model, rows(1) | {"unit": column("µs".encode())})
-        outputs = await job.outputs
+        request = submit(model, rows(1) | {"unit": column("µs".encode())})
+        outputs = await request.outputs
         assert outputs["sum"].tolist() == [[11] * 4]
         assert outputs["label"].tolist() == [["-9 µs".encode()]]
-        assert batches(job) == [("inner.model", 1, 1)]
+        assert batches(request) == [("inner.model", 1, 1)]
 
 
 async def test_bad_input_and_bugs_fail_their_own_request(tmp_path, caplog):
@@ -380,21 +380,21 @@ async def test_the_same_code_runs_on_the_onnx_source(tmp_path, in_code, in_resou
     stage = f'"stage", buckets=[5], backend={in_code!r}, parameters={{"num_activations": "2"}}'
     source = TWO_MODELS.replace('"five.onnx"', stage)
     async with served(tmp_path, source, {"backend": in_resource}, accelerator={}) as model:
-        job = submit(model, rows(1))
-        assert (await job.outputs)["y"][0, 0] == 7
-        assert job.context.spans[0].placement == "cpu (onnx)"
+        request = submit(model, rows(1))
+        assert (await request.outputs)["y"][0, 0] == 7
+        assert request.context.spans[0].placement == "cpu (onnx)"
 
 
 async def test_a_stage_may_stay_on_the_cpu_and_the_resource_caps_every_stage(tmp_path):
     source = TWO_MODELS.replace("buckets=[1, 2]", "backend='onnx'")
     async with served(tmp_path, source, batching={"maxBatchSize": 3}) as model:
-        job = submit(model, rows(1, 2, 3))
-        await job.outputs
-        places = [span.placement for span in job.context.spans]
+        request = submit(model, rows(1, 2, 3))
+        await request.outputs
+        places = [span.placement for span in request.context.spans]
         assert places == ["simulated-npu (simulated)", "cpu (onnx)"]
-        assert batches(job) == [("first", 3, 2), ("second", 3, 0)]
-        job = submit(model, rows(*range(100)))
-        assert (await job.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(100)]
-        assert max(size for _, size, _ in batches(job)) == 3
+        assert batches(request) == [("first", 3, 2), ("second", 3, 0)]
+        request = submit(model, rows(*range(100)))
+        assert (await request.outputs)["y"][:, 0].tolist() == [4 * x + 3 for x in range(100)]
+        assert max(size for _, size, _ in batches(request)) == 3
         with pytest.raises(BadRequest, match=r"1 to 1024 rows.*batching.maxBatchSize"):
             submit(model, rows(*range(1025)))

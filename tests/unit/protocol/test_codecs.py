@@ -56,8 +56,8 @@ def over_grpc(schema, message):
 def http_request(datatype, array, binary, **output):
     tensor = http_client.InferInput("x", list(array.shape), datatype)
     tensor.set_data_from_numpy(array, binary_data=binary)
-    wanted = http_client.InferRequestedOutput("y", binary_data=binary, **output)
-    return http_client.InferenceServerClient.generate_request_body([tensor], [wanted], "id-7")
+    requested = http_client.InferRequestedOutput("y", binary_data=binary, **output)
+    return http_client.InferenceServerClient.generate_request_body([tensor], [requested], "id-7")
 
 
 def assert_same_bits(actual, expected):

@@ -25,55 +25,6 @@ from npuserve_runtime.sdk.handler import BadRequest, Request
 from npuserve_runtime.workers.worker import Worker
 
 _NUMBER_TYPES = {"integer": int, "number": float}
-
-
-def callers_fault(
-    service: Service, inputs: Mapping[str, bytes], params: Mapping[str, str]
-) -> str | None:
-    """athenaServing checks nothing beforehand, so a wrapper may accept what its declarations rule
-    out. The request is therefore examined only once the wrapper has failed on it.
-    """
-    return next(_faults(service, inputs, params), None)
-
-
-def _faults(
-    service: Service, inputs: Mapping[str, bytes], params: Mapping[str, str]
-) -> Iterator[str]:
-    for key, kind in service.inputs.items():
-        if key not in inputs:
-            yield f"the input {key!r} is missing"
-        elif problem := _undecodable(inputs[key], kind):
-            yield f"the input {key!r} {problem}"
-    for parameter in service.parameters:
-        if problem := _against_declaration(params.get(parameter.key), parameter):
-            yield f"the parameter {parameter.key!r} {problem}"
-
-
-def _undecodable(data: bytes, kind: str) -> str | None:
-    try:
-        if kind == "image":
-            Request(data).image()
-        elif kind == "text":
-            Request(data).text()
-    except BadRequest:
-        return "cannot be decoded as an image" if kind == "image" else "is not UTF-8 text"
-    return None
-
-
-def _against_declaration(value: str | None, parameter: Parameter) -> str | None:
-    if value is None:
-        return "is missing" if parameter.required else None
-    if parameter.choices and value not in parameter.choices:
-        return f"must be one of {', '.join(parameter.choices)}"
-    if parameter.max_length is not None and len(value) > parameter.max_length:
-        return f"has {len(value)} characters, and may have {parameter.max_length}"
-    try:
-        _NUMBER_TYPES.get(parameter.kind, str)(value)
-    except ValueError:
-        return f"is not a valid {parameter.kind}"
-    return None
-
-
 _HOST = "npuserve_runtime.engines.athenaserving.worker.host:WrapperHost"
 
 
@@ -158,3 +109,50 @@ def _read_params(text: bytes) -> dict[str, str]:
     if not isinstance(values, dict):
         raise Refused(f"the input {PARAMETERS_INPUT!r} must hold a JSON object")
     return as_params(values)
+
+
+def callers_fault(
+    service: Service, inputs: Mapping[str, bytes], params: Mapping[str, str]
+) -> str | None:
+    """athenaServing checks nothing beforehand, so a wrapper may accept what its declarations rule
+    out. The request is therefore examined only once the wrapper has failed on it.
+    """
+    return next(_faults(service, inputs, params), None)
+
+
+def _faults(
+    service: Service, inputs: Mapping[str, bytes], params: Mapping[str, str]
+) -> Iterator[str]:
+    for key, kind in service.inputs.items():
+        if key not in inputs:
+            yield f"the input {key!r} is missing"
+        elif problem := _undecodable(inputs[key], kind):
+            yield f"the input {key!r} {problem}"
+    for parameter in service.parameters:
+        if problem := _against_declaration(params.get(parameter.key), parameter):
+            yield f"the parameter {parameter.key!r} {problem}"
+
+
+def _undecodable(data: bytes, kind: str) -> str | None:
+    try:
+        if kind == "image":
+            Request(data).image()
+        elif kind == "text":
+            Request(data).text()
+    except BadRequest:
+        return "cannot be decoded as an image" if kind == "image" else "is not UTF-8 text"
+    return None
+
+
+def _against_declaration(value: str | None, parameter: Parameter) -> str | None:
+    if value is None:
+        return "is missing" if parameter.required else None
+    if parameter.choices and value not in parameter.choices:
+        return f"must be one of {', '.join(parameter.choices)}"
+    if parameter.max_length is not None and len(value) > parameter.max_length:
+        return f"has {len(value)} characters, and may have {parameter.max_length}"
+    try:
+        _NUMBER_TYPES.get(parameter.kind, str)(value)
+    except ValueError:
+        return f"is not a valid {parameter.kind}"
+    return None

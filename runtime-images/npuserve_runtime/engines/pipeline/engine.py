@@ -48,46 +48,6 @@ _log = logging.getLogger(__name__)
 
 # `forward` gets a request whole, and its Python stages hold every row at once.
 _MAX_REQUEST_ROWS = 1024
-
-
-def _check_forward(pipeline: Pipeline, signature: Signature) -> None:
-    name, inputs = type(pipeline).__name__, [tensor.name for tensor in signature.inputs]
-    if inspect.iscoroutinefunction(pipeline.forward):
-        raise Failure(
-            Reason.HANDLER_FAILED, f"{name}.forward must not be async: it runs in a thread"
-        )
-    try:
-        inspect.signature(pipeline.forward).bind(**dict.fromkeys(inputs))
-    except TypeError as error:
-        raise Failure(
-            Reason.HANDLER_FAILED, f"{name}.forward must take its inputs {inputs} by name: {error}"
-        ) from None
-
-
-def _check_lengths(declared: Lengths | None, running: RunningPipeline) -> None:
-    """Each stage takes the part that fits its tensors, so a wrong name would go unnoticed."""
-    if declared is None:
-        return
-    taken = [lengths for s in running.compiled_stages if (lengths := s.model.policy.lengths)]
-    used = {each for lengths in taken for each in lengths.inputs + lengths.outputs}
-    unused = [each.name for each in declared.inputs + declared.outputs if each not in used]
-    if unused or not taken:
-        missing = ", ".join(map(repr, unused)) or "an input whose axis 1 varies"
-        raise Failure(Reason.INVALID_CONFIG, f"batching.lengths: no batched stage has {missing}")
-
-
-def _policy(batching: DeclaredBatching, running: RunningPipeline) -> BatchingPolicy:
-    """What a whole request is held to. Requests meet only in the compiled stages."""
-    stage_limits = [stage.model.policy.max_batch_size for stage in running.compiled_stages]
-    limit = batching.max_batch_size or max([DEFAULT_MAX_BATCH_SIZE, *stage_limits])
-    return BatchingPolicy(
-        max_batch_size=0 if batching.enabled is False else limit,
-        max_request_rows=max(limit, _MAX_REQUEST_ROWS),
-        max_queue_size=batching.max_queue_size,
-        timeout=batching.timeout or None,
-    )
-
-
 # For each device, one batch runs, the next is queued and a third is in the Python stages.
 _BATCHES_UNDER_WAY = 3
 _FEWEST_THREADS, _MOST_THREADS = 32, 1024
@@ -244,6 +204,44 @@ class PipelineEngine:
             began = request.arrived + request.context.queue_seconds
             request.execution = Execution(request.rows, 0, began, began, time.monotonic())
             self._whole_requests.record_success([request], request.execution)
+
+
+def _check_forward(pipeline: Pipeline, signature: Signature) -> None:
+    name, inputs = type(pipeline).__name__, [tensor.name for tensor in signature.inputs]
+    if inspect.iscoroutinefunction(pipeline.forward):
+        raise Failure(
+            Reason.HANDLER_FAILED, f"{name}.forward must not be async: it runs in a thread"
+        )
+    try:
+        inspect.signature(pipeline.forward).bind(**dict.fromkeys(inputs))
+    except TypeError as error:
+        raise Failure(
+            Reason.HANDLER_FAILED, f"{name}.forward must take its inputs {inputs} by name: {error}"
+        ) from None
+
+
+def _check_lengths(declared: Lengths | None, running: RunningPipeline) -> None:
+    """Each stage takes the part that fits its tensors, so a wrong name would go unnoticed."""
+    if declared is None:
+        return
+    taken = [lengths for s in running.compiled_stages if (lengths := s.model.policy.lengths)]
+    used = {each for lengths in taken for each in lengths.inputs + lengths.outputs}
+    unused = [each.name for each in declared.inputs + declared.outputs if each not in used]
+    if unused or not taken:
+        missing = ", ".join(map(repr, unused)) or "an input whose axis 1 varies"
+        raise Failure(Reason.INVALID_CONFIG, f"batching.lengths: no batched stage has {missing}")
+
+
+def _policy(batching: DeclaredBatching, running: RunningPipeline) -> BatchingPolicy:
+    """What a whole request is held to. Requests meet only in the compiled stages."""
+    stage_limits = [stage.model.policy.max_batch_size for stage in running.compiled_stages]
+    limit = batching.max_batch_size or max([DEFAULT_MAX_BATCH_SIZE, *stage_limits])
+    return BatchingPolicy(
+        max_batch_size=0 if batching.enabled is False else limit,
+        max_request_rows=max(limit, _MAX_REQUEST_ROWS),
+        max_queue_size=batching.max_queue_size,
+        timeout=batching.timeout or None,
+    )
 
 
 def _describe(

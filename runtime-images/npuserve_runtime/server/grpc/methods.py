@@ -17,6 +17,9 @@ from npuserve_runtime.server.core.asgi import Headers, Receive
 from npuserve_runtime.server.core.inference import Inference
 from npuserve_runtime.server.core.service import NO_MODEL_CONTROL, InferenceService
 
+SERVICE = "inference.GRPCInferenceService"
+_SERVING, _NOT_SERVING = 1, 2
+
 
 async def infer(service: InferenceService, message: Message, receive: Receive | None) -> bytes:
     """From a ModelInferRequest, unary or in a stream, to a serialized ModelInferResponse."""
@@ -36,10 +39,6 @@ async def inflate(service: InferenceService, message: bytes, headers: Headers) -
     if encoding == b"identity":
         raise InvalidRequest("the message is compressed, but grpc-encoding does not say how")
     return await service.bodies.inflate(message, encoding)
-
-
-SERVICE = "inference.GRPCInferenceService"
-_SERVING, _NOT_SERVING = 1, 2
 
 
 @dataclass(frozen=True)
