@@ -82,10 +82,8 @@ class Batcher:
             self.require_room(size)
 
         now = time.monotonic()
-        deadline, outputs = (
-            context.queue_deadline(policy, now),
-            self._completions.loop.create_future(),
-        )
+        deadline = context.queue_deadline(policy, now)
+        outputs = self._completions.loop.create_future()
         if rows > policy.max_batch_size > 0:
             return self._split(
                 SplitRequest(inputs, rows, layout, length, size, now, deadline, outputs)

@@ -15,14 +15,11 @@ _MOST_OVERTAKES = 2
 
 
 class Waiting(Protocol):
-    @property
-    def rows(self) -> int: ...
+    rows: int
+    arrived: float
 
     @property
     def layout(self) -> Hashable: ...
-
-    @property
-    def arrived(self) -> float: ...
 
 
 _W = TypeVar("_W", bound=Waiting)

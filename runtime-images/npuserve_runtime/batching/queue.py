@@ -1,8 +1,9 @@
 """The requests that wait for a device, shared between an event loop and the devices' threads."""
 
+import math
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from npuserve_runtime.batching.dispatch import Candidate, Lanes
 from npuserve_runtime.batching.request import PendingRequest
@@ -84,9 +85,7 @@ class RequestQueue:
             self._remove([request for request in self._requests if request.outputs.done()])
             expired = [request for request in self._requests if request.deadline <= now]
             self._remove(expired)
-            return expired, min(
-                (request.deadline for request in self._requests), default=float("inf")
-            )
+            return expired, min((request.deadline for request in self._requests), default=math.inf)
 
     def drain(self) -> None:
         with self._lock:
@@ -131,7 +130,7 @@ class RequestQueue:
                 return self._candidate()
         return candidate
 
-    def _remove(self, requests: list[PendingRequest] | set[PendingRequest]) -> None:
+    def _remove(self, requests: Collection[PendingRequest]) -> None:
         self._lanes.remove(requests)
         self._forget(requests)
 

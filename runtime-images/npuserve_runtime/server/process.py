@@ -102,12 +102,8 @@ class _Process:
     def _announce(self) -> None:
         for model in self._service.models:
             _log.info("model %s version %s is ready", model.info.name, model.info.version)
-        _log.info(
-            "serving HTTP on %s, gRPC on %s and metrics on %s",
-            self._http.address,
-            self._grpc.address,
-            self._metrics.address,
-        )
+        addresses = self._http.address, self._grpc.address, self._metrics.address
+        _log.info("serving HTTP on %s, gRPC on %s and metrics on %s", *addresses)
 
     async def _drain(self, gently: bool) -> None:
         _log.info("stopping: answering the requests that were accepted")

@@ -39,10 +39,10 @@ def find_wrapper(path: Path, config: ServingConfig) -> WrapperSource | None:
     if config.backend != _BACKEND and (config.backend or config.handler):
         return None
     root = artifact_root(path)
-    places = (
-        WRAPPER_PLACES if path.is_dir() else WRAPPER_PLACES[:1] if path.name == "wrapper.py" else ()
-    )
-    for file in (root / place for place in places):
+    files = [root / place for place in WRAPPER_PLACES]
+    if not path.is_dir():
+        files = files[:1] if path.name == "wrapper.py" else []
+    for file in files:
         if file.is_file() and (config.backend or _IMPORTS_AIGES.search(file.read_bytes())):
             return WrapperSource(root, file.parent)
     if config.backend:
@@ -58,13 +58,11 @@ class WrapperEngine(Batcher):
 
     def __init__(self, source: WrapperSource, name: str, config: ServingConfig) -> None:
         _refuse_what_cannot_apply(config)
-        instance_settings = InstanceSettings.from_parameters(config.parameters, config.python)
+        settings = InstanceSettings.from_parameters(config.parameters, config.python)
         self._processes: list[WrapperProcess] = []
         with ExitStack() as cleanup:
-            for _ in range(instance_settings.instance_count or 1):
-                process = WrapperProcess(
-                    source.root, source.folder, config.parameters, instance_settings
-                )
+            for _ in range(settings.instance_count or 1):
+                process = WrapperProcess(source.root, source.folder, config.parameters, settings)
                 cleanup.callback(process.close)
                 self._processes.append(process)
             self._cleanup = cleanup.pop_all()

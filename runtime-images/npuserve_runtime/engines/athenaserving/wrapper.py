@@ -3,15 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from npuserve_runtime.backends.base import (
-    Array,
-    Arrays,
-    InferenceError,
-)
+from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.engines.athenaserving.worker.contract import (
     BAD_PAYLOAD,
     CALL_FAILED,
@@ -46,16 +41,10 @@ class LeftOut(bytes):
 
 class WrapperProcess:
     def __init__(
-        self,
-        root: Path,
-        folder: Path,
-        parameters: Mapping[str, str],
-        instance_settings: InstanceSettings,
+        self, root: Path, folder: Path, parameters: Mapping[str, str], settings: InstanceSettings
     ) -> None:
         arguments = (str(root), str(folder), dict(parameters))
-        self._worker = Worker(
-            _HOST, arguments, instance_settings.python, instance_settings.hang_timeout
-        )
+        self._worker = Worker(_HOST, arguments, settings.python, settings.hang_timeout)
         self.service: Service = self._worker.call("service")
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -79,7 +68,8 @@ class WrapperProcess:
         outcome: Outcome = self._worker.call("execute", inputs, params)
         if not outcome.code:
             return outcome.outputs
-        if outcome.gave_up and (fault := callers_fault(self.service, inputs, params)):
+        faults = _callers_faults(self.service, inputs, params)
+        if outcome.gave_up and (fault := next(faults, None)):
             code = BAD_PAYLOAD if outcome.code == CALL_FAILED else outcome.code
             raise Refused(f"{fault} ({outcome.message})", code)
         raise WrapperFailed(outcome.message, outcome.code)
@@ -92,8 +82,14 @@ def column(items: list[bytes]) -> Array:
     return array
 
 
-def as_params(values: Mapping[str, Any]) -> dict[str, str]:
+def _read_params(text: bytes) -> dict[str, str]:
     """A wrapper gets every parameter as a string."""
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise Refused(f"the input {PARAMETERS_INPUT!r} must hold a JSON object")
     return {
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in values.items()
@@ -101,28 +97,12 @@ def as_params(values: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _read_params(text: bytes) -> dict[str, str]:
-    try:
-        values = json.loads(text)
-    except (ValueError, RecursionError):
-        values = None
-    if not isinstance(values, dict):
-        raise Refused(f"the input {PARAMETERS_INPUT!r} must hold a JSON object")
-    return as_params(values)
-
-
-def callers_fault(
+def _callers_faults(
     service: Service, inputs: Mapping[str, bytes], params: Mapping[str, str]
-) -> str | None:
+) -> Iterator[str]:
     """athenaServing checks nothing beforehand, so a wrapper may accept what its declarations rule
     out. The request is therefore examined only once the wrapper has failed on it.
     """
-    return next(_faults(service, inputs, params), None)
-
-
-def _faults(
-    service: Service, inputs: Mapping[str, bytes], params: Mapping[str, str]
-) -> Iterator[str]:
     for key, kind in service.inputs.items():
         if key not in inputs:
             yield f"the input {key!r} is missing"

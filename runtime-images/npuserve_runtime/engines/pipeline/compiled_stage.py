@@ -191,6 +191,9 @@ class RunningCompiledStage:
         )
         return outputs[0] if len(outputs) == 1 else outputs
 
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self.batcher.close(), self._loop).result()
+
     @property
     def requests_running(self) -> int:
         return max(0, self._calls - self.batcher.queue_depth)

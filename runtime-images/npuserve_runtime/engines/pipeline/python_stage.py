@@ -38,27 +38,24 @@ class RunningPythonStage:
         """`overrides` are the parameters that name this stage."""
         if type(stage).forward is PythonStage.forward:
             raise Failure(Reason.HANDLER_FAILED, f"the stage {name} has no forward method")
-        instance_settings = _instance_settings(stage, config, overrides)
+        settings = _instance_settings(stage, config, overrides)
         self.name = name
-        self.placement = "cpu (worker process)" if instance_settings.in_worker else "cpu (thread)"
-        self.hang_timeout = None if instance_settings.in_worker else instance_settings.hang_timeout
-        self.instance_count = instance_settings.instance_count or 1
+        self.placement = "cpu (worker process)" if settings.in_worker else "cpu (thread)"
+        self.hang_timeout = None if settings.in_worker else settings.hang_timeout
+        self.instance_count = settings.instance_count or 1
         self._workers: list[Worker] = []
         self._idle: queue.SimpleQueue[_Forward] = queue.SimpleQueue()
         self._busy_since: dict[_Forward, float] = {}
         parameters = {**config.parameters, **overrides}
         for _ in range(self.instance_count):
-            if instance_settings.in_worker:
+            if settings.in_worker:
                 arguments = (config.handler, name, str(directory), parameters)
-                worker = Worker(
-                    _WORKER_FACTORY, arguments, config.python, instance_settings.hang_timeout
-                )
+                worker = Worker(_WORKER_FACTORY, arguments, config.python, settings.hang_timeout)
                 cleanup.callback(worker.close)
                 self._workers.append(worker)
                 self._idle.put(partial(worker.call, "forward"))
             else:
-                instance = StageInstance(name, stage, directory, parameters)
-                self._idle.put(partial(_forward_and_copy, instance))
+                self._idle.put(StageInstance(name, stage, directory, parameters).forward)
         # Unlike a lock, its queue serves requests in the order in which they came.
         self._threads = concurrent.futures.ThreadPoolExecutor(self.instance_count, name)
         cleanup.callback(self._threads.shutdown, wait=False)
@@ -98,17 +95,12 @@ class RunningPythonStage:
         forward = self._idle.get()
         started = self._busy_since[forward] = time.monotonic()
         try:
-            return forward(args, kwargs), started, time.monotonic()
+            result = forward(args, kwargs)
+            # In a thread, a stage may return a buffer that it fills again for the next request.
+            return result if self._workers else _with_own_arrays(result), started, time.monotonic()
         finally:
             del self._busy_since[forward]
             self._idle.put(forward)
-
-
-def _forward_and_copy(
-    instance: StageInstance, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    """A stage may return a buffer that it fills again for the next request."""
-    return _with_own_arrays(instance.forward(args, kwargs))
 
 
 def _with_own_arrays(value: Any) -> Any:

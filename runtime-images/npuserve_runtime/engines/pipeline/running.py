@@ -38,15 +38,12 @@ class RunningPipeline:
         with ExitStack() as cleanup:
             self._loop = cleanup.enter_context(_loop_in_thread())
             for member in members:
-                self._start_stage(member, config, cleanup)
+                self._start_stage(member, cleanup)
             nested = [each.part for each in members if isinstance(each.part, Pipeline)]
             for pipeline in *reversed(nested), self.pipeline:
                 self._load(pipeline)
-            self._cleanup = cleanup.pop_all()
-
-    @property
-    def stages(self) -> list[RunningStage]:
-        return [*self.python_stages, *self.compiled_stages]
+            self.close = cleanup.pop_all().close
+        self.stages: list[RunningStage] = [*self.python_stages, *self.compiled_stages]
 
     def describe(self) -> Description:
         inputs, outputs = self.pipeline.inputs, self.pipeline.outputs
@@ -61,11 +58,8 @@ class RunningPipeline:
         except (Exception, SystemExit) as error:
             raise for_caller(error, "the pipeline's forward") from None
 
-    def close(self) -> None:
-        self._cleanup.close()
-
-    def _start_stage(self, member: Member, config: ServingConfig, cleanup: ExitStack) -> None:
-        name, stage, directory = member.name, member.part, self._directory
+    def _start_stage(self, member: Member, cleanup: ExitStack) -> None:
+        name, stage, directory, config = member.name, member.part, self._directory, self._config
         overrides = with_prefix(config.parameters, f"{name}.")
         if isinstance(stage, PythonStage):
             running = RunningPythonStage(name, stage, directory, config, overrides, cleanup)
@@ -78,7 +72,7 @@ class RunningPipeline:
                 raise Failure(failure.reason, f"the stage {name}: {failure.message}") from failure
             cleanup.callback(model.close)
             compiled = RunningCompiledStage(model, placement, self._loop)
-            cleanup.callback(self._stop_batcher, compiled)
+            cleanup.callback(compiled.close)
             self.compiled_stages.append(compiled)
             stage._dispatch = partial(call_stage, compiled.call)
 
@@ -90,9 +84,6 @@ class RunningPipeline:
         pipeline.parameters = dict(self._config.parameters)
         with starting_user_code(f"loading the pipeline {name}"):
             pipeline.load()
-
-    def _stop_batcher(self, stage: RunningCompiledStage) -> None:
-        asyncio.run_coroutine_threadsafe(stage.batcher.close(), self._loop).result()
 
 
 @contextmanager

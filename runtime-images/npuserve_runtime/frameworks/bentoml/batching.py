@@ -102,10 +102,9 @@ class MethodBatcher:
                 await self._answer(candidate.requests)
                 continue
             self._changed.clear()
+            delay = candidate.remaining_delay if candidate.requests else None
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    candidate.remaining_delay if candidate.requests else None
-                ):
+                async with asyncio.timeout(delay):
                     await self._changed.wait()
 
     async def _answer(self, calls: list[_Call]) -> None:

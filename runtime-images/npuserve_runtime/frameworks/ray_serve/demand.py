@@ -55,11 +55,11 @@ class DemandWatch:
             time.sleep(_INTERVAL_SECONDS)
 
     def _give_up(self, name: str, demanded: float, total: _Resources) -> None:
-        report_failure(unmet_demand(name, demanded, total.get(name, 0), self._hardware))
+        report_failure(_unmet_demand(name, demanded, total.get(name, 0), self._hardware))
         os._exit(1)
 
 
-def unmet_demand(name: str, demanded: float, present: float, hardware: Hardware) -> Failure:
+def _unmet_demand(name: str, demanded: float, present: float, hardware: Hardware) -> Failure:
     if name == hardware.ray_resource:
         remedy = "Raise spec.accelerator.count, or ask for fewer cards or replicas in the code."
     elif name == "CPU":

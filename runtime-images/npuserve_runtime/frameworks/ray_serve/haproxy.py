@@ -1,5 +1,6 @@
 """Counts traffic at, and drains, the HAProxy in front of Ray's tuned data path."""
 
+import contextlib
 import csv
 import os
 import re
@@ -8,8 +9,8 @@ import socket
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
 
 from npuserve_runtime.metrics import CALLER_LEFT, ApplicationMetrics
 
@@ -51,27 +52,30 @@ class HAProxy:
     def drain(self, seconds: float) -> None:
         """Closes each connection with its next answer, and returns when no request is left."""
         deadline = time.monotonic() + seconds
-        try:
-            # Opened first, because a stopping HAProxy accepts no further connection.
-            with self._console() as console:
-                os.kill(console.process_id(), signal.SIGUSR1)
-                last_busy = time.monotonic()
-                while (now := time.monotonic()) < min(deadline, last_busy + _QUIET_SECONDS):
-                    if console.in_flight():
-                        last_busy = now
-                    time.sleep(0.05)
-        except OSError:
-            return  # It has already exited.
+        # The console is opened first, because a stopping HAProxy accepts no further connection.
+        # An OSError means that it has already exited.
+        with contextlib.suppress(OSError), self._console() as console:
+            os.kill(console.process_id(), signal.SIGUSR1)
+            last_busy = time.monotonic()
+            while (now := time.monotonic()) < min(deadline, last_busy + _QUIET_SECONDS):
+                if console.in_flight():
+                    last_busy = now
+                time.sleep(0.05)
 
     def _in_flight(self) -> int:
         with self._console() as console:
             return console.in_flight()
 
-    def _console(self) -> "_Console":
+    @contextlib.contextmanager
+    def _console(self) -> Iterator["_Console"]:
         # Ray puts the socket in a subfolder named after the node.
-        for path in self._folder.glob("*/admin"):
-            return _Console(path)
-        raise FileNotFoundError("HAProxy has not started")
+        path = next(self._folder.glob("*/admin"), None)
+        if path is None:
+            raise FileNotFoundError("HAProxy has not started")
+        with socket.socket(socket.AF_UNIX) as admin:
+            admin.settimeout(5)
+            admin.connect(str(path))
+            yield _Console(admin)
 
 
 def _read_log(log: socket.socket, metrics: ApplicationMetrics) -> None:
@@ -86,22 +90,9 @@ def _read_log(log: socket.socket, metrics: ApplicationMetrics) -> None:
 class _Console:
     """A session on HAProxy's admin socket."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.settimeout(5)
-
-    def __enter__(self) -> Self:
-        try:
-            self._socket.connect(str(self._path))
-            self._ask("prompt")
-        except OSError:
-            self._socket.close()
-            raise
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._socket.close()
+    def __init__(self, admin: socket.socket) -> None:
+        self._socket = admin
+        self._ask("prompt")
 
     def process_id(self) -> int:
         info = dict(line.partition(": ")[::2] for line in self._ask("show info"))

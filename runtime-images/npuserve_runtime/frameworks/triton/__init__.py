@@ -14,6 +14,5 @@ def main(arguments: list[str]) -> None:
 
     from npuserve_runtime.frameworks.triton.repository import prepare_repository
 
-    prepare_repository(
-        parsed.artifact.resolve(), parsed.repository, ServingConfig.from_environment()
-    )
+    settings = ServingConfig.from_environment()
+    prepare_repository(parsed.artifact.resolve(), parsed.repository, settings)

@@ -41,6 +41,7 @@ _KINDS = (
     FileKind("*.graphdef", "tensorflow", "model.graphdef"),
     FileKind("*.dali", "dali", "model.dali"),
 )
+KNOWN_PATTERNS = ", ".join(kind.pattern for kind in _KINDS)
 
 
 def triton_name(backend: str) -> str:
@@ -65,7 +66,3 @@ def find_model_file(
         if found:
             return kind, found[0]
     return None
-
-
-def known_patterns() -> str:
-    return ", ".join(kind.pattern for kind in _KINDS)

@@ -31,13 +31,10 @@ def complete_config(config: ModelConfig, folder: ModelFolder, settings: ServingC
 
 
 def _choose_backend(config: ModelConfig, folder: ModelFolder, settings: ServingConfig) -> None:
-    if settings.handler or settings.backend:
+    declared = backends.OUR_BACKEND if settings.handler else settings.backend
+    if declared:
         config.ClearField("platform")
-        config.backend = (
-            backends.OUR_BACKEND
-            if settings.handler
-            else backends.triton_name(str(settings.backend))
-        )
+        config.backend = backends.triton_name(declared)
     if config.platform or config.backend == backends.OUR_BACKEND:
         return
     if config.backend and (folder.versioned or config.default_model_filename):
@@ -54,7 +51,7 @@ def _choose_backend(config: ModelConfig, folder: ModelFolder, settings: ServingC
         raise Failure(
             Reason.INVALID_ARTIFACT,
             f"The artifact holds no model for {config.name} whose Triton backend we know "
-            f"({backends.known_patterns()}). Name it in runtime.backend or a config.pbtxt.",
+            f"({backends.KNOWN_PATTERNS}). Name it in runtime.backend or a config.pbtxt.",
         )
 
 

@@ -62,12 +62,8 @@ def prepare_repository(artifact: Path, repository: Path, settings: ServingConfig
 def _without_top_folder(folder: ModelFolder, settings: ServingConfig) -> ModelFolder:
     """Triton's own backends look for their file only at the top of a version."""
     backend = settings.backend and backends.triton_name(settings.backend)
-    if (
-        folder.versioned
-        or folder.config_path
-        or settings.handler
-        or backend == backends.OUR_BACKEND
-    ):
+    runs_in_our_backend = settings.handler or backend == backends.OUR_BACKEND
+    if folder.versioned or folder.config_path or runs_in_our_backend:
         return folder
     # A parameter that names a top folder was written for the artifact as it is.
     named = {part for value in settings.parameters.values() for part in Path(value).parts}

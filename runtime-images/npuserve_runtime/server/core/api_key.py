@@ -11,14 +11,15 @@ from npuserve_runtime.protocol.errors import Unauthenticated
 
 class ApiKey:
     def __init__(self) -> None:
-        self._key = _from_environment()
-
-    @property
-    def is_required(self) -> bool:
-        return self._key is not None
+        key = os.environ.get(API_KEY_VARIABLE)
+        self.is_required = key is not None
+        # A Secret made from a file often ends in a newline, which no header can carry.
+        self._key = os.fsencode((key or "").strip())
+        if self.is_required and not self._key:
+            raise Failure(Reason.INVALID_API_KEY, f"the API key ({API_KEY_VARIABLE}) is empty")
 
     def authorize(self, headers: Mapping[bytes, bytes]) -> None:
-        if self._key is None:
+        if not self.is_required:
             return
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         bearer = token.strip() if scheme.lower() == b"bearer" else b""
@@ -26,13 +27,3 @@ class ApiKey:
             if hmac.compare_digest(offered, self._key):
                 return
         raise Unauthenticated("send a valid API key as 'Authorization: Bearer KEY' or 'x-api-key'")
-
-
-def _from_environment() -> bytes | None:
-    key = os.environ.get(API_KEY_VARIABLE)
-    if key is None:
-        return None
-    # A Secret made from a file often ends in a newline, which no header can carry.
-    if not key.strip():
-        raise Failure(Reason.INVALID_API_KEY, f"the API key ({API_KEY_VARIABLE}) is empty")
-    return os.fsencode(key.strip())

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from npuserve_runtime.batching.batcher import max_queue_bytes
 from npuserve_runtime.contract.config import ServingConfig
@@ -19,7 +20,13 @@ from npuserve_runtime.server.core.inference import Inference, ServedModel
 
 _log = logging.getLogger(__name__)
 
-NO_MODEL_CONTROL = "explicit model load / unload is not allowed; change the InferenceModel instead"
+_UNAVAILABLE = {"state": "UNAVAILABLE", "reason": "the device does not answer"}
+
+
+def refuse_model_control(*request: object) -> NoReturn:
+    raise Unavailable(
+        "explicit model load / unload is not allowed; change the InferenceModel instead"
+    )
 
 
 class InferenceService:
@@ -117,17 +124,14 @@ class InferenceService:
         return descriptions.model_metadata(model.info, versions)
 
     def statistics(self, name: str = "", version: str = "") -> Json:
-        models = self.models
         if name:
-            self.find(name, version)
-            models = [self.find(name, each) for each in self._versions(name)]
-        return {
-            "model_stats": [
-                descriptions.model_statistics(model.info, model.engine.statistics)
-                for model in models
-                if version in ("", model.info.version)
-            ]
-        }
+            self.find(name, version)  # Raises for a model that is not here.
+        stats = [
+            descriptions.model_statistics(model.info, model.engine.statistics)
+            for model in self.models
+            if name in ("", model.info.name) and version in ("", model.info.version)
+        ]
+        return {"model_stats": stats}
 
     def repository_index(self, only_ready: bool) -> list[Json]:
         index = []
@@ -136,9 +140,7 @@ class InferenceService:
             if not model.engine.fault():
                 index.append(entry)
             elif not only_ready:
-                index.append(
-                    entry | {"state": "UNAVAILABLE", "reason": "the device does not answer"}
-                )
+                index.append(entry | _UNAVAILABLE)
         return index
 
     def _names(self) -> list[str]:

@@ -9,16 +9,18 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 from tritonclient.grpc import service_pb2
 
 from npuserve_runtime.protocol import grpc_codec
-from npuserve_runtime.protocol.errors import InvalidRequest, NotFound, Unavailable, quote
+from npuserve_runtime.protocol.errors import InvalidRequest, NotFound, quote
 from npuserve_runtime.protocol.grpc_codec import Message
 from npuserve_runtime.protocol.json_data import Json
 from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.asgi import Headers, Receive
 from npuserve_runtime.server.core.inference import Inference
-from npuserve_runtime.server.core.service import NO_MODEL_CONTROL, InferenceService
+from npuserve_runtime.server.core.service import InferenceService, refuse_model_control
 
 SERVICE = "inference.GRPCInferenceService"
 _SERVING, _NOT_SERVING = 1, 2
+# Gives the fields of the response.
+_Answer = Callable[[InferenceService, Message], Json]
 
 
 async def infer(service: InferenceService, message: Message, receive: Receive | None) -> bytes:
@@ -45,8 +47,7 @@ async def inflate(service: InferenceService, message: bytes, headers: Headers) -
 class Method:
     request_type: Any
     response_type: Any
-    # Gives the fields of the response.
-    answer: Callable[[InferenceService, Message], Json]
+    answer: _Answer
     # Needs no API key.
     health: bool = False
 
@@ -62,9 +63,7 @@ def parse(message_type: Any, message: bytes) -> Message:
         raise InvalidRequest(f"the message is not a valid {message_type.__name__}") from None
 
 
-def _inference(
-    name: str, answer: Callable[[InferenceService, Message], Json], health: bool = False
-) -> dict[str, Method]:
+def _inference(name: str, answer: _Answer, health: bool = False) -> dict[str, Method]:
     request, response = (getattr(service_pb2, name + end) for end in ("Request", "Response"))
     return {f"/{SERVICE}/{name}": Method(request, response, answer, health)}
 
@@ -89,10 +88,6 @@ def _repository_index(service: InferenceService, request: Message) -> Json:
     return {"models": service.repository_index(request.ready)}
 
 
-def _model_control(service: InferenceService, request: Message) -> Json:
-    raise Unavailable(NO_MODEL_CONTROL)
-
-
 def _health_check(service: InferenceService, request: Message) -> Json:
     if request.value not in ("", SERVICE):
         raise NotFound(f"there is no service {quote(request.value)}")
@@ -108,8 +103,8 @@ METHODS = {
     **_inference("ModelConfig", _model_config),
     **_inference("ModelStatistics", _model_statistics),
     **_inference("RepositoryIndex", _repository_index),
-    **_inference("RepositoryModelLoad", _model_control),
-    **_inference("RepositoryModelUnload", _model_control),
+    **_inference("RepositoryModelLoad", refuse_model_control),
+    **_inference("RepositoryModelUnload", refuse_model_control),
     # Its messages have one field each, so on the wire they equal these well-known types.
     "/grpc.health.v1.Health/Check": Method(StringValue, Int32Value, _health_check, health=True),
 }

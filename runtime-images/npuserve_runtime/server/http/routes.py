@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from npuserve_runtime.protocol.errors import (
     InvalidRequest,
     NotFound,
-    Unavailable,
     Unsupported,
     WrongMethod,
     quote,
 )
 from npuserve_runtime.protocol.json_data import Json, parse_object
 from npuserve_runtime.server.core import descriptions
-from npuserve_runtime.server.core.service import NO_MODEL_CONTROL, InferenceService
+from npuserve_runtime.server.core.service import InferenceService, refuse_model_control
 
 MODEL_PATH = r"/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 
@@ -49,10 +48,6 @@ def _configuration(call: Call) -> Json:
     return descriptions.config_as_json(descriptions.model_config(model.info))
 
 
-def _model_control(call: Call) -> None:
-    raise Unavailable(NO_MODEL_CONTROL)
-
-
 def _unsupported(call: Call) -> None:
     raise Unsupported("shared memory, tracing and log settings need runtime.name: triton")
 
@@ -75,7 +70,7 @@ _ROUTES = (
         "GET", f"{MODEL_PATH}/stats", lambda call: call.service.statistics(call.name, call.version)
     ),
     Route("POST", "/v2/repository/index", _repository_index),
-    Route("POST", "/v2/repository/models/[^/]+/(un)?load", _model_control),
+    Route("POST", "/v2/repository/models/[^/]+/(un)?load", refuse_model_control),
     Route("GET", _OTHER_EXTENSIONS, _unsupported),
     Route("POST", _OTHER_EXTENSIONS, _unsupported),
 )

@@ -57,10 +57,8 @@ class Listener(uvicorn.Server):
         self._socket = _listen(host, port)
         # Connections inherit this, which ends those whose client has vanished.
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        bound_host, bound_port = self._socket.getsockname()[:2]
-        self.address = (
-            f"[{bound_host}]:{bound_port}" if ":" in bound_host else f"{bound_host}:{bound_port}"
-        )
+        host, port = self._socket.getsockname()[:2]
+        self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:

@@ -35,13 +35,10 @@ def read_service(wrapper: Any, sdk: Any) -> Service:
 
 
 def _fields(holder: Any, base: type) -> list[Any]:
-    owners = [*reversed(type(holder).__mro__), holder]
-    values = {name: value for each in owners for name, value in _attributes(each).items()}
+    values: dict[str, Any] = {}
+    for owner in (*reversed(type(holder).__mro__), holder):
+        values.update(getattr(owner, "__dict__", {}))
     return [value for value in values.values() if isinstance(value, base)]
-
-
-def _attributes(owner: Any) -> dict[str, Any]:
-    return dict(getattr(owner, "__dict__", {}))
 
 
 def _kinds(holder: Any, name: str, sdk: Any) -> dict[str, str]:
