@@ -149,6 +149,10 @@ class Failure(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy skips `__init__`, as a subclass's takes other arguments than `args` holds."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
 
 class CommandError(Failure):
     """Ends a command in a user's shell. Only its message is shown, so it has no listed reason."""
