@@ -17,8 +17,7 @@ from click.testing import CliRunner
 
 from npuserve.cli import main
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.fetcher import fetch as provision
-from npuserve_runtime.fetcher import resolve
+from npuserve_runtime.fetcher import fetch, resolve
 
 
 def sha256(data):
@@ -114,7 +113,7 @@ class Pod:
         return self.message
 
     def fetch(self):
-        self._run(provision)
+        self._run(fetch)
         return read_files(self.model)
 
     def failure(self, container="fetch"):

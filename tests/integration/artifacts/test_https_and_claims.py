@@ -2,6 +2,7 @@ import base64
 import gzip
 import os
 import random
+import socket
 
 import boto3
 import pytest
@@ -100,6 +101,21 @@ def test_a_signed_url_is_sent_as_it_is_spelled(web, pod):
     assert {seen.path for seen in web.seen} == {"/old?sig=%7Ea", "/new?sig=%7Eb%2D"}
 
 
+def test_dot_segments_are_resolved_before_a_url_is_sent(web, pod):
+    web.inject("/old", status=302, headers={"Location": f"{web.endpoint}/b/../new"}, times=9)
+    web.inject("/new", status=200, body=b"1", times=9)
+    assert pod(f"{web.endpoint}/a/.././old").resolve()["digest"] == sha256(b"1")
+    assert {seen.path for seen in web.seen} == {"/old", "/new"}
+
+
+def test_a_password_in_a_redirect_is_not_shown(web, pod, short_timeout):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{closed.getsockname()[1]}"
+        web.inject("/x", status=302, headers={"Location": f"https://me:pw@{host}/y"}, times=99)
+        assert f"cannot reach {host}: " in pod(f"{web.endpoint}/x").failure("resolve").message
+
+
 def test_redirects_come_to_an_end(web, pod):
     web.inject("/x", status=302, headers={"Location": "/x"}, times=99)
     assert "redirects without end" in pod(f"{web.endpoint}/x").failure("resolve").message
@@ -127,9 +143,21 @@ def test_each_host_of_a_redirect_is_proxied_unless_no_proxy_names_it(
             assert pod(f"{front.endpoint}/x").resolve()["digest"] == sha256(b"1")
 
     login = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
-    tunnels = {(seen.path, seen.headers["Proxy-Authorization"]) for seen in proxy.seen}
+    tunnels = {(seen.path, seen.headers["proxy-authorization"]) for seen in proxy.seen}
     assert tunnels == {(f"127.0.0.1:{proxied.server_port}", login)}
-    assert not [seen for seen in front.seen + web.seen if "Proxy-Authorization" in seen.headers]
+    names = {name.lower() for seen in front.seen + web.seen for name in seen.headers}
+    assert "proxy-authorization" not in names
+
+
+@pytest.mark.parametrize("login", ["token", ":token"])
+def test_a_proxys_login_may_be_a_token(publish, web, pod, monkeypatch, login):
+    url = publish("x", b"1")
+    with FaultyProxy(web.server_port) as proxy:
+        monkeypatch.setenv("https_proxy", f"http://{login}@127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv("no_proxy", "elsewhere.invalid")
+        assert pod(url).resolve()["digest"] == sha256(b"1")
+    sent = {seen.headers.get("proxy-authorization") for seen in proxy.seen}
+    assert sent == {f"Basic {base64.b64encode(login.encode()).decode()}"}
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ DIGEST = digest_of(FILES)
 
 @pytest.fixture
 def cache():
-    """Room for three small artifacts, as each counts for at least 1 MiB."""
+    """Space for three small artifacts, as each counts for at least 1 MiB."""
     with running_node_cache("--size=3Mi") as cache:
         yield cache
 

@@ -4,13 +4,15 @@ import os
 import ssl
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from http.cookiejar import DefaultCookiePolicy
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
+from urllib3.util import make_headers, parse_url
 
 from npuserve_runtime.artifacts.errors import (
     AccessDenied,
@@ -72,23 +74,25 @@ class WebClient:
         """`credential` is the variable that a message about denied access points to."""
         self._headers = {**headers, "Accept-Encoding": "identity"}
         self._credential = credential
-        self._adapter = _Adapter(ca_bundle)
+        self._session = _Session(_Adapter(ca_bundle))
 
     def get(self, url: str, byte_range: str | None) -> urllib3.BaseHTTPResponse:
         """Returns a 200, a 206 or, for a range of an empty file, a 416."""
-        # Threads may share the adapter's connections, but not a session.
-        session = _Session(self._adapter)
+        # `prepare` would respell the URL, and take a fifth of a small request's CPU time.
+        request = requests.PreparedRequest()
+        request.method = "GET"
+        request.prepare_headers({"Range": byte_range} if byte_range else {})
+        request.headers.update(self._headers)
+        request.prepare_cookies(None)
         try:
-            request = requests.Request("GET", url).prepare()
-            request.url = url  # See `_Session.rebuild_method`.
-            request.headers.update(self._headers | ({"Range": byte_range} if byte_range else {}))
-            answer = session.send(request, stream=True, timeout=stall_timeout())
+            request.url = parse_url(url).url
+            answer = self._session.send(request, stream=True, timeout=stall_timeout())
         except requests.TooManyRedirects as error:
             raise SourceRefused("the server redirects without end") from error
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             # After a redirect, the request that failed is another host's.
             failed = getattr(error, "request", None)
-            host = urlsplit(failed.url if failed else url).netloc
+            host = urlsplit(failed.url if failed else url).netloc.rpartition("@")[2]
             raise connection_failure(host, error) from error
         response: urllib3.BaseHTTPResponse = answer.raw
         if response.status in (200, 206) or (response.status, byte_range) == (416, "bytes=0-0"):
@@ -104,10 +108,12 @@ class _Session(requests.Session):
         self.max_redirects = _MAX_REDIRECTS
         # It would send the passwords in ~/.netrc.
         self.trust_env = False
+        # Keeping no cookie also lets threads share the session.
+        self.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
 
     def rebuild_method(self, request: Any, response: requests.Response) -> None:
         """`requests` undoes needless escapes, and a URL may be signed as it is spelled."""
-        request.url = urljoin(response.url, self.get_redirect_target(response))
+        request.url = parse_url(urljoin(response.url, self.get_redirect_target(response))).url
 
 
 class _Adapter(HTTPAdapter):
@@ -119,6 +125,7 @@ class _Adapter(HTTPAdapter):
         self._tls = ssl.create_default_context()
         if ca_bundle:
             self._tls.load_verify_locations(ca_bundle)
+        self._proxy = getproxies().get("https")
 
     def build_connection_pool_key_attributes(self, *arguments: Any) -> Any:
         host, _ = super().build_connection_pool_key_attributes(*arguments)
@@ -127,10 +134,15 @@ class _Adapter(HTTPAdapter):
     def cert_verify(self, *arguments: Any) -> None:
         """The context verifies. The inherited method would add certifi's CAs to it."""
 
+    def proxy_headers(self, proxy: str) -> dict[str, str]:
+        """The inherited method drops a login that lacks a user or a password, such as a token."""
+        login = parse_url(proxy).auth
+        return make_headers(proxy_basic_auth=login and unquote(login))
+
     def send(self, request: Any, *arguments: Any, **options: Any) -> requests.Response:
         url = urlsplit(request.url)
         # A session would keep the first host's proxy after a redirect to a host in NO_PROXY.
-        if (proxy := getproxies().get("https")) and not proxy_bypass(url.netloc):
+        if (proxy := self._proxy) and not proxy_bypass(url.netloc):
             options["proxies"] = {"all": proxy if "://" in proxy else f"http://{proxy}"}
         # A cookie is a credential, and would go to every port of its host.
         request.headers.pop("Cookie", None)
