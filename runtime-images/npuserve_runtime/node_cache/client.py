@@ -5,7 +5,6 @@ import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
 
 from npuserve_runtime.artifacts.download import Download
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
@@ -16,16 +15,13 @@ from npuserve_runtime.node_cache import wire
 _RECONNECT_SECONDS = 60
 
 
-class CacheClient:
+class CacheClient(contextlib.AbstractContextManager["CacheClient"]):
     """After a miss, other pods that want the same digest wait until this client closes."""
 
     def __init__(self, volume: Path) -> None:
         self._volume = volume
         self._open = contextlib.ExitStack()
         self._is_connected = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._open.close()

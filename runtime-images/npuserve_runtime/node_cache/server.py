@@ -1,4 +1,4 @@
-"""Answers a pod's fetcher on the socket in its volume."""
+"""Answers a pod's fetcher on the socket in its volume, and lets one pod download for all."""
 
 import logging
 import re
@@ -12,8 +12,9 @@ from pathlib import Path
 from npuserve_runtime.artifacts.errors import as_failure
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.node_cache import upload, wire
+from npuserve_runtime.node_cache import wire
 from npuserve_runtime.node_cache.store import EntryId, Store, entry_id
+from npuserve_runtime.node_cache.upload import Upload
 from npuserve_runtime.node_cache.volume import CacheVolume
 
 _log = logging.getLogger(__name__)
@@ -110,22 +111,16 @@ class VolumeServer:
     def _receive_upload(
         self, request: wire.Message, connection: socket.socket, stream: BufferedReader
     ) -> wire.Message:
-        header = upload.UploadHeader(
-            request["digest"],
-            request["fileName"],
-            file_count=wire.count(request, "fileCount"),
-            size=wire.count(request, "size"),
-            max_unpacked_bytes=wire.count(request, "maxUnpackedBytes"),
-        )
-        id_ = entry_id(self.volume.namespace, header.digest, header.file_name)
+        upload = Upload(self._store, self.volume.namespace, request)
+        id_ = upload.entry_id
         if answer := self._attach(id_):
             return answer
         self._store.hold(id_)
         try:
             with self._store.reservation(self.volume.namespace) as reservation:
-                upload.reserve_space(self._store, reservation, header)
+                upload.reserve_space(reservation)
                 wire.send(connection, {})
-                upload.receive_files(self._store, reservation, id_, header, stream)
+                upload.receive_files(reservation, stream)
             _log.info("Stored %s/%s", *id_)
             if not (answer := self._attach(id_, verify=False)):
                 raise Failure(Reason.NODE_CACHE_UNAVAILABLE, "the pod's volume is gone")

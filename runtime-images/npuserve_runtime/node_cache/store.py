@@ -51,66 +51,6 @@ class CacheEntry:
     disk_bytes: int
 
 
-def stage(folder: Path, files: Path, entry: CacheEntry) -> None:
-    """Makes `folder` an entry's, ready for `EntryFolders.add`.
-
-    Nothing is synced: every use verifies the files, which also covers a power cut.
-    """
-    folder.mkdir()
-    files.rename(folder / _FILES)
-    record = {
-        "contents": entry.contents,
-        "artifactBytes": entry.artifact_bytes,
-        "diskBytes": entry.disk_bytes,
-    }
-    (folder / _RECORD).write_text(json.dumps(record))
-
-
-class EntryFolders:
-    """An entry comes and goes by one rename, so a crash leaves partial files only in `transit`."""
-
-    def __init__(self, root: Path) -> None:
-        self._entries = root / "entries"
-        self._transit = root / "transit"
-        shutil.rmtree(self._transit, ignore_errors=True)
-        self._transit.mkdir(parents=True)
-
-    def load(self) -> dict[EntryId, CacheEntry]:
-        """Least recently used first."""
-        found = []
-        for folder in self._entries.glob("*/*"):
-            try:
-                fields = json.loads((folder / _RECORD).read_bytes())
-                entry = CacheEntry(fields["contents"], fields["artifactBytes"], fields["diskBytes"])
-                used_at = (folder / _RECORD).stat().st_mtime_ns
-            except (OSError, ValueError, KeyError):
-                _log.warning("Dropping %s, whose record is damaged", folder)
-                shutil.rmtree(folder)
-            else:
-                found.append((used_at, EntryId(folder.parent.name, folder.name), entry))
-        return {id_: entry for _, id_, entry in sorted(found)}
-
-    def files(self, id_: EntryId) -> Path:
-        return self._folder(id_) / _FILES
-
-    def add(self, id_: EntryId, staged: Path) -> None:
-        self._folder(id_).parent.mkdir(parents=True, exist_ok=True)
-        staged.rename(self._folder(id_))
-
-    def mark_used(self, id_: EntryId) -> None:
-        now = time.time_ns()
-        os.utime(self._folder(id_) / _RECORD, ns=(now, now))
-
-    def remove(self, id_: EntryId) -> None:
-        shutil.rmtree(self._folder(id_).rename(self.transit_path()))
-
-    def transit_path(self) -> Path:
-        return self._transit / uuid.uuid4().hex
-
-    def _folder(self, id_: EntryId) -> Path:
-        return self._entries / id_.namespace / id_.key
-
-
 @dataclass
 class SpaceReservation:
     """Disk space for an entry that is still arriving."""
@@ -121,18 +61,22 @@ class SpaceReservation:
 
 
 class Store:
+    """An entry comes and goes by one rename, so a crash leaves partial files only in `transit`."""
+
     def __init__(self, root: Path, capacity: int, namespace_capacity: int | None) -> None:
-        self._folders = EntryFolders(root)
+        self._root = root
+        shutil.rmtree(root / "transit", ignore_errors=True)
+        (root / "transit").mkdir(parents=True)
         self._capacity = capacity
         self._namespace_capacity = min(namespace_capacity or capacity, capacity)
         self._lock = threading.RLock()
         self._holders: Counter[EntryId] = Counter()
         self._reservations: list[SpaceReservation] = []
         # Least recently used first.
-        self._entries = self._folders.load()
+        self._entries = _load_entries(root)
 
     def files(self, id_: EntryId) -> Path:
-        return self._folders.files(id_)
+        return self._folder(id_) / _FILES
 
     def hold(self, id_: EntryId) -> CacheEntry | None:
         """Shields the entry from eviction until `release`, whether or not it exists yet."""
@@ -145,13 +89,14 @@ class Store:
             self._holders -= Counter([id_])
             if id_ in self._entries:
                 self._entries[id_] = self._entries.pop(id_)
-                self._folders.mark_used(id_)
+                now = time.time_ns()
+                os.utime(self._folder(id_) / _RECORD, ns=(now, now))
 
     def drop(self, id_: EntryId) -> None:
         """Pods that use the entry keep their own links to its files."""
         with self._lock:
             if self._entries.pop(id_, None):
-                self._folders.remove(id_)
+                shutil.rmtree(self._folder(id_).rename(self._transit_path()))
 
     def trim(self) -> None:
         """For a start with a smaller size than before."""
@@ -165,7 +110,7 @@ class Store:
 
     @contextmanager
     def reservation(self, namespace: str) -> Iterator[SpaceReservation]:
-        reservation = SpaceReservation(namespace, self._folders.transit_path())
+        reservation = SpaceReservation(namespace, self._transit_path())
         reservation.folder.mkdir()
         with self._lock:
             self._reservations.append(reservation)
@@ -195,11 +140,20 @@ class Store:
     def commit(
         self, reservation: SpaceReservation, id_: EntryId, files: Path, entry: CacheEntry
     ) -> None:
+        """Nothing is synced: every use verifies the files, which also covers a power cut."""
         staged = reservation.folder / "entry"
-        stage(staged, files, entry)
+        staged.mkdir()
+        files.rename(staged / _FILES)
+        record = {
+            "contents": entry.contents,
+            "artifactBytes": entry.artifact_bytes,
+            "diskBytes": entry.disk_bytes,
+        }
+        (staged / _RECORD).write_text(json.dumps(record))
         with self._lock:
             if id_ not in self._entries:
-                self._folders.add(id_, staged)
+                self._folder(id_).parent.mkdir(parents=True, exist_ok=True)
+                staged.rename(self._folder(id_))
                 self._entries[id_] = entry
                 reservation.disk_bytes = 0
 
@@ -233,3 +187,24 @@ class Store:
         sizes = [(id_.namespace, entry.disk_bytes) for id_, entry in self._entries.items()]
         sizes += [(each.namespace, each.disk_bytes) for each in self._reservations]
         return sum(size for owner, size in sizes if namespace in (None, owner))
+
+    def _folder(self, id_: EntryId) -> Path:
+        return self._root / "entries" / id_.namespace / id_.key
+
+    def _transit_path(self) -> Path:
+        return self._root / "transit" / uuid.uuid4().hex
+
+
+def _load_entries(root: Path) -> dict[EntryId, CacheEntry]:
+    found = []
+    for folder in root.glob("entries/*/*"):
+        try:
+            fields = json.loads((folder / _RECORD).read_bytes())
+            entry = CacheEntry(fields["contents"], fields["artifactBytes"], fields["diskBytes"])
+            used_at = (folder / _RECORD).stat().st_mtime_ns
+        except (OSError, ValueError, KeyError):
+            _log.warning("Dropping %s, whose record is damaged", folder)
+            shutil.rmtree(folder)
+        else:
+            found.append((used_at, EntryId(folder.parent.name, folder.name), entry))
+    return {id_: entry for _, id_, entry in sorted(found)}

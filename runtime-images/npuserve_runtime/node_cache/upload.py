@@ -5,7 +5,6 @@ and the sender keeps no way to change them, and it computes the digest itself.
 """
 
 import hashlib
-from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 
@@ -15,24 +14,13 @@ from npuserve_runtime.artifacts.transfer import check_space
 from npuserve_runtime.contract.digest import artifact_digest, files_in, folder_digest
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.node_cache import wire
-from npuserve_runtime.node_cache.store import CacheEntry, EntryId, SpaceReservation, Store
+from npuserve_runtime.node_cache.store import CacheEntry, SpaceReservation, Store, entry_id
 
 _BLOCK_BYTES = 4096
 _CHUNK_BYTES = 1 << 20
 # These two bound the memory that tiny entries and long names can take.
 _MIN_ENTRY_BYTES = 1 << 20
 _MAX_PATH_CHARACTERS = 32 << 20
-
-
-@dataclass(frozen=True)
-class UploadHeader:
-    """What a pod says of an artifact before it sends the files."""
-
-    digest: str
-    file_name: str | None
-    file_count: int
-    size: int
-    max_unpacked_bytes: int
 
 
 class _DiskUsage:
@@ -56,52 +44,58 @@ class _DiskUsage:
         self._store.grow(self._reservation, self._base + self.disk_bytes)
 
 
-def receive_files(
-    store: Store,
-    reservation: SpaceReservation,
-    id_: EntryId,
-    header: UploadHeader,
-    stream: BufferedReader,
-) -> None:
-    received = reservation.folder / "received"
-    usage = _DiskUsage(store, reservation)
-    hashes: dict[str, str] = {}
-    size = 0
-    for _ in range(header.file_count):
-        fields = wire.receive(stream)
-        path, file_size = safe_path(fields["path"]), wire.count(fields, "size")
-        if header.file_name not in (None, path):
-            raise ValueError("the file has another name than was offered")
-        usage.add(path, file_size)
-        hashes[path] = _write(received / path, file_size, stream)
-        size += file_size
+class Upload:
+    """Starts from what a pod says of an artifact before it sends the files."""
 
-    if (found := artifact_digest(hashes, is_folder=header.file_name is None)) != header.digest:
-        raise Failure(
-            Reason.DIGEST_MISMATCH,
-            f"digest mismatch: the node cache got {found}, not {header.digest}",
-        )
-    unpacked = _DiskUsage(store, reservation, base=usage.disk_bytes)
-    files = to_model_folder(received, header.file_name, header.max_unpacked_bytes, unpacked.add)
-    for file in files_in(files).values():
-        file.chmod(file.stat().st_mode & 0o555)
-    if files == received:
-        contents, disk_bytes = artifact_digest(hashes, is_folder=True), usage.disk_bytes
-    else:
-        contents, disk_bytes = folder_digest(files), unpacked.disk_bytes
-    store.commit(
-        reservation, id_, files, CacheEntry(contents, size, max(disk_bytes, _MIN_ENTRY_BYTES))
-    )
+    def __init__(self, store: Store, namespace: str, header: wire.Message) -> None:
+        self._store = store
+        self._digest = header["digest"]
+        self._file_name = header["fileName"]
+        self._file_count = wire.count(header, "fileCount")
+        self._size = wire.count(header, "size")
+        self._max_unpacked_bytes = wire.count(header, "maxUnpackedBytes")
+        self.entry_id = entry_id(namespace, self._digest, self._file_name)
 
+    def reserve_space(self, reservation: SpaceReservation) -> None:
+        """Lets an upload that cannot succeed fail before its bytes are sent."""
+        if self._file_count > MAX_FILES:
+            raise Failure(
+                Reason.ARTIFACT_TOO_LARGE, f"the node cache takes at most {MAX_FILES} files"
+            )
+        if self._file_count < 1 or (self._file_name is not None and self._file_count > 1):
+            raise ValueError("the number of files is wrong")
+        self._store.grow(reservation, max(self._size, _MIN_ENTRY_BYTES))
+        check_space(reservation.folder, self._size)
 
-def reserve_space(store: Store, reservation: SpaceReservation, header: UploadHeader) -> None:
-    """Lets an upload that cannot succeed fail before its bytes are sent."""
-    if header.file_count > MAX_FILES:
-        raise Failure(Reason.ARTIFACT_TOO_LARGE, f"the node cache takes at most {MAX_FILES} files")
-    if header.file_count < 1 or (header.file_name is not None and header.file_count > 1):
-        raise ValueError("the number of files is wrong")
-    store.grow(reservation, max(header.size, _MIN_ENTRY_BYTES))
-    check_space(reservation.folder, header.size)
+    def receive_files(self, reservation: SpaceReservation, stream: BufferedReader) -> None:
+        received = reservation.folder / "received"
+        usage = _DiskUsage(self._store, reservation)
+        hashes: dict[str, str] = {}
+        size = 0
+        for _ in range(self._file_count):
+            fields = wire.receive(stream)
+            path, file_size = safe_path(fields["path"]), wire.count(fields, "size")
+            if self._file_name not in (None, path):
+                raise ValueError("the file has another name than was offered")
+            usage.add(path, file_size)
+            hashes[path] = _write(received / path, file_size, stream)
+            size += file_size
+
+        if (found := artifact_digest(hashes, is_folder=self._file_name is None)) != self._digest:
+            raise Failure(
+                Reason.DIGEST_MISMATCH,
+                f"digest mismatch: the node cache got {found}, not {self._digest}",
+            )
+        unpacked = _DiskUsage(self._store, reservation, base=usage.disk_bytes)
+        files = to_model_folder(received, self._file_name, self._max_unpacked_bytes, unpacked.add)
+        for file in files_in(files).values():
+            file.chmod(file.stat().st_mode & 0o555)
+        if files == received:
+            contents, disk_bytes = artifact_digest(hashes, is_folder=True), usage.disk_bytes
+        else:
+            contents, disk_bytes = folder_digest(files), unpacked.disk_bytes
+        entry = CacheEntry(contents, size, max(disk_bytes, _MIN_ENTRY_BYTES))
+        self._store.commit(reservation, self.entry_id, files, entry)
 
 
 def _write(path: Path, size: int, stream: BufferedReader) -> str:
