@@ -6,6 +6,7 @@ An archive gives plain files: no link, device or owner is ever created.
 import gzip
 import posixpath
 import re
+import shutil
 import stat
 import tarfile
 import zipfile
@@ -84,8 +85,7 @@ class _Output:
         try:
             (self._folder / path).parent.mkdir(parents=True, exist_ok=True)
             with (self._folder / path).open("wb") as file:
-                while chunk := content.read(_CHUNK_BYTES):
-                    file.write(chunk)
+                shutil.copyfileobj(content, file, _CHUNK_BYTES)
         except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
             raise Failure(
                 Reason.INVALID_ARTIFACT, f"{name!r} clashes with another entry"
@@ -181,10 +181,7 @@ def _zip_path(written: str) -> str:
 
 
 def to_model_folder(
-    downloaded: Path,
-    file_name: str | None,
-    max_unpacked_bytes: int,
-    reserve: Reserve | None = None,
+    downloaded: Path, file_name: str | None, max_unpacked_bytes: int, reserve: Reserve | None = None
 ) -> Path:
     """Returns `downloaded`, or for an archive a new folder beside it."""
     folder = downloaded

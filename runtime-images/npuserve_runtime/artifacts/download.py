@@ -1,4 +1,4 @@
-"""Finds the bytes that a request means, wherever in the source's past they are."""
+"""Downloads the version of an artifact that a request names: the current one or an earlier one."""
 
 import itertools
 import shutil
@@ -14,7 +14,7 @@ from npuserve_runtime.artifacts.errors import (
 )
 from npuserve_runtime.artifacts.names import PUSH_MARKER
 from npuserve_runtime.artifacts.progress import TransferProgress
-from npuserve_runtime.artifacts.sources.base import Listing, Pin, RemoteFile, Source
+from npuserve_runtime.artifacts.sources.base import Listing, Pin, Source
 from npuserve_runtime.artifacts.transfer import download_files, hash_remote_file
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
 from npuserve_runtime.contract.digest import artifact_digest
@@ -102,12 +102,14 @@ class _Search:
         self._folder = folder
         self._progress = progress
         self._hashes: dict[tuple[str, str], str] = {}
-        self._not_found: ArtifactNotFound | None = None
 
     def run(self) -> Download:
-        current = self._current()
+        try:
+            current, not_found = self._source.current(), None
+        except ArtifactNotFound as failure:
+            current, not_found = None, failure
         pin = None if current and current.matches(self._pin) else self._pin
-        if pin and (result := self._try_past(lambda: self._source.pinned(pin))):
+        if pin and (result := self._try_earlier(lambda: self._source.pinned(pin))):
             return result
         found = "nothing"
         if current:
@@ -115,9 +117,9 @@ class _Search:
             if result.digest == self._digest:
                 return result
             found = "an unfinished push" if current.is_being_pushed else result.digest
-        if result := self._try_past(self._earlier_match):
+        if result := self._try_earlier(self._earlier_match):
             return result
-        raise self._not_found or Failure(
+        raise not_found or Failure(
             Reason.DIGEST_MISMATCH,
             f"digest mismatch: expected {self._digest}, found {found}, and no earlier version "
             "that can be read matches. Restore the bytes, or take up the new ones: correct "
@@ -130,7 +132,7 @@ class _Search:
             self._hashes[file.path, file.tag] = result.hashes[file.path]
         return result
 
-    def _try_past(self, find: Callable[[], Listing | None]) -> Download | None:
+    def _try_earlier(self, find: Callable[[], Listing | None]) -> Download | None:
         try:
             listing = find()
             result = self._download(listing) if listing else None
@@ -139,19 +141,15 @@ class _Search:
             return None
         return result if result and result.digest == self._digest else None
 
-    def _current(self) -> Listing | None:
-        try:
-            return self._source.current()
-        except ArtifactNotFound as failure:
-            self._not_found = failure
-            return None
-
     def _earlier_match(self) -> Listing | None:
         bytes_read = 0
         for listing in itertools.islice(self._source.history(), _MAX_SEARCH_STEPS):
             if listing.is_being_pushed:
                 continue
-            files = _usable_files(listing)
+            try:
+                files = listing.local_files()
+            except Failure:
+                continue
             for file in files:
                 if (file.path, file.tag) not in self._hashes:
                     bytes_read += file.size or 0
@@ -162,10 +160,3 @@ class _Search:
             if files and artifact_digest(hashes, is_folder=listing.is_folder) == self._digest:
                 return listing
         return None
-
-
-def _usable_files(listing: Listing) -> list[RemoteFile]:
-    try:
-        return listing.local_files()
-    except Failure:
-        return []

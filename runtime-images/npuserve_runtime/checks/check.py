@@ -6,6 +6,7 @@ import mimetypes
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ _DEFAULT_TOLERANCE = 1e-3
 _TIMEOUT_SECONDS = 120
 _QUOTED_BODY_CHARACTERS = 300
 _QUOTED_VALUE_CHARACTERS = 80
+_failed = partial(Failure, Reason.CHECKS_FAILED)
 
 
 @dataclass(frozen=True)
@@ -45,24 +47,18 @@ def _load(
     # CEL cannot see fields that hold any JSON, so the API server lets these pairs through.
     for inline in ("request", "expect"):
         if {inline, f"{inline}File"} <= fields.keys():
-            raise Failure(
-                Reason.CHECKS_FAILED, f"Check {name}: set {inline} or {inline}File, not both."
-            )
+            raise _failed(f"Check {name}: set {inline} or {inline}File, not both.")
 
-    def read(field: str) -> bytes:
+    def given(inline: str, default: object) -> object:
+        field = f"{inline}File"
+        if field not in fields:
+            return fields.get(inline, default)
         path = Path(folder_with(model_dir, fields[field]), fields[field]).resolve()
         if not (path.is_relative_to(model_dir.resolve()) and path.is_file()):
-            raise Failure(
-                Reason.CHECKS_FAILED,
-                f"Check {name}: {field} {fields[field]} is not in the artifact.",
-            )
-        return path.read_bytes()
+            raise _failed(f"Check {name}: {field} {fields[field]} is not in the artifact.")
+        return _json_or_bytes(path.read_bytes())
 
-    request = (
-        _json_or_bytes(read("requestFile"))
-        if "requestFile" in fields
-        else fields.get("request", {})
-    )
+    request = given("request", {})
     if isinstance(request, bytes):
         body = request
         content_type = mimetypes.guess_type(fields["requestFile"])[0] or "application/octet-stream"
@@ -76,9 +72,7 @@ def _load(
         path=fields.get("path", f"/v2/models/{model_name}/infer" if is_inference else "/"),
         body=body,
         content_type=content_type,
-        expected=_json_or_bytes(read("expectFile"))
-        if "expectFile" in fields
-        else fields.get("expect"),
+        expected=given("expect", None),
         tolerance=fields.get("tolerance", _DEFAULT_TOLERANCE),
     )
 
@@ -104,15 +98,12 @@ def run_check(check: LoadedCheck, server_url: str) -> None:
             timeout=_TIMEOUT_SECONDS,
         )
     except urllib3.exceptions.HTTPError as error:
-        raise Failure(Reason.CHECKS_FAILED, f"Check {check.name} got no answer: {error}") from error
+        raise _failed(f"Check {check.name} got no answer: {error}") from error
     if answer.status >= 300:
         text = answer.data.decode(errors="replace")[:_QUOTED_BODY_CHARACTERS]
-        raise Failure(
-            Reason.CHECKS_FAILED,
-            f"Check {check.name} got HTTP {answer.status} from {check.path}: {text}",
-        )
+        raise _failed(f"Check {check.name} got HTTP {answer.status} from {check.path}: {text}")
     if difference := _difference(check, answer.data):
-        raise Failure(Reason.CHECKS_FAILED, f"Check {check.name} got a wrong answer: {difference}.")
+        raise _failed(f"Check {check.name} got a wrong answer: {difference}.")
 
 
 def _difference(check: LoadedCheck, data: bytes) -> str | None:
@@ -122,20 +113,16 @@ def _difference(check: LoadedCheck, data: bytes) -> str | None:
         # An editor ends a text file with a newline that the answer need not have.
         is_same = check.expected.rstrip(b"\r\n") == data.rstrip(b"\r\n")
         return None if is_same else "it differs from expectFile"
-    if check.expected == data.decode(errors="replace").rstrip("\r\n"):
+    text = data.decode(errors="replace").rstrip("\r\n")
+    if check.expected == text:
         return None
-    actual = _json_or_bytes(data)
-    if isinstance(actual, bytes):
-        actual = actual.decode(errors="replace").rstrip("\r\n")
-    return first_difference(check.expected, actual, check.tolerance)
-
-
-def first_difference(expected: object, actual: object, tolerance: float) -> str | None:
-    """An object may have further keys, and `outputs` further tensors. Other lists match whole."""
-    return next(_differences("the answer", expected, actual, tolerance), None)
+    parsed = _json_or_bytes(data)
+    actual = text if isinstance(parsed, bytes) else parsed
+    return next(_differences("the answer", check.expected, actual, check.tolerance), None)
 
 
 def _differences(path: str, expected: object, actual: object, tolerance: float) -> Iterator[str]:
+    """An object may have further keys, and `outputs` further tensors. Other lists match whole."""
     if isinstance(expected, dict) and isinstance(actual, dict):
         for key, value in expected.items():
             inner = key if path == "the answer" else f"{path}.{key}"

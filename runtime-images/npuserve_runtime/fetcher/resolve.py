@@ -32,7 +32,7 @@ def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
         source = open_source(request)
         if pod.previous_digest and not request.digest:
             listing = source.current()
-            # A push that is under way is no news yet.
+            # A push that is under way does not count as a change yet.
             if listing.matches(Pin.parse(pod.previous_pin)) or listing.is_being_pushed:
                 log("Unchanged since the last look")
                 return pod.previous_digest, pod.previous_pin, listing.size

@@ -31,11 +31,7 @@ def add_packages(root: Path, requirements: Path, python_version: str, platform: 
             f"cannot bundle {requirements} for Python {python_version} on {platform}:\n"
             f"{result.stderr.strip()}"
         )
-    _drop_traces_of_this_machine(target)
-
-
-def _drop_traces_of_this_machine(target: Path) -> None:
-    """Scripts name the local interpreter, which would give each machine its own digest."""
+    # Scripts name the local interpreter, which would give each machine its own digest.
     shutil.rmtree(target / "bin", ignore_errors=True)
     (target / ".lock").unlink(missing_ok=True)
     for record in target.glob("*.dist-info/RECORD"):
@@ -55,8 +51,7 @@ def add_hub_files(root: Path, text: str, progress: TransferProgress) -> None:
             )
         source = HubSource(ArtifactRequest(uri))
         listing = source.matching()
-        location = source.location
-        name = f"{location.kind}s--{location.repository.replace('/', '--')}"
+        name = f"{source.kind}s--{source.repository.replace('/', '--')}"
         repository = root / bundled.FOLDER / bundled.HUB_CACHE / name
         snapshot = repository / "snapshots" / listing.commit
         snapshot.mkdir(parents=True, exist_ok=True)
@@ -64,8 +59,8 @@ def add_hub_files(root: Path, text: str, progress: TransferProgress) -> None:
         download_files(source, replace(listing, files=missing).local_files(), snapshot, progress)
 
         # Code that names no revision asks for main, and must get the one that was bundled.
-        for revision in {location.revision, "main"} - {listing.commit}:
+        for revision in {source.revision, "main"} - {listing.commit}:
             reference = repository / "refs" / revision
-            if revision == location.revision or not reference.exists():
+            if revision == source.revision or not reference.exists():
                 reference.parent.mkdir(parents=True, exist_ok=True)
                 reference.write_text(listing.commit)

@@ -10,11 +10,7 @@ from typing import TypeVar
 from boto3.s3.transfer import ProgressCallbackInvoker, TransferConfig, create_transfer_manager
 
 from npuserve_runtime import bundled
-from npuserve_runtime.artifacts.errors import (
-    AccessDenied,
-    ArtifactNotFound,
-    SourceChanged,
-)
+from npuserve_runtime.artifacts.errors import AccessDenied, ArtifactNotFound, SourceChanged
 from npuserve_runtime.artifacts.names import PUSH_MARKER
 from npuserve_runtime.artifacts.progress import TransferProgress
 from npuserve_runtime.artifacts.sources import local
@@ -100,10 +96,11 @@ class PushTarget:
             }
             for key, upload in uploads.items():
                 upload.result()
-                if _has_changed(files[key]):
+                file = files[key]
+                if local.describe(Path(file.address), file.path) != file:
                     # Its recorded hash is of other bytes, and the next push would trust that.
                     self.delete(key)
-                    raise SourceChanged(files[key].address)
+                    raise SourceChanged(file.address)
 
     def _is_object(self) -> bool:
         return self._metadata(self._key) is not None
@@ -114,10 +111,6 @@ class PushTarget:
         except ArtifactNotFound:
             return None
         return {name.lower(): value for name, value in head["Metadata"].items()}
-
-
-def _has_changed(file: RemoteFile) -> bool:
-    return local.describe(Path(file.address), file.path) != file
 
 
 def _unless_denied(question: Callable[[], bool]) -> bool:
@@ -162,7 +155,9 @@ def push(
         target.mark_unfinished()
         _each(target.delete, stale)
         target.upload(changed, hashes, progress)
-        _verify(target, hashes)
+        # Another writer's files would make the printed digest wrong.
+        if _each(target.stored_hash, target.present_keys() - {target.marker}) != hashes:
+            raise CommandError("someone else wrote to it during the push; push again")
         target.mark_finished()
 
     by_path = {file.path: hashes[key] for key, file in files.items()}
@@ -198,12 +193,6 @@ def _hash_files(files: dict[str, RemoteFile], progress: TransferProgress) -> dic
 
     progress.start("Hashing", sum(file.size or 0 for file in files.values()))
     return _each(hash_one, files)
-
-
-def _verify(target: PushTarget, hashes: dict[str, str]) -> None:
-    """Catches another writer, whose files would make the printed digest a lie."""
-    if _each(target.stored_hash, target.present_keys() - {target.marker}) != hashes:
-        raise CommandError("someone else wrote to it during the push; push again")
 
 
 def _each(work: Callable[[str], T], keys: Iterable[str]) -> dict[str, T]:

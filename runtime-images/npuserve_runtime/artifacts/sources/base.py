@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import xor
 from typing import Self
 
 from npuserve_runtime.artifacts import names
@@ -89,10 +90,7 @@ class Listing:
 
 
 def fingerprint(files: Iterable[RemoteFile]) -> int:
-    result = 0
-    for file in files:
-        result ^= file.identity
-    return result
+    return reduce(xor, (file.identity for file in files), 0)
 
 
 class Source(ABC):

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from urllib.parse import unquote
 
 from huggingface_hub import HfApi, errors, hf_hub_url
@@ -23,7 +23,6 @@ from npuserve_runtime.artifacts.sources.base import (
 from npuserve_runtime.artifacts.sources.streams import body_from
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.contract.uri import Uri
 
 _CREDENTIAL = "HF_TOKEN"
 _LOCATION = re.compile(
@@ -33,32 +32,22 @@ _LOCATION = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class HubLocation:
-    kind: str
-    repository: str
-    revision: str
-    path: str
-
-
-def _parse_location(uri: Uri) -> HubLocation:
-    if not (match := _LOCATION.fullmatch(f"{uri.host}/{uri.path}")):
-        raise Failure(Reason.INVALID_URI, "write hf://OWNER/REPOSITORY[@REVISION][/PATH]")
-    revision = unquote(match["revision"] or "main")
-    return HubLocation(match["kind"] or "model", match["repository"], revision, match["path"] or "")
-
-
 class HubSource(Source):
     """The library lists and addresses the files. They are read like any source's, in ranges."""
 
     def __init__(self, request: ArtifactRequest) -> None:
-        self.location = _parse_location(request.uri)
+        if not (match := _LOCATION.fullmatch(f"{request.uri.host}/{request.uri.path}")):
+            raise Failure(Reason.INVALID_URI, "write hf://OWNER/REPOSITORY[@REVISION][/PATH]")
+        self.kind = match["kind"] or "model"
+        self.repository = match["repository"]
+        self.revision = unquote(match["revision"] or "main")
+        self._path = match["path"] or ""
         if request.ca_bundle:
             os.environ["SSL_CERT_FILE"] = request.ca_bundle  # The library's only such setting.
         self._web = https.WebClient(request.ca_bundle, build_hf_headers(), _CREDENTIAL)
 
     def current(self) -> Listing:
-        return self._at(self.location.revision)
+        return self._at(self.revision)
 
     def pinned(self, pin: Pin) -> Listing | None:
         try:
@@ -68,8 +57,8 @@ class HubSource(Source):
 
     def matching(self) -> Listing:
         """For bundling: paths stay whole, and the URI's path may be a pattern."""
-        whole = self._repository(self.location.revision)
-        pattern = self.location.path or "*"
+        whole = with_retries(lambda: self._ask_hub(self.revision))
+        pattern = self._path or "*"
         files = tuple(
             file
             for file in whole.files
@@ -81,7 +70,7 @@ class HubSource(Source):
         return body_from(self._web.get(file.address, range_header(file, start, end)), file, start)
 
     def _at(self, revision: str) -> Listing:
-        whole, path = self._repository(revision), self.location.path
+        whole, path = with_retries(lambda: self._ask_hub(revision)), self._path
         for file in whole.files:
             if file.path == path:
                 only = replace(file, path=path.rpartition("/")[2])
@@ -96,20 +85,16 @@ class HubSource(Source):
 
     def _nonempty(self, listing: Listing) -> Listing:
         if not listing.files:
-            raise ArtifactNotFound(f"{self.location.repository} has no such file or folder")
+            raise ArtifactNotFound(f"{self.repository} has no such file or folder")
         return listing
 
-    def _repository(self, revision: str) -> Listing:
-        return with_retries(lambda: self._ask_hub(revision))
-
     def _ask_hub(self, revision: str) -> Listing:
-        repository, kind = self.location.repository, self.location.kind
         api = HfApi()
         try:
             info = api.repo_info(
-                repository,
+                self.repository,
                 revision=revision,
-                repo_type=kind,
+                repo_type=self.kind,
                 files_metadata=True,
                 timeout=stall_timeout(),
             )
@@ -128,7 +113,7 @@ class HubSource(Source):
                 file.rfilename,
                 file.size,
                 file.blob_id or commit,
-                hf_hub_url(repository, file.rfilename, repo_type=kind, revision=commit),
+                hf_hub_url(self.repository, file.rfilename, repo_type=self.kind, revision=commit),
             )
             for file in getattr(info, "siblings", None) or ()
         )

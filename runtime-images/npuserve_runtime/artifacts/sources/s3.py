@@ -1,7 +1,7 @@
 """s3://BUCKET/KEY: one object, or every object below KEY/, now or at an earlier time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -42,31 +42,34 @@ class ObjectVersion:
     file: RemoteFile | None
 
 
+def _file(item: Mapping[str, Any], root: str) -> RemoteFile:
+    """From a listing of objects or of versions."""
+    key, tag = item["Key"], item.get("ETag", "").strip('"')
+    return RemoteFile(key[len(root) :], item["Size"], tag, key, item.get("VersionId"))
+
+
 def list_versions(
     bucket: Bucket, prefix: str, root: str, delimiter: str | None = None
 ) -> list[ObjectVersion]:
     """Newest first, with paths relative to `root`."""
-    versions = []
+    found = []
     markers: dict[str, Any] = {}
     while True:
         page = bucket.call(
             bucket.client.list_object_versions, Prefix=prefix, Delimiter=delimiter, **markers
         )
         for item in page.get("Versions", ()):
-            key, tag = item["Key"], item["ETag"].strip('"')
-            file = RemoteFile(key[len(root) :], item["Size"], tag, key, item["VersionId"])
-            versions.append(ObjectVersion(key, item["LastModified"], item["IsLatest"], file))
-        for deletion in page.get("DeleteMarkers", ()):
-            versions.append(
-                ObjectVersion(deletion["Key"], deletion["LastModified"], deletion["IsLatest"], None)
-            )
+            file = _file(item, root)
+            found.append(ObjectVersion(item["Key"], item["LastModified"], item["IsLatest"], file))
+        for gone in page.get("DeleteMarkers", ()):
+            found.append(ObjectVersion(gone["Key"], gone["LastModified"], gone["IsLatest"], None))
         if not page.get("IsTruncated"):
             break
         markers = {
             "KeyMarker": page["NextKeyMarker"],
             "VersionIdMarker": page.get("NextVersionIdMarker") or None,
         }
-    versions = [version for version in versions if not version.key.endswith("/")]
+    versions = [version for version in found if not version.key.endswith("/")]
     # The sort is stable, which keeps the store's order for one key's versions within a second.
     return sorted(versions, key=lambda version: (version.time, version.is_latest), reverse=True)
 
@@ -129,15 +132,7 @@ class S3Source(Source):
         return Listing((file,), is_folder=False)
 
     def _folder(self) -> Listing:
-        files = tuple(
-            RemoteFile(
-                item["Key"][len(self._prefix) :],
-                item["Size"],
-                item.get("ETag", "").strip('"'),
-                item["Key"],
-            )
-            for item in self._bucket.objects(self._prefix)
-        )
+        files = tuple(_file(item, self._prefix) for item in self._bucket.objects(self._prefix))
         if not files:
             raise ArtifactNotFound(
                 "no object has this key or lies below it; check the URI, or run npuserve push"
@@ -185,13 +180,11 @@ class S3Source(Source):
         headers = _given({"Range": byte_range, "If-Match": file.tag and f'"{file.tag}"'})
         if not file.version_id and (response := self._direct.get(file.address, headers)):
             return response
-        options = {
-            "Range": byte_range,
-            "IfMatch": headers.get("If-Match"),
-            "VersionId": file.version_id,
-        }
+        options = _given(
+            {"Range": byte_range, "IfMatch": headers.get("If-Match"), "VersionId": file.version_id}
+        )
         answer: Any = self._bucket.client.get_object(
-            Bucket=self._bucket.name, Key=file.address, **_given(options)
+            Bucket=self._bucket.name, Key=file.address, **options
         )
         # boto3 has no public way to the response, and the direct path returns just that.
         raw: urllib3.BaseHTTPResponse = answer["Body"]._raw_stream

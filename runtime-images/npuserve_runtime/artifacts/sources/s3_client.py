@@ -132,9 +132,9 @@ class Bucket:
         answer = f"{error.operation_name} answered {code or status}"
         if status == 412:
             return SourceChanged("an object")
+        if status == 501:
+            return SourceRefused(answer)
         if status >= 500 or status in (408, 429) or code in _BUSY_CODES:
-            if status == 501:
-                return SourceRefused(answer)
             return Transient(f"the store is failing: {answer}")
         if code == "NoSuchBucket":
             return ArtifactNotFound(f"the bucket {self.name} does not exist")
