@@ -61,14 +61,7 @@ class AcceleratorClassSpec(ApiModel):
     images: Annotated[dict[str, Image], Field(max_length=8)] = {}
     """The image for each runtime, by the runtime's name."""
 
-    rules = (
-        Rule(
-            "deviceClassName",
-            "set either resourceName or deviceClassName, not both",
-            "!(has(self.resourceName) && has(self.deviceClassName))",
-            lambda self: not (self.resource_name and self.device_class_name),
-        ),
-    )
+    rules = (Rule.not_both("resourceName", "deviceClassName"),)
 
     @property
     def pool(self) -> str | None:

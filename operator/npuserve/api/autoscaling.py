@@ -12,7 +12,7 @@ from npuserve.api.base import (
     Moment,
     PositiveCount,
     Rule,
-    StatusModel,
+    StoredModel,
     Text,
 )
 from npuserve.api.runtime import MetricName
@@ -79,7 +79,7 @@ class Autoscaling(ApiModel):
     )
 
 
-class AutoscalingStatus(StatusModel):
+class AutoscalingStatus(StoredModel):
     """The autoscaler's internal state. Its layout may change, so read the conditions."""
 
     replicas: int

@@ -14,7 +14,7 @@ from pydantic import (
     WithJsonSchema,
     model_validator,
 )
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 from pydantic_core import PydanticCustomError
 
 from npuserve_runtime.contract.durations import DURATION_PATTERN
@@ -30,6 +30,16 @@ class Rule:
     message: str
     cel: str
     is_met: Callable[[Any], bool]
+
+    @classmethod
+    def not_both(cls, first: str, second: str) -> Self:
+        attributes = to_snake(first), to_snake(second)
+        return cls(
+            second,
+            f"set either {first} or {second}, not both",
+            f"!(has(self.{first}) && has(self.{second}))",
+            lambda block: not all(getattr(block, name) for name in attributes),
+        )
 
 
 def _add_rules(schema: Json, model: "type[ApiModel]") -> None:
@@ -80,8 +90,8 @@ class ApiModel(BaseModel):
         return self
 
 
-class StatusModel(ApiModel):
-    # During an upgrade, a newer operator may already have written fields that this one lacks.
+class StoredModel(ApiModel):
+    # Read from the cluster, where Kubernetes or a newer operator may have written further fields.
     model_config = ConfigDict(extra="ignore")
 
 

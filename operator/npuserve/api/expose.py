@@ -89,11 +89,4 @@ class Expose(ApiModel):
     network_policy: NetworkPolicy | None = None
     """Makes a NetworkPolicy."""
 
-    rules = (
-        Rule(
-            "httpRoute",
-            "set either ingress or httpRoute, not both",
-            "!(has(self.ingress) && has(self.httpRoute))",
-            lambda self: not (self.ingress and self.http_route),
-        ),
-    )
+    rules = (Rule.not_both("ingress", "httpRoute"),)

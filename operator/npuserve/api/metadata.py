@@ -2,14 +2,10 @@
 
 from collections.abc import Mapping
 
-from pydantic import ConfigDict
-
-from npuserve.api.base import ApiModel, DnsLabel, ObjectName
+from npuserve.api.base import DnsLabel, ObjectName, StoredModel
 
 
-class Metadata(ApiModel):
-    model_config = ConfigDict(extra="ignore")
-
+class Metadata(StoredModel):
     name: ObjectName
     namespace: DnsLabel = "default"
     uid: str = ""

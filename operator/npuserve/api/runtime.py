@@ -49,11 +49,4 @@ class Runtime(ApiModel):
     readiness_path: AbsolutePath | None = None
     """For the custom runtime: an HTTP path that succeeds once the model answers."""
 
-    rules = (
-        Rule(
-            "application",
-            "set either handler or application, not both",
-            "!(has(self.handler) && has(self.application))",
-            lambda self: not (self.handler and self.application),
-        ),
-    )
+    rules = (Rule.not_both("handler", "application"),)

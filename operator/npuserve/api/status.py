@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from npuserve.api.autoscaling import AutoscalingStatus
-from npuserve.api.base import Moment, StatusModel, Text
+from npuserve.api.base import Moment, StoredModel, Text
 
 MAX_REJECTIONS = 16
 MAX_FETCH_FAULTS = 16
@@ -13,7 +13,7 @@ MAX_VARIANTS = 32
 MAX_MESSAGE = 4000
 
 
-class Condition(StatusModel):
+class Condition(StoredModel):
     """One aspect of the model's state."""
 
     type: Text
@@ -30,7 +30,7 @@ class Condition(StatusModel):
     """When its status last changed."""
 
 
-class VariantStatus(StatusModel):
+class VariantStatus(StoredModel):
     """The replicas of one revision on one kind of hardware."""
 
     accelerator: Text
@@ -45,7 +45,7 @@ class VariantStatus(StatusModel):
     """How many serve."""
 
 
-class Rejection(StatusModel):
+class Rejection(StoredModel):
     """A revision that was rolled back."""
 
     revision: Text
@@ -56,7 +56,7 @@ class Rejection(StatusModel):
     """Why, in full."""
 
 
-class FetchFault(StatusModel):
+class FetchFault(StoredModel):
     """Why a Job that fetches the artifact failed. It outlives the Job, which is run again."""
 
     job: Text
@@ -67,7 +67,7 @@ class FetchFault(StatusModel):
     """Why, in full."""
 
 
-class Handover(StatusModel):
+class Handover(StoredModel):
     """Old pods are stopping, and new ones wait for their cards."""
 
     pool: Text | None = None
@@ -78,7 +78,7 @@ class Handover(StatusModel):
     """When the old pods were gone."""
 
 
-class Reservation(StatusModel):
+class Reservation(StoredModel):
     """Other models hold back their waiting pods, so that a freed card stays with this one."""
 
     pool: Text
@@ -87,7 +87,7 @@ class Reservation(StatusModel):
     """When the reservation was made. The oldest one wins."""
 
 
-class RolloutStatus(StatusModel):
+class RolloutStatus(StoredModel):
     """The rollout's internal state. Its layout may change, so read the conditions and the phase."""
 
     last_good: Text | None = None
@@ -120,7 +120,7 @@ class RolloutStatus(StatusModel):
     """Why the Jobs that fetch the artifact last failed."""
 
 
-class ModelStatus(StatusModel):
+class ModelStatus(StoredModel):
     """What serves now, and what is wrong."""
 
     observed_generation: int = -1

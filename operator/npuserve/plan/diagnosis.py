@@ -66,12 +66,8 @@ def failing_pod_problem(group: Group, context: Context) -> Cause | None:
     for pod in sorted(group.starting_pods, key=lambda pod: pod.name):
         if problem := pod.fault or stuck_pod_problem(pod, context):
             return problem
-    failed = group.last_failed_pod
-    if (
-        failed
-        and group.starting
-        and not context.due_or_requeue(_RECENT_SECONDS, since=failed.created_at)
-    ):
+    failed = group.last_failed_pod if group.starting else None
+    if failed and not context.due_or_requeue(_RECENT_SECONDS, since=failed.created_at):
         return failed.fault
     if group.pod_refusal and not group.is_over_quota and group.placed < group.replicas:
         return Cause(Reason.PODS_REFUSED, f"The API server refuses the pods: {group.pod_refusal}")
@@ -80,9 +76,8 @@ def failing_pod_problem(group: Group, context: Context) -> Cause | None:
 
 def placement_problem(group: Group, context: Context) -> Cause | None:
     if group.is_over_quota and group.waiting:
-        return Cause(
-            Reason.QUOTA_EXCEEDED, f"A quota leaves no room for a replica: {group.pod_refusal}"
-        )
+        message = f"A quota leaves no room for a replica: {group.pod_refusal}"
+        return Cause(Reason.QUOTA_EXCEEDED, message)
     if group.lost_pods:
         node = min(pod.node or "" for pod in group.lost_pods)
         return Cause(Reason.NODE_LOST, f"Node {node} runs a replica and no longer answers.")

@@ -7,7 +7,6 @@ from npuserve.api.expose import HttpRoute
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
 from npuserve.render import network as render
-from npuserve.render.network import service, service_url
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.failure import Reason
 
@@ -30,11 +29,11 @@ class Exposure:
 
 def expose(context: Context) -> Exposure:
     model, network = context.model, context.observed.network
-    spec, url = model.spec.expose, service_url(model)
+    spec, url = model.spec.expose, render.service_url(model)
     deployments = context.observed.deployments
     running = [each.template for each in deployments if each.replicas]
     templates = [each.template for each in deployments]
-    objects, conditions = [service(model, running or templates)], []
+    objects, conditions = [render.service(model, running or templates)], []
     if spec.network_policy:
         objects.append(render.network_policy(model, context.settings, templates))
     if spec.http_route:

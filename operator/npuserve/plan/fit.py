@@ -1,6 +1,6 @@
 """Whether a node could run a workload, were it empty. Free room is the scheduler's to judge."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 
 from npuserve.api.base import Json
@@ -84,15 +84,14 @@ def describe_offers(workload: Workload, nodes: Mapping[str, Node]) -> str:
     candidates = nodes_with_pool(resource, nodes) if resource else list(nodes.values())
     if not candidates:
         return f"No node advertises {resource}: check that its device plugin runs."
-    offers = {
-        node.name: _offer(workload, node) for node in sorted(candidates, key=lambda n: n.name)
-    }
-    lines = []
-    for offer, count in Counter(offers.values()).most_common(_LISTED_KINDS_OF_NODE):
-        first = next(name for name, each in offers.items() if each == offer)
-        lines.append(
-            f"{first} has {offer}" if count == 1 else f"{first} and {count - 1} more have {offer}"
-        )
+    names_by_offer = defaultdict(list)
+    for node in sorted(candidates, key=lambda node: node.name):
+        names_by_offer[_offer(workload, node)].append(node.name)
+    commonest = sorted(names_by_offer.items(), key=lambda item: -len(item[1]))
+    lines = [
+        f"{first} and {len(others)} more have {offer}" if others else f"{first} has {offer}"
+        for offer, (first, *others) in commonest[:_LISTED_KINDS_OF_NODE]
+    ]
     return f"Of the nodes, {'; '.join(lines)}."
 
 

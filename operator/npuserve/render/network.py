@@ -12,6 +12,8 @@ from npuserve.render.pods.ports import server_ports, shared_numbers, target_port
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
 
+# Kubernetes leaves a slice alone that has another manager's name here.
+SLICE_MANAGER = "endpointslice.kubernetes.io/managed-by"
 _PORTS = {"http": layout.HTTP_PORT, "grpc": layout.GRPC_PORT, "metrics": layout.METRICS_PORT}
 
 
@@ -113,10 +115,6 @@ def _peer(caller: Caller) -> Json:
         labels = {"kubernetes.io/metadata.name": caller.namespace_name}
         peer["namespaceSelector"] = {"matchLabels": labels}
     return peer
-
-
-# Kubernetes leaves a slice alone that has another manager's name here.
-SLICE_MANAGER = "endpointslice.kubernetes.io/managed-by"
 
 
 def activator_slice(

@@ -7,10 +7,8 @@ rollback needs no old spec. Every later release must read what this one stores.
 import re
 from typing import Literal
 
-from pydantic import ConfigDict
-
 from npuserve.api.artifact import ResolvedArtifact
-from npuserve.api.base import ApiModel, Json
+from npuserve.api.base import Json, StoredModel
 from npuserve.api.model import Accelerator, InferenceModel
 from npuserve.render import names
 from npuserve.render.child import child
@@ -27,10 +25,8 @@ from npuserve_runtime.contract.parameters import is_on
 _EMULATE = re.compile(r'[".]emulate":"(\w+)"')
 
 
-class Workload(ApiModel):
+class Workload(StoredModel):
     """One variant of a revision: all that its Deployment needs but a replica count."""
-
-    model_config = ConfigDict(extra="ignore")
 
     # The Deployment's name. It follows the rendered form.
     name: str
@@ -68,9 +64,7 @@ class Workload(ApiModel):
         return any(is_on(value) for config in configs for value in _EMULATE.findall(config))
 
 
-class Revision(ApiModel):
-    model_config = ConfigDict(extra="ignore")
-
+class Revision(StoredModel):
     format: Literal[1]
     workloads: list[Workload]
 
@@ -100,33 +94,26 @@ def check_variant(variant: Variant, settings: Settings) -> Server:
     return server
 
 
-def revision_names(
-    variants: list[Variant], digests: list[str], restarted_at: str | None
-) -> list[str]:
+def _revision_name(variant: Variant, key: str, digest: str, earlier: list[Workload]) -> str:
     """Each name covers the variants before it, so editing a fallback restarts none of those."""
-    model = variants[0].model
-    revisions: list[str] = []
-    for variant, digest in zip(variants, digests, strict=True):
-        declared = {
-            "artifact": artifact_key(variant, restarted_at),
-            "digest": digest,
-            "accelerator": variant.accelerator.to_json()
-            | {"count": variant.accelerator.count or 1},
-            "runtime": variant.runtime.to_json() | {"name": variant.runtime_name},
-            "batching": variant.batching.to_json(),
-            "pod": variant.pod.to_json(),
-            "modelName": model.served_name,
-            "inputs": [tensor.to_json() for tensor in model.spec.inputs],
-            "outputs": [tensor.to_json() for tensor in model.spec.outputs],
-            "checks": [check.to_json() for check in model.spec.rollout.checks],
-        }
-        if api_key := model.spec.expose.api_key_secret_ref:
-            declared["apiKey"] = api_key.to_json()
-        if revisions:
-            revisions.append(f"{revisions[0]}-{names.fingerprint([revisions[-1], declared], 6)}")
-        else:
-            revisions.append(names.fingerprint(declared))
-    return revisions
+    model = variant.model
+    declared = {
+        "artifact": key,
+        "digest": digest,
+        "accelerator": variant.accelerator.to_json() | {"count": variant.accelerator.count or 1},
+        "runtime": variant.runtime.to_json() | {"name": variant.runtime_name},
+        "batching": variant.batching.to_json(),
+        "pod": variant.pod.to_json(),
+        "modelName": model.served_name,
+        "inputs": [tensor.to_json() for tensor in model.spec.inputs],
+        "outputs": [tensor.to_json() for tensor in model.spec.outputs],
+        "checks": [check.to_json() for check in model.spec.rollout.checks],
+    }
+    if api_key := model.spec.expose.api_key_secret_ref:
+        declared["apiKey"] = api_key.to_json()
+    if earlier:
+        return f"{earlier[0].revision}-{names.fingerprint([earlier[-1].revision, declared], 6)}"
+    return names.fingerprint(declared)
 
 
 def preferred_part(revision: str) -> str:
@@ -140,20 +127,16 @@ def render_revision(
     restarted_at: str | None,
     settings: Settings,
 ) -> Revision:
-    revisions = revision_names(variants, [each.digest for each in resolutions], restarted_at)
-    workloads = [
-        _workload(variant, resolved, revision, restarted_at, settings)
-        for variant, resolved, revision in zip(variants, resolutions, revisions, strict=True)
-    ]
+    workloads: list[Workload] = []
+    for variant, resolved in zip(variants, resolutions, strict=True):
+        key = artifact_key(variant, restarted_at)
+        revision = _revision_name(variant, key, resolved.digest, workloads)
+        workloads.append(_workload(variant, resolved, revision, key, settings))
     return Revision(format=1, workloads=workloads)
 
 
 def _workload(
-    variant: Variant,
-    resolved: ResolvedArtifact,
-    revision: str,
-    restarted_at: str | None,
-    settings: Settings,
+    variant: Variant, resolved: ResolvedArtifact, revision: str, key: str, settings: Settings
 ) -> Workload:
     hardware = variant.accelerator_class
     server = check_variant(variant, settings)
@@ -186,7 +169,7 @@ def _workload(
         driver_version_labels=hardware.driver_version_labels,
         device_claim=claim,
         artifact=variant.artifact.to_json(),
-        artifact_key=artifact_key(variant, restarted_at),
+        artifact_key=key,
         digest=resolved.digest,
         pin=resolved.pin,
         metrics=server.metrics,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from npuserve.accelerators import Classes, find_class
 from npuserve.api.accelerator_class import AcceleratorClassSpec
-from npuserve.api.artifact import Artifact
+from npuserve.api.artifact import Artifact, S3Options
 from npuserve.api.base import Json
 from npuserve.api.batching import BATCHED_ONLY, Batching
 from npuserve.api.model import Accelerator, InferenceModel
@@ -73,10 +73,8 @@ def _fallback_artifact(preferred: Artifact, own: Artifact | None) -> Artifact:
         "ca_bundle_ref": own.ca_bundle_ref or preferred.ca_bundle_ref,
     }
     if preferred.s3 and own.uri.lower().startswith("s3://"):
-        options = _without(preferred.s3.to_json(), "versionId") | (
-            own.s3.to_json() if own.s3 else {}
-        )
-        inherited["s3"] = type(preferred.s3).from_json(options)
+        options = _without(preferred.s3.to_json(), "versionId")
+        inherited["s3"] = S3Options.from_json(options | (own.s3.to_json() if own.s3 else {}))
     return own.model_copy(update=inherited)
 
 

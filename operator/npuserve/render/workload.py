@@ -20,18 +20,6 @@ _RETRY_ANNOTATION = f"{GROUP}/retry"
 def workload_objects(
     model: InferenceModel, workload: Workload, replicas: int, retry: int | None = None
 ) -> list[Json]:
-    objects = [_deployment(model, workload, replicas)]
-    if retry is not None:
-        objects[0]["metadata"]["annotations"][_RETRY_ANNOTATION] = str(retry)
-    if workload.device_claim:
-        body = {"spec": workload.device_claim}
-        objects.insert(
-            0, child(model, "resource.k8s.io/v1", "ResourceClaimTemplate", workload.name, body)
-        )
-    return objects
-
-
-def _deployment(model: InferenceModel, workload: Workload, replicas: int) -> Json:
     spec = {
         "replicas": replicas,
         "selector": {"matchLabels": {names.WORKLOAD: workload.name}},
@@ -46,13 +34,16 @@ def _deployment(model: InferenceModel, workload: Workload, replicas: int) -> Jso
     summary = workload.model_dump(
         mode="json", by_alias=True, exclude_defaults=True, exclude={"template"}
     )
-    pool = {POOL_ANNOTATION: workload.pool} if workload.pool else {}
-    return child(
-        model,
-        "apps/v1",
-        "Deployment",
-        workload.name,
-        {"spec": spec},
-        labels={names.REVISION: workload.revision},
-        annotations={SUMMARY_ANNOTATION: json.dumps(summary, sort_keys=True)} | pool,
+    annotations = {SUMMARY_ANNOTATION: json.dumps(summary, sort_keys=True)}
+    if workload.pool:
+        annotations[POOL_ANNOTATION] = workload.pool
+    name, labels = workload.name, {names.REVISION: workload.revision}
+    deployment = child(
+        model, "apps/v1", "Deployment", name, {"spec": spec}, labels=labels, annotations=annotations
     )
+    if retry is not None:
+        deployment["metadata"]["annotations"][_RETRY_ANNOTATION] = str(retry)
+    if not workload.device_claim:
+        return [deployment]
+    claim = {"spec": workload.device_claim}
+    return [child(model, "resource.k8s.io/v1", "ResourceClaimTemplate", name, claim), deployment]

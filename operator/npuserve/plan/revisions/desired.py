@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
@@ -34,6 +34,12 @@ from npuserve_runtime.contract.failure import Failure, Reason
 
 # Besides those in use. Reverting to one of them brings back its very bytes.
 _HISTORY_LIMIT = 10
+# While a model has never served and its bytes are at fault, poll this often for corrected ones.
+_REPAIR_POLL_SECONDS = 20
+# Each poll costs a pod, so a model that nobody has corrected for a while is polled less.
+_EAGER_REPAIR_SECONDS = 600
+_SLOW_REPAIR_POLL_SECONDS = 120
+_PREFERRED_NODES = 8
 
 
 class History:
@@ -104,14 +110,6 @@ class History:
         return [controller_revision(model, r.name, r.data, r.revision) for r in kept.values()]
 
 
-# While a model has never served and its bytes are at fault, poll this often for corrected ones.
-_REPAIR_POLL_SECONDS = 20
-# Each poll costs a pod, so a model that nobody has corrected for a while is polled less.
-_EAGER_REPAIR_SECONDS = 600
-_SLOW_REPAIR_POLL_SECONDS = 120
-_PREFERRED_NODES = 8
-
-
 @dataclass(frozen=True)
 class Desired:
     # None while an artifact is being resolved, or the spec is at fault. A condition says which.
@@ -134,7 +132,7 @@ def desired_revision(context: Context, history: History, jobs: Jobs) -> Desired:
         for variant in variants:
             check_variant(variant, context.settings)
     except Failure as failure:
-        return Desired(None, [_unresolved(Cause(Reason(failure.reason), failure.message))])
+        return Desired(None, [_unresolved(Cause(failure.reason, failure.message))])
 
     results = [_resolve(variant, context, history, jobs) for variant in variants]
     resolutions = [result.resolved for result in results if result.resolved]
@@ -182,33 +180,18 @@ def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -
     if known and interval is None:
         return JobResult(known)
 
-    name = names.child_name(
-        model.metadata.name, [key, pinned, job_inputs(variant, context.settings)], "resolve"
-    )
-    result = jobs.run(
-        name,
-        lambda: artifact_job(
-            name,
-            variant,
-            context.settings,
-            expected=ResolvedArtifact(pinned) if pinned else None,
-            previous=known,
-            preferred_nodes=_cache_nodes(variant, context),
-        ),
-    )
-    is_stored = (
-        known is not None and result.resolved is not None and known.digest == result.resolved.digest
-    )
-    if (
-        is_stored
-        and interval
-        and result.completed_at
-        and context.due_or_requeue(interval, since=result.completed_at)
-    ):
+    identity = [key, pinned, job_inputs(variant, context.settings)]
+    name = names.child_name(model.metadata.name, identity, "resolve")
+    nodes = _cache_nodes(variant, context)
+    job = artifact_job(name, variant, context.settings, previous=known, preferred_nodes=nodes)
+    result = jobs.run(name, job)
+    if not (known and result.resolved and known.digest == result.resolved.digest):
+        return replace(result, resolved=result.resolved or known)
+    polled_at = result.completed_at
+    if interval and polled_at and context.due_or_requeue(interval, since=polled_at):
         # The next plan finds no Job, and starts the next poll.
         jobs.discard(name)
-    resolved = known if is_stored else result.resolved or known
-    return JobResult(resolved, result.problem, is_fetched=result.is_fetched and not is_stored)
+    return JobResult(known)
 
 
 def _poll_interval(variant: Variant, context: Context) -> float | None:

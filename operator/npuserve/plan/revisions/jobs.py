@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -50,25 +49,22 @@ class Jobs:
         self._desired: dict[str, Json] = {}
         self._faults: dict[str, FetchFault] = {}
 
-    def run(
-        self, name: str, render: Callable[[], Json], *, final_reasons: tuple[Reason, ...] = ()
-    ) -> JobResult:
+    def run(self, name: str, body: Json, *, final_reasons: tuple[Reason, ...] = ()) -> JobResult:
         """Keeps a Job of this name going until it succeeds, or fails for a final reason."""
         job = self._existing.get(name)
         pods = self._context.observed.pods_of(job.uid) if job else []
         resolved = next(filter(None, map(_parse_result, pods)), None)
         if job and resolved:
-            self._desired[name] = render()
+            self._desired[name] = body
             return JobResult(resolved, completed_at=job.completed_at, is_fetched=True)
 
-        problem = self._problem(name, job, pods)
-        if problem:
+        if problem := self._problem(name, job, pods):
             self._faults[name] = FetchFault(
                 job=name, reason=problem.reason, message=problem.message
             )
         is_final = problem is not None and problem.reason in final_reasons
         if not is_final and not (job and self._needs_replacing(job)):
-            self._desired[name] = render()
+            self._desired[name] = body
         return JobResult(problem=problem)
 
     def discard(self, name: str) -> None:
@@ -81,17 +77,15 @@ class Jobs:
         if job and not pods and not job.has_failed and not job.completed_at:
             warning = self._context.poll_warning_event(job.uid, stuck_since=job.created_at)
             if warning:
-                return Cause(
-                    Reason.PODS_REFUSED, f"The Job that fetches the artifact has no pod: {warning}"
-                )
+                message = f"The Job that fetches the artifact has no pod: {warning}"
+                return Cause(Reason.PODS_REFUSED, message)
         earlier = self._earlier_faults.get(name)
         return Cause(Reason(earlier.reason), earlier.message) if earlier else None
 
     def _needs_replacing(self, job: Job) -> bool:
-        ended, context = job.completed_at, self._context
-        return job.has_failed or bool(
-            ended and context.due_or_requeue(_RESULT_SECONDS, since=ended)
-        )
+        if job.has_failed or job.completed_at is None:
+            return job.has_failed
+        return self._context.due_or_requeue(_RESULT_SECONDS, since=job.completed_at)
 
     @property
     def objects(self) -> list[Json]:
@@ -151,11 +145,8 @@ def prefetch(
         settings, expected = context.settings, workload.resolved
         identity = [workload.name, node, job_inputs(variants[0], settings)]
         name = names.child_name(context.model.metadata.name, identity, purpose)
-        return jobs.run(
-            name,
-            lambda: artifact_job(name, source, settings, expected=expected, on_node=node),
-            final_reasons=_BYTES_ARE_GONE if purpose == "recheck" else (),
-        )
+        job = artifact_job(name, source, settings, expected=expected, on_node=node)
+        return jobs.run(name, job, final_reasons=_BYTES_ARE_GONE if purpose == "recheck" else ())
 
     on_nodes = [fetch(new, "prefetch", node) for node in _nodes_to_fill(new, old, context)]
     fetches = list(on_nodes)

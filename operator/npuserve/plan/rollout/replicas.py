@@ -185,15 +185,9 @@ def _spread(groups: list[Group], replicas: int, context: Context, *, may_fall_ba
 
 def _without_hardware(group: Group, desired: int, context: Context) -> int:
     """How many of the desired replicas have no hardware to run on."""
-    if group.leaving:
-        # Their cards are about to be free.
-        waiting = 0
-    elif group.is_over_quota:
-        waiting = group.waiting
-    else:
-        waiting = min(
-            group.waiting, sum(waited_or_requeue(pod, context) for pod in group.waiting_pods)
-        )
-    return max(
-        0, min(waiting + len(group.lost_pods), desired - group.ready - len(group.starting_pods))
-    )
+    # The cards of pods that are leaving are about to be free.
+    waiting = 0 if group.leaving else group.waiting
+    if not (group.leaving or group.is_over_quota):
+        waiting = min(waiting, sum(waited_or_requeue(pod, context) for pod in group.waiting_pods))
+    unplaced = desired - group.ready - len(group.starting_pods)
+    return max(0, min(waiting + len(group.lost_pods), unplaced))

@@ -9,7 +9,6 @@ from npuserve.render.child import literal_env
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, REQUEST_VARIABLE
-from npuserve_runtime.contract.layout import CACHE_DRIVER
 from npuserve_runtime.contract.sizes import parse_size
 from npuserve_runtime.contract.uri import parse_uri
 
@@ -61,7 +60,7 @@ def _parts(command: str, artifact: Artifact, identity: Json, settings: Settings)
         "command": ["npuserve-runtime", command],
         "env": literal_env({REQUEST_VARIABLE: json.dumps(request, sort_keys=True)}),
         "volumeMounts": [_mount(name) for name in volumes],
-        "resources": {kind: dict(amounts) for kind, amounts in _RESOURCES.items()},
+        "resources": _RESOURCES,
     }
     if artifact.secret_ref:
         container["envFrom"] = [{"secretRef": {"name": artifact.secret_ref.name}}]
@@ -79,7 +78,7 @@ def _parts(command: str, artifact: Artifact, identity: Json, settings: Settings)
 def _volumes(artifact: Artifact, settings: Settings) -> dict[str, Json]:
     volumes: dict[str, Json] = {_SCRATCH: {"emptyDir": {}}}
     if settings.node_cache:
-        volumes[_CACHE] = {"csi": {"driver": CACHE_DRIVER, "readOnly": True}}
+        volumes[_CACHE] = {"csi": {"driver": layout.CACHE_DRIVER, "readOnly": True}}
     if (uri := parse_uri(artifact.uri)).scheme == "pvc":
         volumes[_CLAIM] = {"persistentVolumeClaim": {"claimName": uri.host, "readOnly": True}}
     if ca := (artifact.s3 and artifact.s3.ca_bundle_ref) or artifact.ca_bundle_ref:

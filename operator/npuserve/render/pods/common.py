@@ -10,9 +10,9 @@ from npuserve.render.child import child_labels, literal_env, without_empty
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.layout import USER_ID
 
 _SCRATCH_FOLDERS = {"npuserve-home": layout.HOME_DIR, "npuserve-tmp": "/tmp"}
+_DEFAULTS = SecurityContext()
 T = TypeVar("T")
 
 
@@ -39,7 +39,7 @@ def finish_container(container: Json, settings: Settings) -> Json:
 
 def utility_container(name: str, container: Json, variant: Variant, settings: Settings) -> Json:
     ours = {"name": name, "image": settings.utility_image}
-    security = {"securityContext": utility_security(variant)}
+    security = {"securityContext": _utility_security(variant)}
     return finish_container(ours | container | security, settings)
 
 
@@ -55,7 +55,7 @@ def pod_template(variant: Variant, settings: Settings, role: str, spec: Json) ->
         "enableServiceLinks": False,
         "imagePullSecrets": last_by("name", ({"name": name} for name in secrets)),
         "priorityClassName": pod.priority_class_name,
-        "securityContext": pod_security(variant),
+        "securityContext": _pod_security(variant),
     }
     return {
         "metadata": {
@@ -66,16 +66,12 @@ def pod_template(variant: Variant, settings: Settings, role: str, spec: Json) ->
     }
 
 
-def _declared(variant: Variant) -> SecurityContext:
-    return variant.pod.security_context or SecurityContext()
-
-
 def _given(value: T | None, default: T) -> T:
     return default if value is None else value
 
 
-def pod_security(variant: Variant) -> Json:
-    declared = _declared(variant)
+def _pod_security(variant: Variant) -> Json:
+    declared = variant.pod.security_context or _DEFAULTS
     groups = {*variant.accelerator_class.supplemental_groups, *declared.supplemental_groups}
     return without_empty(
         {
@@ -87,32 +83,30 @@ def pod_security(variant: Variant) -> Json:
 
 
 def server_security(variant: Variant) -> Json:
-    declared = _declared(variant)
+    declared = variant.pod.security_context or _DEFAULTS
     # runAsNonRoot: false with no user keeps whichever user the image names.
-    default_id = None if declared.run_as_non_root is False else USER_ID
+    default_id = None if declared.run_as_non_root is False else layout.USER_ID
     capabilities = declared.capabilities or Capabilities()
-    needs_escalation = bool(declared.privileged) or "SYS_ADMIN" in capabilities.add
+    may_escalate = bool(declared.privileged) or "SYS_ADMIN" in capabilities.add
     return without_empty(
         {
             "runAsUser": _given(declared.run_as_user, default_id),
             "runAsGroup": _given(declared.run_as_group, default_id),
             "runAsNonRoot": _given(declared.run_as_non_root, declared.run_as_user != 0),
             "privileged": declared.privileged,
-            "allowPrivilegeEscalation": _given(
-                declared.allow_privilege_escalation, needs_escalation
-            ),
+            "allowPrivilegeEscalation": _given(declared.allow_privilege_escalation, may_escalate),
             "readOnlyRootFilesystem": _given(declared.read_only_root_filesystem, True),
             "capabilities": without_empty({"add": capabilities.add, "drop": capabilities.drop}),
         }
     )
 
 
-def utility_security(variant: Variant) -> Json:
+def _utility_security(variant: Variant) -> Json:
     """For our own containers, which need no privilege, whatever the server is given."""
-    declared = _declared(variant)
+    declared = variant.pod.security_context or _DEFAULTS
     return {
-        "runAsUser": declared.run_as_user or USER_ID,
-        "runAsGroup": _given(declared.run_as_group, USER_ID),
+        "runAsUser": declared.run_as_user or layout.USER_ID,
+        "runAsGroup": _given(declared.run_as_group, layout.USER_ID),
         "runAsNonRoot": True,
         "allowPrivilegeEscalation": False,
         "readOnlyRootFilesystem": True,

@@ -30,11 +30,10 @@ def artifact_job(
     preferred_nodes: Sequence[str] = (),
 ) -> Json:
     parts = resolve_parts(variant.artifact, expected, previous, settings)
+    container = utility_container(names.FETCH_CONTAINER, parts.container, variant, settings)
     spec = {
         "restartPolicy": "OnFailure",
-        "containers": [
-            utility_container(names.FETCH_CONTAINER, parts.container, variant, settings)
-        ],
+        "containers": [container],
         "volumes": parts.volumes,
         "tolerations": tolerations(variant),
         "nodeName": on_node,
@@ -56,13 +55,6 @@ def job_inputs(variant: Variant, settings: Settings) -> object:
 def _prefer(nodes: Sequence[str]) -> Json | None:
     if not nodes:
         return None
-    terms = [
-        {
-            "weight": 100,
-            "preference": {
-                "matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]
-            },
-        }
-        for node in nodes
-    ]
+    matches = ({"key": "metadata.name", "operator": "In", "values": [node]} for node in nodes)
+    terms = [{"weight": 100, "preference": {"matchFields": [match]}} for match in matches]
     return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}

@@ -1,11 +1,13 @@
 """Which nodes and cards a variant's pods ask for."""
 
 from npuserve.api.base import Json
+from npuserve.api.pod import Resources
 from npuserve.render.child import without_empty
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract.failure import Failure, Reason
 
 DEVICE_CLAIM = "accelerator"
+_NO_RESOURCES = Resources()
 
 
 def check_accelerator(variant: Variant) -> None:
@@ -27,7 +29,7 @@ def check_accelerator(variant: Variant) -> None:
             "names no product label. Set productLabel in an AcceleratorClass,"
             " or use pod.nodeSelector.",
         )
-    if len(version_numbers(accelerator.min_driver_version)) > len(hardware.driver_version_labels):
+    if len(_version_numbers(accelerator.min_driver_version)) > len(hardware.driver_version_labels):
         raise refusal(
             "minDriverVersion",
             f"names node labels for {len(hardware.driver_version_labels)} numbers of a driver"
@@ -35,20 +37,12 @@ def check_accelerator(variant: Variant) -> None:
         )
 
 
-def version_numbers(version: str | None) -> list[int]:
+def _version_numbers(version: str | None) -> list[int]:
     """Without the zeros at the end, which ask for nothing."""
     numbers = [int(number) for number in version.split(".")] if version else []
     while numbers and numbers[-1] == 0:
         numbers.pop()
     return numbers
-
-
-def node_selector(variant: Variant) -> dict[str, str]:
-    hardware = variant.accelerator_class
-    selector = hardware.node_selector | variant.pod.node_selector
-    if variant.accelerator.product and hardware.product_label:
-        selector[hardware.product_label] = variant.accelerator.product
-    return selector
 
 
 def tolerations(variant: Variant) -> list[Json]:
@@ -58,7 +52,7 @@ def tolerations(variant: Variant) -> list[Json]:
 
 def _driver_affinity(variant: Variant) -> Json | None:
     """Affinity compares only integers, so 1.2.9 is: major > 1, or 1.(> 2), or 1.2.(> 8)."""
-    numbers = version_numbers(variant.accelerator.min_driver_version)
+    numbers = _version_numbers(variant.accelerator.min_driver_version)
     if not numbers:
         return None
     terms, reached = [], list[Json]()
@@ -76,23 +70,25 @@ def _driver_affinity(variant: Variant) -> Json | None:
 
 def placement(variant: Variant) -> Json:
     """Fields of a PodSpec."""
+    hardware = variant.accelerator_class
+    selector = hardware.node_selector | variant.pod.node_selector
+    if variant.accelerator.product and hardware.product_label:
+        selector[hardware.product_label] = variant.accelerator.product
     return without_empty(
         {
-            "nodeSelector": node_selector(variant),
+            "nodeSelector": selector,
             "tolerations": tolerations(variant),
             "affinity": _driver_affinity(variant),
-            "runtimeClassName": variant.accelerator_class.runtime_class_name,
+            "runtimeClassName": hardware.runtime_class_name,
         }
     )
 
 
 def server_resources(variant: Variant, default_requests: dict[str, str]) -> Json:
-    declared = variant.pod.resources
-    limits = {name: str(amount) for name, amount in (declared.limits if declared else {}).items()}
+    declared = variant.pod.resources or _NO_RESOURCES
+    limits = {name: str(amount) for name, amount in declared.limits.items()}
     requests = {name: amount for name, amount in default_requests.items() if name not in limits}
-    requests |= {
-        name: str(amount) for name, amount in (declared.requests if declared else {}).items()
-    }
+    requests |= {name: str(amount) for name, amount in declared.requests.items()}
     hardware = variant.accelerator_class
     if hardware.resource_name:
         limits[hardware.resource_name] = requests[hardware.resource_name] = str(variant.cards)

@@ -7,55 +7,41 @@ from npuserve.render import names
 from npuserve.render.runtimes.base import Server
 
 
-def container_ports(server: Server) -> list[Json]:
-    listed = sorted(_first_names(server).items())
-    return [{"name": name, "containerPort": number} for number, name in listed]
-
-
-def alias_annotations(server: Server) -> dict[str, str]:
-    first_names = _first_names(server)
-    return {
-        names.PORT_ALIASES[name]: first_names[number]
-        for name, number in _numbers(server).items()
-        if first_names[number] != name
-    }
+def declare_ports(server: Server) -> tuple[list[Json], dict[str, str]]:
+    """The container's ports, and the pod's annotations that say which name a shared one goes by."""
+    numbers = {"http": server.http_port, "grpc": server.grpc_port, "metrics": server.metrics_port}
+    first_names: dict[int, str] = {}
+    aliases = {}
+    for name, number in numbers.items():
+        if number and first_names.setdefault(number, name) != name:
+            aliases[names.PORT_ALIASES[name]] = first_names[number]
+    return [{"name": name, "containerPort": n} for n, name in sorted(first_names.items())], aliases
 
 
 def server_ports(template: Json) -> dict[str, int]:
     """The ports of a serving pod, by the names that the Service uses."""
-    listed = _listed(template)
-    return listed | {name: listed[alias] for name, alias in _aliases(template).items()}
+    return {name: port["containerPort"] for name, port in _ports(template).items()}
 
 
 def target_port(name: str, templates: Sequence[Json]) -> str:
     """What these pods call that port. Unless all agree, an alias would misdirect some calls."""
-    called = {_aliases(each).get(name, name) for each in templates if name in server_ports(each)}
+    called = {ports[name]["name"] for ports in map(_ports, templates) if name in ports}
     return called.pop() if len(called) == 1 else name
 
 
 def shared_numbers(name: str, templates: Sequence[Json]) -> list[int]:
     """Where the name finds no port, because that goes by another."""
-    return sorted({server_ports(each)[name] for each in templates if name in _aliases(each)})
+    found = (ports[name] for ports in map(_ports, templates) if name in ports)
+    return sorted({port["containerPort"] for port in found if port["name"] != name})
 
 
-def _numbers(server: Server) -> dict[str, int]:
-    ports = {"http": server.http_port, "grpc": server.grpc_port, "metrics": server.metrics_port}
-    return {name: number for name, number in ports.items() if number}
-
-
-def _first_names(server: Server) -> dict[int, str]:
-    return {number: name for name, number in reversed(_numbers(server).items())}
-
-
-def _listed(template: Json) -> dict[str, int]:
+def _ports(template: Json) -> dict[str, Json]:
+    """Each container port under its own name, and under its aliases."""
     ports = (port for each in template["spec"]["containers"] for port in each.get("ports", []))
-    return {port["name"]: port["containerPort"] for port in ports if "name" in port}
-
-
-def _aliases(template: Json) -> dict[str, str]:
-    annotations, listed = template.get("metadata", {}).get("annotations", {}), _listed(template)
-    return {
-        name: annotations[key]
+    listed = {port["name"]: port for port in ports if "name" in port}
+    annotations = template.get("metadata", {}).get("annotations", {})
+    return listed | {
+        name: listed[annotations[key]]
         for name, key in names.PORT_ALIASES.items()
         if name not in listed and annotations.get(key) in listed
     }

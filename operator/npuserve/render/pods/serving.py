@@ -14,7 +14,7 @@ from npuserve.render.pods.common import (
     utility_container,
 )
 from npuserve.render.pods.placement import placement, server_resources
-from npuserve.render.pods.ports import alias_annotations, container_ports
+from npuserve.render.pods.ports import declare_ports
 from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.runtimes import runtime_of
 from npuserve.render.runtimes.base import Server
@@ -56,28 +56,40 @@ def serving_pod(
         for path, folder in server.work_mounts.items()
     ]
     if size := _shared_memory(variant, server):
-        volumes.append(
-            {"name": "npuserve-shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}
-        )
+        in_memory = {"medium": "Memory", "sizeLimit": size}
+        volumes.append({"name": "npuserve-shm", "emptyDir": in_memory})
         mounts = [*mounts, {"name": "npuserve-shm", "mountPath": "/dev/shm"}]
 
+    ports, port_aliases = declare_ports(server)
     env = _config_env(config) + literal_env(
         {"NPUSERVE_ARTIFACT_URI": variant.artifact.uri, "NPUSERVE_ARTIFACT_DIGEST": resolved.digest}
     )
     env += _api_key_env(variant)
+    container = {
+        "name": names.SERVER_CONTAINER,
+        "image": server_image(variant, settings),
+        "command": [literal(word) for word in server.command or []],
+        "args": server.args,
+        "env": [*server.env, *(variable.to_json() for variable in variant.pod.env), *env],
+        "ports": ports,
+        "resources": server_resources(variant, server.requests),
+        "volumeMounts": mounts + [mount.to_json() for mount in variant.pod.volume_mounts],
+        "securityContext": server_security(variant),
+        **_probes(server),
+        "lifecycle": {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}},
+    }
     spec = placement(variant) | {
         "initContainers": [
             utility_container(name, step, variant, settings) for name, step in steps.items()
         ],
-        "containers": [_server_container(variant, server, env, mounts, settings)],
+        "containers": [finish_container(container, settings)],
         "volumes": volumes + [volume.to_json() for volume in variant.pod.volumes],
         "terminationGracePeriodSeconds": _GRACE_SECONDS,
     }
     template = pod_template(variant, settings, "server", spec)
-    template["metadata"]["annotations"].setdefault(
-        "kubectl.kubernetes.io/default-container", names.SERVER_CONTAINER
-    )
-    template["metadata"]["annotations"] |= alias_annotations(server)
+    annotations = template["metadata"]["annotations"]
+    annotations.setdefault("kubectl.kubernetes.io/default-container", names.SERVER_CONTAINER)
+    annotations.update(port_aliases)
     return template
 
 
@@ -103,12 +115,9 @@ def _step(command: list[str], config: Json, mounts: list[Json]) -> Json:
 
 def _checks_sidecar(variant: Variant, server: Server, config: Json, mounts: list[Json]) -> Json:
     """Its readiness counts toward the pod's, so checks hold with the operator down."""
-    command = ["npuserve-runtime", "gate"]
     checks = [check.to_json() for check in variant.model.spec.rollout.checks]
-    command += [
-        f"--port={server.http_port}",
-        f"--probe-port={server.probe_port or server.http_port}",
-    ]
+    command = ["npuserve-runtime", "gate", f"--port={server.http_port}"]
+    command.append(f"--probe-port={server.probe_port or server.http_port}")
     if server.readiness_path:
         command.append(literal(f"--probe-path={server.readiness_path}"))
     step = _step(command, {"modelName": config["modelName"], "checks": checks}, mounts)
@@ -132,25 +141,6 @@ def _shared_memory(variant: Variant, server: Server) -> str | None:
     from kubernetes.utils.quantity import parse_quantity
 
     return max(sizes, key=parse_quantity)
-
-
-def _server_container(
-    variant: Variant, server: Server, env: list[Json], mounts: list[Json], settings: Settings
-) -> Json:
-    container = {
-        "name": names.SERVER_CONTAINER,
-        "image": server_image(variant, settings),
-        "command": server.command,
-        "args": server.args,
-        "env": [*server.env, *(variable.to_json() for variable in variant.pod.env), *env],
-        "ports": container_ports(server),
-        "resources": server_resources(variant, server.requests),
-        "volumeMounts": mounts + [mount.to_json() for mount in variant.pod.volume_mounts],
-        "securityContext": server_security(variant),
-        **_probes(server),
-        "lifecycle": {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}},
-    }
-    return finish_container(container, settings)
 
 
 def _probes(server: Server) -> Json:

@@ -71,7 +71,7 @@ class Server:
     mounts of the artifact, the work folder, the home folder and /tmp.
     """
 
-    # None keeps the image's own entry point. Put text from the spec through `literal`.
+    # None keeps the image's own entry point. The builder keeps `$(NAME)` in it from expanding.
     command: list[str] | None
     args: list[str] = field(default_factory=list)
     env: list[Json] = field(default_factory=list)

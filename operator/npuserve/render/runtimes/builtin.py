@@ -1,6 +1,5 @@
 """Our own server, which honours the whole batching policy."""
 
-from npuserve.render.child import literal
 from npuserve.render.runtimes import base
 from npuserve.render.runtimes.base import RuntimeDefinition, Server
 from npuserve.render.variants import Variant
@@ -8,7 +7,7 @@ from npuserve.render.variants import Variant
 
 def _server(variant: Variant) -> Server:
     command = variant.runtime.command or ["npuserve-runtime", "serve"]
-    return Server(command=[literal(word) for word in command], is_live_while_loading=True)
+    return Server(command=command, is_live_while_loading=True)
 
 
 BUILTIN = RuntimeDefinition(

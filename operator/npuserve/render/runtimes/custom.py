@@ -4,7 +4,7 @@ import json
 
 from npuserve.api.batching import Batching
 from npuserve.api.runtime import Ports
-from npuserve.render.child import literal, literal_env
+from npuserve.render.child import literal_env
 from npuserve.render.runtimes import base
 from npuserve.render.runtimes.base import OUR_METRICS, RuntimeDefinition, Server
 from npuserve.render.variants import Variant
@@ -21,7 +21,7 @@ def _server(variant: Variant) -> Server:
         **_batching_variables(variant.batching),
     }
     return Server(
-        command=[literal(word) for word in runtime.command] if runtime.command else None,
+        command=runtime.command,
         env=literal_env(variables),
         http_port=ports.http or layout.HTTP_PORT,
         grpc_port=ports.grpc,
@@ -33,22 +33,21 @@ def _server(variant: Variant) -> Server:
 
 
 def _batching_variables(batching: Batching) -> dict[str, str | None]:
+    max_batch_size = batching.max_batch_size or max(batching.buckets or [], default=None)
     return {
-        "NPUSERVE_BATCHING": None if batching.enabled is None else json.dumps(batching.enabled),
-        "NPUSERVE_MAX_BATCH_SIZE": _number(
-            batching.max_batch_size or max(batching.buckets or [], default=None)
-        ),
+        "NPUSERVE_BATCHING": _json(batching.enabled),
+        "NPUSERVE_MAX_BATCH_SIZE": _json(max_batch_size),
         "NPUSERVE_MAX_DELAY_SECONDS": _seconds(batching.max_delay),
         "NPUSERVE_BUCKETS": _sizes(batching.buckets),
         "NPUSERVE_LENGTHS": json.dumps(batching.lengths.to_json()) if batching.lengths else None,
         "NPUSERVE_PREFERRED_BATCH_SIZES": _sizes(batching.preferred_batch_sizes),
-        "NPUSERVE_MAX_QUEUE_SIZE": _number(batching.max_queue_size),
+        "NPUSERVE_MAX_QUEUE_SIZE": _json(batching.max_queue_size),
         "NPUSERVE_TIMEOUT_SECONDS": _seconds(batching.timeout),
     }
 
 
-def _number(value: int | None) -> str | None:
-    return None if value is None else str(value)
+def _json(value: int | None) -> str | None:
+    return None if value is None else json.dumps(value)
 
 
 def _seconds(duration: str | None) -> str | None:

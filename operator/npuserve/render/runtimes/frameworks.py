@@ -1,6 +1,7 @@
 """Ray Serve and BentoML. A framework adapter serves a model in them, or the user's application."""
 
-from npuserve.render.child import literal
+from functools import partial
+
 from npuserve.render.runtimes import base
 from npuserve.render.runtimes.base import RuntimeDefinition, Server, unsupported
 from npuserve.render.variants import Variant
@@ -23,9 +24,8 @@ _PADDING_FIELDS = ("batching.buckets", "batching.lengths")
 
 
 def _adapter(variant: Variant, *, memory: str, shared_memory: str | None = None) -> Server:
-    command = variant.runtime.command or ["npuserve-runtime", variant.runtime_name]
     return Server(
-        command=[literal(word) for word in command],
+        command=variant.runtime.command or ["npuserve-runtime", variant.runtime_name],
         grpc_port=None,
         probe_port=layout.METRICS_PORT,
         readiness_path="/ready",
@@ -35,21 +35,17 @@ def _adapter(variant: Variant, *, memory: str, shared_memory: str | None = None)
     )
 
 
-def _ray_serve(variant: Variant) -> Server:
-    """A Ray cluster of one node inside each pod."""
-    # Ray's object store lives in shared memory, of which a container has only 64 MiB by default.
-    return _adapter(variant, memory="1Gi", shared_memory="2Gi")
+# A Ray cluster of one node inside each pod. Ray's object store lives in shared memory, of which a
+# container has only 64 MiB by default.
+_ray_serve = partial(_adapter, memory="1Gi", shared_memory="2Gi")
+# Our batching stands in front of each batchable method.
+_bentoml = partial(_adapter, memory="384Mi")
 
 
 def _check_ray_application(variant: Variant) -> None:
     if ":" not in (application := variant.runtime.application or ""):
         advice = f"Write it as module:name, such as {application}:app."
         raise unsupported(variant, "runtime.application", advice)
-
-
-def _bentoml(variant: Variant) -> Server:
-    """Our batching stands in front of each batchable method."""
-    return _adapter(variant, memory="384Mi")
 
 
 RAY_SERVE = RuntimeDefinition(

@@ -1,6 +1,5 @@
 """Triton Inference Server, in our image or a vendor's, on a repository that we lay out first."""
 
-from npuserve.render.child import literal
 from npuserve.render.runtimes import base
 from npuserve.render.runtimes.base import Metrics, RuntimeDefinition, Series, Server, unsupported
 from npuserve.render.variants import Variant
@@ -29,7 +28,7 @@ def _server(variant: Variant) -> Server:
     if variant.runtime.backend == "aiges":
         advice = "An athenaServing wrapper needs builtin, ray-serve or bentoml."
         raise unsupported(variant, "runtime.backend", advice)
-    command = [literal(word) for word in variant.runtime.command or []]
+    command = variant.runtime.command or []
     if not command:
         # As arguments, so that the image's entry point still sets up the vendor's SDK.
         arguments = ["tritonserver", *_FLAGS]
@@ -43,7 +42,7 @@ def _server(variant: Variant) -> Server:
             raise unsupported(variant, "batching.enabled", advice)
         arguments = arguments and [*arguments, _NO_DEFAULT_BATCHING]
     return Server(
-        command=command or None,
+        command=variant.runtime.command,
         args=list(arguments),
         metrics=_METRICS,
         prepare_command=[
