@@ -10,7 +10,7 @@ from npuserve.api.base import DNS_SUBDOMAIN, LABEL_NAME, ApiModel, Count, LabelV
 from npuserve.api.batching import Batching, Tensors
 from npuserve.api.expose import Expose
 from npuserve.api.metadata import Metadata
-from npuserve.api.pod import Placement, Pod
+from npuserve.api.pod import Placement, PodSettings
 from npuserve.api.rollout import Rollout
 from npuserve.api.runtime import Runtime
 from npuserve.api.status import ModelStatus
@@ -77,7 +77,7 @@ class ModelSpec(ApiModel):
     """The name in request paths. Default: metadata.name."""
     expose: Expose = Expose()
     """How callers reach the model, and who may."""
-    pod: Pod = Pod()
+    pod: PodSettings = PodSettings()
     """Settings of the model's pods."""
 
 

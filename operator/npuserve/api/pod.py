@@ -211,7 +211,7 @@ class Placement(ApiModel):
     """Changes to defaults that meet the `restricted` Pod Security level."""
 
 
-class Pod(Placement):
+class PodSettings(Placement):
     """Settings of the model's pods."""
 
     env: Annotated[list[EnvVar], Field(max_length=64)] = []

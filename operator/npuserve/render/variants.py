@@ -8,7 +8,7 @@ from npuserve.api.artifact import Artifact, S3Options
 from npuserve.api.base import Json
 from npuserve.api.batching import BATCHED_ONLY, Batching
 from npuserve.api.model import Accelerator, InferenceModel
-from npuserve.api.pod import Placement, Pod
+from npuserve.api.pod import Placement, PodSettings
 from npuserve.api.runtime import Runtime, RuntimeName
 
 _BATCH_SIZES = ("maxBatchSize", "buckets", "preferredBatchSizes")
@@ -24,7 +24,7 @@ class Variant:
     artifact: Artifact
     runtime: Runtime
     batching: Batching
-    pod: Pod
+    pod: PodSettings
 
     @property
     def runtime_name(self) -> RuntimeName:
