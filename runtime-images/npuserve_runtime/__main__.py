@@ -16,7 +16,7 @@ _MODULES = {
     "serve": "server",
     "resolve": "fetcher.resolve",
     "fetch": "fetcher.fetch",
-    "node-cache": "node_cache",
+    "node-cache": "node_cache.daemon",
     "device-plugin": "device_plugin",
     "triton-prepare": "frameworks.triton",
     "ray-serve": "frameworks.ray_serve",

@@ -36,7 +36,6 @@ class HandlerFailure(Failure):
 
     def __init__(self, message: str) -> None:
         super().__init__(Reason.HANDLER_FAILED, message)
-        self.args = (message,)  # Pickle calls the class with these.
 
 
 def short_message(error: BaseException, length: int = _SHORT_MESSAGE_LENGTH) -> str:

@@ -32,7 +32,7 @@ _NAMESPACE_KEY = "csi.storage.k8s.io/pod.namespace"
 _Method = Callable[[bytes, grpc.ServicerContext], bytes]
 
 
-def run(arguments: list[str]) -> None:
+def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="npuserve-runtime node-cache")
     parser.add_argument("--size", type=parse_size, required=True, help="such as 50Gi")
     parser.add_argument("--namespace-size", type=parse_size, help="the most for one namespace")

@@ -205,8 +205,10 @@ def test_the_operators_image_has_all_that_its_commands_import(tmp_path):
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["onnx", "onnxruntime", "orjson", "PIL", "uvicorn", "uvloop"]))
-import npuserve.activator, npuserve.controller
-from npuserve_runtime import __main__, checks, device_plugin, node_cache
+import npuserve.activator.process, npuserve.controller.main
+from npuserve_runtime import __main__, checks, device_plugin
+from npuserve_runtime.artifacts.sources import hf, https, pvc, s3
+from npuserve_runtime.node_cache import daemon
 from npuserve_runtime.fetcher import fetch, resolve
 __main__.main()
 """

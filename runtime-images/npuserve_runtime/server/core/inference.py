@@ -45,7 +45,7 @@ class ServedModel:
 
 
 class Inference(RequestContext):
-    """An authorized request. It is in flight until `finish`, which must be called once."""
+    """A request from `InferenceService.admit` until `finish`, which must be called once."""
 
     __slots__ = ("_admitted", "_request", "_status", "held_bytes", "model")
 

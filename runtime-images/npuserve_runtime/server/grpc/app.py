@@ -76,7 +76,7 @@ class GrpcApp:
             request = parse(service_pb2.ModelInferRequest, message)
             # A large request would otherwise wait in the queue as several copies.
             del body, message
-            return await infer(service, request, receive)
+            return await infer(service, headers, request, receive)
         finally:
             service.bodies.release(held)
 

@@ -14,7 +14,6 @@ from npuserve_runtime.protocol.grpc_codec import Message
 from npuserve_runtime.protocol.json_data import Json
 from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.asgi import Headers, Receive
-from npuserve_runtime.server.core.inference import Inference
 from npuserve_runtime.server.core.service import InferenceService, refuse_model_control
 
 SERVICE = "inference.GRPCInferenceService"
@@ -23,10 +22,11 @@ _SERVING, _NOT_SERVING = 1, 2
 _Answer = Callable[[InferenceService, Message], Json]
 
 
-async def infer(service: InferenceService, message: Message, receive: Receive | None) -> bytes:
+async def infer(
+    service: InferenceService, headers: Headers, message: Message, receive: Receive | None
+) -> bytes:
     """From a ModelInferRequest, unary or in a stream, to a serialized ModelInferResponse."""
-    # Not through `admit`: the call's API key was checked before any of its messages was read.
-    inference = Inference(service.find(message.model_name, message.model_version))
+    inference = service.admit(service.find(message.model_name, message.model_version), headers)
     try:
         return await inference.run(grpc_codec, receive, message)
     except Exception as error:

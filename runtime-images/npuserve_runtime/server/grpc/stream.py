@@ -126,7 +126,9 @@ class InferenceStream:
             request = parse(service_pb2.ModelInferRequest, message)
             # So that the caller can tell which request an error belongs to.
             reply.infer_response.id = request.id
-            reply.infer_response.MergeFromString(await infer(self._service, request, None))
+            reply.infer_response.MergeFromString(
+                await infer(self._service, self._headers, request, None)
+            )
         except Exception as error:
             if self._errors_end_stream:
                 raise
