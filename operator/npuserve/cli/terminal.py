@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -71,3 +71,11 @@ def listed(words: list[str]) -> str:
 def path_word(path: Path) -> str:
     """One argument, which no command takes for a flag."""
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+
+
+def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Plain text that never wraps, since it mostly ends up in a log."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        yield "  ".join(cells).rstrip()

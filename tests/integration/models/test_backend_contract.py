@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from npuserve.cli.commands.verify.reference import source_in
-from npuserve.cli.commands.verify.samples import read_inputs
+from npuserve.cli.local.samples import read_inputs
 from npuserve.cli.manifests import load_models as read_manifests
 from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.variants import preferred_variant

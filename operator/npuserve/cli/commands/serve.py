@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from npuserve.cli.local_runtime import FILE, PATH, local_runtime
+from npuserve.cli.local import FILE, PATH, local_runtime
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import CommandError

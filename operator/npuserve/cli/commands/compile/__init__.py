@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from npuserve.cli.commands.compile import targets
-from npuserve.cli.local_runtime import FILE, inputs_option, local_runtime, tolerance_option
+from npuserve.cli.local import FILE, inputs_option, local_runtime, tolerance_option
 
 
 def _sizes(text: str) -> list[int]:

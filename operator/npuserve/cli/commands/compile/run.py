@@ -21,8 +21,7 @@ from npuserve.cli.commands.compile.source import (
     plan_shapes,
 )
 from npuserve.cli.commands.compile.targets import Toolchain, load_toolchain
-from npuserve.cli.commands.verify.report import columns
-from npuserve.cli.terminal import path_word
+from npuserve.cli.terminal import columns, path_word
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.registry import create_backend

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from npuserve.cli.commands.verify.samples import read_inputs
-from npuserve.cli.commands.verify.target import explaining_refusals
+from npuserve.cli.local.model import explaining_refusals
+from npuserve.cli.local.samples import read_inputs
 from npuserve_runtime.backends.base import Array, Arrays, Description, ModelTensor
 from npuserve_runtime.backends.shapes import Size, fixed_shapes
 from npuserve_runtime.contract.config import LengthAxis, Lengths

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from npuserve.cli.local_runtime import FILE, PATH, inputs_option, local_runtime, manifest_option
+from npuserve.cli.local import FILE, PATH, inputs_option, local_runtime, manifest_option
 from npuserve_runtime.contract.durations import parse_duration
 
 
@@ -75,7 +75,7 @@ def command(
         from npuserve.cli.commands.profile.stages import profile
         from npuserve.cli.commands.profile.sweep import recommend
         from npuserve.cli.commands.profile.traffic import TrafficSpec
-        from npuserve.cli.commands.verify.target import read_config
+        from npuserve.cli.local.model import read_config
 
     config, traffic = read_config(manifest), TrafficSpec(inputs, body, rows)
     if p99 is None:

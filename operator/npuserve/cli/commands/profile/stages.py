@@ -10,8 +10,8 @@ from statistics import fmean
 from typing import Any
 
 from npuserve.cli.commands.profile.traffic import Clients, Timing, TrafficSpec
-from npuserve.cli.commands.verify.report import columns
-from npuserve.cli.commands.verify.target import local_engine
+from npuserve.cli.local.model import local_engine
+from npuserve.cli.terminal import columns
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.engines.pipeline.context import Span

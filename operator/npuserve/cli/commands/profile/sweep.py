@@ -10,7 +10,7 @@ from statistics import median
 
 from npuserve.cli.commands.profile.stages import calls_by_stage, padding_share, percentile
 from npuserve.cli.commands.profile.traffic import Clients, TrafficSpec
-from npuserve.cli.commands.verify.target import local_engine
+from npuserve.cli.local.model import local_engine
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.engines.base import Engine

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from npuserve.cli.commands.verify import samples
-from npuserve.cli.commands.verify.target import explaining_refusals
+from npuserve.cli.local import samples
+from npuserve.cli.local.model import explaining_refusals
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.request import RequestContext
 from npuserve_runtime.contract.failure import CommandError

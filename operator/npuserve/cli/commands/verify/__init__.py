@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from npuserve.cli.local_runtime import (
+from npuserve.cli.local import (
     PATH,
     inputs_option,
     local_runtime,
@@ -82,7 +82,7 @@ def command(
 
             from npuserve.cli.commands.verify.remote import remote_model
             from npuserve.cli.commands.verify.report import verify
-            from npuserve.cli.commands.verify.target import local_model, read_config
+            from npuserve.cli.local.model import local_model, read_config
             from npuserve_runtime.models.rows.comparison import DEFAULT_TOLERANCE, Tolerances
 
         config = read_config(manifest)

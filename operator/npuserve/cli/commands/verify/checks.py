@@ -7,8 +7,8 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from npuserve.cli.commands.verify.samples import by_shape
-from npuserve.cli.commands.verify.target import VerifyTarget
+from npuserve.cli.local.model import VerifyTarget
+from npuserve.cli.local.samples import by_shape
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import Lengths
 from npuserve_runtime.contract.failure import CommandError

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from npuserve.cli.commands.verify import samples
-from npuserve.cli.commands.verify.target import VerifyTarget, local_model
+from npuserve.cli.local import samples
+from npuserve.cli.local.model import VerifyTarget, local_model
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.backends.errors import starting_user_code
 from npuserve_runtime.backends.onnx.providers import CPU

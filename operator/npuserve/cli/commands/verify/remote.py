@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import aiohttp
 
-from npuserve.cli.commands.verify.target import VerifyTarget
+from npuserve.cli.local.model import VerifyTarget
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, Lengths
 from npuserve_runtime.contract.failure import CommandError, Failure

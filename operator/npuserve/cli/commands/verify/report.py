@@ -1,16 +1,16 @@
 """Runs one verification, and prints its report."""
 
 import math
-from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 import click
 
-from npuserve.cli.commands.verify import samples
 from npuserve.cli.commands.verify.checks import Finding, run_checks
 from npuserve.cli.commands.verify.reference import reference_answers
-from npuserve.cli.commands.verify.target import VerifyTarget
+from npuserve.cli.local import samples
+from npuserve.cli.local.model import VerifyTarget
+from npuserve.cli.terminal import columns
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.rows.comparison import Tolerances, check_tolerance_names
@@ -57,14 +57,6 @@ async def verify(
         failed = "batch-mates"
     click.echo(f"FAILED: {failed}" if failed else "PASSED")
     return not failed
-
-
-def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Plain text that never wraps, since it mostly ends up in a log."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        yield "  ".join(cells).rstrip()
 
 
 def _row(finding: Finding, tolerances: Tolerances) -> list[str]:

@@ -1,4 +1,4 @@
-"""The model to verify, and how one is loaded in this process as a pod would load it."""
+"""Loads a model in this process as a pod would load it, and asks it."""
 
 import contextlib
 import os
