@@ -2,6 +2,7 @@ import codecs
 import json
 
 import pytest
+import yaml
 
 from npuserve.cli.manifests import load_models
 from npuserve_runtime.contract.failure import Failure
@@ -172,3 +173,10 @@ def test_load_models_gives_the_line_too(tmp_path):
     (tmp_path / "m.yaml").write_text(CLEAN.replace("replicas", "replica"))
     with pytest.raises(Failure, match=r"m\.yaml:7: error: spec\.replica"):
         load_models(tmp_path / "m.yaml")
+
+
+def test_yaml_output_holds_the_operators_reason_as_json_does():
+    text = f"{CLEAN}  runtime: {{name: triton, python: /p}}\n"
+    printed = npuserve("validate", "-f", "-", "-o", "yaml", stdin=text, code=1).stdout
+    assert yaml.safe_load(printed)["findings"] == findings(text)
+    assert "reason: UnsupportedField" in printed

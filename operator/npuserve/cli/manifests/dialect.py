@@ -50,6 +50,8 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+# A reason or a phase is an enum of text.
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_text(str(text)))
 
 
 def to_yaml(*documents: Json) -> str:
