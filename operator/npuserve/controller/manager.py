@@ -30,7 +30,7 @@ class Manager:
     ) -> None:
         self._queue = WorkQueue()
         self._cache = cache = Cache(self._on_change)
-        by_kind = {
+        self._by_kind = by_kind = {
             kind: Informer(
                 client, kind, cache, settings.watch_namespaces, kinds.label_selector(kind)
             )
@@ -65,10 +65,10 @@ class Manager:
 
     async def _work(self) -> None:
         # A plan made from half a cache would create what is already there.
-        for informer in self._informers:
+        for informer in self._by_kind.values():
             await informer.wait_for_sync()
         self.network.routes.start()
-        self.network.activators.refresh()
+        await self.network.activators.find()
         _log.info("Reconciling %d models", len(self._cache.all(kinds.MODEL)))
         reconcile = self.metrics.timed(self._reconciler.reconcile)
         workers = (self._queue.work(reconcile) for _ in range(_WORKERS))

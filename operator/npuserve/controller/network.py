@@ -1,5 +1,6 @@
 """Observes the network around a model: its Service and HTTPRoute, the activators, the policies."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable
@@ -74,4 +75,5 @@ class NetworkObserver:
         if time.monotonic() - self._discovered_at > _DISCOVERY_SECONDS:
             self._discovered_at = time.monotonic()
             await self._http_routes.discover()
-        await self._http_routes.wait_for_sync()
+        # A list that keeps failing must not tie up the workers.
+        await asyncio.wait_for(self._http_routes.wait_for_sync(), _DISCOVERY_SECONDS)

@@ -20,8 +20,6 @@ _CONNECT_SECONDS = 10
 _READ_SECONDS = 60
 _PAGE_SIZE = 500
 
-Refused, refusal_of = ApiError, ApiError.from_response
-
 
 class Connection:
     def __init__(

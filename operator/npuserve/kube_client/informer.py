@@ -1,7 +1,7 @@
 """The one way in which the operator follows the cluster: list, watch, and list again."""
 
 import asyncio
-import itertools
+import contextlib
 import logging
 import math
 import random
@@ -24,6 +24,11 @@ _STALE_SECONDS = 1000
 # kopf reconnects a watch that is silent for 70 s, so this leaves it two tries.
 _SILENT_SECONDS = 180
 _RESTART_SECONDS = 0.1
+_RETRY_SECONDS = 5
+
+
+class _UninstalledError(Exception):
+    """The cluster no longer serves an optional API, and its objects have gone with it."""
 
 
 class Store(Protocol):
@@ -48,10 +53,14 @@ class Informer:
         namespaces: Sequence[str],
         selector: str | None = None,
         *,
+        is_essential: bool = True,
         stored_namespaces: Collection[str] | None = None,
     ) -> None:
-        """No namespaces means all. A store that keeps only some gives a live view of those."""
-        self.kind = kind
+        """No namespaces means all. A store that keeps only some gives a live view of those.
+
+        An essential informer raises an error that outlasts kopf's retries. Others keep trying.
+        """
+        self.kind, self._is_essential = kind, is_essential
         self._client, self._store, self._selector = client, store, selector
         self._scopes = set(namespaces if namespaces and kind.is_namespaced else [""])
         self._stored_namespaces = stored_namespaces
@@ -59,6 +68,7 @@ class Informer:
         self._unsynced = set(self._scopes)
         self._is_not_syncing = asyncio.Event()
         self._is_not_syncing.set()
+        self._needs_relist = asyncio.Event()
         self._listed_at = math.inf
         # Changes that a list has shown and the watch has not, and since when. Oldest first.
         self._missed: dict[Key, float] = {}
@@ -87,7 +97,10 @@ class Informer:
             if not self._is_served.is_set():
                 self._is_not_syncing.clear()
                 self._is_served.set()
-        elif not self.kind.is_optional:
+        elif self.kind.is_optional:
+            # The operator runs without it now, so it can also run if it later fails.
+            self._is_essential = False
+        else:
             raise Failure(
                 Reason.CRDS_MISSING,
                 f"the cluster does not serve {self.kind.name}; install the chart, or run"
@@ -101,17 +114,19 @@ class Informer:
                 async with asyncio.TaskGroup() as tasks:
                     for scope in self._scopes:
                         tasks.create_task(self._watch(scope))
-                    await self._relist_periodically()
-            except* ApiError as errors:
-                statuses = {each.status for each in errors.exceptions if isinstance(each, ApiError)}
-                if not (self.kind.is_optional and statuses == {HTTPStatus.NOT_FOUND}):
-                    raise
-            # The API was uninstalled, and its objects with it.
+                    await self._keep_relisting()
+            except* _UninstalledError:
+                _log.warning("The cluster no longer serves %s", self.kind.name)
             self._is_served.clear()
             self._unsynced, self._missed = set(self._scopes), {}
             self._is_not_syncing.set()
             for key, uid in self._store.uids(self.kind, "").items():
                 self._store.remove(self.kind, key, uid, math.inf)
+            # It may be back soon: during an upgrade, only some API servers lack it.
+            while not self._is_served.is_set():
+                await asyncio.sleep(_RETRY_SECONDS)
+                with contextlib.suppress(*TRANSIENT_ERRORS):
+                    await self.discover()
 
     async def list(self, namespace: str) -> None:
         """Replaces what the store has of this namespace, or of all if it is empty."""
@@ -131,20 +146,34 @@ class Informer:
                 del self._missed[key]
 
     async def _watch(self, scope: str) -> None:
-        for restarts in itertools.count():
-            async for event_type, body in list_and_watch(self.kind, scope, self._selector):
-                if event_type != LISTED:
-                    self._on_event(event_type, body)
-                    continue
-                if restarts:
-                    # A watch that starts over does not say what was deleted meanwhile.
-                    await self._relist({scope})
-                if scope in self._unsynced:
-                    self._unsynced.remove(scope)
-                    self._listed_at = time.monotonic()
-                if self.has_synced:
-                    self._is_not_syncing.set()
+        # Nobody waits for an informer that is not essential, so its store may be in use already.
+        may_be_stale = not self._is_essential
+        while True:
+            try:
+                async for event_type, body in list_and_watch(self.kind, scope, self._selector):
+                    if event_type == LISTED:
+                        self._on_listed(scope, may_be_stale=may_be_stale)
+                    else:
+                        self._on_event(event_type, body)
+            except ApiError as error:
+                if self.kind.is_optional and error.status == HTTPStatus.NOT_FOUND:
+                    raise _UninstalledError from error
+                if self._is_essential:
+                    raise
+                _log.warning("Cannot watch the %s: %r", self.kind.plural, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            may_be_stale = True
             await asyncio.sleep(_RESTART_SECONDS)
+
+    def _on_listed(self, scope: str, *, may_be_stale: bool) -> None:
+        if may_be_stale:
+            # A watch that starts over does not say what was deleted meanwhile.
+            self._needs_relist.set()
+        if scope in self._unsynced:
+            self._unsynced.remove(scope)
+            self._listed_at = time.monotonic()
+        if self.has_synced:
+            self._is_not_syncing.set()
 
     def _on_event(self, event_type: str | None, body: Json) -> None:
         metadata, key = body["metadata"], key_of(body)
@@ -159,21 +188,20 @@ class Informer:
             # One tenant's object must not stop the watch for all.
             _log.exception("Cannot take in %s %s", self.kind.name, "/".join(key))
 
-    async def _relist_periodically(self) -> None:
-        """Catches what a silent watch missed."""
+    async def _keep_relisting(self) -> None:
+        """Catches what a watch missed, while it was silent or before it started over."""
+        namespaces = self._scopes if self._stored_namespaces is None else self._stored_namespaces
         while True:
             # Out of step with the other informers, so that their pages are not in memory together.
-            await asyncio.sleep(_RELIST_SECONDS * random.uniform(0.9, 1))
-            if await self._relist(self._scopes):
+            period = _RELIST_SECONDS * random.uniform(0.9, 1)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._needs_relist.wait(), period)
+            self._needs_relist.clear()
+            try:
+                for namespace in tuple(namespaces):
+                    await self.list(namespace)
                 self._listed_at = time.monotonic()
-
-    async def _relist(self, scopes: set[str]) -> bool:
-        if self._stored_namespaces is not None:
-            scopes = {each for each in self._stored_namespaces if scopes & {"", each}}
-        try:
-            for namespace in scopes:
-                await self.list(namespace)
-        except TRANSIENT_ERRORS as error:
-            _log.warning("Listing failed: %r", error)
-            return False
-        return True
+            except TRANSIENT_ERRORS as error:
+                _log.warning("Listing failed: %r", error)
+                self._needs_relist.set()
+                await asyncio.sleep(_RETRY_SECONDS)

@@ -80,6 +80,8 @@ async def list_and_watch(
                 yield LISTED, {}
             elif event["type"] != "BOOKMARK":
                 yield event["type"], event["object"]
+    except watching.WatchingError as error:
+        raise ApiError(HTTPStatus.INTERNAL_SERVER_ERROR, str(error)) from error
     except errors.APIError as error:
         # kopf has retried already. A server that is merely busy is no reason to stop.
         if error.status != HTTPStatus.TOO_MANY_REQUESTS:

@@ -1,6 +1,7 @@
 """How the operator follows a real API server: APIs that come and go, scopes, missed changes."""
 
 import json
+import time
 
 import pytest
 
@@ -12,6 +13,9 @@ pytestmark = pytest.mark.xdist_group("api-server")
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 POLICIES = "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies"
 MAY_SLEEP = {"minReplicas": 0, "maxReplicas": 1}
+HURRIED = "import npuserve.kube_client.informer as m; m._RETRY_SECONDS = 0.2"
+# kopf passes this one on at once. It retries a 403 or a 500 for a minute first.
+GONE = 410, {}
 
 
 def condition_of(stage, name):
@@ -20,7 +24,7 @@ def condition_of(stage, name):
 
 def start_with(stage, folder, **settings):
     (folder / "settings.json").write_text(json.dumps(settings))
-    return stage.start("proxied", f"--settings={folder / 'settings.json'}")
+    return stage.start("proxied", f"--settings={folder / 'settings.json'}", prelude=HURRIED)
 
 
 def watched(stage):
@@ -87,3 +91,83 @@ def test_an_older_policy_is_seen_and_so_is_its_deletion_across_an_expired_watch(
     stage.proxy.expire_watches()
     stage.proxy.is_muted = False
     stage.wait_for("the policy to be forgotten", lambda: not is_named())
+
+
+def refuse_reads(stage, is_refused, answer=GONE):
+    """Returns the paths that have been refused so far."""
+    refused = []
+
+    def refuse(method, path):
+        if method == "GET" and is_refused(path):
+            refused.append(path)
+            return answer
+        return None
+
+    stage.proxy.refuse = refuse
+    return refused
+
+
+def test_models_are_served_while_only_a_lesser_watch_fails(stage, tmp_path):
+    def is_lesser(path):
+        is_on_all_policies = "/v1/networkpolicies" in path and "labelSelector" not in path
+        return is_on_all_policies or ("activator" in path and "watch=true" in path)
+
+    refused = refuse_reads(stage, is_lesser)
+    operator = start_with(stage, tmp_path, activator=True, releaseNamespace=SYSTEM)
+
+    def has_tried_twice():
+        assert operator.process.poll() is None
+        return all(sum(each in path for path in refused) > 1 for each in ("policies", "pods"))
+
+    stage.wait_for("second tries", has_tried_twice)
+    stage.add_model(autoscaling=MAY_SLEEP)
+    policy = {"metadata": {"name": "deny-all"}, "spec": {}}
+    stage.api.call("POST", POLICIES.format(stage.namespace), policy)
+    refuse_reads(stage, lambda path: False)
+    stage.wait_for(
+        "the policy to be named",
+        lambda: "deny-all" in condition_of(stage, "SleepAllowed").get("message", ""),
+    )
+
+
+def test_a_list_that_fails_after_an_expired_watch_is_tried_again(stage):
+    policies = POLICIES.format(stage.namespace)
+    stage.api.call("POST", policies, {"metadata": {"name": "deny-all"}, "spec": {}})
+    stage.start(prelude=HURRIED)
+    stage.add_model(autoscaling=MAY_SLEEP)
+
+    def is_named():
+        return "deny-all" in condition_of(stage, "SleepAllowed").get("message", "")
+
+    stage.wait_for("the policy to be named", is_named)
+    everywhere = "/apis/networking.k8s.io/v1/networkpolicies"
+    stage.wait_for("the watches", lambda: watched(stage).count(everywhere) == 2)
+    stage.proxy.is_muted = True
+    stage.api.call("DELETE", f"{policies}/deny-all")
+    refused = refuse_reads(stage, lambda path: policies in path and not refused, (500, {}))
+    stage.proxy.expire_watches()
+    stage.proxy.is_muted = False
+    stage.wait_for("the policy to be forgotten", lambda: refused and not is_named())
+
+
+def test_an_optional_api_that_is_away_for_a_moment_is_watched_again(stage):
+    templates = "/apis/resource.k8s.io/v1/resourceclaimtemplates"
+    stage.start(prelude=HURRIED)
+    stage.wait_for("the watch", lambda: templates in watched(stage))
+    # As from an older API server behind the same address, during an upgrade.
+    refused = refuse_reads(stage, lambda path: templates in path and not refused, (404, {}))
+    stage.proxy.expire_watches()
+    stage.wait_for("the refusal", lambda: refused)
+    stage.wait_for("the watch to be back", lambda: templates in watched(stage))
+
+
+def test_the_watches_outlive_their_login(stage):
+    short = "import npuserve.kube_client.watch as m; m._LOGIN_LIFETIME = m.timedelta(seconds=2)"
+    operator = stage.start(prelude=short)
+    stage.add_model()
+    logged_in_by = time.monotonic()
+    stage.wait_for("the login to expire", lambda: time.monotonic() > logged_in_by + 2)
+    stage.proxy.expire_watches()
+    stage.scale(2)
+    stage.wait_for_replicas(2)
+    assert operator.leads

@@ -34,11 +34,6 @@ class ReadyPods:
         yield {"metadata": {"resourceVersion": "1"}, "items": pods}
 
 
-async def find(activators):
-    await activators.informer.list("n")
-    activators.refresh()
-
-
 def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
     port = free_port()
     monkeypatch.setattr(module, "_PORT", port)
@@ -53,7 +48,7 @@ def test_models_are_told_while_a_ready_activator_cannot_be_read(monkeypatch):
             return activators.activation(KEY, is_routed=False).unreadable_since is not None
 
         activators.activation(KEY, is_routed=False)
-        await find(activators)
+        await activators.find()
         following = asyncio.create_task(activators.run())
         assert await is_unreadable_when_told()
 
@@ -88,7 +83,7 @@ async def test_a_leaving_activator_stays_in_use_until_its_successor_is_seen(monk
     def activation():
         return activators.activation(KEY, is_routed=True)
 
-    await find(activators)
+    await activators.find()
     following = asyncio.create_task(activators.run())
     try:
         while activation().unreadable_since:
@@ -96,7 +91,7 @@ async def test_a_leaving_activator_stays_in_use_until_its_successor_is_seen(monk
         assert activation().addresses == [HOST]
 
         pods.addresses = [HOST, successor]
-        await find(activators)
+        await activators.find()
         assert activation().addresses == [successor]
     finally:
         following.cancel()
@@ -110,13 +105,13 @@ async def test_models_are_told_once_no_activator_has_been_ready_for_a_while(monk
     pods, told, routes = ReadyPods(), asyncio.Queue(), RouteTable(Cache(lambda entry: None))
     settings = Settings(activator=True, release_namespace="n")
     activators = module.Activators(pods, settings, routes, told.put_nowait)
-    await find(activators)
+    await activators.find()
     following = asyncio.create_task(activators.run())
     try:
         # The grace period starts when the last one goes, however long it had been ready.
         await asyncio.sleep(0.3)
         pods.addresses = []
-        await find(activators)
+        await activators.find()
         assert activators.activation(KEY, is_routed=True).is_available
         while activators.activation(KEY, is_routed=True).is_available:
             await asyncio.wait_for(told.get(), 60)

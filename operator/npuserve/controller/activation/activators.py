@@ -32,8 +32,10 @@ class Activators:
         self._cache = Cache(lambda _: self._pods_changed.set())
         labels = settings.release_labels | {"app.kubernetes.io/component": "activator"}
         selector = ",".join(f"{name}={value}" for name, value in labels.items())
-        namespaces = [settings.release_namespace or ""]
-        self.informer = Informer(client, kinds.POD, self._cache, namespaces, selector)
+        self._namespace = settings.release_namespace or ""
+        self.informer = Informer(
+            client, kinds.POD, self._cache, [self._namespace], selector, is_essential=False
+        )
         # Whether each is ready, by address.
         self._pods: dict[str, bool] = {}
         self._reports: dict[str, Report] = {}
@@ -67,7 +69,13 @@ class Activators:
         self._interested.discard(key)
         self._requested_at.pop(key, None)
 
-    def refresh(self) -> None:
+    async def find(self) -> None:
+        """A plan made before they are known would route a sleeping model to none."""
+        if self._is_installed:
+            await self.informer.list(self._namespace)
+        self._refresh()
+
+    def _refresh(self) -> None:
         """Takes in the pods that the informer has stored."""
         self._pods_changed.clear()
         pods = (entry.pod for entry in self._cache.all(kinds.POD))
@@ -83,7 +91,7 @@ class Activators:
         followers: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                self.refresh()
+                self._refresh()
                 for address in followers.keys() - self._pods.keys():
                     followers.pop(address).cancel()
                 for address in self._pods.keys() - followers.keys():

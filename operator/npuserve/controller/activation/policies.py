@@ -28,7 +28,12 @@ class Policies:
         self._notify = notify
         self._namespaces: dict[str, _Namespace] = {}
         self.informer = Informer(
-            client, NETWORK_POLICY, self, watched, stored_namespaces=self._namespaces
+            client,
+            NETWORK_POLICY,
+            self,
+            watched,
+            is_essential=False,
+            stored_namespaces=self._namespaces,
         )
 
     async def pod_selectors(self, model: Key) -> dict[str, Json]:
