@@ -53,13 +53,13 @@ _Metadata = list[tuple[str, str | bytes]]
 class _BufferedMessage:
     def __init__(self, requests: AsyncIterator[bytes], pending: PendingRequest) -> None:
         self._requests, self._pending = requests, pending
-        self._reading: asyncio.Task[bytes | None] | None = None
+        self._reading: asyncio.Future[bytes | None] | None = None
         self._is_counted = False
         # The bound on bytes left no space for it, so it was sent once and let go.
         self.is_dropped = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        self._reading = self._reading or asyncio.create_task(self._read())
+        self._reading = self._reading or asyncio.ensure_future(anext(self._requests, None))
         # A pod may refuse the call before the caller has sent all of it.
         message = await asyncio.shield(self._reading)
         if message is None:
@@ -72,9 +72,6 @@ class _BufferedMessage:
     def close(self) -> None:
         if self._reading:
             self._reading.cancel()
-
-    async def _read(self) -> bytes | None:
-        return await anext(self._requests, None)
 
 
 class GrpcListener(grpc.GenericRpcHandler):

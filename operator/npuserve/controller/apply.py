@@ -69,12 +69,9 @@ class Applier:
         for desired in map(stamped, objects):
             slot = desired["kind"], desired["metadata"]["name"]
             digest = desired["metadata"]["annotations"][HASH_ANNOTATION]
-            refused = writes.refused.get(slot)
-            if (
-                refused
-                and refused[0] == digest
-                and time.monotonic() - refused[1] < _RETRY_REFUSED_SECONDS - 1
-            ):
+            refused_digest, refused_at, _ = writes.refused.get(slot, (None, 0, None))
+            was_just_refused = time.monotonic() - refused_at < _RETRY_REFUSED_SECONDS - 1
+            if refused_digest == digest and was_just_refused:
                 continue
             known = self._cache.get(kinds.CHILDREN[desired["kind"]], key_of(desired))
             is_current = known and (
@@ -113,17 +110,14 @@ class Applier:
         _log.info("Applying %s %s", kind.name, "/".join(key))
         try:
             if known:
-                body = await self._update(
-                    kind, desired, known.body["metadata"], known.edited_by_others
-                )
+                existing = known.body["metadata"]
+                body = await self._update(kind, desired, existing, known.edited_by_others)
             else:
                 body = await self._create(kind, desired)
         except ApiError as error:
             if error.status in _REFUSALS:
-                raise _RefusedError(
-                    Reason.CHILD_REFUSED,
-                    f"The API server refuses {kind.name} {key[1]}: {error.message}",
-                ) from error
+                message = f"The API server refuses {kind.name} {key[1]}: {error.message}"
+                raise _RefusedError(Reason.CHILD_REFUSED, message) from error
             raise
         self._cache.put(kind, body)
         return int(body["metadata"]["resourceVersion"])
@@ -131,9 +125,8 @@ class Applier:
     async def _create(self, kind: Kind, desired: Json) -> Json:
         path = kind.path(*key_of(desired))
         try:
-            return await self._client.apply(
-                path, _with_metadata(desired, resourceVersion=_ONLY_IF_ABSENT)
-            )
+            body = _with_metadata(desired, resourceVersion=_ONLY_IF_ABSENT)
+            return await self._client.apply(path, body)
         except ApiError as error:
             # Something has the name, and our watch does not show it.
             if error.status not in (HTTPStatus.CONFLICT, *_REFUSALS):
@@ -154,9 +147,8 @@ class Applier:
             )
         path = kind.path(*key_of(desired))
         if edited:
-            await self._client.patch(
-                path, existing["resourceVersion"], {p: value_at(desired, p) for p in edited}
-            )
+            ours = {pointer: value_at(desired, pointer) for pointer in edited}
+            await self._client.patch(path, existing["resourceVersion"], ours)
         return await self._client.apply(path, _with_metadata(desired, uid=existing["uid"]))
 
     async def _delete(self, entry: Entry) -> None:

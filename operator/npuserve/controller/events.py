@@ -21,19 +21,12 @@ _MAX_MESSAGE = 1024
 
 
 def _transitions(before: ModelStatus, after: ModelStatus) -> Iterator[tuple[str, Condition]]:
-    stalled = after.condition("Stalled")
-    for condition in after.conditions:
-        earlier = before.condition(condition.type)
-        is_new = earlier is None or (earlier.status, earlier.reason) != (
-            condition.status,
-            condition.reason,
-        )
-        if is_new and condition.type not in _IMPLIED:
-            if condition.type == "Ready":
-                is_bad = stalled is not None and stalled.status == "True"
-            else:
-                is_bad = condition.status == "False"
-            yield "Warning" if is_bad else "Normal", condition
+    earlier = {(each.type, each.status, each.reason) for each in before.conditions}
+    is_stalled = any((each.type, each.status) == ("Stalled", "True") for each in after.conditions)
+    for each in after.conditions:
+        if each.type not in _IMPLIED and (each.type, each.status, each.reason) not in earlier:
+            is_bad = is_stalled if each.type == "Ready" else each.status == "False"
+            yield "Warning" if is_bad else "Normal", each
 
 
 async def post_events(
@@ -42,12 +35,8 @@ async def post_events(
     """One for each change of a condition's reason. The status says it all, so they may fail."""
     metadata, stamp = model.metadata, f"{now:%Y-%m-%dT%H:%M:%SZ}"
     for event_type, condition in _transitions(model.status, after):
-        _log.info(
-            "%s: %s",
-            condition.reason,
-            condition.message,
-            extra={"model": f"{metadata.namespace}/{metadata.name}"},
-        )
+        about = {"model": f"{metadata.namespace}/{metadata.name}"}
+        _log.info("%s: %s", condition.reason, condition.message, extra=about)
         event = {
             "metadata": {"name": f"{metadata.name[:200].rstrip('-.')}.{time.time_ns():x}"},
             "involvedObject": {

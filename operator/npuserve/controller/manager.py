@@ -30,22 +30,20 @@ class Manager:
     ) -> None:
         self._queue = WorkQueue()
         self._cache = cache = Cache(self._on_change)
-        self._by_kind = by_kind = {
-            kind: Informer(
-                client, kind, cache, settings.watch_namespaces, kinds.label_selector(kind)
-            )
+        namespaces = settings.watch_namespaces
+        self._by_kind = {
+            kind: Informer(client, kind, cache, namespaces, kinds.label_selector(kind))
             for kind in kinds.WATCHED
         }
-        self.network = NetworkObserver(
-            client, cache, by_kind[kinds.HTTP_ROUTE], settings, self._queue.add
-        )
-        self._informers = [*by_kind.values(), *self.network.informers]
+        http_routes = self._by_kind[kinds.HTTP_ROUTE]
+        self.network = NetworkObserver(client, cache, http_routes, settings, self._queue.add)
+        self._informers = [*self._by_kind.values(), *self.network.informers]
         self._reconciler = Reconciler(
             client,
             cache,
             self.network,
             new_scraper=lambda: Scraper(pod_session),
-            is_served=lambda kind: by_kind[kind].has_synced,
+            is_served=lambda kind: self._by_kind[kind].has_synced,
             settings=settings,
         )
         self.metrics = OperatorMetrics(cache, self._queue)

@@ -99,10 +99,9 @@ class OperatorMetrics(Collector):
         yield from (conditions, desired, ready)
 
     def _cards(self) -> Iterator[Metric]:
-        pods = (entry for entry in self._cache.all(kinds.POD) if entry.pod)
         placed = Tally(
             (entry.key[0], entry.pod.parent)
-            for entry in pods
+            for entry in self._cache.all(kinds.POD)
             if entry.pod and entry.pod.node and not entry.pod.has_ended
         )
         desired: Tally[tuple[str, str]] = Tally()

@@ -1,4 +1,4 @@
-"""One reconcile (observe, plan, apply), and which models a change in the cluster calls for one.
+"""One reconcile (observe, plan, apply), and which models need one after a change in the cluster.
 
 Its clock and all that it calls are given to it, so that the tests' simulator runs this same code.
 """
@@ -165,6 +165,5 @@ class Reconciler:
     async def _write_status(self, entry: Entry, status: Json) -> None:
         if status != entry.body.get("status"):
             path = f"{kinds.MODEL.path(*entry.key)}/status"
-            self.cache.put(
-                kinds.MODEL, await self.client.patch(path, str(entry.version), {"/status": status})
-            )
+            stored = await self.client.patch(path, str(entry.version), {"/status": status})
+            self.cache.put(kinds.MODEL, stored)

@@ -110,10 +110,5 @@ class Client:
         steps = [
             {"op": "add", "path": pointer, "value": value} for pointer, value in pointers.items()
         ]
-        return await self.request(
-            "PATCH",
-            path,
-            steps,
-            query={"fieldManager": FIELD_MANAGER},
-            content_type="application/json-patch+json",
-        )
+        query, json_patch = {"fieldManager": FIELD_MANAGER}, "application/json-patch+json"
+        return await self.request("PATCH", path, steps, query=query, content_type=json_patch)
