@@ -141,7 +141,7 @@ class Reconciler:
         return Observed(
             model,
             self.cache.classes,
-            records=list(map(record_view, bodies(kinds.RECORD))),
+            records=list(map(record_view, bodies(kinds.CONTROLLER_REVISION))),
             deployments=list(map(deployment_view, bodies(kinds.DEPLOYMENT))),
             jobs=list(map(job_view, bodies(kinds.JOB))),
             pods=self.cache.pods_of(key),

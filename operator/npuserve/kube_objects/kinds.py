@@ -34,7 +34,7 @@ CLASS = Kind("AcceleratorClass", API_VERSION, "acceleratorclasses", is_namespace
 NODE = Kind("Node", "v1", "nodes", is_namespaced=False)
 POD = Kind("Pod", "v1", "pods")
 
-RECORD = Kind("ControllerRevision", "apps/v1", "controllerrevisions")
+CONTROLLER_REVISION = Kind("ControllerRevision", "apps/v1", "controllerrevisions")
 DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
 JOB = Kind("Job", "batch/v1", "jobs")
 SERVICE = Kind("Service", "v1", "services")
@@ -46,7 +46,7 @@ HTTP_ROUTE = Kind("HTTPRoute", "gateway.networking.k8s.io/v1", "httproutes", is_
 CHILDREN = {
     kind.name: kind
     for kind in (
-        RECORD,
+        CONTROLLER_REVISION,
         DEPLOYMENT,
         JOB,
         SERVICE,

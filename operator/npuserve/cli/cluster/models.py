@@ -85,7 +85,7 @@ def read_history(connection: Connection, body: Json) -> History | None:
         # The children of a deleted model of the same name remain for a moment.
         return found and [c for c in found if controller_uid(c["metadata"]) == metadata["uid"]]
 
-    revisions, deployments = children(kinds.RECORD), children(kinds.DEPLOYMENT)
+    revisions, deployments = children(kinds.CONTROLLER_REVISION), children(kinds.DEPLOYMENT)
     if revisions is None and deployments is None:
         return None
     return History(
