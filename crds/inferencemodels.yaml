@@ -40,10 +40,6 @@ spec:
     - name: URL
       type: string
       jsonPath: .status.url
-    - name: Phase
-      type: string
-      jsonPath: .status.phase
-      priority: 1
     - name: Revision
       type: string
       jsonPath: .status.revision
@@ -55,6 +51,10 @@ spec:
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
       priority: 1
     - name: Age
       type: date

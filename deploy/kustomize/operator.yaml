@@ -437,10 +437,6 @@ spec:
     - jsonPath: .status.url
       name: URL
       type: string
-    - jsonPath: .status.phase
-      name: Phase
-      priority: 1
-      type: string
     - jsonPath: .status.revision
       name: Revision
       priority: 1
@@ -451,6 +447,10 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
+      priority: 1
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
       priority: 1
       type: string
     - jsonPath: .metadata.creationTimestamp

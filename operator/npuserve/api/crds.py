@@ -108,10 +108,11 @@ def inference_model_crd() -> Json:
                 _column("Serving", "integer", ".status.readyReplicas"),
                 _column("Accelerator", "string", ".spec.accelerator.type"),
                 _column("URL", "string", ".status.url"),
-                _column("Phase", "string", ".status.phase", wide=True),
                 _column("Revision", "string", ".status.revision", wide=True),
                 _column("Digest", "string", ".status.artifactDigest", wide=True),
                 _column("Message", "string", f"{_READY}.message", wide=True),
+                # Late, so that scripts find the older columns where they were.
+                _column("Phase", "string", ".status.phase", wide=True),
                 _AGE,
             ],
         },
