@@ -62,6 +62,9 @@ def outcome_of(http_status: int) -> str:
     return names.CLIENT_ERROR
 
 
+_OUTCOMES = tuple(map(outcome_of, range(600)))
+
+
 class RequestCounts:
     """For our own server. They are plain numbers, since a lock for each would cost more."""
 
@@ -73,7 +76,7 @@ class RequestCounts:
         self.duration_counts = [0] * (len(REQUEST_DURATION.bounds) + 1)
 
     def record(self, http_status: int, seconds: float) -> None:
-        self.outcomes[outcome_of(http_status)] += 1
+        self.outcomes[_OUTCOMES[http_status]] += 1
         self.seconds += seconds
         self.duration_counts[bisect_left(REQUEST_DURATION.bounds, seconds)] += 1
 

@@ -101,6 +101,11 @@ def split(batch: Batch, outputs: Arrays, policy: BatchingPolicy) -> Iterator[Arr
     start = 0
     for request in batch.requests:
         end = start + request.rows
-        own = outputs if whole else {name: array[start:end] for name, array in outputs.items()}
+        own = outputs
+        if not whole:
+            # A comprehension would cost every request a call.
+            own = {}
+            for name, array in outputs.items():
+                own[name] = array[start:end]
         yield trim(own, lengths, request.length) if lengths and request.length else own
         start = end

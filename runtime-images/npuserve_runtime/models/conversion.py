@@ -11,7 +11,7 @@ from npuserve_runtime.models.signature import TensorSpec
 
 def by_name(result: Any, tensors: tuple[TensorSpec, ...], source: str) -> Mapping[str, Any]:
     """Accepts a dict, a tuple in declared order, one array, or a list with one item per row."""
-    if isinstance(result, Mapping):
+    if type(result) is dict or isinstance(result, Mapping):
         return result
     if result is None:
         raise InferenceError(f"{source} returned nothing")

@@ -32,7 +32,8 @@ _CONTENTS_FIELDS = {
 }  # fmt: skip
 
 
-def decode_request(schema: Schema, message: Message) -> InferRequest:
+def decode_request(schema: Schema, message: Message, json_length: object = None) -> InferRequest:
+    """`json_length` is for HTTP alone."""
     tensors, buffers = message.inputs[:], message.raw_input_contents[:]
     if buffers and len(buffers) != len(tensors):
         names = ", ".join(quote(tensor.name) for tensor in tensors[:16])

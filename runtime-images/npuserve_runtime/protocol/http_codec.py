@@ -84,7 +84,7 @@ def _decode_inputs(schema: Schema, entries: object, binary: bytes | memoryview) 
     for entry in entries:
         name = _name(entry, "inputs")
         sizes = entry.get("shape")
-        if type(sizes) is not list or not set(map(type, sizes)) <= _INTEGER:
+        if type(sizes) is not list or not _INTEGER.issuperset(map(type, sizes)):
             raise InvalidRequest(f"input {quote(name)} needs a shape, an array of whole numbers")
         shape = tuple(sizes)
         spec = schema.check_input(name, entry.get("datatype"), shape, inputs)

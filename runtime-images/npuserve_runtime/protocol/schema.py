@@ -91,7 +91,7 @@ class Schema:
             )
 
     def check_complete(self, inputs: Arrays) -> None:
-        if inputs and self._required <= inputs.keys():
+        if inputs and (len(inputs) == len(self._inputs) or self._required <= inputs.keys()):
             return
         missing = sorted(self._required - inputs.keys()) or list(self._inputs)
         if missing:

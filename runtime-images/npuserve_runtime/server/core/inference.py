@@ -27,7 +27,9 @@ _Reply = TypeVar("_Reply", covariant=True)
 class Codec(Protocol[_Reply]):
     """One wire format of the inference protocol."""
 
-    def decode_request(self, schema: Schema, /, *message: Any, **unused: Any) -> InferRequest: ...
+    def decode_request(
+        self, schema: Schema, message: Any, json_length: bytes | None, /
+    ) -> InferRequest: ...
 
     def encode_response(self, schema: Schema, request: InferRequest, outputs: Arrays) -> _Reply: ...
 
@@ -59,10 +61,12 @@ class Inference(RequestContext):
         self._admitted = time.monotonic()
         model.requests.in_flight += 1
 
-    def start(self, codec: Codec[Any], *message: object) -> asyncio.Future[Arrays]:
+    def start(
+        self, codec: Codec[Any], message: object, json_length: bytes | None = None
+    ) -> asyncio.Future[Arrays]:
         """Decodes the request and hands it to the engine. Cancelling the result withdraws it."""
         model = self.model
-        request = self._request = codec.decode_request(model.schema, *message)
+        request = self._request = codec.decode_request(model.schema, message, json_length)
         self.id = request.id
         if request.timeout:
             self.deadline = time.monotonic() + request.timeout
@@ -73,9 +77,15 @@ class Inference(RequestContext):
         self._status = 200
         return reply
 
-    async def run(self, codec: Codec[_Reply], receive: Receive | None, *message: object) -> _Reply:
+    async def run(
+        self,
+        codec: Codec[_Reply],
+        receive: Receive | None,
+        message: object,
+        json_length: bytes | None = None,
+    ) -> _Reply:
         """`start` and `encode`. With `receive`, a caller that disconnects is not computed."""
-        work, disconnects = self.start(codec, *message), self.model.disconnects
+        work, disconnects = self.start(codec, message, json_length), self.model.disconnects
         if receive:
             disconnects.watch(work, receive)
         try:

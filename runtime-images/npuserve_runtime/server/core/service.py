@@ -67,7 +67,8 @@ class InferenceService:
 
     def admit(self, model: ServedModel, headers: Headers) -> Inference:
         """The start of the request path. A caller without the API key is never counted."""
-        self.authorize(headers)
+        if self._api_key.is_required:
+            self.authorize(headers)
         return Inference(model)
 
     def fault(self) -> Failure | None:

@@ -5,7 +5,7 @@ An ASGI task costs more than all the rest of such a request. Any other request s
 
 import asyncio
 import time
-from typing import Any, cast
+from typing import Any
 
 import zttp
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
@@ -26,10 +26,18 @@ _CLOSE = (b"connection", b"close")
 
 
 class FastPathProtocol(ZttpProtocol):
+    transport: Http1Transport  # type: ignore[assignment]
     # From the request's head until its reply.
     _inference: Inference | None = None
     _work: asyncio.Future[Arrays] | None = None
     _is_last = False
+
+    def data_received(self, data: bytes) -> None:
+        """As inherited, but with no idle timer to cancel: our connections set none."""
+        try:
+            self.handle_events(self.conn.receive_event(data))
+        except zttp.RemoteProtocolError:
+            self.handle_remote_protocol_error()
 
     def handle_events(self, event: Any) -> None:
         if self._inference is None:
@@ -63,11 +71,13 @@ class FastPathProtocol(ZttpProtocol):
         # A caller that does not read its replies must be made to wait.
         if model is None or head.method != b"POST" or head.end_stream or self.flow.write_paused:
             return False
-        headers: Headers = dict(cast(zttp.HeaderBlock, head.headers).to_list(lowercase_names=True))
+        block: Any = head.headers
+        headers: Headers = dict(block.to_list(lowercase_names=True))
         length = headers.get(b"content-length", b"")
         if not (
             length.isdigit()
-            and int(length) <= min(_LARGEST_BODY, model.bodies.max_request_bytes)
+            and (size := int(length)) <= _LARGEST_BODY
+            and size <= model.bodies.max_request_bytes
             and _NOT_PLAIN.isdisjoint(headers)
             and headers.get(b"accept-encoding", b"identity") == b"identity"
         ):
@@ -114,7 +124,7 @@ class FastPathProtocol(ZttpProtocol):
         conn.send_response(status, [*headers, _CLOSE] if is_last else headers)
         conn.send_data(content)
         conn.end_message()
-        cast(Http1Transport, self.transport).write_whole(conn.data_to_send())
+        self.transport.write_whole(conn.data_to_send())
         if conn.should_close():
             self.transport.close()
 

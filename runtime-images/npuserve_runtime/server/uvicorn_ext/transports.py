@@ -50,7 +50,7 @@ class Http1Transport(_GatheringTransport):
     """Holds back a reply's head, because our applications send the body straight after it."""
 
     def write_whole(self, reply: bytes) -> None:
-        if not self.is_closing():
+        if not (self._closing or self._transport.is_closing()):
             self._transport.write(reply)
 
     def write(self, data: bytes) -> None:
