@@ -44,6 +44,7 @@ SOURCES = {
     "bridge-cni": Source(debian="containernetworking-plugins", program="host-local"),
     "buildah": Source(debian="buildah"),
     "busybox": Source(debian="busybox-static"),
+    "chromium": Source(debian="chromium"),
     "conntrack": Source(debian="conntrack"),
     "containerd": Source(debian="containerd"),
     "coredns": Source(conda="coredns"),

@@ -11,3 +11,5 @@ spec:
     secretRef: {name: s3-credentials}
   runtime:
     handler: handler:Sharpness
+  batching:
+    timeout: 30s

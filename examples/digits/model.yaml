@@ -10,3 +10,5 @@ spec:
     backend: aiges
     # Built by `make image RUNTIME=builtin VENDOR=aiges IMAGE=...`.
     image: registry.example.com/npuserve/builtin-aiges:0.1.0
+  batching:
+    timeout: 30s

@@ -13,3 +13,5 @@ spec:
     type: graphcore-c600
   runtime:
     python: /usr/bin/python3.8  # PopRT's own interpreter.
+  batching:
+    timeout: 30s

@@ -19,3 +19,4 @@ spec:
   # The buckets are those that the artifact has files for.
   batching:
     maxDelay: 5ms
+    timeout: 10m

@@ -2,16 +2,15 @@
 
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-from PIL import Image
+
+from npuserve_runtime import Request
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "resnet50"))
 from handler import Classifier
 
 if len(sys.argv) != 3:
     sys.exit(__doc__)
-request = SimpleNamespace(image=lambda: Image.open(sys.argv[1]).convert("RGB"))
-pixels = Classifier().preprocess(request)
+pixels = Classifier().preprocess(Request(Path(sys.argv[1]).read_bytes()))
 np.save(sys.argv[2], np.concatenate([pixels, pixels[..., ::-1]]))

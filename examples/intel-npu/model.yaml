@@ -12,3 +12,4 @@ spec:
     type: intel-npu
   batching:
     buckets: [1, 4]
+    timeout: 30s

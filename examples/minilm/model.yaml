@@ -15,3 +15,4 @@ spec:
     lengths:
       buckets: [32, 64, 128]
       outputs: [{name: last_hidden_state}]
+    timeout: 30s

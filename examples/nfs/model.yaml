@@ -9,3 +9,5 @@ spec:
   pod:
     securityContext:
       supplementalGroups: [2000]  # A group that may read the export.
+  batching:
+    timeout: 30s

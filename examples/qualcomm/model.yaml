@@ -14,3 +14,5 @@ spec:
   runtime:
     python: /usr/bin/python3  # The SDK's own interpreter.
     parameters: {num_activations: "4"}
+  batching:
+    timeout: 30s

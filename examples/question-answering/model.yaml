@@ -12,3 +12,4 @@ spec:
     handler: pipeline:QuestionAnswering
   batching:
     maxDelay: 5ms
+    timeout: 2m

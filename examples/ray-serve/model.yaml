@@ -13,3 +13,5 @@ spec:
   runtime:
     name: ray-serve
     application: sentiment:app
+  batching:
+    timeout: 30s

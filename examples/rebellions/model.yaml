@@ -22,3 +22,4 @@ spec:
   batching:
     buckets: [1, 2, 4]
     maxDelay: 5ms
+    timeout: 30s

@@ -14,3 +14,5 @@ spec:
     maxReplicas: 4
     targetConcurrency: 16
     idleAfter: 5m
+  batching:
+    timeout: 30s

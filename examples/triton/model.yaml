@@ -17,3 +17,4 @@ spec:
   batching:
     maxBatchSize: 4
     maxDelay: 5ms
+    timeout: 30s

@@ -1,5 +1,6 @@
 """What runs in a model's pod. Only the names exported here are public."""
 
+from npuserve_runtime.sdk.forms import File
 from npuserve_runtime.sdk.handler import BadRequest, Handler, Request, Response, Tensor
 from npuserve_runtime.sdk.pipeline import (
     CompiledStage,
@@ -8,10 +9,12 @@ from npuserve_runtime.sdk.pipeline import (
     decode_images,
     decode_texts,
 )
+from npuserve_runtime.sdk.routes import route
 
 __all__ = [
     "BadRequest",
     "CompiledStage",
+    "File",
     "Handler",
     "Pipeline",
     "PythonStage",
@@ -20,4 +23,5 @@ __all__ = [
     "Tensor",
     "decode_images",
     "decode_texts",
+    "route",
 ]

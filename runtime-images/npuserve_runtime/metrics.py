@@ -3,7 +3,9 @@
 Dashboards and stored revisions rely on the names.
 """
 
-from bisect import bisect_left
+import math
+from bisect import bisect_right
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,7 @@ from npuserve_runtime.contract import metrics as names
 LABELS = ("model", "version")
 # nginx's status for a request that was never answered, so that it counts against the caller.
 CALLER_LEFT = 499
+_MOST_UNSORTED = 256
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,14 @@ REQUESTS = Metric(names.REQUESTS, "Inference requests answered.")
 REQUESTS_IN_FLIGHT = Metric(
     names.REQUESTS_IN_FLIGHT, "Requests accepted and not yet answered, queued ones included."
 )
-REQUEST_DURATION = Metric(
-    names.REQUEST_DURATION,
-    "Time from arrival to answer.",
-    (
-        0.0005, 0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.075,
-        0.1, 0.15, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
-    ),
+_DURATION_BOUNDS = (
+    0.0005, 0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.075,
+    0.1, 0.15, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
 )  # fmt: skip
+REQUEST_DURATION = Metric(names.REQUEST_DURATION, "Time from arrival to answer.", _DURATION_BOUNDS)
+STEP_DURATION = Metric(
+    "npuserve_step_duration_seconds", "Time that a request spent in each step.", _DURATION_BOUNDS
+)
 BATCH_SIZE = Metric(
     "npuserve_batch_size", "Callers' rows in each batch.", tuple(2**power for power in range(11))
 )
@@ -62,7 +65,26 @@ def outcome_of(http_status: int) -> str:
     return names.CLIENT_ERROR
 
 
-_OUTCOMES = tuple(map(outcome_of, range(600)))
+# By status, for our own server, whose 408 means that an upload stalled.
+OUTCOMES = tuple(names.CLIENT_ERROR if each == 408 else outcome_of(each) for each in range(600))
+
+
+class Durations:
+    """A histogram of seconds. Sorting many at once into its buckets is cheaper than each alone."""
+
+    def __init__(self) -> None:
+        self.unsorted: list[float] = []
+        self._seconds = 0.0
+        # One for each bound, and one for all.
+        self._cumulative = [0] * (len(_DURATION_BOUNDS) + 1)
+
+    def totals(self) -> tuple[list[int], float]:
+        """The cumulative counts, and the sum."""
+        latest, self.unsorted = sorted(self.unsorted), []
+        self._seconds += sum(latest)
+        for index, bound in enumerate((*_DURATION_BOUNDS, math.inf)):
+            self._cumulative[index] += bisect_right(latest, bound)
+        return self._cumulative, self._seconds
 
 
 class RequestCounts:
@@ -71,14 +93,18 @@ class RequestCounts:
     def __init__(self) -> None:
         self.in_flight = 0
         self.outcomes = dict.fromkeys(names.OUTCOMES, 0)
-        self.seconds = 0.0
-        # One for each bound, and one for what is beyond them.
-        self.duration_counts = [0] * (len(REQUEST_DURATION.bounds) + 1)
+        self.durations = Durations()
+        self.steps: defaultdict[str, Durations] = defaultdict(Durations)
 
-    def record(self, http_status: int, seconds: float) -> None:
-        self.outcomes[_OUTCOMES[http_status]] += 1
-        self.seconds += seconds
-        self.duration_counts[bisect_left(REQUEST_DURATION.bounds, seconds)] += 1
+    def record(self, http_status: int, seconds: float, steps: dict[str, float]) -> None:
+        self.outcomes[OUTCOMES[http_status]] += 1
+        unsorted = self.durations.unsorted
+        unsorted.append(seconds)
+        for step in steps:
+            self.steps[step].unsorted.append(steps[step])
+        if len(unsorted) > _MOST_UNSORTED:
+            for durations in self.durations, *self.steps.values():
+                durations.totals()
 
 
 class ApplicationMetrics:

@@ -13,6 +13,7 @@ from npuserve.cli.manifests.dialect import to_yaml
 from tests.support import tiny_models
 from tests.support.cli import NPUSERVE, npuserve, report
 from tests.support.cluster import kubectl, merged
+from tests.support.load import request_body
 
 CRASHING_HANDLER = b"""
 import os, sys
@@ -185,3 +186,25 @@ def test_infer_wakes_a_sleeping_model_from_outside(namespace, uri):
     request = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [0] * 4}]}
     flags = ["-n", namespace.name, "--port-forward", "--timeout=4m"]
     assert report("infer", "m", json.dumps(request), *flags)["outputs"][0]["data"] == [1] * 4
+
+
+def test_infer_scores_lines_through_a_port_forward_while_the_pod_is_replaced(namespace, uri):
+    namespace.apply_model("m", uri)
+    namespace.wait_ready("m")
+    (first_pod,) = namespace.pods("m")
+    command = [NPUSERVE, "infer", "m", "--lines", "-", "-n", namespace.name, "--port-forward"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    with subprocess.Popen([*command, "--timeout=4m"], **pipes) as scoring:
+
+        def score(values):
+            for value in values:
+                print(json.dumps(request_body(value)), file=scoring.stdin, flush=True)
+            results = [json.loads(scoring.stdout.readline()) for _ in values]
+            assert [each["error"] for each in results] == [None] * len(values)
+            return [each["output"]["outputs"][0]["data"][0] for each in results]
+
+        assert score(range(50)) == list(range(1, 100, 2))
+        namespace.kubectl("delete", "pod", first_pod["metadata"]["name"])
+        assert score(range(50, 100)) == list(range(101, 200, 2))
+    assert scoring.returncode == 0

@@ -89,7 +89,7 @@ class RunningActivator:
 
 
 @contextlib.contextmanager
-def running_activator(*options):
+def running_activator(*options, log=None):
     loop = asyncio.new_event_loop()
     activator, operator_port = RunningActivator(loop), free_port()
     app = web.Application()
@@ -101,7 +101,7 @@ def running_activator(*options):
     thread.start()
     command = [sys.executable, "-m", "npuserve.activator", f"--host={HOST}", *options]
     command += [f"--port={activator.port}", f"--operator-url=http://{HOST}:{operator_port}"]
-    activator.process = subprocess.Popen(command)
+    activator.process = subprocess.Popen(command, stderr=log)
     try:
         wait_for(activator.is_ready)
         yield activator

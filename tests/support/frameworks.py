@@ -15,18 +15,19 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from hack.common import CACHE, ROOT, host_network, locked, run, wait_until
 from npuserve_runtime.contract import layout
 
+_T = TypeVar("_T")
 _ISOLATE = (
     *("setpriv", "--pdeathsig=KILL"),
     *("unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
@@ -36,11 +37,16 @@ _WITH_LOOPBACK = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
 def framework_python(runtime: str) -> Path:
     """An interpreter with exactly the packages of that runtime's image."""
-    requirements = ROOT / "runtime-images" / runtime / "requirements.txt"
+    return python_with(ROOT / "runtime-images" / runtime / "requirements.txt")
+
+
+def python_with(requirements: Path) -> Path:
+    """An interpreter with exactly these packages, named after the file's folder."""
+    name = requirements.parent.name
     version = hashlib.sha256(requirements.read_bytes()).hexdigest()[:12]
-    folder = CACHE / "frameworks" / f"{runtime}-{version}"
+    folder = CACHE / "frameworks" / f"{name}-{version}"
     python = folder / "bin" / "python"
-    with locked(f"framework-{runtime}"), host_network():
+    with locked(f"framework-{name}"), host_network():
         if not (folder / "complete").exists():
             uv = (sys.executable, "-m", "uv")
             run(*uv, "venv", "--clear", "--python", sys.executable, folder)
@@ -97,19 +103,23 @@ class Sandbox:
         return self._log.read_text(errors="replace")
 
     def connect(self, port: int = layout.HTTP_PORT) -> HTTPConnection:
-        with ThreadPoolExecutor(1) as visitor:
-            opened = visitor.submit(self._connect_from_inside, port).result()
+        opened = self.inside(lambda: socket.create_connection(("127.0.0.1", port), timeout=120))
         connection = HTTPConnection("127.0.0.1", port)
         connection.sock = opened
         # It would reconnect outside the namespace.
         connection.auto_open = 0
         return connection
 
-    def _connect_from_inside(self, port: int) -> socket.socket:
+    def inside(self, function: Callable[[], _T]) -> _T:
+        """Calls it in the server's network, where the sockets that it makes stay."""
+        with ThreadPoolExecutor(1) as visitor:
+            visitor.submit(self._enter_network).result()
+            return visitor.submit(function).result()
+
+    def _enter_network(self) -> None:
         with Path(f"/proc/{self.pid}/ns/net").open() as network:
             if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), 0):
                 raise OSError(ctypes.get_errno(), "cannot enter the server's network")
-        return socket.create_connection(("127.0.0.1", port), timeout=120)
 
     def get(self, path: str, port: int = layout.HTTP_PORT) -> Reply:
         with contextlib.closing(self.connect(port)) as connection:
@@ -170,11 +180,11 @@ def sandbox(command: Sequence[str | Path], env: Mapping[str, str]) -> Iterator[S
 
 
 def adapter(
-    runtime: str, artifact: Path, config: Mapping[str, Any]
+    runtime: str, artifact: Path, config: Mapping[str, Any], env: Mapping[str, str] | None = None
 ) -> contextlib.AbstractContextManager[Sandbox]:
     """`config` is what the operator puts in NPUSERVE_CONFIG."""
     command = (framework_python(runtime), "-m", "npuserve_runtime", runtime, artifact)
-    return sandbox(command, {"NPUSERVE_CONFIG": json.dumps(config)})
+    return sandbox(command, {"NPUSERVE_CONFIG": json.dumps(config), **(env or {})})
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 import grpc
 
+from npuserve.activator.failure_log import FailureLog
 from npuserve.activator.request_queue import (
     NO_API_KEY,
     RETRY_AFTER_SECONDS,
@@ -14,7 +15,9 @@ from npuserve.activator.request_queue import (
     RequestQueue,
     RetryLaterError,
 )
+from npuserve_runtime.contract import request_ids
 
+_REQUEST_ID = request_ids.HEADER.decode()
 _INFERENCE = "/inference.GRPCInferenceService"
 _HEALTH_WATCH = "/grpc.health.v1.Health/Watch"
 _PROBES = {
@@ -43,6 +46,10 @@ _CONNECT_SECONDS = 2
 _CONNECTION_AGE_SECONDS = 3
 # grpc.aio puts this in place of the pod's status if the pod ends a call in the middle of a write.
 _WRITE_CUT_SHORT = grpc.StatusCode.INTERNAL, "Internal error from Core"
+_RETRY_LATER = (
+    ("retry-after", str(RETRY_AFTER_SECONDS)),
+    ("grpc-retry-pushback-ms", str(1000 * RETRY_AFTER_SECONDS)),
+)
 
 # gRPC's stubs do not describe its raw streaming calls.
 _Context = Any
@@ -55,6 +62,7 @@ class _BufferedMessage:
         self._requests, self._pending = requests, pending
         self._reading: asyncio.Future[bytes | None] | None = None
         self._is_counted = False
+        self.arrived: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # The bound on bytes left no space for it, so it was sent once and let go.
         self.is_dropped = False
 
@@ -62,6 +70,8 @@ class _BufferedMessage:
         self._reading = self._reading or asyncio.ensure_future(anext(self._requests, None))
         # A pod may refuse the call before the caller has sent all of it.
         message = await asyncio.shield(self._reading)
+        if not self.arrived.done():
+            self.arrived.set_result(None)
         if message is None:
             return
         self._is_counted = self._is_counted or self._pending.hold_if_it_fits(len(message))
@@ -75,8 +85,9 @@ class _BufferedMessage:
 
 
 class GrpcListener(grpc.GenericRpcHandler):
-    def __init__(self, queue: RequestQueue) -> None:
-        self._queue = queue
+    def __init__(self, queue: RequestQueue, stall_seconds: float) -> None:
+        self._queue, self._stall_seconds = queue, stall_seconds
+        self._failures = FailureLog(queue.route)
         self._turns = asyncio.Semaphore(_READ_AT_ONCE)
         self._max_message = ("grpc.max_receive_message_length", min(queue.max_bytes, 2**31 - 1))
         options = [
@@ -105,38 +116,50 @@ class GrpcListener(grpc.GenericRpcHandler):
         method = handler_call_details.method
 
         async def answer(requests: AsyncIterator[bytes], context: _Context) -> None:
-            if method in _PROBES:
-                await context.read()
-                await context.write(_HEALTHY)
-                if method == _HEALTH_WATCH:
-                    await self._queue.closed.wait()
-            else:
-                await self._hold(method, requests, context)
+            given = list(context.invocation_metadata())
+            request_id = request_ids.request_id(dict(given).get(_REQUEST_ID, "").encode())
+            metadata = [(k, v) for k, v in given if k not in ("user-agent", _REQUEST_ID)]
+            metadata.append((_REQUEST_ID, request_id))
+            # An error has no headers, since a client retries no call that has had some.
+            trailers = [(_REQUEST_ID, request_id)]
+            try:
+                if method in _PROBES:
+                    return await self._answer_probe(method, request_id, context)
+                has_key = any(key in ("authorization", "x-api-key") for key, _ in metadata)
+                if has_key or not self._queue.route.needs_api_key:
+                    return await self._hold(method, metadata, requests, context)
+                code, cause = grpc.StatusCode.UNAUTHENTICATED, NO_API_KEY
+            except TimeoutError:
+                code, cause = grpc.StatusCode.DEADLINE_EXCEEDED, "the request did not come in time"
+            except RetryLaterError as refusal:
+                code, cause = grpc.StatusCode.UNAVAILABLE, str(refusal)
+                trailers += _RETRY_LATER
+            self._failures.write(request_id, code.name, cause)
+            await context.abort(code, cause, tuple(trailers))
+            return None
 
         return grpc.stream_stream_rpc_method_handler(answer)
 
-    async def _hold(self, method: str, requests: AsyncIterator[bytes], context: _Context) -> None:
-        metadata = [(k, v) for k, v in context.invocation_metadata() if k != "user-agent"]
-        has_key = any(key in ("authorization", "x-api-key") for key, _ in metadata)
-        if self._queue.route.needs_api_key and not has_key:
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, NO_API_KEY)
-        try:
-            with self._queue.enqueue() as pending:
-                pending.hold(_WINDOW_BYTES)
-                if method in _REPEATABLE:
-                    with contextlib.closing(_BufferedMessage(requests, pending)) as request:
-                        await self._repeat(method, metadata, request, context, pending)
-                    return
-                async with self._call(method, metadata, requests, context, pending) as call:
-                    pending.forwarded()
-                    pending.release()
-                    await _relay_answers(call, context)
-        except RetryLaterError as refusal:
-            retry = (
-                ("retry-after", str(RETRY_AFTER_SECONDS)),
-                ("grpc-retry-pushback-ms", str(1000 * RETRY_AFTER_SECONDS)),
-            )
-            await context.abort(grpc.StatusCode.UNAVAILABLE, str(refusal), retry)
+    async def _answer_probe(self, method: str, request_id: str, context: _Context) -> None:
+        await asyncio.wait_for(context.read(), self._stall_seconds)
+        await context.send_initial_metadata(((_REQUEST_ID, request_id),))
+        await context.write(_HEALTHY)
+        if method == _HEALTH_WATCH:
+            await self._queue.closed.wait()
+
+    async def _hold(
+        self, method: str, metadata: _Metadata, requests: AsyncIterator[bytes], context: _Context
+    ) -> None:
+        with self._queue.enqueue() as pending:
+            pending.hold(_WINDOW_BYTES)
+            if method in _REPEATABLE:
+                with contextlib.closing(_BufferedMessage(requests, pending)) as request:
+                    await self._repeat(method, metadata, request, context, pending)
+                return
+            async with self._call(method, metadata, requests, context, pending) as call:
+                pending.forwarded()
+                pending.release()
+                await _relay_answers(call, context)
 
     async def _repeat(
         self,
@@ -148,7 +171,9 @@ class GrpcListener(grpc.GenericRpcHandler):
     ) -> None:
         while True:
             async with self._call(method, metadata, request, context, pending) as call:
-                answer = await _next_answer(call)
+                # gRPC shows nothing of a message until all of it has come.
+                limit = max(pending.seconds_left, self._stall_seconds)
+                answer = await _first_answer(call, request, limit)
                 if answer is not None or (await _status(call))[0] != grpc.StatusCode.UNAVAILABLE:
                     pending.forwarded()
                     return await _relay_answers(call, context, answer)
@@ -212,6 +237,19 @@ async def _next_answer(call: _Call) -> bytes | None:
         if isinstance(message := await call.read(), bytes):
             return message
     return None
+
+
+async def _first_answer(call: _Call, request: _BufferedMessage, limit: float) -> bytes | None:
+    """Raises TimeoutError if the caller takes longer than `limit` to send the request."""
+    answering = asyncio.create_task(_next_answer(call))
+    try:
+        either: list[asyncio.Future[Any]] = [answering, request.arrived]
+        done, _ = await asyncio.wait(either, timeout=limit, return_when=asyncio.FIRST_COMPLETED)
+        if not done:
+            raise TimeoutError
+        return await answering
+    finally:
+        answering.cancel()
 
 
 async def _status(call: _Call) -> tuple[grpc.StatusCode, str]:

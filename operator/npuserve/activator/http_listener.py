@@ -1,7 +1,6 @@
 """A sleeping model's HTTP port."""
 
 import asyncio
-import re
 from http import HTTPStatus
 
 import aiohttp
@@ -9,6 +8,8 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from npuserve.activator.failure_log import FailureLog
+from npuserve.activator.http_probes import has_api_key, probe_answer
 from npuserve.activator.request_queue import (
     NO_API_KEY,
     RETRY_AFTER_SECONDS,
@@ -16,12 +17,9 @@ from npuserve.activator.request_queue import (
     RequestQueue,
     RetryLaterError,
 )
+from npuserve_runtime.contract import request_ids
+from npuserve_runtime.contract.cors import Cors
 
-_PROBE_PATH = re.compile(
-    r"/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready"
-    r"|(/-)?/(healthz?|livez?|readyz?|ping|metrics)"
-)
-_PROBE_AGENTS = ("kube-probe/", "Prometheus/", "ELB-HealthChecker/", "GoogleHC/", "Envoy/HC")
 _HOP_HEADERS = {
     "connection",
     "keep-alive",
@@ -35,6 +33,21 @@ _HOP_HEADERS = {
 _MODEL_CONTROL = "/v2/repository/"
 # What a held request costs besides its body.
 _OVERHEAD_BYTES = 16 << 10
+_BROKEN_OFF = "the model's pod broke off the request"
+_ERROR_HEADERS = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": str(RETRY_AFTER_SECONDS)},
+}
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: HTTPStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def response(self) -> web.Response:
+        headers = _ERROR_HEADERS.get(self.status)
+        return web.json_response({"error": str(self)}, status=self.status, headers=headers)
 
 
 def backend_session() -> aiohttp.ClientSession:
@@ -49,8 +62,12 @@ def backend_session() -> aiohttp.ClientSession:
 
 
 class HttpListener:
-    def __init__(self, queue: RequestQueue, session: aiohttp.ClientSession) -> None:
-        self._queue, self._session = queue, session
+    def __init__(
+        self, queue: RequestQueue, session: aiohttp.ClientSession, stall_seconds: float
+    ) -> None:
+        self._queue, self._session, self._stall_seconds = queue, session, stall_seconds
+        self._failures = FailureLog(queue.route)
+        self._head_timers: dict[object, asyncio.TimerHandle] = {}
         self._server = web.Server(
             self._answer, handler_cancellation=True, auto_decompress=False, access_log=None
         )
@@ -58,7 +75,7 @@ class HttpListener:
 
     async def open(self, host: str | None, port: int) -> None:
         loop = asyncio.get_running_loop()
-        self._socket_server = await loop.create_server(self._server, host, port, backlog=2048)
+        self._socket_server = await loop.create_server(self._accept, host, port, backlog=2048)
 
     async def close(self, grace_seconds: float) -> None:
         if self._socket_server:
@@ -69,38 +86,100 @@ class HttpListener:
         self._server.pre_shutdown()
         await self._server.shutdown(grace_seconds)
 
+    def _accept(self) -> asyncio.Protocol:
+        """aiohttp would wait for ever for the head of a connection's first request."""
+        connection = self._server()
+
+        def give_up() -> None:
+            del self._head_timers[connection]
+            connection.force_close()
+
+        loop = asyncio.get_running_loop()
+        self._head_timers[connection] = loop.call_later(self._stall_seconds, give_up)
+        return connection
+
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        if self._is_probe(request):
-            return _closing(web.Response())
+        if timer := self._head_timers.pop(request.protocol, None):
+            timer.cancel()
+        route, headers = self._queue.route, {k.lower(): v for k, v in request.raw_headers}
+        request_id = request_ids.request_id(headers.get(request_ids.HEADER))
+        cors = Cors(frozenset(origin.encode() for origin in route.cors_origins))
+        response = probe_answer(request, route)
+        # A browser asks before it sends the key, so the question must cost no card.
+        if cors.is_preflight(request.method, headers):
+            response = web.Response(status=HTTPStatus.NO_CONTENT)
+        if response is None:
+            try:
+                answer = await self._hold(request, request_id)
+            except _RefusedError as refusal:
+                self._failures.write(request_id, refusal.status, str(refusal))
+                response = refusal.response()
+            else:
+                return await self._relay(answer, request, request_id)
+        response.headers[request_ids.HEADER.decode()] = request_id
+        for name, value in cors.reply_headers(request.method, headers):
+            response.headers[name.decode()] = value.decode()
+        return _closing(response)
+
+    async def _hold(self, request: web.BaseRequest, request_id: str) -> aiohttp.ClientResponse:
         if not request.rel_url.raw_path.startswith("/") or request.method == "CONNECT":
-            return _error(HTTPStatus.BAD_REQUEST, "the request's target must be a path")
-        has_key = "Authorization" in request.headers or "x-api-key" in request.headers
-        if self._queue.route.needs_api_key and not has_key:
-            return _error(HTTPStatus.UNAUTHORIZED, NO_API_KEY, {"WWW-Authenticate": "Bearer"})
+            raise _RefusedError(HTTPStatus.BAD_REQUEST, "the request's target must be a path")
+        if self._queue.route.needs_api_key and not has_api_key(request):
+            raise _RefusedError(HTTPStatus.UNAUTHORIZED, NO_API_KEY)
+        headers = _end_to_end(request.headers)
+        headers[request_ids.HEADER.decode()] = request_id
         try:
             with self._queue.enqueue() as pending:
-                answer = await self._send(request, await _read_body(request, pending), pending)
+                body = await self._read_body(request, pending)
+                return await self._send(request, headers, body, pending)
         except RetryLaterError as refusal:
-            retry = {"Retry-After": str(RETRY_AFTER_SECONDS)}
-            return _error(HTTPStatus.SERVICE_UNAVAILABLE, str(refusal), retry)
+            raise _RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, str(refusal)) from None
         except aiohttp.ClientError:
-            return _error(HTTPStatus.BAD_GATEWAY, "the model's pod broke off the request")
-        async with answer:
-            response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
-            await _closing(response).prepare(request)
-            async for chunk in answer.content.iter_any():
-                await response.write(chunk)
+            raise _RefusedError(HTTPStatus.BAD_GATEWAY, _BROKEN_OFF) from None
+
+    async def _read_body(self, request: web.BaseRequest, pending: PendingRequest) -> bytearray:
+        declared = request.content_length
+        pending.hold(_OVERHEAD_BYTES + (declared or 0))
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = bytearray()
+        while not request.content.at_eof():
+            try:
+                async with asyncio.timeout(min(pending.seconds_left, self._stall_seconds)):
+                    chunk = await request.content.readany()
+            except TimeoutError:
+                if pending.seconds_left <= 0:
+                    raise pending.timed_out() from None
+                stalled = f"no more of the request came for {self._stall_seconds:g} s"
+                raise _RefusedError(HTTPStatus.REQUEST_TIMEOUT, stalled) from None
+            if declared is None:
+                pending.hold(len(chunk))
+            body += chunk
+        return body
+
+    async def _relay(
+        self, answer: aiohttp.ClientResponse, request: web.BaseRequest, request_id: str
+    ) -> web.StreamResponse:
+        response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
+        try:
+            async with answer:
+                await _closing(response).prepare(request)
+                async for chunk in answer.content.iter_any():
+                    await asyncio.wait_for(response.write(chunk), self._stall_seconds)
+        except (aiohttp.ClientPayloadError, TimeoutError) as error:
+            cause = "the caller stopped reading" if isinstance(error, TimeoutError) else _BROKEN_OFF
+            self._failures.write(request_id, answer.status, cause)
+            # An orderly end would pass part of an answer off as all of it.
+            if request.transport:
+                request.transport.abort()
         return response
 
-    def _is_probe(self, request: web.BaseRequest) -> bool:
-        return request.method in ("GET", "HEAD") and (
-            _PROBE_PATH.fullmatch(request.path.rstrip("/")) is not None
-            or request.path in self._queue.route.probe_paths
-            or request.headers.get("User-Agent", "").startswith(_PROBE_AGENTS)
-        )
-
     async def _send(
-        self, request: web.BaseRequest, body: bytearray, pending: PendingRequest
+        self,
+        request: web.BaseRequest,
+        headers: CIMultiDict[str],
+        body: bytearray,
+        pending: PendingRequest,
     ) -> aiohttp.ClientResponse:
         may_repeat = not request.path.startswith(_MODEL_CONTROL)
         while True:
@@ -109,11 +188,7 @@ class HttpListener:
             url = URL(f"http://{backend}{request.rel_url.raw_path_qs}", encoded=True)
             try:
                 answer = await self._session.request(
-                    request.method,
-                    url,
-                    headers=_end_to_end(request.headers),
-                    data=body or None,
-                    allow_redirects=False,
+                    request.method, url, headers=headers, data=body or None, allow_redirects=False
                 )
             except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
                 await pending.pause()
@@ -126,23 +201,6 @@ class HttpListener:
             await pending.pause()
 
 
-async def _read_body(request: web.BaseRequest, pending: PendingRequest) -> bytearray:
-    declared = request.content_length
-    pending.hold(_OVERHEAD_BYTES + (declared or 0))
-    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    body = bytearray()
-    try:
-        async with asyncio.timeout(pending.seconds_left):
-            async for chunk in request.content.iter_any():
-                if declared is None:
-                    pending.hold(len(chunk))
-                body += chunk
-    except TimeoutError:
-        raise pending.timed_out() from None
-    return body
-
-
 def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return CIMultiDict((k, v) for k, v in headers.items() if k.lower() not in _HOP_HEADERS)
 
@@ -151,7 +209,3 @@ def _closing(response: web.StreamResponse) -> web.StreamResponse:
     """The caller's next request then goes to the model itself, if that is awake."""
     response.force_close()
     return response
-
-
-def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.StreamResponse:
-    return _closing(web.json_response({"error": message}, status=status, headers=headers))

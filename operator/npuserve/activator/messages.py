@@ -16,6 +16,10 @@ class Route(BaseModel):
     wake_timeout: float
     needs_api_key: bool = False
     probe_paths: list[str] = []
+    # Whether every pod runs the built-in server, whose routes are known but for a handler's own.
+    is_builtin: bool = False
+    has_handler: bool = False
+    cors_origins: list[str] = []
     # The model's ready pods, as HOST:PORT.
     http_backends: list[str] = []
     grpc_backends: list[str] = []

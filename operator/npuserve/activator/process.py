@@ -36,6 +36,7 @@ class Options:
     max_requests_per_model: int
     max_bytes: int
     max_bytes_per_model: int
+    stall_seconds: float
     linger_seconds: float
 
 
@@ -114,7 +115,8 @@ class Activator:
         options = self._options
         own = Budget(options.max_requests_per_model, options.max_bytes_per_model)
         queue = RequestQueue(route, own, self._budget, self.reports.announce_change)
-        listeners = _Listeners(queue, HttpListener(queue, self._session), GrpcListener(queue))
+        http = HttpListener(queue, self._session, options.stall_seconds)
+        listeners = _Listeners(queue, http, GrpcListener(queue, options.stall_seconds))
         try:
             await listeners.http.open(options.host, route.port)
             await listeners.grpc.open(options.host, route.port + 1)

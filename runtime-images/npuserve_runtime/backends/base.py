@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import math
 import os
 from abc import ABC, abstractmethod
@@ -11,6 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from npuserve_runtime.sdk.errors import ErrorCause as ErrorCause
+from npuserve_runtime.sdk.errors import InferenceError as InferenceError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -26,21 +28,8 @@ else:
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
-class ErrorCause(enum.Enum):
-    """What the type of the original exception tells of a failed batch."""
-
-    UNKNOWN = enum.auto()
-    # No input causes it.
-    BROKEN_CODE = enum.auto()
-    # Unlike a ValueError, it is not how code refuses a number.
-    LIKELY_BUG = enum.auto()
-
-
-class InferenceError(Exception):
-    """A batch failed. The message is short and fit for the caller; details are in the log."""
-
-    # Unlike `__cause__`, this comes back from a worker process.
-    cause = ErrorCause.UNKNOWN
+class Cancelled(BaseException):
+    """The caller has left. No `except Exception` in the user's code should keep it going."""
 
 
 class WorkerLost(InferenceError):
@@ -86,6 +75,15 @@ class Description:
     length_axes: Mapping[str, int] = field(default_factory=dict)
     # What a person should know of how it runs, by topic. The log, /config and `init` show these.
     notes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cards:
+    """Which of the pod's cards a backend computes on. None on the CPU."""
+
+    numbers: tuple[int, ...] = ()
+    # False where calls of different models may overlap on a card, or the SDK does not say.
+    one_batch_at_a_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,6 +135,9 @@ class Backend(ABC):
 
         Returns an array, a tuple of arrays, a dict of arrays, or a list with one item per row.
         """
+
+    def cards(self) -> Cards:
+        return Cards((0,) if self.options.device_count else ())
 
     @property
     def healthy(self) -> bool:

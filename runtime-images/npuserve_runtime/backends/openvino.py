@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from npuserve_runtime.backends import openvino_options
-from npuserve_runtime.backends.base import Arrays, BackendOptions, Description, ModelTensor
+from npuserve_runtime.backends.base import Arrays, BackendOptions, Cards, Description, ModelTensor
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.backends.shapes import PerShapeBackend, compile_each
@@ -61,6 +61,9 @@ class OpenVinoBackend(PerShapeBackend):
 
         # An NPU needs static shapes.
         super().__init__(options, *compile_each(options, source, compile_for))
+
+    def cards(self) -> Cards:
+        return Cards() if openvino_options.device(self.options) == "CPU" else super().cards()
 
 
 class _InferRequest:

@@ -9,10 +9,18 @@ from typing import Any
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
 from npuserve_runtime.backends.datatypes import DTYPES, plain_buffer
 from npuserve_runtime.backends.errors import HandlerFailure, for_caller
-from npuserve_runtime.backends.user_code import as_handler, defines, import_object, start_handler
+from npuserve_runtime.backends.user_code import (
+    Infer,
+    as_handler,
+    call_route,
+    defines,
+    import_object,
+    start_handler,
+)
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.sdk.handler import Request, Tensor
 from npuserve_runtime.sdk.pipeline import Pipeline
+from npuserve_runtime.sdk.routes import DeclaredRoute, declared_routes
 
 
 class PythonBackend(Backend):
@@ -55,6 +63,12 @@ class PythonBackend(Backend):
     def postprocess(self, outputs: Arrays, request: Request, state: bytes) -> Any:
         request.state.update(pickle.loads(state))
         return self.handler.postprocess(outputs, request)
+
+    def routes(self) -> list[DeclaredRoute]:
+        return list(declared_routes(type(self.handler)))
+
+    def route(self, name: str, request: Request, infer: Infer) -> Any:
+        return call_route(self.handler, name, request, infer)
 
 
 def describe_tensors(tensors: Sequence[Tensor]) -> tuple[ModelTensor, ...]:

@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
+from npuserve_runtime.backends.base import (
+    Arrays,
+    Backend,
+    BackendOptions,
+    Cards,
+    Description,
+    ModelTensor,
+)
 from npuserve_runtime.backends.datatypes import DTYPES, datatype_of, plain_buffer
 from npuserve_runtime.backends.errors import import_sdk, short_message
 from npuserve_runtime.contract.failure import Failure, Reason
@@ -26,7 +33,7 @@ class QaicBackend(Backend):
         parameters = options.parameters
         qaic: Any = import_sdk("qaic", "The Qualcomm Cloud AI SDK", "qaic")
         devices = _devices(options)
-        device = devices[options.instance % len(devices)]
+        device = self._device = devices[options.instance % len(devices)]
         # The second name is that of Qualcomm's Triton backend.
         key = "num_activations" if "num_activations" in parameters else "no_of_activations"
         self._copies = whole_number(parameters, key, 1) * len(devices)
@@ -43,6 +50,9 @@ class QaicBackend(Backend):
 
     def describe(self) -> Description:
         return Description(self._inputs, self._outputs, copies=self._copies)
+
+    def cards(self) -> Cards:
+        return Cards((self._device,))
 
     def run(self, inputs: Arrays) -> Any:
         buffers = self._session.run({name: plain_buffer(array) for name, array in inputs.items()})

@@ -5,7 +5,14 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
+from npuserve_runtime.backends.base import (
+    Arrays,
+    Backend,
+    BackendOptions,
+    Cards,
+    Description,
+    ModelTensor,
+)
 from npuserve_runtime.backends.datatypes import datatype_of, plain_buffer
 from npuserve_runtime.backends.errors import import_sdk, loading
 from npuserve_runtime.contract.failure import Failure, Reason
@@ -23,6 +30,7 @@ class RblnBackend(Backend):
         cards_per_copy = whole_number(options.parameters, "cards_per_copy", compiled_for)
         copies = max(1, options.device_count // cards_per_copy)
         devices = _devices(rebel, options, options.instance % copies, cards_per_copy)
+        self._cards = Cards(tuple(devices))
         declared, bucketed = options.declared, bool(options.declared.buckets)
         self._description = Description(
             inputs=_tensors(summary.get("inputs"), declared.inputs, "input", bucketed),
@@ -39,6 +47,9 @@ class RblnBackend(Backend):
 
     def describe(self) -> Description:
         return self._description
+
+    def cards(self) -> Cards:
+        return self._cards
 
     def run(self, inputs: Arrays) -> Any:
         result = self._runtime.run(*(plain_buffer(inputs[name]) for name in self._input_names))

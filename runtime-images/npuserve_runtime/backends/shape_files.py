@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from npuserve_runtime.backends.base import Backend, BackendOptions, Description, ModelTensor
+from npuserve_runtime.backends.base import Backend, BackendOptions, Cards, Description, ModelTensor
 from npuserve_runtime.backends.errors import loading
 from npuserve_runtime.backends.shapes import PerShapeBackend, Size, check_compiled_for, joint_notes
 from npuserve_runtime.contract.failure import Failure, Reason
@@ -46,6 +46,10 @@ class ShapeFilesBackend(PerShapeBackend):
             super().__init__(options, backends, merged)
             self._cleanup = cleanup.pop_all()
         self.fresh_outputs = all(each.fresh_outputs for each in backends.values())
+        self._cards = next(iter(backends.values())).cards()
+
+    def cards(self) -> Cards:
+        return self._cards
 
     def close(self) -> None:
         super().close()

@@ -7,7 +7,13 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from npuserve_runtime.backends.base import Arrays, BackendOptions, Description, InferenceError
+from npuserve_runtime.backends.base import (
+    Arrays,
+    BackendOptions,
+    Cards,
+    Description,
+    InferenceError,
+)
 from npuserve_runtime.backends.onnx.backend import OnnxBackend
 from npuserve_runtime.backends.onnx.providers import CPU
 from npuserve_runtime.backends.shapes import length_axes
@@ -22,12 +28,16 @@ class SimulatedBackend(OnnxBackend):
         options = replace(options, parameters={**options.parameters, "provider": CPU})
         self._latency = seconds(options.parameters, "latency", 0.0)
         self._card_count = max(1, options.device_count)
-        self._card = _CARDS.setdefault(options.instance % self._card_count, threading.Lock())
+        self._number = options.instance % self._card_count
+        self._card = _CARDS.setdefault(self._number, threading.Lock())
         super().__init__(options)
         self._length_axes = length_axes(super().describe().inputs, options.declared)
 
     def describe(self) -> Description:
         return replace(super().describe(), copies=self._card_count)
+
+    def cards(self) -> Cards:
+        return Cards((self._number,), one_batch_at_a_time=True)
 
     def run(self, inputs: Arrays) -> Any:
         buckets = self.options.declared.buckets

@@ -6,13 +6,23 @@ import functools
 import importlib
 import inspect
 import sys
+import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from npuserve_runtime import bundled
-from npuserve_runtime.backends.errors import HandlerFailure, starting_user_code
-from npuserve_runtime.sdk.handler import Handler
+from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.backends.errors import HandlerFailure, for_caller, starting_user_code
+from npuserve_runtime.sdk.handler import Handler, Request
+from npuserve_runtime.sdk.routes import DeclaredRoute, declared_routes, path_pattern
+
+# Has `infer` while this thread runs a route.
+_in_route = threading.local()
+
+
+class Infer(Protocol):
+    def __call__(self, inputs: Any, /) -> Arrays: ...
 
 
 def holds_module(directory: Path, reference: str) -> bool:
@@ -68,10 +78,59 @@ def as_handler(found: object, reference: str) -> type[Handler]:
 def start_handler(cls: type[Handler], directory: Path, parameters: Mapping[str, str]) -> Handler:
     with starting_user_code(f"loading the handler {cls.__name__}"):
         handler = cls()
-        handler.directory = directory
-        handler.parameters = dict(parameters)
-        handler.load()
+        load_handler(handler, directory, parameters)
     return handler
+
+
+def load_handler(handler: Handler, directory: Path, parameters: Mapping[str, str]) -> None:
+    handler.directory = directory
+    handler.parameters = dict(parameters)
+    routes = list(declared_routes(type(handler)))
+    _check_routes(handler, routes)
+    if routes and inspect.getattr_static(handler, "infer", None) is None:
+        handler.infer = _infer
+    handler.load()
+
+
+def call_route(handler: Handler, name: str, request: Request, infer: Infer) -> Any:
+    _in_route.infer = infer
+    try:
+        return getattr(handler, name)(request)
+    except (Exception, SystemExit) as error:
+        raise for_caller(error, f"the handler's {name}") from None
+    finally:
+        del _in_route.infer
+
+
+def _infer(inputs: Any) -> Arrays:
+    infer: Infer | None = getattr(_in_route, "infer", None)
+    if infer is None:
+        raise RuntimeError("infer can be called only by a route, in the thread of its request")
+    return infer(inputs)
+
+
+def _check_routes(handler: Handler, routes: list[DeclaredRoute]) -> None:
+    cls = type(handler)
+    earlier = [DeclaredRoute("POST", "/", "preprocess")] if defines(cls, "preprocess") else []
+    for route in routes:
+        what = f"the route {route.method} {route.path} of {cls.__name__}.{route.name}"
+        if f"{route.path}/".startswith("/v2/"):
+            raise HandlerFailure(f"{what} lies under /v2, which belongs to the inference protocol")
+        for other in earlier:
+            takes_rest = route.path.endswith(":path}") and not other.path.endswith(":path}")
+            covers = path_pattern(other.path).fullmatch(route.path) and not takes_rest
+            if covers and other.method == route.method:
+                raise HandlerFailure(f"{what} would never run, since {other.name} answers first")
+        method = getattr(handler, route.name)
+        if inspect.iscoroutinefunction(method):
+            raise HandlerFailure(f"{what} runs in a thread, so it must not be async")
+        try:
+            inspect.signature(method, follow_wrapped=False).bind("request")
+        except TypeError as error:
+            raise HandlerFailure(
+                f"{what} must take only the request, which has path_params: {error}"
+            ) from None
+        earlier.append(route)
 
 
 def defines(cls: type[Handler], method: str) -> bool:

@@ -75,9 +75,11 @@ def _common_length(inputs: Arrays, padded: list[LengthAxis], lengths: Lengths) -
 
 
 def assemble(requests: Sequence[Rows], policy: BatchingPolicy, allocate: Allocate) -> Batch:
-    rows = sum([request.rows for request in requests])
+    rows, parts = 0, []
+    for request in requests:
+        rows += request.rows
+        parts.append(request.inputs)
     padding = policy.padded_size(rows) - rows
-    parts = [request.inputs for request in requests]
     if lengths := policy.lengths:
         length = lengths.bucket_for(requests[0].length)
         parts = [pad(part, lengths, length) for part in parts]

@@ -3,26 +3,30 @@
 import asyncio
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.batching.batch import Allocate, Batch, assemble, measure, split
+from npuserve_runtime.batching.batch import Allocate, Batch, Layout, assemble, measure, split
 from npuserve_runtime.batching.device import Computed, DeviceThread, Run
 from npuserve_runtime.batching.parts import Parts, SplitRequest
 from npuserve_runtime.batching.queue import RequestQueue
 from npuserve_runtime.batching.request import (
-    QUEUE_FULL,
     QUEUE_TIMEOUT,
     REQUEST_OVERHEAD_BYTES,
+    SHUTTING_DOWN,
     Execution,
     PendingRequest,
     QueueFull,
     QueueTimeout,
     RequestContext,
+    Span,
+    Step,
+    no_room,
     size_in_bytes,
 )
 from npuserve_runtime.batching.statistics import Statistics
@@ -34,6 +38,8 @@ from npuserve_runtime.sdk.handler import BadRequest
 DEFAULT_MAX_QUEUE_BYTES = 256 << 20
 # A full queue is searched for abandoned requests this often at most: refusing must stay cheap.
 _SWEEP_INTERVAL = 0.01
+# Looking up an enum's member costs as much as a call.
+_DEVICE = Step.DEVICE
 
 
 def max_queue_bytes(config: ServingConfig) -> int:
@@ -55,7 +61,7 @@ class Batcher:
     ) -> None:
         self.policy = policy
         self.statistics = Statistics()
-        self._max_queue_size = policy.max_queue_size or math.inf
+        self._max_queue_size = policy.max_queue_size or sys.maxsize
         self._max_queue_bytes = max_queue_bytes
         self._allocate = allocate
         self._queue = RequestQueue(policy)
@@ -68,7 +74,9 @@ class Batcher:
         self._expiry: asyncio.TimerHandle | None = None
         self._next_deadline = math.inf
         self._last_sweep = 0.0
-        self._closed = False
+        self._closed = self._has_loop = False
+        self._last_shapes: list[object] | None = None
+        self._last_measure: tuple[int, Layout, int, int]
         self._devices = [DeviceThread(run, self._queue, self) for run in instances]
         for device in self._devices:
             device.start()
@@ -76,32 +84,46 @@ class Batcher:
     def submit(self, inputs: Arrays, context: RequestContext) -> PendingRequest:
         """Queues checked inputs: `await request.outputs`."""
         policy = self.policy
-        rows, layout, length = measure(inputs, policy)
-        size = REQUEST_OVERHEAD_BYTES + size_in_bytes(inputs)
-        if self._arrivals or self._queue or self._closed or self._split_requests:
+        # Most requests have the shapes of the one before them.
+        shapes: list[object] = []
+        for name, array in inputs.items():
+            shapes += name, array.shape
+        if shapes == self._last_shapes:
+            rows, layout, length, size = self._last_measure
+        else:
+            size = REQUEST_OVERHEAD_BYTES + size_in_bytes(inputs)
+            rows, layout, length, _ = self._last_measure = *measure(inputs, policy), size
+            # A shape does not tell the size of texts.
+            has_texts = any(array.dtype.hasobject for array in inputs.values())
+            self._last_shapes = None if has_texts else shapes
+        if self._closed or not self._has_room(size, 0):
             self.require_room(size)
 
         now = time.monotonic()
         deadline = context.queue_deadline(policy, now)
+        if not self._has_loop:
+            self._join_loop()
         outputs = self._completions.loop.create_future()
         if rows > policy.max_batch_size > 0:
             return self._split(
-                SplitRequest(inputs, rows, layout, length, size, now, deadline, outputs)
+                SplitRequest(inputs, rows, layout, length, size, now, deadline, outputs, context)
             )
-        request = PendingRequest(inputs, rows, layout, length, size, now, deadline, outputs)
+        request = PendingRequest(
+            inputs, rows, layout, length, size, now, deadline, outputs, context
+        )
         self._accept(request)
         return request
 
     def require_room(self, size_in_bytes: int = 0, ahead: int = 0) -> None:
         """Raises QueueFull unless a request fits, behind `ahead` that are yet to be submitted."""
         if self._closed:
-            raise QueueFull("the model is shutting down")
+            raise QueueFull(SHUTTING_DOWN)
         if self._has_room(size_in_bytes, ahead):
             return
         if time.monotonic() - self._last_sweep > _SWEEP_INTERVAL:
             self._sweep()
         if not self._has_room(size_in_bytes, ahead):
-            raise QueueFull(QUEUE_FULL)
+            raise no_room(self.queue_depth + ahead >= self._max_queue_size, self._max_queue_bytes)
 
     @property
     def queue_depth(self) -> int:
@@ -132,7 +154,8 @@ class Batcher:
         # Polled, because a thread that waited on a hung device would hold up the exit.
         while any(device.is_alive() for device in self._devices):
             await asyncio.sleep(0.005)
-        self._completions.close()
+        if self._has_loop:
+            self._completions.close()
         self._sweep()
 
     # Called in the devices' threads.
@@ -152,18 +175,19 @@ class Batcher:
 
     # Called in the event loop.
 
-    @cached_property
-    def _completions(self) -> CompletionQueue:
-        return CompletionQueue()
+    def _join_loop(self) -> None:
+        self._completions, self._has_loop = CompletionQueue(), True
 
     def _has_room(self, size_in_bytes: int, ahead: int) -> bool:
         waiting = self._queue.requests + len(self._arrivals) + ahead
         held = self._queue.size_in_bytes + self._arrived_bytes + self._split_bytes
-        return not (waiting or self._split_requests) or (
-            waiting < self._max_queue_size and held + size_in_bytes <= self._max_queue_bytes
-        )
+        if waiting < self._max_queue_size and held + size_in_bytes <= self._max_queue_bytes:
+            return True
+        return not (waiting or self._split_requests)
 
     def _accept(self, request: PendingRequest) -> None:
+        request.span = span = Span(_DEVICE, request.arrived, math.inf, math.inf)
+        request.context.spans.append(span)
         if request.deadline < self._next_deadline:
             self._expire_at(request.deadline)
         self._arrivals.append(request)
@@ -198,7 +222,7 @@ class Batcher:
             )
         more = max(0, answer_bytes - request.answer_bytes)
         if self._answer_bytes + more > self._max_queue_bytes:
-            raise QueueFull(QUEUE_FULL)
+            raise no_room(False, self._max_queue_bytes)
         request.answer_bytes += more
         self._answer_bytes += more
 

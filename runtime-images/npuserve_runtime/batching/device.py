@@ -11,6 +11,8 @@ from npuserve_runtime.batching.batch import Batch
 from npuserve_runtime.batching.queue import RequestQueue
 from npuserve_runtime.batching.request import Execution, PendingRequest
 from npuserve_runtime.batching.wakeup import SelfPipe
+from npuserve_runtime.logs import REQUEST_IDS
+from npuserve_runtime.sdk.errors import Busy
 from npuserve_runtime.sdk.handler import BadRequest
 
 _log = logging.getLogger(__name__)
@@ -70,16 +72,25 @@ class DeviceThread(threading.Thread):
 
     def _execute(self, requests: list[PendingRequest]) -> None:
         taken = time.monotonic()
+        ids, spans = [], []
+        for request in requests:
+            ids.append(request.context.id)
+            spans.append(request.span)
+        REQUEST_IDS.set(ids)
         try:
             batch = self._scheduler.assemble(requests)
             self._report(more_to_run=True)
             started = self.busy_since = time.monotonic()
+            for span in spans:
+                span.started, span.batch_rows, span.padding = started, batch.rows, batch.padding
             try:
                 outputs = self._run_batch(batch.inputs)
             finally:
                 finished = time.monotonic()
                 self.busy_since = None
                 self.busy_seconds += finished - started
+                for span in spans:
+                    span.finished = finished
         except (BadRequest, InferenceError) as error:
             # The traceback would keep the whole batch in memory.
             failure: Exception = error.with_traceback(None)
@@ -96,7 +107,7 @@ class DeviceThread(threading.Thread):
 
     def _isolate(self, requests: list[PendingRequest], error: Exception) -> None:
         """Runs each half again, until the request at fault is alone."""
-        if len(requests) == 1 or isinstance(error, WorkerLost):
+        if len(requests) == 1 or isinstance(error, WorkerLost | Busy):
             self._scheduler.fail(requests, error)
             return
         middle = len(requests) // 2

@@ -59,6 +59,7 @@ class Parts:
             # A request that has begun to run is never cut short.
             deadline=float("inf") if start else whole.deadline,
             outputs=whole.outputs.get_loop().create_future(),
+            context=whole.context,
             is_part=True,
             is_continuation=start > 0,
         )

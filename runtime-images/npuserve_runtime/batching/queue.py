@@ -25,23 +25,19 @@ class RequestQueue:
         self._next_batch: list[PendingRequest] = []
         self._closed = False
         self.size_in_bytes = 0
-        self._continuations = 0
+        # Those that have not begun to run.
+        self.requests = 0
 
     def __len__(self) -> int:
         return len(self._requests)
-
-    @property
-    def requests(self) -> int:
-        """Those that have not begun to run."""
-        return max(0, len(self._requests) - self._continuations)
 
     def put(self, requests: list[PendingRequest], size_in_bytes: int) -> bool:
         """Returns whether a device is idle."""
         with self._lock:
             for request in requests:
                 self._lanes.add(request)
-                if request.is_continuation:
-                    self._continuations += 1
+                if not request.is_continuation:
+                    self.requests += 1
             self.size_in_bytes += size_in_bytes
             if not self._sleepers:
                 return False
@@ -138,5 +134,5 @@ class RequestQueue:
         self._next_batch = []
         for request in requests:
             self.size_in_bytes -= request.size_in_bytes
-            if request.is_continuation:
-                self._continuations -= 1
+            if not request.is_continuation:
+                self.requests -= 1

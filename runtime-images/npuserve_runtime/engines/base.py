@@ -1,8 +1,10 @@
 """What a server needs of anything that it serves."""
 
+import logging
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, Self
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
@@ -10,14 +12,28 @@ from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.request import PendingRequest, RequestContext
 from npuserve_runtime.batching.statistics import Statistics
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.models.handlers import Processing
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.sdk.handler import Request, Response
 
-# Answers a POST that is not of the inference protocol, with a status and a reply.
-RawRoute = Callable[[Request, RequestContext], Awaitable[tuple[int, Response]]]
+_log = logging.getLogger(__name__)
+
+Endpoint = Callable[[Request, RequestContext], Awaitable[Response]]
+
+
+@dataclass(frozen=True)
+class Route:
+    """For requests that are not of the inference protocol."""
+
+    method: str
+    # Matches the whole path. Its named groups become `Request.path_params`.
+    path: re.Pattern[str]
+    endpoint: Endpoint
+
+    @classmethod
+    def at(cls, method: str, path: str, endpoint: Endpoint) -> Self:
+        return cls(method, re.compile(re.escape(path)), endpoint)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +45,7 @@ class ModelInfo:
     backend: str
     signature: Signature
     policy: BatchingPolicy
-    # How many device calls can run at once.
+    # How many device calls can run at once. For a pipeline on cards, the cards.
     instance_count: int
     # Where it runs, for a person.
     placement: str
@@ -43,8 +59,8 @@ class Engine(Protocol):
     """It may be built and warmed in any thread. It then belongs to the loop that calls `submit`."""
 
     info: ModelInfo
-    # By path.
-    routes: Mapping[str, RawRoute]
+    # The first that matches answers.
+    routes: Sequence[Route]
     # The compiled models that it runs, which the server warms before it is ready.
     models: Sequence[LoadedModel]
 
@@ -59,7 +75,7 @@ class Engine(Protocol):
 
     @property
     def busy_seconds(self) -> float:
-        """Summed over the instances."""
+        """Summed over what `info.instance_count` counts."""
 
     @property
     def statistics(self) -> Statistics: ...
@@ -80,23 +96,30 @@ def warm_up(engine: Engine) -> None:
 def diagnose(
     name: str,
     *,
+    stage: str = "",
     workers_healthy: bool,
-    processing: Processing | None = None,
     longest_call: float = 0.0,
     hang_timeout: float | None = None,
 ) -> Failure | None:
     """`hang_timeout` is None where a worker process recovers by itself."""
+    what = f"the stage {stage} of model '{name}'" if stage else f"model '{name}'"
     if hang_timeout is not None and longest_call > hang_timeout:
         return Failure(
             Reason.DEVICE_HUNG,
-            f"a device call of model '{name}' did not return within {hang_timeout:g} s. Check "
-            "the card, or raise runtime.parameters.hang_timeout if batches do take that long",
-        )
-    if processing and processing.hung:
-        return Failure(
-            Reason.HANDLER_FAILED,
-            f"a step of the handler of '{name}' outlasted runtime.parameters.hang_timeout",
+            f"a device call of {what} did not return within {hang_timeout:g} s. Check the card, or"
+            f" raise {_hang_parameter(stage)} if batches do take that long",
         )
     if not workers_healthy:
-        return Failure(Reason.WORKER_FAILED, f"a lost worker of model '{name}' cannot be replaced")
+        return Failure(Reason.WORKER_FAILED, f"a lost worker of {what} cannot be replaced")
     return None
+
+
+def hung_code(what: str, name: str, hang_timeout: float, stage: str = "") -> Failure:
+    """For the user's own Python, where no card is at fault."""
+    message = f"{what} of model '{name}' outlasted {_hang_parameter(stage)}, {hang_timeout:g} s"
+    _log.error("%s", message)
+    return Failure(Reason.HANDLER_FAILED, message)
+
+
+def _hang_parameter(stage: str) -> str:
+    return f"runtime.parameters.{stage and f'{stage}.'}hang_timeout"

@@ -1,12 +1,13 @@
 """Serves a model of tensors: its instances behind a batcher, and its handler around them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from npuserve_runtime.batching.batcher import Batcher, max_queue_bytes
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose
-from npuserve_runtime.engines.handler_route import HandlerRoute
+from npuserve_runtime.engines.base import ModelInfo, Route, diagnose
+from npuserve_runtime.engines.handler_route import HandlerRoutes
+from npuserve_runtime.engines.steps import BATCHES_UNDER_WAY
 from npuserve_runtime.models.loaded import LoadedModel
 
 
@@ -16,8 +17,13 @@ class TensorEngine(Batcher):
         super().__init__(runs, model.policy, max_queue_bytes(config), model.allocate)
         self._model = model
         self.models: Sequence[LoadedModel] = (model,)
-        self._handler = HandlerRoute(model.processing, self) if model.processing else None
-        self.routes: Mapping[str, RawRoute] = {"/": self._handler} if self._handler else {}
+        self._handler = None
+        if model.processing:
+            under_way = BATCHES_UNDER_WAY * model.rows_at_once
+            self._handler = HandlerRoutes(
+                model.processing, self, max_queue_bytes(config), under_way
+            )
+        self.routes: Sequence[Route] = self._handler.routes if self._handler else []
         self.info = ModelInfo(
             name=model.name,
             version=model.version,
@@ -36,10 +42,9 @@ class TensorEngine(Batcher):
         return diagnose(
             model.name,
             workers_healthy=model.healthy,
-            processing=model.processing,
             longest_call=self.longest_running_call,
             hang_timeout=model.hang_timeout,
-        )
+        ) or (self._handler.fault(model.name) if self._handler else None)
 
     async def close(self) -> None:
         await super().close()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from npuserve_runtime.backends.base import Array, Arrays, Backend, InferenceError
 from npuserve_runtime.backends.errors import for_caller
 from npuserve_runtime.contract.config import Lengths
@@ -59,12 +61,29 @@ class SignatureAdapter:
         """Checks what the model returned for `inputs`. Raises only `InferenceError`."""
         try:
             rows = len(next(iter(inputs.values()))) if self._signature.batched and inputs else None
-            arrays = self._checked_outputs(result, rows)
+            arrays = self._as_declared(result, rows) or self._checked_outputs(result, rows)
             if self._lengths:
                 _check_lengths(arrays, self._lengths, length_of(inputs, self._lengths))
         except Exception as error:
             raise for_caller(error, _SOURCE) from None
         return {name: array.copy() for name, array in arrays.items()} if copy else arrays
+
+    def _as_declared(self, result: Any, rows: int | None) -> Arrays | None:
+        """The usual case, quickly: arrays by name, with nothing to convert."""
+        if type(result) is not dict:
+            return None
+        arrays: dict[str, Any] = {}
+        for tensor in self._signature.outputs:
+            array = arrays[tensor.name] = result.get(tensor.name)
+            if (
+                type(array) is not np.ndarray
+                or array.shape != (tensor.dims if rows is None else (rows, *tensor.dims))
+                or array.dtype != tensor.dtype
+                or tensor.datatype == "BYTES"
+                or tensor.reshape is not None
+            ):
+                return None
+        return arrays
 
     def _checked_outputs(self, result: Any, rows: int | None) -> Arrays:
         tensors = self._signature.outputs

@@ -8,9 +8,9 @@ import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Array
-from npuserve_runtime.models.handlers import Processing
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.policy import BatchingPolicy
+from npuserve_runtime.models.processing import Processing
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.models.synthetic_inputs import SyntheticInputs
 from npuserve_runtime.models.warmup import WarmupSample, warm_up
@@ -28,7 +28,7 @@ class LoadedModel:
     instances: tuple[Instance, ...]
     # For the configuration route, with what is in force filled in.
     triton_config: ModelConfig
-    # For `POST /`. None without a handler that has `preprocess`.
+    # None without a handler that has `preprocess` or routes.
     processing: Processing | None
     synthetic_inputs: SyntheticInputs
     warmup_samples: tuple[WarmupSample, ...]
@@ -43,6 +43,11 @@ class LoadedModel:
     def healthy(self) -> bool:
         """False while a lost worker process cannot be replaced."""
         return all(instance.backend.healthy for instance in self.instances)
+
+    @property
+    def rows_at_once(self) -> int:
+        """A full batch on every instance."""
+        return len(self.instances) * (self.policy.max_batch_size or 1)
 
     def warm_up(self) -> None:
         """Runs the declared samples and every bucket on every instance, or raises `Failure`."""

@@ -16,7 +16,7 @@ from npuserve_runtime.backends.errors import HandlerFailure, loading
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.declared import read_declared, resolve_signature, says_unbatched
-from npuserve_runtime.models.handlers import HandlerSource, Processing, find_handler, start_steps
+from npuserve_runtime.models.handlers import HandlerSource, find_handler, start_steps
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.left_out import log_left_out, served_files
@@ -25,6 +25,7 @@ from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.onnx.graph import read_model
 from npuserve_runtime.models.onnx.rewrites import rewrite
 from npuserve_runtime.models.policy import asks_for_rows, resolve_policy
+from npuserve_runtime.models.processing import Processing
 from npuserve_runtime.models.repository import ModelFolder, artifact_root, find_models
 from npuserve_runtime.models.rows.decision import REFUSAL, ServingMode, resolve_batching
 from npuserve_runtime.models.rows.hints import RowFlow, follow_rows, row_hints
@@ -89,7 +90,14 @@ def load_folder(
 
     The handler's module is looked for in each of `code_folders`. `cleanup` closes the backends.
     """
-    return _load_plan(_plan(folder, config, file_config, code_folders), cleanup)
+    models = _load_plan(_plan(folder, config, file_config, code_folders), cleanup)
+    for processing in filter(None, (model.processing for model in models)):
+        if routes := ", ".join(f"{each.method} {each.path}" for each in processing.routes):
+            raise Failure(
+                Reason.UNSUPPORTED_FIELD,
+                f"runtime.handler has routes ({routes}), which need builtin, ray-serve or bentoml",
+            )
+    return models
 
 
 @contextmanager

@@ -7,7 +7,10 @@ from functools import lru_cache
 from npuserve_runtime.protocol.errors import InvalidRequest, TooLarge, Unsupported, quote
 
 _WINDOW_BITS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
-_ACCEPTED = re.compile(rb"\s*(gzip|deflate)\s*(?:;\s*q=([01](?:\.[0-9]*)?)\s*)?")
+_ACCEPTED = re.compile(rb"\s*([a-z*]+)\s*(?:;\s*q=([01](?:\.[0-9]*)?)\s*)?")
+_LONGEST_HEADER = 256
+# A reply is compressed if it has this size, and eight samples of it shrink by this ratio.
+_SMALLEST_COMPRESSED, _SAMPLE_BYTES, _LEAST_RATIO = 64 << 10, 512, 4
 
 
 def decompress(data: bytes, encoding: bytes, limit: int) -> bytes:
@@ -32,9 +35,30 @@ def compress(data: bytes, encoding: bytes) -> bytes:
     return zlib.compress(data, level=1, wbits=_WINDOW_BITS[encoding])
 
 
+def reply_encoding(accept_encoding: bytes, body: bytes) -> bytes | None:
+    """None unless compressing pays. Most clients accept gzip without having been told to."""
+    weights = _weights(accept_encoding)
+    best = max(weights.keys() & _WINDOW_BITS, key=lambda name: (weights[name], name), default=None)
+    if best and weights[best] and (forbids_identity(accept_encoding) or _shrinks_well(body)):
+        return best
+    return None
+
+
 @lru_cache(maxsize=32)
-def preferred_encoding(accept_encoding: bytes) -> bytes | None:
-    matches = map(_ACCEPTED.fullmatch, accept_encoding.lower().split(b","))
-    weights = {match[1]: float(match[2] or 1) for match in matches if match}
-    best = max(weights, key=weights.__getitem__, default=None)
-    return best if best and weights[best] else None
+def forbids_identity(accept_encoding: bytes) -> bool:
+    weights = _weights(accept_encoding)
+    return weights.get(b"identity", weights.get(b"*")) == 0
+
+
+def _weights(accept_encoding: bytes) -> dict[bytes, float]:
+    matches = map(_ACCEPTED.fullmatch, accept_encoding[:_LONGEST_HEADER].lower().split(b","))
+    return {match[1]: float(match[2] or 1) for match in matches if match}
+
+
+def _shrinks_well(body: bytes) -> bool:
+    """True of masks and sparse outputs, which zlib is also quickest on. Not of floats."""
+    if len(body) < _SMALLEST_COMPRESSED:
+        return False
+    starts = range(len(body) // 16, len(body), len(body) // 8)
+    sample = b"".join([body[start : start + _SAMPLE_BYTES] for start in starts])
+    return len(zlib.compress(sample, level=1)) * _LEAST_RATIO <= len(sample)

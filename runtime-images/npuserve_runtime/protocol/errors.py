@@ -25,15 +25,22 @@ class WrongMethod(ProtocolError):
     http_status = 405
     grpc_status = 12
 
+    def __init__(self, path: str, method: str, allowed: list[str]) -> None:
+        super().__init__(f"{quote(path)} takes {' or '.join(allowed)}, not {quote(method)}")
+        self.allowed = allowed
+
 
 class TooLarge(ProtocolError):
     http_status = 413
     grpc_status = 8
 
-    def __init__(self, limit: int) -> None:
-        super().__init__(
-            f"the request is larger than the limit of {limit} bytes (runtime.maxRequestBytes)"
-        )
+    def __init__(self, limit: int, source: str = "(runtime.maxRequestBytes)") -> None:
+        super().__init__(f"the request is larger than the limit of {limit} bytes {source}")
+
+
+class UploadStalled(ProtocolError):
+    http_status = 408
+    grpc_status = 4
 
 
 class RepliesUnread(ProtocolError):
@@ -51,6 +58,16 @@ class CallerGone(ProtocolError):
     http_status = 400
     grpc_status = 1
 
+    def __init__(self, why: str = "the caller has gone away") -> None:
+        super().__init__(why)
+
+
+class DeadlineExceeded(CallerGone):
+    grpc_status = 4
+
+    def __init__(self) -> None:
+        super().__init__("the call's deadline (grpc-timeout) has passed")
+
 
 class Unsupported(ProtocolError):
     http_status = 501
@@ -66,5 +83,5 @@ def quote(value: object) -> str:
     """A caller's value, short enough for a message."""
     if isinstance(value, list | dict):
         return "an array" if isinstance(value, list) else "an object"
-    text = ascii(value)
+    text = ascii(value[:101] if isinstance(value, str | bytes) else value)
     return text if len(text) <= 100 else f"{text[:100]}..."

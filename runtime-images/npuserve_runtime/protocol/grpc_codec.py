@@ -1,15 +1,27 @@
 """Inference requests and replies over gRPC."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2
 
 from npuserve_runtime.backends.base import Array, Arrays
 from npuserve_runtime.models.signature import TensorSpec
-from npuserve_runtime.protocol.classification import as_requested
+from npuserve_runtime.protocol.classification import best_classes
 from npuserve_runtime.protocol.errors import InvalidRequest, quote
+from npuserve_runtime.protocol.large_protobuf import (
+    RAW_OUTPUT_CONTENTS,
+    RESPONSE_ID,
+    SMALL_BYTES,
+    STREAMED_RESPONSE,
+    LargeRequest,
+    MessageTooLarge,
+    field_head,
+    sliced_contents,
+)
 from npuserve_runtime.protocol.schema import (
     InferRequest,
     RequestedOutput,
@@ -18,11 +30,22 @@ from npuserve_runtime.protocol.schema import (
     timeout_in_seconds,
     without_repeats,
 )
-from npuserve_runtime.protocol.tensors import Shape, from_raw, from_values, to_raw
+from npuserve_runtime.protocol.tensors import (
+    SLICE_BYTES,
+    Buffer,
+    Shape,
+    check_string_count,
+    from_raw,
+    from_slices,
+    from_values,
+    join_in_slices,
+    to_raw,
+)
 
 # tritonclient's messages come without types.
 Message = Any
 
+_TYPED_TENSOR_BYTES = 128 << 20
 _CONTENTS_FIELDS = {
     "BOOL": "bool_contents", "BYTES": "bytes_contents",
     "INT8": "int_contents", "INT16": "int_contents", "INT32": "int_contents",
@@ -30,23 +53,41 @@ _CONTENTS_FIELDS = {
     "INT64": "int64_contents", "UINT64": "uint64_contents",
     "FP32": "fp32_contents", "FP64": "fp64_contents",
 }  # fmt: skip
+_IS_FINAL: bytes = service_pb2.ModelInferResponse(
+    parameters={"triton_final_response": {"bool_param": True}}
+).SerializeToString()
+
+
+def parse(message_type: Any, data: Buffer) -> Message:
+    try:
+        if len(data) <= SMALL_BYTES:
+            return message_type.FromString(data)
+        if message_type is not service_pb2.ModelInferRequest:
+            raise MessageTooLarge
+        return LargeRequest(data)
+    except DecodeError:
+        raise InvalidRequest(f"the message is not a valid {message_type.__name__}") from None
 
 
 def decode_request(schema: Schema, message: Message, json_length: object = None) -> InferRequest:
-    """`json_length` is for HTTP alone."""
-    tensors, buffers = message.inputs[:], message.raw_input_contents[:]
-    if buffers and len(buffers) != len(tensors):
+    """`message` is from `parse`. `json_length` is for HTTP alone."""
+    tensors, buffers = message.inputs, message.raw_input_contents
+    count, raw_count = len(tensors), len(buffers)
+    if raw_count and raw_count != count:
         names = ", ".join(quote(tensor.name) for tensor in tensors[:16])
         raise InvalidRequest(
-            f"there are {len(buffers)} raw_input_contents for {len(tensors)} inputs ({names})"
+            f"there are {raw_count} raw_input_contents for {count} inputs ({names})"
         )
     inputs: Arrays = {}
-    for index, tensor in enumerate(tensors):
+    # By index, since a loop over a repeated field ends with an exception, which is slow.
+    for index in range(count):
+        tensor = tensors[index]
         name, shape = tensor.name, tuple(tensor.shape[:])
         spec = schema.check_input(name, tensor.datatype, shape, inputs)
-        if not buffers:
-            inputs[name] = _from_contents(spec, shape, tensor)
-        elif tensor.HasField("contents") and tensor.contents.ListFields():
+        unparsed = message.contents[index] if type(message) is LargeRequest else None
+        if not raw_count:
+            inputs[name] = _from_contents(spec, shape, tensor, unparsed)
+        elif unparsed or (tensor.HasField("contents") and tensor.contents.ListFields()):
             raise InvalidRequest(f"input '{name}' has contents as well as raw_input_contents")
         else:
             inputs[name] = from_raw(spec, shape, buffers[index])
@@ -54,7 +95,7 @@ def decode_request(schema: Schema, message: Message, json_length: object = None)
 
     outputs = schema.all_outputs[True]
     if message.outputs:
-        outputs = without_repeats([_decode_output(schema, output) for output in message.outputs])
+        outputs = without_repeats(_decode_output(schema, output) for output in message.outputs)
     timeout = None
     if message.parameters:
         timeout = timeout_in_seconds(_parameter(message.parameters, "timeout"))
@@ -62,35 +103,82 @@ def decode_request(schema: Schema, message: Message, json_length: object = None)
 
 
 def encode_response(schema: Schema, request: InferRequest, outputs: Arrays) -> bytes:
-    """A serialized ModelInferResponse."""
-    layout, buffers = [], []
+    """A serialized ModelInferResponse, joined from serialized fields, so with one copy of each."""
+    parts: list[Buffer] = [_reply_head(schema.name, schema.version)]
+    if request.id:
+        text = request.id.encode()
+        parts += field_head(RESPONSE_ID, len(text)), text
+    size = 0
     for requested in request.outputs:
-        datatype, array = as_requested(requested, outputs, schema.signature.batched)
-        layout.append((requested.spec.name, datatype, array.shape))
-        buffers.append(to_raw(array))
-    own = service_pb2.ModelInferResponse(id=request.id, raw_output_contents=buffers)
-    # Serialized messages merge when they are joined.
-    reply: bytes = _shared_fields(schema.name, schema.version, *layout) + own.SerializeToString()
-    return reply
+        name, datatype = requested.spec.name, requested.spec.datatype
+        array = outputs[name]
+        if requested.classes:
+            datatype, array = "BYTES", best_classes(requested, array, schema.signature.batched)
+        raw = to_raw(array)
+        parts += _tensor_head(name, datatype, array.shape, len(raw)), raw
+        size += len(raw)
+    return b"".join(parts) if size <= SLICE_BYTES else join_in_slices(parts)
+
+
+def in_stream(response: bytes) -> bytes:
+    """A serialized ModelStreamInferResponse around a serialized ModelInferResponse."""
+    head = field_head(STREAMED_RESPONSE, len(response) + len(_IS_FINAL))
+    return b"".join([head, response, _IS_FINAL])
+
+
+def stream_error(message: str, request_id: str) -> bytes:
+    """With the id, so that the caller can tell which request the error belongs to."""
+    error = service_pb2.ModelStreamInferResponse(
+        error_message=message.encode(errors="replace") or "failed",
+        infer_response={"id": request_id},
+    )
+    error.infer_response.MergeFromString(_IS_FINAL)
+    return bytes(error.SerializeToString())
 
 
 @lru_cache(maxsize=256)
-def _shared_fields(model: str, version: str, *layout: tuple[str, str, Shape]) -> bytes:
-    outputs = [{"name": name, "datatype": kind, "shape": shape} for name, kind, shape in layout]
-    message = service_pb2.ModelInferResponse(
-        model_name=model, model_version=version, outputs=outputs
-    )
+def _reply_head(model: str, version: str) -> bytes:
+    message = service_pb2.ModelInferResponse(model_name=model, model_version=version)
     return bytes(message.SerializeToString())
 
 
-def _from_contents(spec: TensorSpec, shape: Shape, tensor: Message) -> Array:
+@lru_cache(maxsize=256)
+def _tensor_head(name: str, datatype: str, shape: Shape, size: int) -> bytes:
+    output = {"name": name, "datatype": datatype, "shape": shape}
+    message = service_pb2.ModelInferResponse(outputs=[output])
+    return bytes(message.SerializeToString()) + field_head(RAW_OUTPUT_CONTENTS, size)
+
+
+def _from_contents(
+    spec: TensorSpec, shape: Shape, tensor: Message, unparsed: list[memoryview] | None
+) -> Array:
     if "shared_memory_region" in tensor.parameters:
         raise shared_memory_error(spec.name)
+    if not unparsed:
+        return from_values(spec, shape, _values(spec, tensor.contents))
+    if spec.datatype == "BYTES":
+        check_string_count(spec, math.prod(shape))
+    # One byte can stand for an element of eight.
+    limit = max(_TYPED_TENSOR_BYTES, 4 * sum(map(len, unparsed)))
+    if math.prod(shape) * spec.dtype.itemsize > limit:
+        raise InvalidRequest(
+            f"input '{spec.name}' would take more than the limit of {limit} bytes "
+            "for its typed contents; send raw_input_contents"
+        )
+    lists = (_values(spec, contents) for contents in sliced_contents(unparsed))
+    try:
+        return from_slices(spec, shape, (from_values(spec, (len(each),), each) for each in lists))
+    except DecodeError:
+        raise InvalidRequest(f"the contents of input '{spec.name}' are not valid") from None
+
+
+def _values(spec: TensorSpec, contents: Message) -> list[Any]:
     field = _CONTENTS_FIELDS.get(spec.datatype)
-    if field is None or any(used.name != field for used, _ in tensor.contents.ListFields()):
+    if field is None or any(used.name != field for used, _ in contents.ListFields()):
         place = f"{field} or raw_input_contents" if field else "raw_input_contents"
         raise InvalidRequest(f"input '{spec.name}' is {spec.datatype}, so it belongs in {place}")
-    return from_values(spec, shape, getattr(tensor.contents, field)[:])
+    values: list[Any] = getattr(contents, field)[:]
+    return values
 
 
 def _decode_output(schema: Schema, output: Message) -> RequestedOutput:

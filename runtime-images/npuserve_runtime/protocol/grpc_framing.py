@@ -1,14 +1,18 @@
 """gRPC's messages and statuses on an HTTP/2 stream."""
 
+import re
 import struct
 from urllib.parse import quote as percent_encode
 
-from npuserve_runtime.protocol.errors import InvalidRequest, ProtocolError, TooLarge
+from npuserve_runtime.protocol.errors import InvalidRequest, ProtocolError, TooLarge, quote
 
 # Whether the message is compressed, and its length.
 PREFIX = struct.Struct(">?I")
 # Clients drop a status that exceeds their limit on metadata, 8 KiB by default.
 _MAX_STATUS_BYTES = 2000
+OK_TRAILERS = [(b"grpc-status", b"0")]
+_TIMEOUT = re.compile(rb"([0-9]{1,9})([HMSmun])")
+_UNIT_SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
 
 def frame(message: bytes) -> bytes:
@@ -22,6 +26,15 @@ def unframe(body: bytes) -> tuple[bool, bytes]:
         if len(body) == PREFIX.size + length:
             return compressed, body[PREFIX.size :]
     raise InvalidRequest("the call must hold exactly one whole message")
+
+
+def parse_timeout(text: bytes | None) -> float | None:
+    """The seconds that the caller will wait, from `grpc-timeout`."""
+    if text is None:
+        return None
+    if not (match := _TIMEOUT.fullmatch(text)):
+        raise InvalidRequest(f"grpc-timeout is {quote(text.decode('latin-1'))}, not a time")
+    return int(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 def status_trailers(error: ProtocolError) -> list[tuple[bytes, bytes]]:

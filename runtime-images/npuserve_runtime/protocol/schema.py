@@ -1,5 +1,6 @@
 """Checks a request against a model's signature, whichever protocol carried it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from npuserve_runtime.backends.base import Arrays
@@ -7,9 +8,10 @@ from npuserve_runtime.models.policy import row_count_refusal
 from npuserve_runtime.models.signature import Signature, TensorSpec, shape_fits
 from npuserve_runtime.protocol.errors import InvalidRequest, quote
 
-# As in Triton: JSON numbers would be rounded without the caller seeing it.
-BINARY_ONLY = frozenset({"FP16", "BF16"})
 _MAX_SHOWN_RANK = 16
+_LARGE_REPLY_ELEMENTS = 1 << 18
+# A class or a text takes as long as so many numbers, and so many bytes of text as one number.
+_OBJECT_COST = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +42,6 @@ class Schema:
         self._required = {spec.name for spec in signature.inputs if not spec.optional}
         # Most requests have the shapes of the one before them.
         self._last_accepted: dict[str, tuple[tuple[int, ...], TensorSpec]] = {}
-        self.outputs_fit_json = not any(spec.datatype in BINARY_ONLY for spec in signature.outputs)
         # By whether they are requested as binary data.
         self.all_outputs = {
             binary: tuple(RequestedOutput(spec, binary) for spec in signature.outputs)
@@ -57,13 +58,17 @@ class Schema:
             self._check_agreement(name, shape, earlier)
         return usual[1]
 
-    def _check_alone(self, name: str, datatype: object, shape: tuple[int, ...]) -> TensorSpec:
+    def input(self, name: str) -> TensorSpec:
         spec = self._inputs.get(name)
         if spec is None:
             raise InvalidRequest(
                 f"unexpected inference input {quote(name)} for model '{self.name}'; "
                 f"its inputs are {', '.join(self._inputs)}"
             )
+        return spec
+
+    def _check_alone(self, name: str, datatype: object, shape: tuple[int, ...]) -> TensorSpec:
+        spec = self.input(name)
         if datatype != spec.datatype:
             raise InvalidRequest(
                 f"input '{name}' has datatype {quote(datatype)}, "
@@ -114,14 +119,28 @@ class Schema:
         return RequestedOutput(spec, binary, classes)
 
 
-def without_repeats(outputs: list[RequestedOutput]) -> tuple[RequestedOutput, ...]:
+def without_repeats(outputs: Iterable[RequestedOutput]) -> tuple[RequestedOutput, ...]:
     """Refuses a repeat, with which a small request could ask for a reply of any size."""
-    seen = set()
+    seen = {}
     for output in outputs:
         if output.spec.name in seen:
             raise InvalidRequest(f"output '{output.spec.name}' is asked for twice")
-        seen.add(output.spec.name)
-    return tuple(outputs)
+        seen[output.spec.name] = output
+    return tuple(seen.values())
+
+
+def is_large_reply(request: InferRequest, outputs: Arrays) -> bool:
+    """Whether encoding could take too long for the event loop."""
+    cost = 0
+    for requested in request.outputs:
+        array = outputs[requested.spec.name]
+        if requested.classes:
+            cost += array.size * _OBJECT_COST
+        elif requested.spec.datatype != "BYTES":
+            cost += array.size
+        elif (cost := cost + array.size * _OBJECT_COST) <= _LARGE_REPLY_ELEMENTS:
+            cost += sum(map(len, array.flat)) // _OBJECT_COST
+    return cost > _LARGE_REPLY_ELEMENTS
 
 
 def timeout_in_seconds(microseconds: object) -> float | None:

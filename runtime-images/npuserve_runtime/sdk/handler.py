@@ -5,15 +5,18 @@ Worker processes import this under Python 3.8, and the operator's image has no N
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-
-class BadRequest(Exception):
-    """The caller's input is at fault. That request alone gets a 400 with this message."""
+from npuserve_runtime.sdk import bounded_json
+from npuserve_runtime.sdk.errors import BadRequest as BadRequest
+from npuserve_runtime.sdk.forms import Fields, File, read_files, read_texts
+from npuserve_runtime.sdk.images import decode_image
+from npuserve_runtime.sdk.images.memory import Lifetime
+from npuserve_runtime.sdk.uploads import find_image
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,23 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Request:
-    """One `POST /`. Header names are lower case."""
+    """One `POST /`, or one request to a route. Header names are lower case."""
 
     body: bytes
     headers: Mapping[str, str] = field(default_factory=dict)
     query: Mapping[str, str] = field(default_factory=dict)
     # For `preprocess` to leave things in for `postprocess`, such as an image's original size.
     state: dict[str, Any] = field(default_factory=dict)
+    method: str = "POST"
+    path: str = "/"
+    # What stood for each `{name}` in the path of a route.
+    path_params: Mapping[str, str] = field(default_factory=dict)
+    # As in the answer's `X-Request-Id`.
+    id: str = ""
+
+    @cached_property
+    def _lifetime(self) -> Lifetime:
+        return Lifetime()
 
     def text(self) -> str:
         try:
@@ -43,43 +56,63 @@ class Request:
 
     def json(self) -> Any:
         try:
-            return json.loads(self.body)
-        except (ValueError, RecursionError) as error:
+            return bounded_json.loads(self.body)
+        except bounded_json.TooManyValues as error:
+            raise BadRequest(str(error)) from None
+        except ValueError as error:
             raise BadRequest(f"the body is not JSON: {error}") from None
 
-    def image(self, mode: str = "RGB") -> Any:
-        """The body as an upright Pillow image."""
-        import io
+    def files(self) -> Fields[File]:
+        """The files of a multipart form, by the name of their field."""
+        return read_files(self.body, self.headers.get("content-type", ""), self._lifetime)
 
-        from PIL import Image, ImageOps, UnidentifiedImageError
+    def form(self) -> Fields[str]:
+        """The plain fields of a multipart or URL-encoded form."""
+        return read_texts(self.body, self.headers.get("content-type", ""))
 
-        try:
-            with Image.open(io.BytesIO(self.body)) as image:
-                return ImageOps.exif_transpose(image).convert(mode)
-        except UnidentifiedImageError:
-            raise BadRequest("the body is not an image in a known format") from None
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise BadRequest(f"the image cannot be decoded: {error}") from None
+    def image(
+        self,
+        mode: str | None = "RGB",
+        *,
+        field: str | None = None,
+        min_size: int | tuple[int, int] | None = None,
+    ) -> Any:
+        """The image in a bare, multipart, base64 or JSON body, as an upright Pillow image.
+
+        A `mode` of None keeps the file's own depth. `field` says which of several images is meant.
+        With `min_size`, a large image may come reduced, but never below that width and height.
+        `info["original_size"]` is its size before that.
+        """
+        data = find_image(self.body, self.headers.get("content-type", ""), field, self._lifetime)
+        return decode_image(data, mode, min_size)
 
 
 @dataclass(frozen=True)
 class Response:
-    """What `postprocess` returns to choose the content type itself."""
+    """A reply with its own content type, status or headers.
 
-    body: bytes
+    Text is sent as UTF-8, and a dict or a list as JSON.
+    """
+
+    body: Any
     content_type: str = "application/octet-stream"
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 class Handler:
     """Python around a model, or in its place. Every method is optional.
 
-    `preprocess` and `postprocess` see one request, and run for several requests at once in
-    threads. `predict` sees one batch at a time.
+    `preprocess`, `postprocess` and routes see one request, and run for several requests at once
+    in threads. `predict` sees one batch at a time.
     """
 
     # Set before `load`: the folder that holds the handler, and `runtime.parameters`.
     directory: Path
     parameters: Mapping[str, str]
+    # For routes: runs the model on what `preprocess` could return, and gives the outputs by name.
+    # No method, which would hide an `infer` that the handler inherits from another class.
+    infer: Callable[[Any], dict[str, Any]]
 
     # The tensors of `predict`, unless the resource or a config.pbtxt declares them.
     inputs: Sequence[Tensor] = ()

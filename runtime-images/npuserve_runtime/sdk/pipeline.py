@@ -5,11 +5,15 @@ Worker processes import this under Python 3.8, and the operator's image has no N
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from npuserve_runtime.sdk.errors import BadRequest
 from npuserve_runtime.sdk.handler import Handler, Request, Tensor
+from npuserve_runtime.sdk.images import Upload, decode_image
+from npuserve_runtime.sdk.uploads import from_text
 
 if TYPE_CHECKING:
     from typing import ParamSpec, Protocol, TypeVar
@@ -22,6 +26,10 @@ if TYPE_CHECKING:
         """Gives a call of a stage the signature of that stage's own `forward`."""
 
         def forward(self, *args: _P.args, **kwargs: _P.kwargs) -> _R_co: ...
+
+
+# Below the default hang_timeout, which would restart the server first.
+_MAX_DECODING_SECONDS = 40
 
 
 class _Stage:
@@ -118,6 +126,25 @@ def decode_texts(tensor: Any) -> list[str]:
     return [Request(item).text() for item in tensor.flat]
 
 
-def decode_images(tensor: Any, mode: str = "RGB") -> list[Any]:
-    """The items of a BYTES tensor as Pillow images. Raises `BadRequest` for one that is none."""
-    return [Request(item).image(mode) for item in tensor.flat]
+def decode_images(
+    tensor: Any, mode: str | None = "RGB", *, min_size: int | tuple[int, int] | None = None
+) -> list[Any]:
+    """The files or base64 texts in a BYTES tensor, each decoded as `Request.image` does."""
+    images: list[Any] = []
+    # A slice may go at once, while the request still holds its images.
+    whole = tensor.base if isinstance(tensor.base, type(tensor)) else tensor
+    deadline = time.monotonic() + _MAX_DECODING_SECONDS
+    try:
+        for index, item in enumerate(tensor.flat):
+            if time.monotonic() > deadline:
+                raise BadRequest(
+                    f"the request's {tensor.size} images take more than the limit of"
+                    f" {_MAX_DECODING_SECONDS} seconds to decode. Send fewer"
+                )
+            name = f"item {index} of the input"
+            upload = Upload(from_text(item, name), name, whole)
+            images.append(decode_image(upload, mode, min_size))
+    except Exception:
+        images.clear()  # The traceback would keep their memory from other requests.
+        raise
+    return images

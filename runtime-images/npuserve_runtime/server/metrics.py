@@ -1,7 +1,6 @@
 """The built-in runtime's metrics port."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -16,8 +15,7 @@ from prometheus_client.registry import Collector
 from npuserve_runtime import metrics
 from npuserve_runtime.contract.metrics import OUTCOME
 from npuserve_runtime.server.core.asgi import Receive, Scope, Send
-from npuserve_runtime.server.core.inference import ServedModel
-from npuserve_runtime.server.core.service import InferenceService
+from npuserve_runtime.server.core.service import InferenceService, ServedModel
 
 _Readings = dict[metrics.Metric, Callable[[ServedModel], float]]
 _GAUGES: _Readings = {
@@ -50,14 +48,16 @@ class ServiceCollector(Collector):
 
         requests = _family(CounterMetricFamily, metrics.REQUESTS, OUTCOME)
         durations = _family(HistogramMetricFamily, metrics.REQUEST_DURATION)
+        steps = _family(HistogramMetricFamily, metrics.STEP_DURATION, "step")
         batch_sizes = _family(HistogramMetricFamily, metrics.BATCH_SIZE)
         for labels, model in models.items():
             for outcome, count in model.requests.outcomes.items():
                 requests.add_metric((*labels, outcome), count)
-            buckets = _buckets(metrics.REQUEST_DURATION, accumulate(model.requests.duration_counts))
-            durations.add_metric(labels, buckets, model.requests.seconds)
+            durations.add_metric(labels, *_histogram(model.requests.durations))
+            for step, seconds in model.requests.steps.items():
+                steps.add_metric((*labels, str(step)), *_histogram(seconds))
             batch_sizes.add_metric(labels, _batch_buckets(model), model.engine.statistics.rows)
-        yield from (requests, durations, batch_sizes)
+        yield from (requests, durations, steps, batch_sizes)
 
 
 def _family(kind: type[Any], metric: metrics.Metric, *more_labels: str) -> Any:
@@ -67,6 +67,11 @@ def _family(kind: type[Any], metric: metrics.Metric, *more_labels: str) -> Any:
 def _buckets(metric: metrics.Metric, cumulative: Iterable[int]) -> list[tuple[str, int]]:
     bounds = [*(str(float(bound)) for bound in metric.bounds), "+Inf"]
     return list(zip(bounds, cumulative, strict=True))
+
+
+def _histogram(durations: metrics.Durations) -> tuple[list[tuple[str, int]], float]:
+    cumulative, seconds = durations.totals()
+    return _buckets(metrics.REQUEST_DURATION, cumulative), seconds
 
 
 def _batch_buckets(model: ServedModel) -> list[tuple[str, int]]:
@@ -82,6 +87,7 @@ class MetricsApp:
     """`GET /metrics` as an ASGI application."""
 
     def __init__(self, service: InferenceService) -> None:
+        self.service = service
         self._registry = CollectorRegistry()
         self._registry.register(ServiceCollector(service))
         ProcessCollector(registry=self._registry)

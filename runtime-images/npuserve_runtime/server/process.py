@@ -10,20 +10,18 @@ from typing import Any
 
 import uvloop
 
+from npuserve_runtime import logs
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Reason, report_failure
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.grpc.app import GrpcApp
 from npuserve_runtime.server.http.app import HttpApp
 from npuserve_runtime.server.metrics import MetricsApp
-from npuserve_runtime.server.tuning import sharpen_timers, tune_process
+from npuserve_runtime.server.tuning import tune_process, tune_threads
+from npuserve_runtime.server.uvicorn_ext.http1 import Http1Connection
+from npuserve_runtime.server.uvicorn_ext.http1_fast_path import FastHttp1Connection
+from npuserve_runtime.server.uvicorn_ext.http2_fast_path import FastHttp2Connection
 from npuserve_runtime.server.uvicorn_ext.listeners import Addresses, Listener
-from npuserve_runtime.server.uvicorn_ext.protocols import (
-    Http1Connection,
-    Http2Connection,
-    InferenceConnection,
-    unsent_bytes,
-)
 from npuserve_runtime.threads import in_daemon_thread
 
 _log = logging.getLogger(__name__)
@@ -36,18 +34,18 @@ _FAULT_GRACE_SECONDS = 30
 
 def serve(path: Path, config: ServingConfig, addresses: Addresses) -> None:
     """Serves an artifact until SIGTERM or SIGINT. Raises Failure if it cannot start."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    sharpen_timers()
+    logs.configure(logging.getLogger())
+    tune_threads()
     uvloop.run(_Process(config, addresses).run(path))
 
 
 class _Process:
     def __init__(self, config: ServingConfig, addresses: Addresses) -> None:
         service = self._service = InferenceService(config)
-        self._grpc_app = GrpcApp(service, unsent_bytes)
+        self._grpc_app = GrpcApp(service)
         host = addresses.host
-        self._http = Listener(HttpApp(service), InferenceConnection, host, addresses.http_port)
-        self._grpc = Listener(self._grpc_app, Http2Connection, host, addresses.grpc_port)
+        self._http = Listener(HttpApp(service), FastHttp1Connection, host, addresses.http_port)
+        self._grpc = Listener(self._grpc_app, FastHttp2Connection, host, addresses.grpc_port)
         self._metrics = Listener(MetricsApp(service), Http1Connection, host, addresses.metrics_port)
 
     async def run(self, path: Path) -> None:

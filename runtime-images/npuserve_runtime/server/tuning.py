@@ -3,16 +3,22 @@
 import contextlib
 import ctypes
 import gc
+import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _PR_SET_TIMERSLACK = 29
 
 
-def sharpen_timers() -> None:
-    """Linux lets each timed wait run 50 µs late. Threads started after this call inherit it."""
+def tune_threads() -> None:
+    """Settings for the threads that are started after this call."""
+    libc = ctypes.CDLL(None)
     with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1))
+        # Linux lets each timed wait run 50 µs late.
+        libc.prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1))
+        # glibc gives each thread a heap, whose freed memory no other thread can use.
+        if "MALLOC_ARENA_MAX" not in os.environ:
+            libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def tune_process() -> None:

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from npuserve_runtime.backends.base import Array
+from npuserve_runtime.backends.base import Array, InferenceError
 from npuserve_runtime.backends.datatypes import DTYPES
 
 # Address space only: a page costs memory from its first use. What does not fit goes by socket.
@@ -33,9 +33,24 @@ _SMALLEST_SHARED_BYTES = 64 << 10
 
 # The newest that Python 3.8 reads.
 _PICKLE_PROTOCOL = 5
-_LENGTH = struct.Struct("<Q")
+# A message's length and kind.
+_HEAD = struct.Struct("<QB")
 _READ_BYTES = 96 << 10
 _PLAIN_TYPES = frozenset({str, int, float, bool, bytes, tuple, list, dict, type(None)})
+
+
+# What a worker sends during a call: its outcome, a line of its log, or a call back to the server.
+# The server answers the last two.
+OUTCOME, LOG, CALLBACK = range(3)
+
+
+def portable(error: BaseException) -> BaseException:
+    """The other side cannot import a subclass that the user's code defines."""
+    ours = next(c for c in type(error).__mro__ if c.__module__.startswith("npuserve_runtime"))
+    copy: BaseException = ours(str(error))
+    if isinstance(copy, InferenceError) and isinstance(error, InferenceError):
+        copy.cause = error.cause
+    return copy
 
 
 def create_memory() -> int:
@@ -100,27 +115,31 @@ def server_arena() -> Arena:
 
 
 class Channel:
-    """One end of a connection on which requests and replies alternate."""
+    """One end of a connection on which the two sides take turns to send."""
 
-    def __init__(self, descriptor: int, own: Arena, theirs: Arena, copy_received: bool) -> None:
+    def __init__(self, descriptor: int, own: Arena, theirs: Arena) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(True)
         self._received = bytearray()
         self._own = own
         self._theirs = theirs
-        self._copy_received = copy_received
         # The other side reads these until it sends its next message.
         self._in_use: list[Array] = []
 
-    def encode(self, message: Any) -> bytes:
+    def encode(self, message: Any, kind: int = OUTCOME) -> bytes:
         buffer = io.BytesIO()
         pickler: Any = _Pickler(buffer, _PICKLE_PROTOCOL)
         pickler.describe_array = self._describe_array
         pickler.dump(message)
-        return buffer.getvalue()
+        return _HEAD.pack(buffer.tell(), kind) + buffer.getvalue()
 
     def send(self, encoded: bytes) -> None:
-        self._socket.sendall(_LENGTH.pack(len(encoded)) + encoded)
+        self._socket.sendall(encoded)
+
+    def take_shared(self) -> list[Array]:
+        """The arrays of what was just sent, for a caller that keeps them past the next message."""
+        shared, self._in_use = self._in_use, []
+        return shared
 
     def set_timeout(self, seconds: float) -> None:
         """`receive` then raises `BlockingIOError` after so long a silence, and may be called again.
@@ -131,22 +150,23 @@ class Channel:
         time_value = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, time_value)
 
-    def receive(self) -> bytes:
+    def receive(self) -> tuple[int, bytes]:
         received = self._received
         while (
-            len(received) < _LENGTH.size
-            or len(received) < _LENGTH.size + _LENGTH.unpack_from(received)[0]
+            len(received) < _HEAD.size
+            or len(received) < _HEAD.size + _HEAD.unpack_from(received)[0]
         ):
             if not (part := self._socket.recv(_READ_BYTES)):
                 raise EOFError
             received += part
         self._received = bytearray()
         self._in_use.clear()
-        return bytes(memoryview(received)[_LENGTH.size :])
+        return _HEAD.unpack_from(received)[1], bytes(memoryview(received)[_HEAD.size :])
 
-    def decode(self, encoded: bytes) -> Any:
-        unpickler: Any = _Unpickler(io.BytesIO(encoded))
-        unpickler.rebuild_array = self._rebuild_array
+    def decode(self, encoded: bytes, *, copy: bool) -> Any:
+        """Without `copy`, a large array lasts only as long as the other side keeps it."""
+        unpickler: Any = _Unpickler(_Frames(encoded))
+        unpickler.rebuild_array = functools.partial(self._rebuild_array, copy)
         return unpickler.load()
 
     def close(self) -> None:
@@ -167,17 +187,23 @@ class Channel:
                 return dtype, array.shape, offset
         return dtype, array.shape, bytearray(array.tobytes())
 
-    def _rebuild_array(self, name: str, shape: tuple[int, ...], content: Any) -> Array:
+    def _rebuild_array(self, copy: bool, name: str, shape: tuple[int, ...], content: Any) -> Array:
         dtype = DTYPES[name] if name == "BF16" else np.dtype(name)
         if isinstance(content, int):
             shared = self._theirs.view(content, shape, dtype)
-            return shared.copy() if self._copy_received else shared
+            return shared.copy() if copy else shared
         if isinstance(content, list):
             items = np.empty(len(content), dtype=object)
             for index, item in enumerate(content):
                 items[index] = item
             return items.reshape(shape)
         return np.ndarray(shape, dtype, content)
+
+
+class _Frames(io.BytesIO):
+    def read(self, size: int | None = -1, /) -> bytes:
+        # In Python, so that other threads get their turns while a long list is unpickled.
+        return super().read(size)
 
 
 class _Pickler(pickle.Pickler):

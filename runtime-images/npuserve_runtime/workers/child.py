@@ -13,10 +13,39 @@ import threading
 from multiprocessing.reduction import recvfds
 from typing import Any
 
-from npuserve_runtime.backends.base import InferenceError
+from npuserve_runtime.backends.base import Cancelled
 from npuserve_runtime.backends.errors import HandlerFailure, for_caller
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.workers.channel import Arena, Channel
+from npuserve_runtime.workers.channel import CALLBACK, LOG, Arena, Channel, portable
+
+# Has `channel` while this thread answers a call, and may send on it.
+_this_thread = threading.local()
+
+
+def _ask_server(kind: int, content: Any) -> Any:
+    channel, _this_thread.channel = _this_thread.channel, None
+    try:
+        channel.send(channel.encode(content, kind))
+        result, error = channel.decode(channel.receive()[1], copy=True)
+    finally:
+        _this_thread.channel = channel
+    if error is not None:
+        raise error
+    return result
+
+
+class _LogHandler(logging.Handler):
+    """What is logged during a call goes to the server, which knows whose request that is."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            text = self.format(record)
+            if getattr(_this_thread, "channel", None):
+                _ask_server(LOG, (record.name, record.levelno, record.message, record.exc_text))
+            else:
+                sys.stderr.write(f"{record.levelname} worker {os.getpid()}: {text}\n")
+        except Exception:
+            self.handleError(record)
 
 
 class _Dispatcher:
@@ -25,28 +54,33 @@ class _Dispatcher:
     def answer(self, channel: Channel) -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                channel.send(self._reply(channel, channel.receive()))
+                channel.send(self._reply(channel, channel.receive()[1]))
 
     def _reply(self, channel: Channel, request: bytes) -> bytes:
         method = None
+        failure: BaseException
         try:
-            method, arguments = channel.decode(request)
-            call = self._create if method is None else getattr(self._target, method)
-            return channel.encode((call(*arguments), None))
-        except HandlerFailure as failure:
-            return channel.encode((None, failure))
-        except Failure as failure:
-            return channel.encode((None, Failure(failure.reason, failure.message)))
+            method, arguments, has_callback = channel.decode(request, copy=False)
+            if has_callback:
+                arguments = (*arguments, lambda value: _ask_server(CALLBACK, [value]))
+            # A load belongs to no request.
+            _this_thread.channel = channel if method else None
+            result = (getattr(self._target, method) if method else self._create)(*arguments)
+            _this_thread.channel = None
+            return channel.encode((result, None))
+        except HandlerFailure as error:
+            failure = HandlerFailure(error.message)
+        except Failure as error:
+            failure = Failure(error.reason, error.message)
+        except Cancelled:
+            failure = Cancelled()
         except (Exception, SystemExit) as error:
-            known = for_caller(error, "the model" if method in (None, "run") else str(method))
-            # The server cannot import a subclass that the user's code defines.
-            ours = next(
-                c for c in type(known).__mro__ if c.__module__.startswith("npuserve_runtime")
-            )
-            portable = ours(str(known))
-            if isinstance(known, InferenceError):
-                portable.cause = known.cause
-            return channel.encode((None, portable))
+            _this_thread.channel = channel if method else None
+            what = "the model" if method in (None, "run") else str(method)
+            failure = portable(for_caller(error, what))
+        finally:
+            _this_thread.channel = None
+        return channel.encode((None, failure))
 
     def _create(self, factory: str, arguments: tuple[Any, ...], path: list[str] | None) -> None:
         if path is not None:
@@ -58,7 +92,9 @@ class _Dispatcher:
 def serve(control_descriptor: int, server_memory: int, worker_memory: int) -> None:
     """The server sends a socket down `control` for each call that it wants in progress at once."""
     faulthandler.enable()
-    logging.basicConfig(format=f"%(levelname)s worker {os.getpid()}: %(message)s")
+    logging.getLogger().addHandler(_LogHandler())
+    # A process that the user's code forks must not write to our socket.
+    os.register_at_fork(after_in_child=lambda: setattr(_this_thread, "channel", None))
     for descriptor in (control_descriptor, server_memory, worker_memory):
         os.set_inheritable(descriptor, False)
     control = socket.socket(fileno=control_descriptor)
@@ -68,7 +104,7 @@ def serve(control_descriptor: int, server_memory: int, worker_memory: int) -> No
     def accept() -> Channel:
         (descriptor,) = recvfds(control, 1)
         os.set_inheritable(descriptor, False)
-        return Channel(descriptor, own, theirs, copy_received=False)
+        return Channel(descriptor, own, theirs)
 
     def accept_more() -> None:
         with contextlib.suppress(EOFError, OSError):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.reduction import sendfds
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,23 @@ from npuserve_runtime.backends.base import (
     Arrays,
     Backend,
     BackendOptions,
+    Cancelled,
+    Cards,
     Description,
     InferenceError,
     WorkerLost,
 )
-from npuserve_runtime.backends.errors import short_message
+from npuserve_runtime.backends.errors import for_caller, short_message
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.workers.channel import Arena, Channel, create_memory, server_arena
+from npuserve_runtime.workers.channel import (
+    LOG,
+    OUTCOME,
+    Arena,
+    Channel,
+    create_memory,
+    portable,
+    server_arena,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +49,26 @@ _BOOTSTRAP = Path(__file__).with_name("bootstrap.py")
 _LIVENESS_CHECK_SECONDS = 0.1
 # A process stuck in a driver outlives SIGKILL.
 _EXIT_WAIT_SECONDS = 10
+
+
+_Callback = Callable[[Any], Any]
+_Outcome = tuple[Any, BaseException | None]
+
+
+def _call_back(callback: _Callback, argument: Any) -> _Outcome:
+    try:
+        return callback(argument), None
+    except Cancelled as cancelled:
+        return None, cancelled
+    except Exception as error:
+        return None, portable(for_caller(error, "a call from the worker process"))
+
+
+def _log_for_worker(name: str, level: int, message: str, traceback: str | None) -> None:
+    record = logging.LogRecord(name, level, "", 0, message, None, None)
+    record.exc_text = traceback
+    # Through our own logger, since a framework's process may have set up no other.
+    _log.handle(record)
 
 
 class _Interrupted(WorkerLost):
@@ -79,13 +110,21 @@ class _WorkerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def call(self, method: str | None, arguments: tuple[Any, ...], timeout: float) -> Any:
+    def call(
+        self,
+        method: str | None,
+        arguments: tuple[Any, ...],
+        timeout: float,
+        callback: _Callback | None = None,
+    ) -> Any:
         """On `WorkerLost` the process has been ended."""
         channel = None
         try:
             channel = self._take_channel()
-            channel.send(channel.encode((method, arguments)))
-            reply = self._await_reply(channel, timeout)
+            channel.send(channel.encode((method, arguments, callback is not None)))
+            shared = channel.take_shared()
+            result, failure = self._converse(channel, timeout, callback)
+            del shared
         except (EOFError, OSError) as error:
             cause = self._end_after(error, timeout)
             if channel is not None:
@@ -94,14 +133,7 @@ class _WorkerProcess:
             raise (_Interrupted if by_other_call else WorkerLost)(
                 f"the worker process {cause}"
             ) from None
-        try:
-            result, failure = channel.decode(reply)
-        except Exception as error:
-            raise InferenceError(
-                f"the worker's reply cannot be read by the server: {short_message(error)}"
-            ) from None
-        finally:
-            self._idle.append(channel)
+        self._idle.append(channel)
         if failure is not None:
             raise failure
         return result
@@ -125,12 +157,31 @@ class _WorkerProcess:
             ours, theirs = socket.socketpair()
             with ours, theirs:
                 sendfds(self._control, [theirs.fileno()])
-                channel = Channel(ours.detach(), server_arena(), self._arena, copy_received=True)
+                channel = Channel(ours.detach(), server_arena(), self._arena)
         channel.set_timeout(_LIVENESS_CHECK_SECONDS)
         return channel
 
-    def _await_reply(self, channel: Channel, timeout: float) -> bytes:
+    def _converse(self, channel: Channel, timeout: float, callback: _Callback | None) -> _Outcome:
         deadline = time.monotonic() + timeout
+        while True:
+            kind, message = self._await_message(channel, deadline)
+            answer: _Outcome = None, None
+            try:
+                content = channel.decode(message, copy=True)
+            except Exception as error:
+                said = f"the worker's reply cannot be read by the server: {short_message(error)}"
+                content, answer = None, (None, InferenceError(said))
+            if kind == OUTCOME:
+                return content or answer
+            if content and kind == LOG:
+                _log_for_worker(*content)
+            elif content and callback:
+                answer = _call_back(callback, *content)
+                # As in a thread, the limit is for each stretch of the user's own code.
+                deadline = time.monotonic() + timeout
+            channel.send(channel.encode(answer))
+
+    def _await_message(self, channel: Channel, deadline: float) -> tuple[int, bytes]:
         while True:
             with contextlib.suppress(BlockingIOError):
                 return channel.receive()
@@ -181,12 +232,17 @@ class Worker:
         by_first_load = _RELOAD_FACTOR * (time.monotonic() - began)
         self._reload_timeout = max(by_first_load, timeout, _SHORTEST_RELOAD_TIMEOUT)
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        """Raises what the method raised, or `WorkerLost`."""
+    def call(self, method: str, *arguments: Any, callback: _Callback | None = None) -> Any:
+        """Raises what the method raised, or `WorkerLost`.
+
+        With `callback`, the method gets a last argument that calls it here, in this thread.
+        """
         process = self._running_process()
         try:
-            return process.call(method, arguments, self._timeout)
+            return process.call(method, arguments, self._timeout, callback)
         except _Interrupted:
+            if callback:
+                raise  # A route may have done what must not be done twice.
             return self.call(method, *arguments)
         except WorkerLost as lost:
             _log.error("%s; replacing it", lost)
@@ -247,6 +303,10 @@ class WorkerBackend(Backend):
     def describe(self) -> Description:
         description: Description = self.worker.call("describe")
         return description
+
+    def cards(self) -> Cards:
+        cards: Cards = self.worker.call("cards")
+        return cards
 
     def run(self, inputs: Arrays) -> Any:
         return self.worker.call("run", inputs)

@@ -40,7 +40,8 @@ def test_the_manifest_of_a_model_with_a_fixed_batch_serves_it(tmp_path):
     text = npuserve("init", model, env={"AWS_ENDPOINT_URL": "https://store.example"}).stdout
     manifest = yaml.safe_load(text)
     assert manifest["metadata"]["name"] == "my-affine-v2"
-    assert manifest["spec"]["batching"] == {"buckets": [4]}
+    assert manifest["spec"]["batching"] == {"buckets": [4], "timeout": "30s"}
+    assert "the queue can hold minutes of work" in text
     assert manifest["spec"]["artifact"]["s3"] == {"endpoint": "https://store.example"}
     assert "# Input x: FP32 [-1, 4]" in text
 
@@ -109,7 +110,39 @@ def test_an_archive_is_looked_into_and_named_in_the_uri(tmp_path):
         "artifact": {"uri": "s3://models/net/net.tar.gz"},
         "accelerator": {"type": "simulated-npu"},
         "runtime": {"handler": "net:Net"},
+        "batching": {"timeout": "30s"},
     }
+
+
+def bento_service(settings):
+    method = f"    @bentoml.api({settings})\n    def run(self, x): ..."
+    return {"service.py": f"import bentoml\n@bentoml.service\nclass Net:\n{method}"}
+
+
+def for_triton(config):
+    return {"m/config.pbtxt": f'backend: "pytorch" {config}', "m/1/model.pt": ""}
+
+
+OWN_TIMEOUT = "dynamic_batching { default_queue_policy { default_timeout_microseconds: 5 } }"
+
+
+@pytest.mark.parametrize(
+    ("files", "timeout"),
+    [
+        ({"a.rbln": ""}, "30s"),
+        ({"a.rbln": "", "config.pbtxt": f"max_batch_size: 4 {OWN_TIMEOUT}"}, None),
+        ({"wrapper/wrapper.py": "import aiges"}, "30s"),
+        ({"net.py": "from ray import serve\napp = Net.bind()"}, "30s"),
+        (bento_service("batchable=True"), "30s"),
+        (bento_service("batchable=True, max_latency_ms=500"), None),
+        (bento_service("batchable=False"), None),
+        (for_triton("max_batch_size: 4 dynamic_batching {}"), "30s"),
+        (for_triton("max_batch_size: 4"), None),
+        (for_triton("max_batch_size: 4 sequence_batching {}"), None),
+    ],
+)
+def test_the_wait_is_bounded_where_that_changes_nothing_else(files, timeout, tmp_path):
+    assert init(folder_of(tmp_path, files))["spec"].get("batching", {}).get("timeout") == timeout
 
 
 @pytest.mark.parametrize(
@@ -185,7 +218,7 @@ def test_what_is_left_out_and_the_models_notes_are_comments(tmp_path):
 def test_a_model_that_is_not_batched_says_so_and_why(node, shape, reason, tmp_path):
     x, y = tiny_models.tensor("x", "FP32", [None, 4]), tiny_models.tensor("y", "FP32", shape)
     model = tiny_models.save(tmp_path / "m.onnx", [node], [x], [y])
-    assert init(model)["spec"]["batching"] == {"enabled": False}
+    assert init(model)["spec"]["batching"] == {"enabled": False, "timeout": "30s"}
     (note,) = [line for line in printed(model).splitlines() if "served unbatched, since" in line]
     assert reason in note
 
@@ -194,13 +227,13 @@ def test_unverified_rows_of_a_fixed_size_are_not_declared(tmp_path):
     x, y = (tiny_models.tensor(name, "FP32", [8, 4]) for name in "xy")
     noise = helper.make_node("RandomNormalLike", ["x"], ["y"])
     model = tiny_models.save(tmp_path / "m.onnx", [noise], [x], [y])
-    assert "batching" not in init(model)["spec"]
+    assert init(model)["spec"]["batching"] == {"timeout": "30s"}
     assert "each request is padded and runs alone" in printed(model)
 
 
 def test_an_onnx_model_for_a_card_is_described_without_the_card(tmp_path):
     spec = init(tiny_models.affine(tmp_path / "m.onnx", 2), "--accelerator", "nvidia-gpu")["spec"]
-    assert (spec["batching"], spec.get("runtime")) == ({"buckets": [2]}, None)
+    assert (spec["batching"], spec.get("runtime")) == ({"buckets": [2], "timeout": "30s"}, None)
 
 
 def test_an_image_is_asked_for_where_ours_would_not_serve(tmp_path):

@@ -1,14 +1,13 @@
 """Runs the Python blocks of docs/python-client.md against the real server and activator."""
 
-import contextlib
+import json
 import re
 import shutil
-import time
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import requests
 import tritonclient.grpc
 import tritonclient.http
 from onnx import helper
@@ -17,14 +16,15 @@ from tritonclient.utils import InferenceServerException
 from hack.common import ROOT, free_port
 from tests.support import tiny_models
 from tests.support.activator import HOST, running_activator
+from tests.support.frameworks import python_with
 from tests.support.server import serving, wait_for
 
 pytestmark = pytest.mark.xdist_group("python-client")
 
 PAGE = (ROOT / "docs/python-client.md").read_text()
 # A new block on the page needs a name here, and a test.
-RAW, JSON, HTTP, GRPC, API_KEY, SESSION_RETRY, LOOP_RETRY, SLEEPING = re.findall(
-    r"```python\n(.*?)```", PAGE, re.DOTALL
+RAW, FORM, JSON, HTTP, GRPC, KSERVE, API_KEY, SESSION_RETRY, CHANNEL_RETRY, REQUEST_ID, SLEEPING = (
+    re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 )
 SPEC = {"modelName": "resnet50", "runtime": {"handler": "handler:Classifier"}}
 # The model's logits are the mean of each colour. The page sends ones, and a brown photograph.
@@ -37,9 +37,10 @@ from handler import Classifier
 
 class Slow(Classifier):
     def load(self):
+        super().load()
+        (self.directory / "waiting").touch()
         while not (self.directory / "go").exists():
             time.sleep(0.01)
-        super().load()
 """
 
 
@@ -63,34 +64,28 @@ def server(artifact):
 
 
 @pytest.fixture
-def loading_server(artifact, tmp_path, monkeypatch):
-    """The addresses of a server that answers 503 until its client first pauses."""
+def loading_server(artifact, tmp_path):
+    """The addresses of a server that loads only once it has answered 503."""
     folder = shutil.copytree(artifact, tmp_path / "resnet50")
     (folder / "slow.py").write_text(SLOW_HANDLER)
     spec, port = SPEC | {"runtime": {"handler": "slow:Slow"}}, free_port()
     ports = [f"--http-port={port}", f"--grpc-port={port + 1}"]
 
-    def is_live():
-        with contextlib.suppress(requests.ConnectionError):
-            return requests.get(f"http://{HOST}:{port}/v2/health/live", timeout=60).ok
+    with serving(folder, spec, arguments=ports, wait=False) as server, ThreadPoolExecutor() as pool:
 
-    with serving(folder, spec, arguments=ports, wait=False) as server:
-
-        def finish_loading(seconds):
-            monkeypatch.undo()
+        def finish_loading():
+            wait_for(lambda: "status=503" in server.log())
             (folder / "go").touch()
-            server.wait_until_serving()
 
-        wait_for(is_live, timeout=180)
-        monkeypatch.setattr(time, "sleep", finish_loading)
+        wait_for((folder / "waiting").exists, timeout=180)
+        loading = pool.submit(finish_loading)
         yield f"{HOST}:{port}", f"{HOST}:{port + 1}"
-        monkeypatch.undo()
-        assert (folder / "go").exists(), "the client never paused"
+        loading.result()
 
 
 @pytest.fixture
 def variables(server, monkeypatch):
-    """What the first four blocks leave for the later ones."""
+    """What the first blocks leave for the later ones."""
     monkeypatch.chdir(ROOT)
     return run(RAW + JSON + HTTP + GRPC, {}, server.http, server.grpc)
 
@@ -110,10 +105,21 @@ def test_a_raw_body_gets_a_label(variables):
     assert variables["label"] == LABEL
 
 
+def test_a_form_gets_a_label(variables, server):
+    assert run(FORM, variables, server.http, server.grpc)["response"].json()["label"] == LABEL
+
+
 @pytest.mark.parametrize("block", [JSON, HTTP, GRPC], ids=["json", "http", "grpc"])
 def test_tensors_get_logits(block, variables, server):
     del variables["logits"]
     np.testing.assert_allclose(run(block, variables, server.http, server.grpc)["logits"], LOGITS)
+
+
+def test_kserves_client_gets_logits(server):
+    python = python_with(ROOT / "tests/support/clients/kserve/requirements.txt")
+    code = KSERVE.replace("127.0.0.1:8000", server.http) + "print(logits.tolist())"
+
+    np.testing.assert_allclose(json.loads(subprocess.check_output([python, "-c", code])), LOGITS)
 
 
 def test_each_client_sends_the_api_key(artifact, variables, monkeypatch):
@@ -136,15 +142,17 @@ def test_a_session_retries_a_503(variables, loading_server):
     assert response.raw.retries.history[0].status == 503
 
 
-@pytest.mark.parametrize("protocol", ["grpc", "http"])
-def test_the_loop_retries_a_503_with_either_client(protocol, variables, loading_server):
-    code = LOOP_RETRY
-    if protocol == "http":
-        code = code.replace("grpc_", "http_").replace(", client_timeout=150", "")
-
-    result = run(code, variables, *loading_server)["result"]
+def test_a_grpc_channel_retries_unavailable(variables, loading_server):
+    result = run(CHANNEL_RETRY, variables, *loading_server)["result"]
 
     np.testing.assert_allclose(result.as_numpy("logits"), LOGITS)
+
+
+def test_a_failed_request_is_in_the_log_under_its_id(variables, server, capsys):
+    run(REQUEST_ID, variables, server.http, server.grpc)
+
+    assert capsys.readouterr().out.startswith("order-17 ")
+    wait_for(lambda: "[order-17] refused status=400" in server.log())
 
 
 def test_a_sleeping_model_answers_once_it_wakes(server, variables):

@@ -67,6 +67,8 @@ def test_the_route_answers_splitting_delay_and_buckets_are_the_same(tmp_path, ru
 
         assert server.metric("npuserve_requests_total", outcome="success") == 6
         assert server.metric("npuserve_requests_total", outcome="client_error") == 1
+        reply = server.get("/numbers/1")
+        assert (reply.status, reply.json()) == (201, {"answer": 3})
         server.terminate()
         assert server.process.wait(timeout=120) == 0
 
@@ -96,3 +98,11 @@ def test_no_caller_gets_anothers_boxes(tmp_path, runtime):
         assert replies == [[], [5, 7]] * 16
         assert server.get("/v2/models/affine/config").json()["max_batch_size"] == 0
         assert "served unbatched, since the first dimension of 'y' is 'num_boxes'" in server.log
+
+
+def test_a_route_that_the_framework_would_answer_is_refused(tmp_path):
+    tiny_models.affine(tmp_path / "model.onnx")
+    source = (ROOT / "tests/support/applications/handler/numeric.py").read_text()
+    (tmp_path / "numeric.py").write_text(source.replace("/numbers/{number}", "/readyz"))
+    with start("bentoml", tmp_path) as server:
+        assert "GET /readyz would never run" in server.failure()["message"]

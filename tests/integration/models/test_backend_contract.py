@@ -222,6 +222,13 @@ def copy_of(arrays):
     return {name: array.copy() for name, array in arrays.items()}
 
 
+def test_a_backend_names_only_cards_that_the_pod_holds(subject):
+    for instance in subject.model.instances:
+        assert set(instance.backend.cards().numbers) <= set(
+            range(subject.config.hardware.count or 1)
+        )
+
+
 def test_every_bucket_gives_what_the_signature_promises(subject):
     signature = subject.model.signature
     for rows, length in subject.shapes:

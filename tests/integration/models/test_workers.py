@@ -19,6 +19,7 @@ from npuserve_runtime.backends.datatypes import DTYPES
 from npuserve_runtime.workers.channel import Arena, create_memory
 from npuserve_runtime.workers.worker import Worker
 from tests.support import tiny_models
+from tests.support.concurrency import at_once
 from tests.support.loading import old_python, write, write_handler
 from tests.support.server import serving, wait_for
 
@@ -91,6 +92,33 @@ def test_the_whole_handler_runs_under_the_named_interpreter(load, folder):
     outputs = model.instances[0].run(model.processing.preprocess(request))
     reply = json.loads(model.processing.postprocess(outputs, request).body)
     assert reply == {"pid": pid_of(model), "kept": "1/3"}
+
+
+ROUTED = """
+import logging, sys
+
+class H(Handler):
+    inputs, outputs = [Tensor("x", "FP32", [50_000])], [Tensor("y", "FP32", [50_000])]
+
+    def predict(self, inputs):
+        logging.warning("in predict")
+        return inputs["x"] + 1
+
+    @route("/sums", methods=["POST"])
+    def sums(self, request):
+        kept = [self.infer(np.full(50_000, n))["y"] for n in request.json()]
+        reply = [each.mean() for each in kept]
+        return Response(reply, status=201, headers={"X-Python": sys.version[:3]})
+"""
+
+
+def test_a_route_runs_the_model_from_that_interpreter_and_keeps_its_outputs(tmp_path):
+    write_handler(tmp_path, ROUTED)
+    with serving(tmp_path, {"runtime": runtime()}) as server:
+        asked = [[n, n + 1, n + 2] for n in range(0, 80, 10)]
+        replies = at_once(lambda each: requests.post(f"{server.url}/sums", json=each), asked)
+    assert [reply.json() for reply in replies] == [[n + 1 for n in each] for each in asked]
+    assert (replies[0].status_code, replies[0].headers["x-python"]) == (201, "3.8")
 
 
 def test_a_handler_may_import_what_only_that_interpreter_has(load, tmp_path):

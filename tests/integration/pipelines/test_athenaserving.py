@@ -170,8 +170,17 @@ def test_the_same_wrapper_answers_the_inference_protocol(shouter):
     assert post_texts(shouter.url, text=["a"], parameters=["[]"]).status_code == 400
 
 
+def test_a_large_envelope_is_answered_and_a_flood_of_values_is_refused(shouter):
+    body = envelope("shout", {"text": ("text", b"a," * 1_000_000)}, TEXT)
+    reply = requests.post(shouter.url, json=body, timeout=120).json()
+    assert reply["payload"]["loud"]["text"] == "A," * 1_000_000 + "!?"
+    reply = requests.post(shouter.url, json=body | {"more": [[]] * 600_000}, timeout=120)
+    assert reply.status_code == 400
+    assert "limit of 1048576 values" in reply.json()["header"]["message"]
+
+
 def test_parameters_arrive_as_strings(shouter):
-    text = shout(shouter, mode="params", n=1, on=True).json()["payload"]["loud"]["text"]
+    text = shout(shouter, mode="params", n=1, on=True, unset=None).json()["payload"]["loud"]["text"]
     assert text == "[('mode', 'params'), ('n', '1'), ('on', 'true')]"
 
 
@@ -202,6 +211,7 @@ def test_each_mistake_of_a_wrapper_is_named(shouter, mode, code, message):
     assert reply.json()["payload"] is None
     assert shout(shouter).status_code == 200
     if mode == "raise":
+        assert shouter.log().count(f"[{reply.headers['x-request-id']}] Traceback") == 1
         assert 'raise ValueError("out of breath")' in shouter.log()
 
 

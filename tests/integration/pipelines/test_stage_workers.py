@@ -72,7 +72,7 @@ def test_grpc_reaches_the_pipeline(server):
         ("far too long a text", 400, "the text is too long"),
         ("bug", 500, "the stage measure failed: KeyError: 'no such thing'"),
         ("crash", 500, "was ended by signal 6"),
-        ("hang", 500, "did not answer within 5s"),
+        ("hang", 500, "in the stage measure, the worker process did not answer within 5s"),
     ],
 )
 def test_a_failure_costs_one_request(server, text, status, message):

@@ -78,7 +78,7 @@ def test_pipelined_requests_of_every_sort_are_answered_in_order(wire):
     sorts = [
         (raw_request(1), 3),
         (raw_request("text"), 400),
-        (raw_request(2, "x-api-key: key\r\naccept-encoding: br\r\n"), 5),
+        (raw_request(2, "x-api-key: key\r\ncontent-encoding: identity\r\n"), 5),
         (raw_request(3, "x-api-key: wrong\r\n"), 401),
         (raw_request(4), 9),
     ] + [(raw_request(1, ""), 401)] * 1200
@@ -95,12 +95,13 @@ def ask_over_http(wire, headers):
     return ask
 
 
-def ask_over_grpc(channel):
+def ask_over_grpc(channel, padding):
     statuses = {grpc.StatusCode.INVALID_ARGUMENT: 400, grpc.StatusCode.UNAUTHENTICATED: 401}
 
     def ask(value, key):
         call = service_pb2.ModelInferRequest.FromString(CALL.SerializeToString())
         call.inputs[0].datatype = "BYTES" if value == "text" else "FP32"
+        call.id = "x" * padding
         stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
         try:
             reply = stub.ModelInfer(call, metadata=[("x-api-key", key)], timeout=60)
@@ -111,7 +112,7 @@ def ask_over_grpc(channel):
     return ask
 
 
-@pytest.mark.parametrize("way", ["fast path", "ASGI", "gRPC"])
+@pytest.mark.parametrize("way", ["fast path", "ASGI", "small gRPC", "large gRPC"])
 def test_every_way_in_admits_answers_and_counts_alike(server, wire, way):
     def counts():
         wait_for("the last count", lambda: server.metric("npuserve_requests_in_flight") == 0)
@@ -121,8 +122,9 @@ def test_every_way_in_admits_answers_and_counts_alike(server, wire, way):
     with grpc.insecure_channel(server.grpc) as channel:
         ask = {
             "fast path": ask_over_http(wire, ""),
-            "ASGI": ask_over_http(wire, "accept-encoding: br\r\n"),
-            "gRPC": ask_over_grpc(channel),
+            "ASGI": ask_over_http(wire, "content-encoding: identity\r\n"),
+            "small gRPC": ask_over_grpc(channel, 0),
+            "large gRPC": ask_over_grpc(channel, 500_000),
         }[way]
         before = counts()
         assert [ask(1, "key"), ask("text", "key"), ask(1, "wrong")] == [3, 400, 401]

@@ -19,7 +19,7 @@ async def test_a_handlers_rows_are_split_and_reach_postprocess_whole(load, tmp_p
     write_handler(tmp_path, HANDLER)
     model = TensorEngine(load(tmp_path, runtime={"handler": "handler:H"}), ServingConfig())
     request = Request(json.dumps(list(range(10))).encode())
-    _, reply = await model.routes["/"](request, RequestContext())
+    reply = await model.routes[0].endpoint(request, RequestContext())
     await model.close()
     assert json.loads(reply.body) == [2 * value + 1 for value in range(10)]
     assert {rows: t.count for rows, t in model.statistics.batches.items()} == {4: 2, 2: 1}

@@ -1,13 +1,13 @@
 """NumPy itself is the reference for what a .npy file holds."""
 
 import io
-import json
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from npuserve.cli.commands.infer.arrays import read_npy, tensor_request
+from npuserve.cli.commands.infer.arrays import read_npy
+from npuserve.cli.commands.infer.tensors import array_inputs
 from npuserve_runtime.contract.failure import Failure
 
 
@@ -19,8 +19,8 @@ def saved(array, version=None):
 
 def sent(array, datatype, shape):
     inputs = [{"name": "x", "datatype": datatype, "shape": shape}]
-    body, length = tensor_request({None: read_npy(saved(array), "x.npy")}, inputs)
-    return json.loads(body[:length])["inputs"][0]["shape"], body[length:]
+    (tensor,) = array_inputs({None: read_npy(saved(array), "x.npy")}, inputs)
+    return tensor["shape"], tensor["data"]
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "<u8", ">i2", "<i8", "<f2", ">f4", "<f8"])
@@ -61,8 +61,23 @@ def test_an_array_is_converted_and_one_row_gets_its_batch_dimension(datatype, dt
 
 @pytest.mark.parametrize(
     ("values", "datatype"),
-    [([1.5], "INT32"), ([2**40], "INT32"), ([-1], "UINT8"), ([1e9], "FP16"), (["a"], "FP32")],
+    [
+        ([1.5], "INT32"),
+        ([2**40], "INT32"),
+        ([-1], "UINT8"),
+        ([1e9], "FP16"),
+        (["a"], "FP32"),
+        ([3.4e38], "BF16"),
+        (np.ones(1, ml_dtypes.bfloat16), "FP16"),
+    ],
 )
 def test_a_conversion_that_would_change_a_value_is_refused(values, datatype):
     with pytest.raises(Failure, match=f"the input 'x' is {datatype}"):
         sent(values, datatype, [-1])
+
+
+def test_bfloat16_is_rounded_and_read_as_numpy_does():
+    values = [*np.random.default_rng(0).normal(size=500), 1 + 2**-8, 1 + 3 * 2**-8, np.inf, np.nan]
+    expected = np.array(values, "f4").astype(ml_dtypes.bfloat16)
+    assert sent(values, "BF16", [-1])[1] == expected.tobytes()
+    assert sent(expected, "BF16", [-1])[1] == expected.tobytes()

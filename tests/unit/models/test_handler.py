@@ -1,22 +1,25 @@
 """The Python API of a model's handler."""
 
+import asyncio
 import io
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import orjson
 import pytest
 from PIL import Image
 
 import npuserve_runtime
 from npuserve_runtime import BadRequest, Request
 from npuserve_runtime.backends.base import InferenceError
+from npuserve_runtime.batching.request import RequestContext
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.engines.tensor import TensorEngine
 from npuserve_runtime.models import warmup
+from npuserve_runtime.models.replies import to_response
 from tests.support import tiny_models
 from tests.support.engines import submit
 from tests.support.loading import rows, write_handler
@@ -268,7 +271,54 @@ def test_a_responses_body_may_be_text(around):
     assert answer(model).body == "é".encode()
 
 
-@pytest.mark.parametrize("arguments", ["{'a': 1}", "5", "b'', None", "b'', 'a\\nb'"])
+def test_a_response_has_a_status_and_headers_that_stay_text(around):
+    headers = "{'Location': request.text(), 'Retry-After': 5}"
+    model = around("[[0] * 4]", f"Response({{'a': 1}}, status=201, headers={headers})")
+    reply = answer(model, "/é a\r\nSet-Cookie: x".encode())
+    assert (reply.status, reply.content_type, reply.body) == (201, "application/json", b'{"a":1}')
+    assert reply.headers == {"location": "/%C3%A9 a%0D%0ASet-Cookie: x", "retry-after": "5"}
+    reply = to_response(npuserve_runtime.Response("", headers={"Content-Type": "text/csv"}))
+    assert (reply.content_type, reply.headers) == ("text/csv", {})
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.arange(500_000, dtype=np.float32),
+        {"id": "a", 7: np.arange(900_000).reshape(1, 3, -1)[..., ::2], "none": []},
+        [{"row": np.arange(5000)} for _ in range(100)],
+        (list(range(300_000)), {n: n for n in range(300_000)}),
+    ],
+)
+def test_a_large_reply_is_written_in_pieces(value, monkeypatch):
+    pieces, dumps = [], orjson.dumps
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+    whole = dumps(value, np.ndarray.tolist, options)
+    monkeypatch.setattr(
+        orjson, "dumps", lambda *a, **k: pieces.append(dumps(*a, **k)) or pieces[-1]
+    )
+    assert to_response(value).body == whole
+    assert max(map(len, pieces)) < len(whole) / 2
+
+
+def test_json_with_too_many_values_is_refused_before_it_is_parsed():
+    with pytest.raises(BadRequest, match=r"^the JSON holds more than the limit of"):
+        Request(b"[" + b"[]," * 3_000_000 + b"[]]").json()
+
+
+def test_a_crop_does_not_keep_its_whole_array(around):
+    model = around("np.zeros((1000, 4), np.float32)[:1]")
+    assert model.processing.preprocess(Request(b""))["x"].base is None
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *("5", "b'', None", "b'', 'a\\nb'", "b'', status=101", "b'', status='404'"),
+        *("b'a', status=204", "b'', headers={'Content-Length': '1'}", "b'', headers={'a': None}"),
+        "b'', headers={'a: b': 'c'}",
+    ],
+)
 def test_a_response_that_cannot_be_sent_is_an_error(around, arguments):
     with pytest.raises(InferenceError, match="a Response's"):
         answer(around("[[0] * 4]", f"Response({arguments})"))
@@ -300,12 +350,12 @@ def stuck(load, tmp_path):
 
 async def test_a_preprocess_that_hangs_is_a_fault(stuck):
     engine = TensorEngine(stuck, ServingConfig())
-    with ThreadPoolExecutor() as pool:
-        pool.submit(stuck.processing.preprocess, Request(b""))
-        try:
-            assert wait_for(engine.fault).reason == "HandlerFailed"
-        finally:
-            stuck.instances[0].backend.handler.release.set()
+    work = asyncio.create_task(engine.routes[0].endpoint(Request(b""), RequestContext()))
+    try:
+        assert (await asyncio.to_thread(wait_for, engine.fault)).reason == "HandlerFailed"
+    finally:
+        stuck.instances[0].backend.handler.release.set()
+    await work
     assert engine.fault() is None
     await engine.close()
 

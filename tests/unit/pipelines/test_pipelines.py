@@ -2,6 +2,10 @@ import asyncio
 import contextlib
 import io
 import sys
+import threading
+import time
+import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +18,8 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.engines.base import warm_up
 from npuserve_runtime.engines.loader import load_artifact
+from npuserve_runtime.engines.pipeline.cards import Card
+from npuserve_runtime.sdk.errors import Busy
 from tests.support import tiny_models
 from tests.support.engines import infer, submit
 from tests.support.generated_graphs import MIXING, Graph
@@ -87,8 +93,12 @@ async def until(condition):
             await asyncio.sleep(0.001)
 
 
+def stages(request):
+    return [span for span in request.context.spans if span.stage != "forward"]
+
+
 def batches(request):
-    return [(span.stage, span.batch_rows, span.padding) for span in request.context.spans]
+    return [(span.stage, span.batch_rows, span.padding) for span in stages(request)]
 
 
 async def test_each_stage_pads_to_its_own_buckets(tmp_path):
@@ -165,7 +175,7 @@ async def test_a_full_queue_refuses_and_a_caller_who_left_is_not_computed(tmp_pa
         running = submit(model, rows(0))
         await asyncio.to_thread(model.module.entered.acquire)
         leaving, staying = submit(model, rows(1)), submit(model, rows(2))
-        await until(lambda: leaving.context.spans and staying.context.spans)
+        await until(lambda: len(stages(leaving)) == len(stages(staying)) == 2)
         with pytest.raises(QueueFull):
             submit(model, rows(3))
         leaving.outputs.cancel()
@@ -179,7 +189,7 @@ async def test_the_timeout_counts_waiting_and_not_work(tmp_path):
     async with served(tmp_path, GATED) as model:
         running = submit(model, rows(0))
         await asyncio.to_thread(model.module.entered.acquire)
-        with pytest.raises(QueueTimeout):
+        with pytest.raises(Busy, match="timeout expired"):
             await submit(model, rows(1), timeout=0.05).outputs
         model.module.release.set()
         assert (await running.outputs)["y"][0, 0] == 1
@@ -188,15 +198,153 @@ async def test_the_timeout_counts_waiting_and_not_work(tmp_path):
 async def test_the_timeout_holds_in_a_compiled_stage(tmp_path):
     batching = {"maxDelay": "1m", "timeout": "50ms"}
     async with served(tmp_path, TWO_MODELS, batching=batching) as model:
-        with pytest.raises(QueueTimeout):
+        with pytest.raises(Busy, match="timeout expired"):
             await infer(model, rows(1))
 
 
-async def test_a_stage_that_hangs_in_a_thread_fails_liveness(tmp_path):
-    async with served(tmp_path, GATED, {"parameters": {"hang_timeout": "20ms"}}) as model:
+@pytest.mark.parametrize(
+    "parameters",
+    [{"hang_timeout": "20ms", "model.hang_timeout": "1h"}, {"gate.hang_timeout": "20ms"}],
+)
+async def test_a_python_stage_that_outlasts_its_own_limit_is_named(tmp_path, parameters):
+    async with served(tmp_path, GATED, {"parameters": parameters}) as model:
         assert not model.fault()
         submit(model, rows(0))
+        await asyncio.to_thread(model.module.entered.acquire)
         await until(lambda: model.fault())
+        assert model.fault().reason == "HandlerFailed"
+        assert "the stage gate of" in model.fault().message
+        assert "runtime.parameters.gate.hang_timeout, 0.02 s" in model.fault().message
+
+
+async def test_a_stage_may_have_longer_than_the_rest_of_its_pipeline(tmp_path):
+    parameters = {"hang_timeout": "1ms", "model.hang_timeout": "1h", "gate.hang_timeout": "1h"}
+    async with served(tmp_path, GATED, {"parameters": parameters}) as model:
+        submit(model, rows(0))
+        await asyncio.to_thread(model.module.entered.acquire)
+        await asyncio.sleep(0.01)
+        assert not model.fault()
+
+
+def hold(model, stage):
+    """From now on the calls of a compiled stage stay on the card, until the event is set."""
+    (running,) = (each for each in model.models if each.name == stage)
+    entered, release = threading.Semaphore(0), threading.Event()
+
+    def held(run, inputs):
+        entered.release()
+        assert release.wait(60)
+        return run(inputs)
+
+    for instance in running.instances:
+        instance.backend.run = partial(held, instance.backend.run)
+    return entered, release
+
+
+EITHER = TWO_MODELS.replace(
+    "self.second(x=self.first(x))", "self.first(x) if x[0, 0] else self.second(x)"
+)
+
+
+async def test_a_compiled_stage_has_its_own_limit_which_waiting_for_the_card_does_not_use(tmp_path):
+    async with served(tmp_path, EITHER, {"parameters": {"second.hang_timeout": "20ms"}}) as model:
+        (in_first, free_first), (_, free_second) = hold(model, "first"), hold(model, "second")
+        on_card = submit(model, rows(1))
+        await asyncio.to_thread(in_first.acquire)
+        behind = submit(model, rows(0))
+        await asyncio.sleep(0.05)
+        assert not model.fault()
+        freed = time.monotonic()
+        free_first.set()
+        await until(lambda: model.fault())
+        fault = model.fault()
+        free_second.set()
+        await asyncio.gather(on_card.outputs, behind.outputs)
+    assert fault.reason == "DeviceHung"
+    assert "the stage second of" in fault.message
+    assert stages(behind)[0].queued < freed < stages(behind)[0].started
+
+
+@pytest.mark.parametrize("worker", ["false", "true"])
+async def test_stages_that_share_a_card_never_run_at_once_and_count_it_once(tmp_path, worker):
+    runtime = {"parameters": {"latency": "20ms", "worker": worker}}
+    async with served(tmp_path, EITHER, runtime, batching={"maxBatchSize": 1}) as model:
+        began = time.monotonic()
+        requests = [submit(model, rows(n % 2)) for n in range(6)]
+        await asyncio.gather(*(request.outputs for request in requests))
+        assert model.info.instance_count == 1
+        assert 6 * 0.02 <= model.busy_seconds <= time.monotonic() - began
+    on_card = sum(stages(each)[0].finished - stages(each)[0].started for each in requests)
+    assert on_card == pytest.approx(model.busy_seconds, rel=0.4)
+
+
+def test_calls_that_overlap_on_a_card_count_once():
+    card, began = Card(), time.monotonic()
+    with card.busy(), card.busy():
+        time.sleep(0.01)
+        assert 0.01 <= card.busy_seconds <= time.monotonic() - began
+    assert card.busy_seconds == card.busy_seconds
+
+
+async def test_each_card_counts_and_a_stage_on_the_cpu_does_not(tmp_path):
+    source = EITHER.replace("buckets=[1, 2]", "backend='onnx'")
+    async with served(tmp_path, source, accelerator=SIMULATED | {"count": 2}) as model:
+        await infer(model, rows(0))
+        assert (model.info.instance_count, model.busy_seconds) == (2, 0)
+        entered, release = hold(model, "first")
+        requests = [submit(model, rows(*[1] * 5)) for _ in range(2)]
+        for _ in requests:
+            await asyncio.to_thread(entered.acquire)
+        before = model.busy_seconds
+        await asyncio.sleep(0.02)
+        assert model.busy_seconds - before >= 2 * 0.019
+        release.set()
+
+
+async def test_without_a_card_the_stages_instances_count(tmp_path):
+    async with served(tmp_path, TWO_MODELS, accelerator={}) as model:
+        await infer(model, rows(1))
+        assert model.info.instance_count == 2
+        assert model.busy_seconds > 0
+
+
+async def test_forward_and_a_stage_that_failed_have_their_spans(tmp_path):
+    source = GATED.replace("assert release.wait(60)", "1 / 0")
+    async with served(tmp_path, source) as model:
+        request = submit(model, rows(1))
+        with pytest.raises(InferenceError):
+            await request.outputs
+    spans = request.context.spans
+    assert [span.stage for span in spans] == ["forward", "model", "forward", "gate", "forward"]
+    moments = [moment for span in spans for moment in (span.queued, span.started, span.finished)]
+    assert moments == sorted(moments)
+
+
+async def test_large_tensors_made_of_small_requests_are_bounded(tmp_path):
+    large = "np.broadcast_to(x[:1, :1], (1, 200 << 20))"
+    source = GATED.replace("self.model(x)", large).replace("return x", "return x[:, :4]")
+    async with served(tmp_path, source) as model:
+        first = submit(model, rows(1))
+        await asyncio.to_thread(model.module.entered.acquire)
+        with pytest.raises(Busy, match=f"may hold {1 << 30} bytes"):
+            await infer(model, rows(2))
+        model.module.release.set()
+        await first.outputs
+        assert (await infer(model, rows(3)))["y"][0, 0] == 3
+
+
+async def test_a_request_that_waits_for_a_thread_times_out_and_lets_go_of_its_tensors(tmp_path):
+    source = GATED.replace("self.gate(self.model(x))", "self.gate(x)").replace("model = ", "# ")
+    async with served(tmp_path, source) as model:
+        holding = [submit(model, rows(0)) for _ in range(32)]
+        inputs = rows(1)
+        tensor = weakref.ref(inputs["x"])
+        late = submit(model, inputs, timeout=0.01).outputs
+        del inputs
+        await asyncio.wait([late])
+        assert type(late.exception()) is QueueTimeout
+        await until(lambda: tensor() is None)
+        assert not any(each.outputs.done() for each in holding)
 
 
 async def test_a_forward_that_hangs_between_stages_fails_liveness(tmp_path):
@@ -382,7 +530,7 @@ async def test_the_same_code_runs_on_the_onnx_source(tmp_path, in_code, in_resou
     async with served(tmp_path, source, {"backend": in_resource}, accelerator={}) as model:
         request = submit(model, rows(1))
         assert (await request.outputs)["y"][0, 0] == 7
-        assert request.context.spans[0].placement == "cpu (onnx)"
+        assert stages(request)[0].placement == "cpu (onnx)"
 
 
 async def test_a_stage_may_stay_on_the_cpu_and_the_resource_caps_every_stage(tmp_path):
@@ -390,7 +538,7 @@ async def test_a_stage_may_stay_on_the_cpu_and_the_resource_caps_every_stage(tmp
     async with served(tmp_path, source, batching={"maxBatchSize": 3}) as model:
         request = submit(model, rows(1, 2, 3))
         await request.outputs
-        places = [span.placement for span in request.context.spans]
+        places = [span.placement for span in stages(request)]
         assert places == ["simulated-npu (simulated)", "cpu (onnx)"]
         assert batches(request) == [("first", 3, 2), ("second", 3, 0)]
         request = submit(model, rows(*range(100)))

@@ -10,15 +10,15 @@ from tritonclient.grpc import service_pb2
 
 from npuserve_runtime.models.signature import Signature, TensorSpec
 from npuserve_runtime.protocol import grpc_codec, http_codec
-from npuserve_runtime.protocol.compression import decompress, preferred_encoding
+from npuserve_runtime.protocol.compression import decompress, reply_encoding
 from npuserve_runtime.protocol.errors import InvalidRequest, TooLarge, Unsupported
 from npuserve_runtime.protocol.grpc_framing import MessageReader, frame, unframe
 from npuserve_runtime.protocol.schema import Schema
 
 
-def schema(datatype="INT8", dims=(2,), output_datatype="FP32"):
+def schema(datatype="INT8", dims=(2,)):
     inputs = TensorSpec("x", datatype, dims), TensorSpec("extra", "BYTES", (-1,), optional=True)
-    outputs = (TensorSpec("y", output_datatype, (2,)),)
+    outputs = (TensorSpec("y", "FP32", (2,)),)
     return Schema("m", "1", Signature(inputs, outputs, batched=True), max_rows=4)
 
 
@@ -80,7 +80,10 @@ def test_a_bad_tensor_is_named(fields, words):
         ("FP64", None),
         ("BOOL", 1),
         ("BYTES", 1),
-        ("FP16", 1.0),
+        ("FP16", 65520),
+        ("FP16", True),
+        ("BF16", 3.4e38),
+        ("BF16", -1e300),
     ],
 )
 def test_a_value_is_never_cast(datatype, value):
@@ -127,10 +130,6 @@ def test_a_value_is_never_cast(datatype, value):
 )
 def test_a_bad_request_says_what_is_wrong(document, words):
     assert words in refusal(document)
-
-
-def test_an_output_that_json_cannot_carry_is_refused_before_it_is_computed():
-    assert "'y' is FP16" in refusal({"inputs": [tensor()]}, schema(output_datatype="FP16"))
 
 
 @pytest.mark.parametrize("shape", [[1, 0, 2**62], [1, 0, 2**63], [1, -2, -1]])
@@ -217,7 +216,7 @@ def test_an_unknown_encoding():
     ],
 )
 def test_the_reply_encoding(accepted, chosen):
-    assert preferred_encoding(accepted) == chosen
+    assert reply_encoding(accepted, bytes(1 << 20)) == chosen
 
 
 @pytest.mark.parametrize("body", [b"", b"\0\0", frame(b"abc")[:-1], frame(b"a") * 2])

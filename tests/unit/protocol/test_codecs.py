@@ -18,7 +18,6 @@ from npuserve_runtime.protocol.schema import Schema
 
 quick = settings(derandomize=True, deadline=None, max_examples=12, database=None)
 shapes = st.tuples(st.integers(1, 3), st.integers(1, 4))
-IN_JSON = [datatype for datatype in DTYPES if datatype not in ("FP16", "BF16")]
 
 
 def echo(datatype, dims=(-1,), labels=(), batched=True):
@@ -86,7 +85,7 @@ def test_binary_tensors_keep_every_bit_on_both_protocols(datatype, data):
     assert result.get_response().id == "id-7"
 
 
-@pytest.mark.parametrize("datatype", IN_JSON)
+@pytest.mark.parametrize("datatype", [name for name in DTYPES if name != "BF16"])
 @quick
 @given(st.data())
 def test_json_keeps_every_value(datatype, data):
@@ -155,3 +154,54 @@ def test_classification_of_unbatched_integers_is_cut_to_their_number():
     request = http_request("UINT8", scores, binary=True, class_count=9)
     result = over_http(echo("UINT8", batched=False), *request)
     assert result.as_numpy("y").tolist() == [b"255:1", b"7:2", b"0:0"]
+
+
+def json_echo(datatype, data, **fields):
+    tensor = {"name": "x", "datatype": datatype, "shape": [1, len(data)], "data": data}
+    schema = echo(datatype)
+    request = http_codec.decode_request(schema, json.dumps({"inputs": [tensor]} | fields).encode())
+    reply, _ = http_codec.encode_response(schema, request, {"y": request.inputs["x"]})
+    return request.inputs["x"], json.loads(reply)
+
+
+@pytest.mark.parametrize("datatype", ["FP16", "BF16"])
+def test_json_carries_every_half_precision_value(datatype):
+    every = np.arange(1 << 16, dtype=np.uint16).view(DTYPES[datatype])
+    with np.errstate(invalid="ignore"):
+        values = every.astype(np.float64)
+    _, reply = json_echo(datatype, values.tolist())
+    array, _ = json_echo(datatype, reply["outputs"][0]["data"])
+    np.testing.assert_array_equal(array[0].astype(np.float64), values)
+
+
+@pytest.mark.parametrize(("datatype", "step"), [("FP16", 2**-10), ("BF16", 2**-7)])
+def test_a_half_precision_value_is_rounded_once(datatype, step):
+    array, _ = json_echo(datatype, [1 + step / 2, 1 + step / 2 + 2**-40])
+    assert array.astype(float).tolist() == [[1, 1 + step]]
+
+
+def test_a_field_that_is_null_is_absent():
+    nulls = {"id": None, "parameters": None, "outputs": None}
+    assert json_echo("INT8", [1], **nulls)[1] == json_echo("INT8", [1])[1]
+
+    unset = dict.fromkeys(["timeout", "binary_data", "binary_data_output", "classification"])
+    unset |= {"shared_memory_region": None, "content_type": None}
+    tensor = {"name": "x", "datatype": "INT8", "shape": [1, 1], "data": None}
+    document = {
+        "parameters": unset,
+        "inputs": [tensor | {"parameters": unset | {"binary_data_size": 1}}],
+        "outputs": [{"name": "y", "parameters": unset}],
+    }
+    text = json.dumps(document).encode()
+    assert over_http(echo("INT8"), text + b"\7", len(text)).get_output("y")["data"] == [7]
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_an_aligned_binary_tensor_is_not_copied(kind):
+    array = np.arange(10_000, dtype=np.float32).reshape(1, -1)
+    body, length = http_request("FP32", array, binary=True)
+    padding = -length % 4
+    body = kind(b" " * padding + body)
+    request = http_codec.decode_request(echo("FP32"), body, b"%d" % (length + padding))
+    assert np.shares_memory(request.inputs["x"], np.frombuffer(body, np.uint8))
+    assert_same_bits(over_http(echo("FP32"), body, length + padding).as_numpy("y"), array)

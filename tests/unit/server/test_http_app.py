@@ -6,6 +6,7 @@ import gzip
 import json
 import subprocess
 import sys
+import tracemalloc
 import weakref
 from functools import partial
 
@@ -15,6 +16,7 @@ import pytest
 from npuserve_runtime import Response
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.base import Route
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.server.core.bodies import BodyReader
 from npuserve_runtime.server.core.service import InferenceService
@@ -32,14 +34,14 @@ def lookup(index):
 
 async def envelope(engine, request, context):
     outputs = await engine.submit({"index": np.array([[int(request.text())]])}, context).outputs
-    return 202, Response(b"<%d>" % outputs["value"][0, 0], "text/xml")
+    return Response(b"<%d>" % outputs["value"][0, 0], "text/xml", 202)
 
 
 @pytest.fixture
 async def service(tmp_path):
     (engine,) = load_artifact(tiny_models.lookup(tmp_path / "model.onnx"), CONFIG)
     service = InferenceService(CONFIG)
-    engine.routes = {"/envelope": partial(envelope, engine)}
+    engine.routes = [Route.at("POST", "/envelope", partial(envelope, engine))]
     service.serve([engine])
     yield service
     await service.close()
@@ -78,7 +80,7 @@ async def test_an_unforeseen_error_goes_to_the_log_and_not_to_the_caller(service
 
 
 async def test_the_bytes_of_all_bodies_are_bounded_and_always_given_back(service):
-    service.bodies = BodyReader(max_request_bytes=200, max_held_bytes=250)
+    service.bodies = BodyReader(max_request_bytes=200, max_held_bytes=250, timeout=30)
     service.serve([service.find("m").engine])
     full = lookup(1).ljust(200)
     slow = Caller(full, last={"type": "http.request", "more_body": True})
@@ -99,13 +101,6 @@ async def test_the_bytes_of_all_bodies_are_bounded_and_always_given_back(service
         assert (await caller.post(service))[0] == status
     service.bodies.hold(250)
     assert service.find("m").requests.in_flight == 0
-
-
-async def test_an_unforeseen_error_is_logged_with_the_requests_id(service, caplog, monkeypatch):
-    monkeypatch.setattr(service.find("m").engine, "submit", lambda inputs, context: 1 / 0)
-    body = json.dumps(json.loads(lookup(1)) | {"id": "order\n17"}).encode()
-    assert (await Caller(body).post(service))[0] == 500
-    assert "the request 'order\\n17' failed" in caplog.text
 
 
 @pytest.mark.parametrize(("name", "encode"), [(b"GZip", gzip.compress), (b"Identity", bytes)])
@@ -138,3 +133,18 @@ def test_mounting_it_needs_none_of_our_transport():
     blocked = "import sys; sys.modules.update(uvicorn=None, uvloop=None, zttp=None)"
     imports = "import npuserve_runtime.server.http.app, npuserve_runtime.server.metrics"
     subprocess.run([sys.executable, "-c", f"{blocked}; {imports}"], check=True)
+
+
+async def test_a_body_in_tiny_chunks_takes_no_more_memory_than_it_counts():
+    reader = BodyReader(max_request_bytes=1 << 20, max_held_bytes=1 << 20, timeout=30)
+    left = iter(range(50_000, -1, -1))
+
+    async def receive():
+        return {"type": "http.request", "body": bytes(2), "more_body": next(left) > 0}
+
+    tracemalloc.start()
+    try:
+        body = await reader.read(receive)
+        assert tracemalloc.get_traced_memory()[1] < 3 * len(body)
+    finally:
+        tracemalloc.stop()

@@ -28,7 +28,6 @@ def series(families):
         (200, "success"),
         (304, "success"),
         (400, "client_error"),
-        (408, "server_error"),
         (499, "client_error"),
         (500, "server_error"),
         (501, "client_error"),
@@ -38,7 +37,7 @@ def series(families):
 async def test_both_count_an_answer_alike(tmp_path, status, outcome):
     service = InferenceService(ServingConfig(model_name="m"))
     service.load(tiny_models.affine(tmp_path / "model.onnx"))
-    service.find("m").requests.record(status, 0.012)
+    service.find("m").requests.record(status, 0.012, {})
     registry = CollectorRegistry()
     ApplicationMetrics("m", registry).record(status, 0.012)
     ours = series(ServiceCollector(service).collect())
@@ -47,3 +46,10 @@ async def test_both_count_an_answer_alike(tmp_path, status, outcome):
     assert ours == series(registry.collect())
     labels = {"model": "m", "version": "", "outcome": outcome}
     assert ours["npuserve_requests_total", frozenset(labels.items())] == 1
+
+
+def test_an_applications_408_is_its_own_timeout():
+    registry = CollectorRegistry()
+    ApplicationMetrics("m", registry).record(408, 1)
+    labels = {"model": "m", "version": "", "outcome": "server_error"}
+    assert registry.get_sample_value("npuserve_requests_total", labels) == 1

@@ -1,11 +1,12 @@
 """A model's HTTP address: its Service inside the cluster, and a port-forward from outside."""
 
 import contextlib
+import math
 import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kubernetes.stream import ws_client
 from websocket import WebSocketBadStatusException, WebSocketException
@@ -28,6 +29,9 @@ _LOOKUP_SECONDS = 1
 _POLL_SECONDS = 0.5
 _CHUNK_BYTES = 1 << 18
 
+# With the pod's port that it leads to.
+_Tunnel = tuple[ws_client.PortForward, int]
+
 
 @contextlib.contextmanager
 def model_endpoint(
@@ -38,15 +42,34 @@ def model_endpoint(
     The URL is the Service's where that can be reached, and otherwise a port-forward to a ready
     pod. A model that is asleep is woken, and has `wait` seconds to get ready.
     """
-    model = get_model(connection, name)
-    status = ModelStatus.from_json(model.get("status", {}))
-    served_name = model["spec"].get("modelName", name)
+    served_name = get_model(connection, name)["spec"].get("modelName", name)
     if not always_forward and (address := _service_address(connection, name)):
         yield f"http://{address}", served_name
         return
-    pod = _ready_pod(connection, name, status) or _wake(connection, name, status, wait)
-    with _port_forward(connection, pod["metadata"]["name"], _http_port(pod)) as address:
+    with _port_forward(_Tunnels(connection, name, wait).open) as address:
         yield f"http://{address}", served_name
+
+
+class _Tunnels:
+    """Each leads to a pod that is ready as it opens, so a long run outlives its first pod."""
+
+    def __init__(self, connection: Connection, name: str, wait: float) -> None:
+        self._connection, self._name, self._wait = connection, name, wait
+        self._finding = threading.Lock()
+        self._pod: Json = {}
+        self._found_at = -math.inf
+
+    def open(self) -> _Tunnel:
+        connection, name = self._connection, self._name
+        with self._finding:
+            # Connections that open together share one look-up.
+            if time.monotonic() - self._found_at > _POLL_SECONDS:
+                status = ModelStatus.from_json(get_model(connection, name).get("status", {}))
+                ready = _ready_pod(connection, name, status)
+                self._pod = ready or _wake(connection, name, status, self._wait)
+                self._found_at = time.monotonic()
+            pod, port = self._pod["metadata"]["name"], _http_port(self._pod)
+        return _open_tunnel(connection, pod, port), port
 
 
 def _service_address(connection: Connection, name: str) -> str | None:
@@ -113,30 +136,32 @@ def _http_port(pod: Json) -> int:
 
 
 @contextlib.contextmanager
-def _port_forward(connection: Connection, pod: str, port: int) -> Iterator[str]:
+def _port_forward(open_tunnel: Callable[[], _Tunnel]) -> Iterator[str]:
     """Yields `127.0.0.1:PORT`, which takes any number of connections."""
     # Opened now, so that an error reaches the caller and not a thread.
-    spare = [_open_tunnel(connection, pod, port)]
+    spare = [open_tunnel()]
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
             # The caller sees a tunnel that cannot be opened as a connection that closed.
             with contextlib.suppress(Failure):
                 try:
-                    tunnel = spare.pop()
+                    tunnel, port = spare.pop()
                 except IndexError:
-                    tunnel = _open_tunnel(connection, pod, port)
+                    tunnel, port = open_tunnel()
                 with contextlib.closing(tunnel):
                     _relay(self.request, tunnel.socket(port))
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
         listener.daemon_threads = True
+        # The default backlog of 5 would make concurrent callers wait for TCP to try again.
+        listener.socket.listen(socket.SOMAXCONN)
         threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield f"127.0.0.1:{listener.server_address[1]}"
         finally:
             listener.shutdown()
-            for unused in spare:
+            for unused, _ in spare:
                 unused.close()
 
 

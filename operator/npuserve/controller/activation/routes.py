@@ -12,6 +12,7 @@ from npuserve.controller.cache import Cache
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
 from npuserve.render.pods.ports import server_ports
+from npuserve_runtime.contract import cors
 from npuserve_runtime.contract.durations import parse_duration
 
 # In pairs, and below the ports that the kernel hands out to outgoing connections.
@@ -26,6 +27,16 @@ def host_and_port(address: str, port: int) -> str:
 def _stored_port(model: Json) -> int | None:
     port: int | None = model.get("status", {}).get("autoscaling", {}).get("activatorPort")
     return port
+
+
+def _cors_origins(spec: Json) -> list[str]:
+    """None from a Secret or a ConfigMap, which the operator does not read."""
+    env = {each["name"]: each.get("value", "") for each in spec.get("pod", {}).get("env", [])}
+    try:
+        origins = cors.parse_origins(env.get(cors.ORIGINS_VARIABLE, ""))
+    except ValueError:
+        return []  # The pod does not start, and says why.
+    return sorted(origin.decode() for origin in origins)
 
 
 class RouteTable:
@@ -76,7 +87,10 @@ class RouteTable:
 
     def _route(self, key: Key, spec: Json) -> Route:
         wake_timeout = spec.get("autoscaling", {}).get("wakeTimeout", _DEFAULT_WAKE_TIMEOUT)
-        readiness_path = spec.get("runtime", {}).get("readinessPath")
+        runtime = spec.get("runtime", {})
+        readiness_path = runtime.get("readinessPath")
+        runtimes = [runtime, *(each.get("runtime", {}) for each in spec.get("fallbacks", []))]
+        is_builtin = all(each.get("name", "builtin") == "builtin" for each in runtimes)
         return Route(
             namespace=key[0],
             name=key[1],
@@ -85,6 +99,9 @@ class RouteTable:
             needs_api_key="apiKeySecretRef" in spec.get("expose", {}),
             # A server may well take its requests at the root, and be probed there too.
             probe_paths=[readiness_path] if readiness_path not in (None, "/") else [],
+            is_builtin=is_builtin,
+            has_handler=any("handler" in each for each in runtimes),
+            cors_origins=_cors_origins(spec) if is_builtin else [],
             http_backends=self._backends(key, "http"),
             grpc_backends=self._backends(key, "grpc"),
         )

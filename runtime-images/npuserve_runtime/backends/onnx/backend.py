@@ -15,6 +15,7 @@ from npuserve_runtime.backends.base import (
     Arrays,
     Backend,
     BackendOptions,
+    Cards,
     Description,
     ModelTensor,
 )
@@ -59,6 +60,10 @@ class OnnxBackend(Backend):
     def describe(self) -> Description:
         model = self._model.describe()
         return replace(model, notes={**model.notes, **joint_notes(self._notes)})
+
+    def cards(self) -> Cards:
+        on_cpu = not any("provider" in notes for notes in self._notes.values())
+        return Cards() if on_cpu else super().cards()
 
     def run(self, inputs: Arrays) -> Any:
         return self._model.run(inputs)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.athenaserving import envelope
 from npuserve_runtime.engines.athenaserving.wrapper import WrapperProcess
-from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose
+from npuserve_runtime.engines.base import ModelInfo, Route, diagnose
 from npuserve_runtime.models.declared import Declared, resolve_signature
 from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.loaded import LoadedModel
@@ -75,9 +75,10 @@ class WrapperEngine(Batcher):
         super().__init__([each.run for each in self._processes], policy, max_queue_bytes(config))
         service = self._processes[0].service
         self.models: Sequence[LoadedModel] = ()
-        self.routes: Mapping[str, RawRoute] = dict.fromkeys(
-            ("/", service.route), partial(envelope.answer, service, self)
-        )
+        self.routes: Sequence[Route] = [
+            Route.at("POST", path, partial(envelope.answer, service, self))
+            for path in ("/", service.route)
+        ]
         undeclared = Declared((), (), batched=True, buckets=())
         self.info = ModelInfo(
             name=name,

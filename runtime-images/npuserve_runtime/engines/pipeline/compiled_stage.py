@@ -1,8 +1,6 @@
 """A compiled stage: its model, and the batches that the threads of many requests share."""
 
 import asyncio
-import concurrent.futures
-import sys
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,9 +12,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Array, Arrays, InferenceError
 from npuserve_runtime.backends.registry import BACKENDS
-from npuserve_runtime.batching.batcher import Batcher
-from npuserve_runtime.batching.parts import SplitRequest
-from npuserve_runtime.batching.request import PendingRequest, RequestContext
+from npuserve_runtime.batching.request import RequestContext, Span
 from npuserve_runtime.contract.config import (
     DeclaredBatching,
     DeclaredTensor,
@@ -25,7 +21,9 @@ from npuserve_runtime.contract.config import (
 )
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.engines.pipeline.context import Cancelled, PipelineContext, Span
+from npuserve_runtime.engines.base import diagnose
+from npuserve_runtime.engines.pipeline.cards import Card, StageBatcher
+from npuserve_runtime.engines.steps import StepCall
 from npuserve_runtime.models.conversion import to_array
 from npuserve_runtime.models.instance_settings import unknown_parameters
 from npuserve_runtime.models.loaded import LoadedModel
@@ -149,41 +147,33 @@ def _parameters(
 
 
 class RunningCompiledStage:
-    def __init__(self, model: LoadedModel, placement: str, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self,
+        model: LoadedModel,
+        placement: str,
+        cards: Mapping[int, Card],
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
         self.name = model.name
         self.model = model
         self.placement = placement
-        self.hang_timeout = model.hang_timeout
-        runs = [instance.run for instance in model.instances]
-        self.batcher = Batcher(runs, model.policy, sys.maxsize, model.allocate)
+        self.batcher = StageBatcher(model, cards)
         self._loop = loop
         self._calls = 0
 
-    def call(self, context: PipelineContext, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, call: StepCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = self._bind(args, kwargs)
         self._check_rows(inputs)
         queued = time.monotonic()
-        in_stage = RequestContext(deadline=queued + context.time_left)
+        in_stage = RequestContext(id=call.context.id, deadline=queued + call.time_left)
         work = asyncio.run_coroutine_threadsafe(self._run(inputs, in_stage), self._loop)
-        context.watch(work)
+        call.watch(work)
         try:
-            request, arrays = work.result()
-        except concurrent.futures.CancelledError:
-            raise Cancelled from None
+            arrays = work.result()
         except InferenceError as error:
             raise InferenceError(f"in the stage {self.name}, {error}") from None
-        runs = (
-            request.executions
-            if isinstance(request, SplitRequest)
-            else [*filter(None, [request.execution])]
-        )
-        context.queue_seconds += runs[0].started - queued
-        context.spans += [
-            Span(
-                self.name, self.placement, queued, run.started, run.finished, run.rows, run.padding
-            )
-            for run in runs
-        ]
+        finally:
+            self._take_spans(call, in_stage.spans, queued)
         # Always arrays that the next stage may change in place.
         outputs = tuple(
             np.require(arrays[tensor.name], requirements="W")
@@ -198,19 +188,38 @@ class RunningCompiledStage:
     def requests_running(self) -> int:
         return max(0, self._calls - self.batcher.queue_depth)
 
-    @property
-    def longest_running_call(self) -> float:
-        return self.batcher.longest_running_call
+    def fault(self, pipeline: str) -> Failure | None:
+        return diagnose(
+            pipeline,
+            stage=self.name,
+            workers_healthy=self.model.healthy,
+            longest_call=self.batcher.longest_running_call,
+            hang_timeout=self.model.hang_timeout,
+        )
 
-    @property
-    def healthy(self) -> bool:
-        return self.model.healthy
+    def _take_spans(self, call: StepCall, spans: list[Span], queued: float) -> None:
+        """As they are now, since a batch may run on after its request has failed."""
+        now = time.monotonic()
+        own = [
+            replace(
+                span,
+                started=min(span.started, now),
+                finished=min(span.finished, now),
+                stage=self.name,
+                placement=self.placement,
+            )
+            for span in spans
+        ]
+        if own:
+            own[0].queued = queued
+            call.waited(own[0].started - queued)
+            call.context.spans.extend(own)
 
-    async def _run(self, inputs: Arrays, context: RequestContext) -> tuple[PendingRequest, Arrays]:
+    async def _run(self, inputs: Arrays, context: RequestContext) -> Arrays:
         request = self.batcher.submit(inputs, context)
         self._calls += 1
         try:
-            return request, await request.outputs
+            return await request.outputs
         finally:
             self._calls -= 1
 

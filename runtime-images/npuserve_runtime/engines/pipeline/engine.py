@@ -1,15 +1,13 @@
 """Serves a pipeline: admits its requests, and runs each one's `forward` in a thread."""
 
 import asyncio
-import contextvars
 import inspect
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,27 +18,34 @@ from npuserve_runtime.backends.user_code import defines
 from npuserve_runtime.batching.batch import measure
 from npuserve_runtime.batching.batcher import max_queue_bytes
 from npuserve_runtime.batching.request import (
-    QUEUE_FULL,
     REQUEST_OVERHEAD_BYTES,
+    SHUTTING_DOWN,
     Execution,
     PendingRequest,
     QueueFull,
     RequestContext,
+    Step,
+    no_room,
     size_in_bytes,
 )
 from npuserve_runtime.batching.statistics import Statistics
 from npuserve_runtime.contract.config import DeclaredBatching, Lengths, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.engines.base import ModelInfo, RawRoute, diagnose
-from npuserve_runtime.engines.handler_route import HandlerRoute
-from npuserve_runtime.engines.pipeline.context import CURRENT, Cancelled, PipelineContext
+from npuserve_runtime.engines.base import ModelInfo, Route, hung_code
+from npuserve_runtime.engines.handler_route import HandlerRoutes
 from npuserve_runtime.engines.pipeline.running import RunningPipeline
+from npuserve_runtime.engines.steps import (
+    BATCHES_UNDER_WAY,
+    StepCall,
+    StepThreads,
+    threads_to_wait,
+)
 from npuserve_runtime.models.declared import read_declared, resolve_signature
-from npuserve_runtime.models.handlers import Processing
 from npuserve_runtime.models.instance import SignatureAdapter
 from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
+from npuserve_runtime.models.processing import Processing, StepsInServer
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.sdk.pipeline import Pipeline
 
@@ -48,14 +53,6 @@ _log = logging.getLogger(__name__)
 
 # `forward` gets a request whole, and its Python stages hold every row at once.
 _MAX_REQUEST_ROWS = 1024
-# For each device, one batch runs, the next is queued and a third is in the Python stages.
-_BATCHES_UNDER_WAY = 3
-_FEWEST_THREADS, _MOST_THREADS = 32, 1024
-
-
-@dataclass(slots=True, eq=False)
-class PipelineRequest(PendingRequest):
-    context: PipelineContext = field(default_factory=PipelineContext)
 
 
 class PipelineEngine:
@@ -81,74 +78,67 @@ class PipelineEngine:
         self._stages = running.stages
         for stage in self._stages:
             _log.info("the stage %s of %s runs on %s", stage.name, self.info.name, stage.placement)
-        hang_timeout = InstanceSettings.from_parameters(config.parameters, None).hang_timeout
-        self._hang_timeout = max([hang_timeout, *(each.hang_timeout or 0 for each in self._stages)])
-        self._handler = None
-        if defines(cls, "preprocess"):
-            processing = Processing(running.pipeline, signature, hang_timeout)
-            self._handler = HandlerRoute(processing, self)
-        self.routes: Mapping[str, RawRoute] = {"/": self._handler} if self._handler else {}
+        self._hang_timeout = InstanceSettings.from_parameters(config.parameters, None).hang_timeout
         self._adapter = SignatureAdapter(signature)
         self._batchers = [stage.batcher for stage in running.compiled_stages]
-        self._max_queue_bytes = max_queue_bytes(config)
-        self._threads = ThreadPoolExecutor(_thread_count(running), "forward")
+        max_bytes = self._max_queue_bytes = max_queue_bytes(config)
+        count = _thread_count(running)
+        self._threads = StepThreads(Step.PYTHON, "forward", turns=count, max_bytes=max_bytes)
+        self._handler = HandlerRoutes(
+            Processing(StepsInServer(running.pipeline), signature, self._hang_timeout),
+            self,
+            max_bytes,
+            count,
+        )
+        self.routes: Sequence[Route] = self._handler.routes
         self._whole_requests = Statistics()
-        self._requests: set[PipelineRequest] = set()
-        # Those that hold a thread, whether or not their callers still wait.
-        self._under_way: set[PipelineContext] = set()
-        self._held_bytes = 0
+        self._requests = self._held_bytes = 0
         self._closed = False
 
-    def submit(self, inputs: Arrays, context: RequestContext) -> PipelineRequest:
+    def submit(self, inputs: Arrays, context: RequestContext) -> PendingRequest:
         rows, layout, length = measure(inputs, self.policy)
         size = REQUEST_OVERHEAD_BYTES + size_in_bytes(inputs)
         self.require_room(size)
 
         now = time.monotonic()
-        in_thread = PipelineContext(context.queue_deadline(self.policy, now) - now)
-        outputs = asyncio.get_running_loop().run_in_executor(
-            self._threads, contextvars.Context().run, self._forward, inputs, in_thread, now
+        call = StepCall(context, context.queue_deadline(self.policy, now) - now)
+        outputs = self._threads.start(call, partial(self._forward, inputs))
+        request = PendingRequest(
+            inputs, rows, layout, length, size, now, math.inf, outputs, context
         )
-        request = PipelineRequest(
-            inputs, rows, layout, length, size, now, math.inf, outputs, context=in_thread
-        )
-        self._requests.add(request)
+        self._requests += 1
         self._held_bytes += size
-        outputs.add_done_callback(partial(self._finish, request))
+        outputs.add_done_callback(partial(self._finish, request, call))
         return request
 
     def require_room(self, size_in_bytes: int = 0, ahead: int = 0) -> None:
         """Raises QueueFull unless a request fits, behind `ahead` that are yet to be submitted."""
         if self._closed:
-            raise QueueFull("the model is shutting down")
+            raise QueueFull(SHUTTING_DOWN)
         waiting = self.queue_depth + ahead
-        if waiting and (
-            waiting >= (self.policy.max_queue_size or math.inf)
-            or self._held_bytes + size_in_bytes > self._max_queue_bytes
-        ):
-            raise QueueFull(QUEUE_FULL)
+        is_full = waiting >= (self.policy.max_queue_size or math.inf)
+        if waiting and (is_full or self._held_bytes + size_in_bytes > self._max_queue_bytes):
+            raise no_room(is_full, self._max_queue_bytes)
 
     @property
     def queue_depth(self) -> int:
         """The requests that no stage is working on."""
-        return max(0, len(self._requests) - sum([stage.requests_running for stage in self._stages]))
+        return max(0, self._requests - sum([stage.requests_running for stage in self._stages]))
 
     @property
     def busy_seconds(self) -> float:
+        """Stages on the CPU count only in a pipeline that uses no card."""
+        if cards := self.running.cards.values():
+            return sum(card.busy_seconds for card in cards)
         return sum(batcher.busy_seconds for batcher in self._batchers)
 
     def fault(self) -> Failure | None:
-        """A call may hang in a stage, or in `forward` between two."""
-        now = time.monotonic()
-        in_stages = [stage.longest_running_call for stage in self._stages if stage.hang_timeout]
-        between = [now - (each.between_stages_since or now) for each in self._under_way.copy()]
-        return diagnose(
-            self.info.name,
-            workers_healthy=all(stage.healthy for stage in self._stages),
-            processing=self._handler.processing if self._handler else None,
-            longest_call=max([0.0, *in_stages, *between]),
-            hang_timeout=self._hang_timeout,
-        )
+        name, limit = self.info.name, self._hang_timeout
+        if in_stage := next(filter(None, (stage.fault(name) for stage in self._stages)), None):
+            return in_stage
+        if self._threads.longest_running_call > limit:
+            return hung_code("the pipeline's forward", name, limit)
+        return self._handler.fault(name)
 
     @property
     def statistics(self) -> Statistics:
@@ -174,34 +164,27 @@ class PipelineEngine:
     async def close(self) -> None:
         self._closed = True
         self.drain()
-        await asyncio.to_thread(self._threads.shutdown)
-        if self._handler:
-            self._handler.close()
+        self._threads.close()
+        while self._threads.unfinished:
+            await asyncio.sleep(0.005)
+        self._handler.close()
         self.running.close()
 
-    def _forward(self, inputs: Arrays, context: PipelineContext, arrived: float) -> Arrays:
-        CURRENT.set(context)
-        started = context.between_stages_since = time.monotonic()
-        context.queue_seconds += started - arrived
-        self._under_way.add(context)
-        try:
-            context.check()
-            result = self.running.forward(self._adapter.to_model(inputs))
-            return self._adapter.to_client(result, inputs, copy=True)
-        except Cancelled:
-            return {}
-        finally:
-            self._under_way.remove(context)
+    def _forward(self, inputs: Arrays) -> Arrays:
+        result = self.running.forward(self._adapter.to_model(inputs))
+        return self._adapter.to_client(result, inputs, copy=True)
 
-    def _finish(self, request: PipelineRequest, outputs: asyncio.Future[Arrays]) -> None:
-        self._requests.remove(request)
+    def _finish(
+        self, request: PendingRequest, call: StepCall, outputs: asyncio.Future[Arrays]
+    ) -> None:
+        self._requests -= 1
         self._held_bytes -= request.size_in_bytes
         if outputs.cancelled():
-            request.context.cancel()
-        elif outputs.exception():
+            return
+        if outputs.exception():
             self._whole_requests.record_failure(request)
         else:
-            began = request.arrived + request.context.queue_seconds
+            began = request.arrived + call.queue_seconds
             request.execution = Execution(request.rows, 0, began, began, time.monotonic())
             self._whole_requests.record_success([request], request.execution)
 
@@ -258,14 +241,13 @@ def _describe(
         backend="python",
         signature=signature,
         policy=_policy(config.batching, running),
-        instance_count=max(1, sum(len(stage.model.instances) for stage in stages)),
+        instance_count=len(running.cards) or sum(len(s.model.instances) for s in stages) or 1,
         placement=", ".join(f"{stage.name} on {stage.placement}" for stage in stages) or "cpu",
         notes=notes,
     )
 
 
 def _thread_count(running: RunningPipeline) -> int:
-    models = [stage.model for stage in running.compiled_stages]
-    on_devices = sum(len(each.instances) * (each.policy.max_batch_size or 1) for each in models)
+    on_devices = sum(stage.model.rows_at_once for stage in running.compiled_stages)
     in_python = sum(stage.instance_count for stage in running.python_stages)
-    return min(max(_BATCHES_UNDER_WAY * on_devices + 2 * in_python, _FEWEST_THREADS), _MOST_THREADS)
+    return threads_to_wait(BATCHES_UNDER_WAY * on_devices + 2 * in_python)

@@ -12,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from npuserve_runtime.batching.request import QUEUE_TIMEOUT, QueueTimeout
+from npuserve_runtime.backends.base import WorkerLost
+from npuserve_runtime.batching.request import QUEUE_TIMEOUT, QueueTimeout, Span, Step
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.engines.pipeline.context import Cancelled, PipelineContext, Span
+from npuserve_runtime.engines.base import diagnose, hung_code
 from npuserve_runtime.engines.pipeline.structure import StageInstance
+from npuserve_runtime.engines.steps import StepCall
+from npuserve_runtime.logs import REQUEST_IDS
 from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.sdk.pipeline import PythonStage
 from npuserve_runtime.workers.worker import Worker
@@ -41,7 +44,8 @@ class RunningPythonStage:
         settings = _instance_settings(stage, config, overrides)
         self.name = name
         self.placement = "cpu (worker process)" if settings.in_worker else "cpu (thread)"
-        self.hang_timeout = None if settings.in_worker else settings.hang_timeout
+        # A worker process recovers by itself.
+        self._hang_timeout = math.inf if settings.in_worker else settings.hang_timeout
         self.instance_count = settings.instance_count or 1
         self._workers: list[Worker] = []
         self._idle: queue.SimpleQueue[_Forward] = queue.SimpleQueue()
@@ -60,45 +64,50 @@ class RunningPythonStage:
         self._threads = concurrent.futures.ThreadPoolExecutor(self.instance_count, name)
         cleanup.callback(self._threads.shutdown, wait=False)
 
-    def call(self, context: PipelineContext, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        queued = time.monotonic()
-        work = self._threads.submit(self._run, args, kwargs)
-        context.watch(work)
-        timeout = context.time_left if context.time_left < math.inf else None
+    def call(self, call: StepCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        span = Span(Step.PYTHON, time.monotonic(), math.inf, math.inf)
+        span.stage, span.placement = self.name, self.placement
+        call.context.spans.append(span)
+        # Cancelled work stays in the executor's queue, so its arguments are taken out of it.
+        arguments = [args, kwargs]
+        work = self._threads.submit(self._run, arguments, span, call.context.id)
+        call.watch(work)
         try:
             try:
-                result, started, finished = work.result(timeout)
+                return work.result(call.time_left if call.time_left < math.inf else None)
             except TimeoutError:
                 if work.cancel():
                     raise QueueTimeout(QUEUE_TIMEOUT) from None
-                result, started, finished = work.result()
-        except concurrent.futures.CancelledError:
-            raise Cancelled from None
-        context.queue_seconds += started - queued
-        context.spans.append(Span(self.name, self.placement, queued, started, finished))
-        return result
+                return work.result()
+        finally:
+            if work.cancelled():
+                arguments.clear()
+                span.started = span.finished = time.monotonic()
+            call.waited(span.started - span.queued)
 
     @property
     def requests_running(self) -> int:
         return len(self._busy_since)
 
-    @property
-    def longest_running_call(self) -> float:
-        now = time.monotonic()
-        return now - min(self._busy_since.copy().values(), default=now)
+    def fault(self, pipeline: str) -> Failure | None:
+        now, limit = time.monotonic(), self._hang_timeout
+        if now - min(self._busy_since.copy().values(), default=now) > limit:
+            return hung_code(f"the stage {self.name}", pipeline, limit, self.name)
+        healthy = all(worker.healthy for worker in self._workers)
+        return diagnose(pipeline, stage=self.name, workers_healthy=healthy)
 
-    @property
-    def healthy(self) -> bool:
-        return all(worker.healthy for worker in self._workers)
-
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, float, float]:
+    def _run(self, arguments: list[Any], span: Span, request_id: str) -> Any:
+        REQUEST_IDS.set((request_id,))
         forward = self._idle.get()
-        started = self._busy_since[forward] = time.monotonic()
+        span.started = self._busy_since[forward] = time.monotonic()
         try:
-            result = forward(args, kwargs)
+            result = forward(*arguments)
             # In a thread, a stage may return a buffer that it fills again for the next request.
-            return result if self._workers else _with_own_arrays(result), started, time.monotonic()
+            return result if self._workers else _with_own_arrays(result)
+        except WorkerLost as lost:
+            raise WorkerLost(f"in the stage {self.name}, {lost}") from None
         finally:
+            span.finished = time.monotonic()
             del self._busy_since[forward]
             self._idle.put(forward)
 

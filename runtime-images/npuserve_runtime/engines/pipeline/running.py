@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,17 +13,22 @@ from npuserve_runtime.backends.base import Arrays, Description
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import for_caller, starting_user_code
 from npuserve_runtime.backends.python import describe_tensors
-from npuserve_runtime.batching.request import QueueTimeout
+from npuserve_runtime.backends.user_code import load_handler
+from npuserve_runtime.batching.batcher import max_queue_bytes
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.parameters import with_prefix
+from npuserve_runtime.engines.pipeline.cards import Card
 from npuserve_runtime.engines.pipeline.compiled_stage import RunningCompiledStage, load_stage_model
-from npuserve_runtime.engines.pipeline.context import call_stage
 from npuserve_runtime.engines.pipeline.python_stage import RunningPythonStage
+from npuserve_runtime.engines.pipeline.stage_calls import StageCalls
 from npuserve_runtime.engines.pipeline.structure import Member, take_members
 from npuserve_runtime.sdk.pipeline import CompiledStage, Pipeline, PythonStage
+from npuserve_runtime.sdk.routes import declared_routes
 
 RunningStage = RunningCompiledStage | RunningPythonStage
+# Decoded images for three full batches may be several times what a queue of requests holds.
+_QUEUES_OF_TENSORS = 4
 
 
 class RunningPipeline:
@@ -32,6 +38,9 @@ class RunningPipeline:
         self._directory, self._config = directory, config
         self.compiled_stages: list[RunningCompiledStage] = []
         self.python_stages: list[RunningPythonStage] = []
+        # By number, those that the stages use.
+        self.cards: defaultdict[int, Card] = defaultdict(Card)
+        self._calls = StageCalls(_QUEUES_OF_TENSORS * max_queue_bytes(config))
         with starting_user_code(f"creating the pipeline {cls.__name__}"):
             self.pipeline = cls()
             members = list(take_members(self.pipeline))
@@ -53,37 +62,39 @@ class RunningPipeline:
         writable = {name: plain_buffer(array) for name, array in inputs.items()}
         try:
             return self.pipeline.forward(**writable)
-        except QueueTimeout:
-            raise
         except (Exception, SystemExit) as error:
             raise for_caller(error, "the pipeline's forward") from None
 
     def _start_stage(self, member: Member, cleanup: ExitStack) -> None:
         name, stage, directory, config = member.name, member.part, self._directory, self._config
+        if route := next(declared_routes(type(stage)), None):
+            raise Failure(
+                Reason.HANDLER_FAILED,
+                f"the stage {name} has the route {route.method} {route.path}, which would never"
+                " run. Move it to the pipeline that runtime.handler names",
+            )
         overrides = with_prefix(config.parameters, f"{name}.")
         if isinstance(stage, PythonStage):
             running = RunningPythonStage(name, stage, directory, config, overrides, cleanup)
             self.python_stages.append(running)
-            stage._dispatch = partial(call_stage, running.call)
+            stage._dispatch = partial(self._calls.call, running.call)
         elif isinstance(stage, CompiledStage):
             try:
                 model, placement = load_stage_model(name, stage, directory, config, overrides)
             except Failure as failure:
                 raise Failure(failure.reason, f"the stage {name}: {failure.message}") from failure
             cleanup.callback(model.close)
-            compiled = RunningCompiledStage(model, placement, self._loop)
+            compiled = RunningCompiledStage(model, placement, self.cards, self._loop)
             cleanup.callback(compiled.close)
             self.compiled_stages.append(compiled)
-            stage._dispatch = partial(call_stage, compiled.call)
+            stage._dispatch = partial(self._calls.call, compiled.call)
 
     def _load(self, pipeline: Pipeline) -> None:
         name = type(pipeline).__name__
         if type(pipeline).forward is Pipeline.forward:
             raise Failure(Reason.HANDLER_FAILED, f"the pipeline {name} has no forward method")
-        pipeline.directory = self._directory
-        pipeline.parameters = dict(self._config.parameters)
         with starting_user_code(f"loading the pipeline {name}"):
-            pipeline.load()
+            load_handler(pipeline, self._directory, self._config.parameters)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from npuserve_runtime.server.core.asgi import App, Receive, Scope, Send
 
 # BentoML's deadline must never be the one that binds: batching.timeout is our batcher's.
 _NO_DEADLINE_SECONDS = 24 * 3600
+_BENTOMLS_PATHS = ("/livez", "/readyz", "/healthz", "/metrics", "/schema.json")
 
 
 class _Artifact:
@@ -20,7 +21,7 @@ class _Artifact:
         # Not in BentoML's supervisor, which imports this module too.
         from npuserve_runtime.frameworks.embedded import EmbeddedServer
 
-        self._server = EmbeddedServer(Path(os.environ[MODEL_DIR_VARIABLE]))
+        self._server = EmbeddedServer(Path(os.environ[MODEL_DIR_VARIABLE]), _BENTOMLS_PATHS)
         _Artifact.routes = self._server
 
     async def __is_alive__(self) -> bool:

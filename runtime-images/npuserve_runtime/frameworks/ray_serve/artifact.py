@@ -7,9 +7,12 @@ from typing import Any
 from ray import serve
 
 from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.request_ids import HEADER
+from npuserve_runtime.server.core.asgi import App, Event, Receive, Scope, Send
 
 # Ray's limit must never be the one that binds: our batcher queues, and refuses when it is full.
 _MAX_ONGOING_REQUESTS = 100_000
+_RAYS_PATHS = ("/-/healthz", "/-/routes")
 
 
 class _Artifact:
@@ -19,8 +22,8 @@ class _Artifact:
     async def __serve_build_asgi_app__(self) -> Any:
         from npuserve_runtime.frameworks.embedded import EmbeddedServer
 
-        self._server = await asyncio.to_thread(EmbeddedServer, self._model_dir)
-        return self._server
+        self._server = await asyncio.to_thread(EmbeddedServer, self._model_dir, _RAYS_PATHS)
+        return _without_repeated_id(self._server)
 
     async def check_health(self) -> None:
         if not self._server.service.live:
@@ -29,6 +32,22 @@ class _Artifact:
     async def __del__(self) -> None:
         if hasattr(self, "_server"):
             await self._server.service.close()
+
+
+def _without_repeated_id(app: App) -> App:
+    """Ray adds the request's id to every answer, and a client would read "ID, ID"."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        rays = HEADER, dict(scope.get("headers", ())).get(HEADER)
+
+        async def send_the_rest(event: Event) -> None:
+            if "headers" in event:
+                event["headers"] = [each for each in event["headers"] if each != rays]
+            await send(event)
+
+        await app(scope, receive, send_the_rest)
+
+    return answer
 
 
 def artifact_application(model_dir: Path, config: ServingConfig) -> Any:

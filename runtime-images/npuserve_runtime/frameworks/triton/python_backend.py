@@ -15,7 +15,6 @@ import triton_python_backend_utils as triton
 from google.protobuf import json_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from npuserve_runtime import BadRequest
 from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.batching.batch import Layout, Rows, assemble, measure, split
 from npuserve_runtime.contract import layout
@@ -29,6 +28,7 @@ from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_folder
 from npuserve_runtime.models.repository import CONFIG_NAME, ModelFolder
 from npuserve_runtime.models.triton_config.pbtxt import config_type
+from npuserve_runtime.sdk.errors import BadRequest, Busy
 from npuserve_runtime.top_folder import code_folder
 
 
@@ -174,6 +174,9 @@ def _backends_part(given: ModelConfig, version: Path) -> ModelConfig:
 
 
 def _error_response(error: Exception) -> Any:
-    is_callers = isinstance(error, BadRequest)
-    code = triton.TritonError.INVALID_ARG if is_callers else triton.TritonError.INTERNAL
+    code = triton.TritonError.INTERNAL
+    if isinstance(error, BadRequest):
+        code = triton.TritonError.INVALID_ARG
+    elif isinstance(error, Busy):
+        code = triton.TritonError.UNAVAILABLE
     return triton.InferenceResponse([], triton.TritonError(str(error), code))

@@ -2,11 +2,11 @@
 
 import hmac
 import os
-from collections.abc import Mapping
 
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.protocol.errors import Unauthenticated
+from npuserve_runtime.server.core.asgi import Headers
 
 
 class ApiKey:
@@ -18,12 +18,16 @@ class ApiKey:
         if self.is_required and not self._key:
             raise Failure(Reason.INVALID_API_KEY, f"the API key ({API_KEY_VARIABLE}) is empty")
 
-    def authorize(self, headers: Mapping[bytes, bytes]) -> None:
+    def admits(self, headers: Headers) -> bool:
         if not self.is_required:
-            return
+            return True
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         bearer = token.strip() if scheme.lower() == b"bearer" else b""
-        for offered in bearer, headers.get(b"x-api-key", b""):
-            if hmac.compare_digest(offered, self._key):
-                return
-        raise Unauthenticated("send a valid API key as 'Authorization: Bearer KEY' or 'x-api-key'")
+        offered = bearer, headers.get(b"x-api-key", b"")
+        return any(hmac.compare_digest(each, self._key) for each in offered)
+
+    def require(self, headers: Headers) -> None:
+        if not self.admits(headers):
+            raise Unauthenticated(
+                "send a valid API key as 'Authorization: Bearer KEY' or 'x-api-key'"
+            )

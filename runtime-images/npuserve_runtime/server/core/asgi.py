@@ -1,8 +1,8 @@
-"""The ASGI interface, and the cancelling of work whose caller has disconnected."""
+"""The ASGI interface, and help with huge replies and with callers that disconnect."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
+from typing import Any, Protocol, overload
 
 from npuserve_runtime.protocol.errors import CallerGone
 
@@ -11,9 +11,34 @@ Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
-Headers = dict[bytes, bytes]
 
 _PERIOD = 0.01
+_SLICE_BYTES = 16 << 20
+
+
+class Headers(Protocol):
+    """By lower-case name: a dict, or the parser's own block, since a dict is costly to make."""
+
+    @overload
+    def get(self, name: bytes, /) -> bytes | None: ...
+
+    @overload
+    def get(self, name: bytes, default: bytes, /) -> bytes: ...
+
+
+async def slices(body: bytes) -> AsyncIterator[bytes]:
+    """Sending copies a body twice, which for a huge one would stop the event loop."""
+    yield body[:_SLICE_BYTES]
+    for start in range(_SLICE_BYTES, len(body), _SLICE_BYTES):
+        await asyncio.sleep(0)
+        yield body[start : start + _SLICE_BYTES]
+
+
+async def send_body(send: Send, body: bytes, more_body: bool = False) -> None:
+    left = len(body)
+    async for part in slices(body):
+        left -= len(part)
+        await send({"type": "http.response.body", "body": part, "more_body": more_body or left > 0})
 
 
 class DisconnectWatcher:
@@ -41,7 +66,7 @@ class DisconnectWatcher:
         if work.cancelled():
             task = asyncio.current_task()
             if task and not task.cancelling():
-                raise CallerGone("the caller has gone away")
+                raise CallerGone
 
     def _tick(self) -> None:
         for work, receive in self._older.items():

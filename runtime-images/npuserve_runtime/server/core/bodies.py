@@ -1,74 +1,71 @@
 """Reads request bodies, within a limit for each and a limit for all that are held at once."""
 
 import asyncio
+import io
+from functools import partial
 
 from npuserve_runtime.batching.request import QUEUE_FULL
-from npuserve_runtime.protocol.compression import decompress
 from npuserve_runtime.protocol.errors import CallerGone, TooLarge, Unavailable
 from npuserve_runtime.protocol.grpc_framing import PREFIX
-from npuserve_runtime.server.core.asgi import Event, Receive
+from npuserve_runtime.server.core.asgi import Receive
+from npuserve_runtime.server.core.watchdog import Watchdog
 
-# An upload that stalls must not keep its share of the memory for ever.
-_STALL_SECONDS = 60
+# Of a request that is not for a model. It takes none of their room, since some need no API key.
+SMALL_BODY_BYTES = 16 << 10
 
 
 class BodyReader:
-    """Whoever is given a body calls `release` with its length once it has been answered."""
-
-    def __init__(self, max_request_bytes: int, max_held_bytes: int) -> None:
+    def __init__(self, max_request_bytes: int, max_held_bytes: int, timeout: float) -> None:
         self.max_request_bytes = max_request_bytes
         self.max_held_bytes = max_held_bytes
         self._free_bytes = max_held_bytes
+        self.uploads = Watchdog(timeout)
 
-    def check_size(self, size: int) -> None:
+    def check_size(self, size: int, small: bool = False) -> None:
+        if small and size > SMALL_BODY_BYTES:
+            raise TooLarge(SMALL_BODY_BYTES, "for a request that is not an inference")
         if size > self.max_request_bytes:
             raise TooLarge(self.max_request_bytes)
 
     def hold(self, size: int) -> None:
         if size > self._free_bytes:
-            raise Unavailable(f"{QUEUE_FULL}: too many bytes are waiting")
+            raise Unavailable(
+                f"{QUEUE_FULL}: the bodies of the unanswered requests would exceed "
+                f"{self.max_held_bytes} bytes"
+            )
         self._free_bytes -= size
 
     def release(self, size: int) -> None:
         self._free_bytes += size
 
-    async def read(self, receive: Receive, grpc: bool = False) -> bytes:
-        """The prefix of a gRPC message announces its size, and does not count toward the limit."""
-        event = await receive()
-        overhead = PREFIX.size if grpc else 0
-        if grpc and event.get("more_body") and len(event["body"]) >= PREFIX.size:
-            self.check_size(PREFIX.unpack_from(event["body"])[1])
-        body = self._accept(event, -overhead)
-        if not event.get("more_body"):
-            return body
-        chunks, size = [body], len(body)
+    async def read(self, receive: Receive, *, small: bool = False, grpc: bool = False) -> bytes:
+        """Unless it is `small`, the body is held, and whoever is given it must `release` it.
+
+        The prefix of a gRPC message announces its size, and does not count toward the limit.
+        """
+        # Not a list of chunks, which for a body sent in tiny packets is many times its size.
+        body = io.BytesIO()
+        size = held = 0
         try:
-            loop = asyncio.get_running_loop()
-            async with asyncio.timeout(_STALL_SECONDS) as stall:
-                while event.get("more_body"):
-                    event = await receive()
-                    chunks.append(self._accept(event, size - overhead))
-                    size += len(chunks[-1])
-                    if (stall.when() or 0) < loop.time() + _STALL_SECONDS / 2:
-                        stall.reschedule(loop.time() + _STALL_SECONDS)
+            async with asyncio.timeout(None) as stall:
+                self.uploads.watch(stall, lambda: size, partial(stall.reschedule, 0))
+                while (event := await receive())["type"] == "http.request":
+                    chunk = event.get("body", b"")
+                    if grpc and not size and len(chunk) >= PREFIX.size:
+                        self.check_size(PREFIX.unpack_from(chunk)[1], small)
+                    size += len(chunk)
+                    self.check_size(size - grpc * PREFIX.size, small)
+                    if not small:
+                        self.hold(len(chunk))
+                        held = size
+                    body.write(chunk)
+                    if not event.get("more_body"):
+                        return body.getvalue()
+            raise CallerGone
         except BaseException as error:
-            self.release(size)
+            self.release(held)
             if isinstance(error, TimeoutError):
-                raise CallerGone("the rest of the request did not arrive") from None
+                raise self.uploads.upload_error() from None
             raise
-        return b"".join(chunks)
-
-    async def inflate(self, body: bytes, encoding: bytes) -> bytes:
-        """The result is held in addition to `body`."""
-        limit = self.max_request_bytes
-        plain = await asyncio.to_thread(decompress, body, encoding.lower(), limit)
-        self.hold(len(plain))
-        return plain
-
-    def _accept(self, event: Event, size_so_far: int) -> bytes:
-        if event["type"] != "http.request":
-            raise CallerGone("the caller has gone away")
-        chunk: bytes = event.get("body", b"")
-        self.check_size(size_so_far + len(chunk))
-        self.hold(len(chunk))
-        return chunk
+        finally:
+            self.uploads.forget(stall)

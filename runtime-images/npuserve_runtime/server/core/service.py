@@ -1,26 +1,40 @@
 """The models of one server, and what both protocols share."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from npuserve_runtime.batching.batcher import max_queue_bytes
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.base import Engine, warm_up
 from npuserve_runtime.engines.loader import load_artifact
+from npuserve_runtime.metrics import RequestCounts
 from npuserve_runtime.protocol.errors import NotFound, Unavailable, quote
 from npuserve_runtime.protocol.json_data import Json
+from npuserve_runtime.protocol.schema import Schema
 from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.api_key import ApiKey
-from npuserve_runtime.server.core.asgi import DisconnectWatcher, Headers
+from npuserve_runtime.server.core.asgi import DisconnectWatcher
 from npuserve_runtime.server.core.bodies import BodyReader
-from npuserve_runtime.server.core.inference import Inference, ServedModel
+from npuserve_runtime.server.core.replies import Replies
+from npuserve_runtime.server.core.request_log import Report, RequestLog
+from npuserve_runtime.server.core.settings import Settings
+from npuserve_runtime.threads import in_daemon_thread
+
+if TYPE_CHECKING:
+    from npuserve_runtime.server.core.tracing import Tracer
 
 _log = logging.getLogger(__name__)
 
 _UNAVAILABLE = {"state": "UNAVAILABLE", "reason": "the device does not answer"}
+# Each may hold several times a request's size, and more would only wait for the interpreter.
+_CODEC_THREADS = 2
+# A collector that is away must not use up the pod's grace period.
+_LAST_EXPORT_SECONDS = 5
 
 
 def refuse_model_control(*request: object) -> NoReturn:
@@ -29,18 +43,36 @@ def refuse_model_control(*request: object) -> NoReturn:
     )
 
 
+class ServedModel:
+    """One version of one model: its engine, and what the server keeps beside it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.info = info = engine.info
+        self.schema = Schema(info.name, info.version, info.signature, info.policy.max_request_rows)
+        self.requests = RequestCounts()
+
+
 class InferenceService:
     """It may be built and loaded in any thread, and then belongs to one event loop."""
 
     def __init__(self, config: ServingConfig) -> None:
         self._config = config
-        self._api_key = ApiKey()
+        self.settings = settings = Settings.from_environment()
+        self.api_key = ApiKey()
         self._by_name: dict[tuple[str, str], ServedModel] = {}
         self._draining = False
         self.models: Sequence[ServedModel] = ()
-        self.bodies = BodyReader(config.max_request_bytes, max_queue_bytes(config))
-        self._disconnects = DisconnectWatcher()
-        self.authorize = self._api_key.authorize
+        limit, timeout = max_queue_bytes(config), settings.transfer_timeout
+        self.bodies = BodyReader(config.max_request_bytes, limit, timeout)
+        # Twice as much, since one batch of a small request can have very large outputs.
+        self.replies = Replies(2 * limit, timeout)
+        self.disconnects = DisconnectWatcher()
+        self.codec_threads = ThreadPoolExecutor(_CODEC_THREADS, "codec")
+        self._request_log = RequestLog(settings)
+        self._tracer = _start_tracer(settings.trace_exporters, config.model_name or "npuserve")
+        # A request that succeeds sooner than this need not be reported.
+        self.report_threshold = 0 if self._tracer else self._request_log.threshold
 
     def load(self, path: Path) -> None:
         """Loads and warms every model of an artifact. Blocks, and raises Failure."""
@@ -57,7 +89,7 @@ class InferenceService:
 
     def serve(self, engines: Sequence[Engine]) -> None:
         """Takes warm engines, with the versions of each model in ascending order."""
-        models = [ServedModel(engine, self.bodies, self._disconnects) for engine in engines]
+        models = [ServedModel(engine) for engine in engines]
         self._by_name = {
             (model.info.name, version): model
             for model in models
@@ -65,11 +97,8 @@ class InferenceService:
         }
         self.models = models
 
-    def admit(self, model: ServedModel, headers: Headers) -> Inference:
-        """The start of the request path. A caller without the API key is never counted."""
-        if self._api_key.is_required:
-            self.authorize(headers)
-        return Inference(model)
+    def report(self, report: Report) -> None:
+        self._request_log.write(report, self._tracer.export(report) if self._tracer else None)
 
     def fault(self) -> Failure | None:
         """Why only a restart can help, if that is so."""
@@ -93,6 +122,10 @@ class InferenceService:
         self.drain()
         for model in self.models:
             await model.engine.close()
+        self.codec_threads.shutdown(wait=False)
+        if self._tracer:
+            exported = asyncio.wrap_future(in_daemon_thread("traces", self._tracer.close))
+            await asyncio.wait([exported], timeout=_LAST_EXPORT_SECONDS)
 
     def find(self, name: str, version: str = "") -> ServedModel:
         """Without a version, the highest."""
@@ -103,14 +136,14 @@ class InferenceService:
                 f"Request for unknown model: '{name}' version {quote(version)} is not found; "
                 f"its versions are {', '.join(versions)}"
             )
-        names = ", ".join(self._names())
+        names = ", ".join(self.names())
         # A health route can get here without the key.
-        hint = "" if self._api_key.is_required else f"; this server has {names}"
+        hint = "" if self.api_key.is_required else f"; this server has {names}"
         raise NotFound(f"Request for unknown model: {quote(name)} is not found{hint}")
 
     def only_model(self) -> ServedModel:
         """For routes that name no model."""
-        name, *others = self._names()
+        name, *others = self.names()
         if others:
             raise NotFound("this server has several models; use /v2/models/NAME/infer")
         return self.find(name)
@@ -144,10 +177,23 @@ class InferenceService:
                 index.append(entry | _UNAVAILABLE)
         return index
 
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         if not self.models:
             raise Unavailable("the model is still loading")
         return sorted({model.info.name for model in self.models})
 
     def _versions(self, name: str) -> list[str]:
         return [model.info.version for model in self.models if model.info.name == name]
+
+
+def _start_tracer(exporters: list[str], service_name: str) -> "Tracer | None":
+    """A cluster may give these variables to every pod, so a wrong one does not stop the model."""
+    if not exporters:
+        return None
+    try:
+        from npuserve_runtime.server.core.tracing import Tracer
+
+        return Tracer(exporters, service_name)
+    except Exception as error:
+        _log.error("no traces are exported: %s; check the OTEL_* variables", error)
+        return None

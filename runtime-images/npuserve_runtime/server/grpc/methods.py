@@ -1,46 +1,63 @@
 """The gRPC methods: inference, and those that describe the server and its models."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from google.protobuf.message import DecodeError
-from google.protobuf.wrappers_pb2 import Int32Value, StringValue
+from grpc_health.v1 import health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 from tritonclient.grpc import service_pb2
 
+from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.protocol import grpc_codec
 from npuserve_runtime.protocol.errors import InvalidRequest, NotFound, quote
-from npuserve_runtime.protocol.grpc_codec import Message
+from npuserve_runtime.protocol.grpc_codec import Message, parse
 from npuserve_runtime.protocol.json_data import Json
 from npuserve_runtime.server.core import descriptions
-from npuserve_runtime.server.core.asgi import Headers, Receive
+from npuserve_runtime.server.core.exchange import LARGEST_INLINE_BYTES, Exchange
 from npuserve_runtime.server.core.service import InferenceService, refuse_model_control
 
 SERVICE = "inference.GRPCInferenceService"
-_SERVING, _NOT_SERVING = 1, 2
+INFER = f"/{SERVICE}/ModelInfer"
+STREAM_INFER = f"/{SERVICE}/ModelStreamInfer"
+# The two versions of reflection have the same messages.
+STREAMS = frozenset(
+    [STREAM_INFER]
+    + [f"/grpc.reflection.{v}.ServerReflection/ServerReflectionInfo" for v in ("v1", "v1alpha")]
+)
+_HEALTH = "grpc.health.v1.Health"
+_REFLECTION = reflection.ReflectionServicer([SERVICE, _HEALTH, reflection.SERVICE_NAME])
 # Gives the fields of the response.
 _Answer = Callable[[InferenceService, Message], Json]
 
 
-async def infer(
-    service: InferenceService, headers: Headers, message: Message, receive: Receive | None
-) -> bytes:
-    """From a ModelInferRequest, unary or in a stream, to a serialized ModelInferResponse."""
-    inference = service.admit(service.find(message.model_name, message.model_version), headers)
-    try:
-        return await inference.run(grpc_codec, receive, message)
-    except Exception as error:
-        raise inference.fail(error) from None
-    finally:
-        inference.finish()
+def decode(exchange: Exchange, data: bytes) -> None:
+    """A ModelInferRequest, unary or in a stream."""
+    message = parse(service_pb2.ModelInferRequest, data)
+    exchange.body_id = message.id
+    model = exchange.service.find(message.model_name, message.model_version)
+    exchange.decode(model, grpc_codec, message)
 
 
-async def inflate(service: InferenceService, message: bytes, headers: Headers) -> bytes:
-    """The result is held in addition to `message`."""
-    encoding = headers.get(b"grpc-encoding", b"identity")
+async def submit(exchange: Exchange, data: bytes) -> asyncio.Future[Arrays]:
+    if len(data) > LARGEST_INLINE_BYTES:
+        await exchange.in_thread(decode, exchange, data)
+    else:
+        decode(exchange, data)
+    return exchange.submit()
+
+
+async def inflate(exchange: Exchange, message: bytes, small: bool = False) -> bytes:
+    encoding = exchange.headers.get(b"grpc-encoding", b"identity")
     if encoding == b"identity":
         raise InvalidRequest("the message is compressed, but grpc-encoding does not say how")
-    return await service.bodies.inflate(message, encoding)
+    return await exchange.inflate(message, encoding, small=small)
+
+
+def reflect(data: bytes) -> bytes:
+    request = parse(reflection_pb2.ServerReflectionRequest, data)
+    return bytes(next(_REFLECTION.ServerReflectionInfo([request], None)).SerializeToString())
 
 
 @dataclass(frozen=True)
@@ -54,13 +71,6 @@ class Method:
     def call(self, service: InferenceService, message: bytes) -> bytes:
         fields = self.answer(service, parse(self.request_type, message))
         return bytes(self.response_type(**fields).SerializeToString())
-
-
-def parse(message_type: Any, message: bytes) -> Message:
-    try:
-        return message_type.FromString(message)
-    except DecodeError:
-        raise InvalidRequest(f"the message is not a valid {message_type.__name__}") from None
 
 
 def _inference(name: str, answer: _Answer, health: bool = False) -> dict[str, Method]:
@@ -89,9 +99,9 @@ def _repository_index(service: InferenceService, request: Message) -> Json:
 
 
 def _health_check(service: InferenceService, request: Message) -> Json:
-    if request.value not in ("", SERVICE):
-        raise NotFound(f"there is no service {quote(request.value)}")
-    return {"value": _SERVING if service.ready else _NOT_SERVING}
+    if request.service not in ("", SERVICE):
+        raise NotFound(f"there is no service {quote(request.service)}")
+    return {"status": "SERVING" if service.ready else "NOT_SERVING"}
 
 
 METHODS = {
@@ -105,6 +115,7 @@ METHODS = {
     **_inference("RepositoryIndex", _repository_index),
     **_inference("RepositoryModelLoad", refuse_model_control),
     **_inference("RepositoryModelUnload", refuse_model_control),
-    # Its messages have one field each, so on the wire they equal these well-known types.
-    "/grpc.health.v1.Health/Check": Method(StringValue, Int32Value, _health_check, health=True),
+    f"/{_HEALTH}/Check": Method(
+        health_pb2.HealthCheckRequest, health_pb2.HealthCheckResponse, _health_check, health=True
+    ),
 }

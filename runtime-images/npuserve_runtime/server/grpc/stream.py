@@ -1,37 +1,36 @@
-"""ModelStreamInfer: requests run side by side, and are answered in the order that they came."""
+"""A call that streams both ways. Its requests run side by side, and are answered in order."""
 
 import asyncio
 from collections.abc import Callable
 
-from tritonclient.grpc import service_pb2
-
+from npuserve_runtime.protocol import grpc_codec
 from npuserve_runtime.protocol.errors import CallerGone, InvalidRequest, RepliesUnread, Unavailable
 from npuserve_runtime.protocol.grpc_framing import MessageReader, frame
-from npuserve_runtime.server.core.asgi import Event, Headers, Receive, Send
-from npuserve_runtime.server.core.inference import as_protocol_error
-from npuserve_runtime.server.core.service import InferenceService
-from npuserve_runtime.server.grpc.methods import infer, inflate, parse
+from npuserve_runtime.server.core.asgi import Event, Receive, Send, send_body
+from npuserve_runtime.server.core.exchange import Exchange
+from npuserve_runtime.server.grpc.methods import STREAM_INFER, inflate, reflect, submit
 
 # Replies wait for those before them. A caller that is this far ahead is no longer read from.
 _MAX_UNANSWERED = 4096
 
 
-class InferenceStream:
+class Stream:
     def __init__(
         self,
-        service: InferenceService,
-        headers: Headers,
+        call: Exchange,
+        path: str,
         receive: Receive,
         send: Send,
         unsent_bytes: Callable[[], int],
     ) -> None:
-        self._service = service
-        self._headers = headers
+        self._call = call
+        self._service = call.service
+        self._answer = self._infer if path == STREAM_INFER else self._reflect
         self._receive = receive
         self._send = send
         self._unsent_bytes = unsent_bytes
-        self._errors_end_stream = headers.get(b"triton_grpc_error") == b"true"
-        self._reader = MessageReader(service.bodies.max_request_bytes)
+        self._errors_end_stream = call.headers.get(b"triton_grpc_error") == b"true"
+        self._reader = MessageReader(call.service.bodies.max_request_bytes)
         self._unanswered: set[asyncio.Task[bytes]] = set()
         self._slots = asyncio.Semaphore(_MAX_UNANSWERED)
         # Ends with None, or with the reason why the stream cannot go on.
@@ -52,18 +51,22 @@ class InferenceStream:
                     raise reply
                 await asyncio.wait([reply])
                 if reply.cancelled():
-                    raise CallerGone("the caller has gone away")
+                    raise CallerGone
                 if not (body := reply.result()):
                     raise RepliesUnread(self._service.bodies.max_held_bytes)
-                await self._send({"type": "http.response.body", "body": body, "more_body": True})
+                await send_body(self._send, body, more_body=True)
                 self._ready_bytes -= len(body)
+                self._service.replies.release(len(body))
                 self._unanswered.discard(reply)
                 self._slots.release()
         finally:
+            self._service.bodies.uploads.forget(self)
             reading.cancel()
             self._abandon()
-            await asyncio.gather(reading, *self._unanswered, return_exceptions=True)
+            # Before the wait, which the call's deadline may cut short.
             self._service.bodies.release(len(self._reader.unread))
+            self._service.replies.release(self._ready_bytes)
+            await asyncio.gather(reading, *self._unanswered, return_exceptions=True)
 
     def _end(self, reason: Exception | None) -> None:
         self._accepting = False
@@ -81,7 +84,7 @@ class InferenceStream:
                 except Exception as error:
                     self._end(error)
         self._abandon()
-        self._end(CallerGone("the caller has gone away"))
+        self._end(CallerGone())
 
     async def _accept(self, event: Event) -> None:
         bodies, reader = self._service.bodies, self._reader
@@ -97,8 +100,14 @@ class InferenceStream:
             self._start(*message, held=size_before - len(reader.unread))
         if not event.get("more_body"):
             self._end(InvalidRequest("the last message is cut short") if reader.unread else None)
+        elif reader.unread:
+            bodies.uploads.watch(self, reader.unread.__len__, self._on_stall)
+
+    def _on_stall(self) -> None:
+        self._end(self._service.bodies.uploads.upload_error())
 
     def _start(self, compressed: bool, message: bytes, held: int) -> None:
+        self._service.bodies.uploads.forget(self)
         task = asyncio.create_task(self._reply(compressed, message))
         task.add_done_callback(lambda _: self._service.bodies.release(held))
         self._unanswered.add(task)
@@ -113,27 +122,29 @@ class InferenceStream:
             self._end(RepliesUnread(limit))
             return b""
         body = frame(answer)
+        self._service.replies.hold(len(body))
         self._ready_bytes += len(body)
         return body
 
-    async def _answer(self, compressed: bool, message: bytes) -> bytes:
-        reply = service_pb2.ModelStreamInferResponse()
-        inflated_size = 0
+    async def _infer(self, compressed: bool, message: bytes) -> bytes:
+        exchange = Exchange(self._service, "GRPC", STREAM_INFER, self._call.headers)
+        exchange.id = self._call.id
         try:
             if compressed:
-                message = await inflate(self._service, message, self._headers)
-                inflated_size = len(message)
-            request = parse(service_pb2.ModelInferRequest, message)
-            # So that the caller can tell which request an error belongs to.
-            reply.infer_response.id = request.id
-            reply.infer_response.MergeFromString(
-                await infer(self._service, self._headers, request, None)
-            )
+                # Inflating counts what it adds to the bytes that the stream holds.
+                message = await inflate(exchange, message)
+            outputs = await (await submit(exchange, message))
+            reply = grpc_codec.in_stream(await exchange.encode(grpc_codec, outputs))
+            exchange.status = 200
+            return reply
         except Exception as error:
+            told = exchange.fail(error)
             if self._errors_end_stream:
-                raise
-            reply.error_message = str(as_protocol_error(error)).encode(errors="replace") or "failed"
+                raise told from None
+            return grpc_codec.stream_error(str(told), exchange.body_id)
         finally:
-            self._service.bodies.release(inflated_size)
-        reply.infer_response.parameters["triton_final_response"].bool_param = True
-        return bytes(reply.SerializeToString())
+            exchange.finish()
+
+    async def _reflect(self, compressed: bool, message: bytes) -> bytes:
+        self._service.bodies.check_size(len(message), small=True)
+        return reflect(await inflate(self._call, message, small=True) if compressed else message)

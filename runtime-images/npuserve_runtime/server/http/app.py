@@ -1,167 +1,158 @@
 """The HTTP routes as an ASGI application, which any server can mount."""
 
-import asyncio
 import re
-from functools import partial
 from urllib.parse import parse_qsl, quote
 
-import orjson
-
-from npuserve_runtime.batching.request import RequestContext
-from npuserve_runtime.engines.base import RawRoute
-from npuserve_runtime.protocol import http_codec
-from npuserve_runtime.protocol.compression import compress, preferred_encoding
-from npuserve_runtime.protocol.errors import NotFound, ProtocolError, TooLarge, Unauthenticated
+from npuserve_runtime.contract import request_ids
+from npuserve_runtime.contract.cors import Cors
+from npuserve_runtime.engines.base import Endpoint
+from npuserve_runtime.protocol import http_codec, v1_codec
+from npuserve_runtime.protocol.errors import NotFound
 from npuserve_runtime.protocol.http_codec import JSON_LENGTH_HEADER
-from npuserve_runtime.sdk.handler import Request, Response
-from npuserve_runtime.server.core.asgi import Headers, Receive, Scope, Send
-from npuserve_runtime.server.core.inference import Inference, ServedModel, as_protocol_error
-from npuserve_runtime.server.core.service import InferenceService
-from npuserve_runtime.server.http.routes import MODEL_PATH, Call, find_route
+from npuserve_runtime.sdk.handler import Request
+from npuserve_runtime.server.core.asgi import Receive, Scope, Send, send_body
+from npuserve_runtime.server.core.exchange import LARGEST_INLINE_BYTES, Codec, Exchange
+from npuserve_runtime.server.core.service import InferenceService, ServedModel
+from npuserve_runtime.server.http.replies import (
+    Encoded,
+    Reply,
+    error_reply,
+    json_reply,
+    route_reply,
+    tensor_reply,
+)
+from npuserve_runtime.server.http.routes import (
+    INFER_PATH,
+    PREDICT_PATH,
+    Call,
+    find_own_route,
+    find_route,
+    no_route,
+)
 
-# The status, the headers and the body.
-Reply = tuple[int, list[tuple[bytes, bytes]], bytes]
-# A model, and its raw route unless the path is that of the inference protocol.
-_Endpoint = tuple[ServedModel, RawRoute | None]
-
-_INFER_PATH = re.compile(f"{MODEL_PATH}/infer")
-_JSON = (b"content-type", b"application/json")
-_BINARY = (b"content-type", b"application/octet-stream")
-# Smaller replies are compressed in less time than it takes to reach a thread.
-_COMPRESS_INLINE_BYTES = 16 << 10
+_NO_CONTENT = (204, 304)
 
 
 class HttpApp:
     def __init__(self, service: InferenceService) -> None:
         self.service = service
-        # Only paths that lead to a model are kept, so there are few.
-        self._endpoints: dict[str, _Endpoint] = {}
-        # The /infer paths among them, as they are on the wire, for the fast path.
-        self.known_inference_paths: dict[bytes, ServedModel] = {}
+        self._cors = Cors(service.settings.cors_origins)
+        # For the fast path: the /infer paths that have led to a model, as they are on the wire.
+        self.known_inference_paths: dict[bytes, tuple[str, ServedModel]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
-        headers, inference = dict(scope["headers"]), None
+        method, headers = scope["method"], dict(scope["headers"])
+        exchange = Exchange(self.service, method, scope["path"], headers)
+        # A probe says all in its answer, and has nothing to count or log.
+        probe_reply = None
         try:
             try:
-                endpoint = scope["method"] == "POST" and (
-                    self._endpoints.get(scope["path"]) or self._resolve(scope["path"], headers)
-                )
-                if endpoint:
-                    model, route = endpoint
-                    inference = self.service.admit(model, headers)
-                    body = await self._read_body(headers, receive)
-                    inference.held_bytes = len(body)
-                    if route:
-                        reply = await _run_raw(inference, route, scope, headers, body, receive)
-                    else:
-                        length = headers.get(JSON_LENGTH_HEADER)
-                        reply = tensor_reply(await inference.run(http_codec, receive, body, length))
-                        if accepted := headers.get(b"accept-encoding"):
-                            reply = await _compressed(reply, accepted)
-                else:
-                    reply = await self._describe(scope, headers, receive)
+                probe_reply = self._probe(method, scope["path"], exchange)
+                reply = probe_reply or await self._answer(exchange, scope, receive)
+                exchange.status = reply[0]
             except Exception as error:
-                reply = error_reply((inference.fail if inference else as_protocol_error)(error))
+                reply = error_reply(exchange.fail(error))
             status, reply_headers, content = reply
-            reply_headers.append((b"content-length", b"%d" % len(content)))
+            reply_headers += self._cors.reply_headers(method, headers)
+            reply_headers.append((request_ids.HEADER, exchange.id.encode()))
+            if status not in _NO_CONTENT:
+                reply_headers.append((b"content-length", b"%d" % len(content)))
             await send({"type": "http.response.start", "status": status, "headers": reply_headers})
-            await send({"type": "http.response.body", "body": content})
+            await send_body(send, content)
         finally:
-            # After the reply, so that the caller does not wait for it.
-            if inference:
-                inference.finish()
+            if not probe_reply:
+                exchange.finish()
 
-    def _resolve(self, path: str, headers: Headers) -> _Endpoint | None:
-        # Before anything is said of which models there are.
-        self.service.authorize(headers)
-        endpoint: _Endpoint
-        if match := _INFER_PATH.fullmatch(path):
-            endpoint = self.service.find(**match.groupdict(default="")), None
+    def _probe(self, method: str, path: str, exchange: Exchange) -> Reply | None:
+        """The answer to a request that needs no API key."""
+        if self._cors.is_preflight(method, exchange.headers):
+            return 204, [], b""
+        found = method in ("GET", "HEAD") and find_route(method, path)
+        if not found or not found[0].failure_status:
+            return None
+        # A load balancer has no key, and so could never get a handler's own answer.
+        service = self.service
+        if find_own_route(service, method, path) and service.api_key.admits(exchange.headers):
+            return None
+        route, names = found
+        document = route.answer(Call(service, b"", **names))
+        is_well = document.get("ready", document.get("live"))
+        return json_reply(200 if is_well else route.failure_status, document)
+
+    async def _answer(self, exchange: Exchange, scope: Scope, receive: Receive) -> Reply:
+        service, method, path = self.service, scope["method"], scope["path"]
+        # Before anything is said of which models and routes there are.
+        service.api_key.require(exchange.headers)
+        if method == "POST" and (match := INFER_PATH.fullmatch(path)):
+            model = self._find_model(match)
             # Such a path means the same before and after it is unquoted.
             if quote(path) == path:
-                self.known_inference_paths[path.encode()] = endpoint[0]
-        elif path == "/":
-            model = self.service.only_model()
-            endpoint = model, model.engine.routes.get(path, partial(_no_handler, model.info.name))
-        elif owners := [model for model in self.service.models if path in model.engine.routes]:
-            endpoint = owners[-1], owners[-1].engine.routes[path]
-        else:
-            return None
-        self._endpoints[path] = endpoint
-        return endpoint
+                self.known_inference_paths[path.encode()] = path, model
+            return await _infer(exchange, model, http_codec, receive)
+        if (method, path) == ("POST", "/"):
+            service.only_model()  # Raises where the path could mean several.
+        if own := find_own_route(service, method, path):
+            return await _call(exchange, *own, scope, receive)
+        if method == "POST" and (match := PREDICT_PATH.fullmatch(path)):
+            return await _infer(exchange, self._find_model(match), v1_codec, receive)
+        if (method, path) == ("POST", "/"):
+            exchange.admit(model := service.only_model())
+            raise NotFound(
+                f"model '{model.info.name}' has no handler with preprocess; "
+                f"send tensors to /v2/models/{model.info.name}/infer"
+            )
+        if not (found := find_route(method, path)):
+            raise no_route(service, method, path)
+        route, names = found
+        body = await _read_body(exchange, receive, small=True)
+        return json_reply(200, route.answer(Call(service, body, **names)))
 
-    async def _read_body(self, headers: Headers, receive: Receive) -> bytes:
-        bodies = self.service.bodies
-        if length := headers.get(b"content-length"):
-            bodies.check_size(int(length))
-        body = await bodies.read(receive)
-        encoding = headers.get(b"content-encoding")
-        if not encoding or encoding.lower() == b"identity":
-            return body
-        try:
-            return await bodies.inflate(body, encoding)
-        finally:
-            bodies.release(len(body))
-
-    async def _describe(self, scope: Scope, headers: Headers, receive: Receive) -> Reply:
-        route, model = find_route(scope["method"], scope["path"])
-        if route.health:
-            return 200 if route.answer(Call(self.service, b"", **model)) else 400, [], b""
-        self.service.authorize(headers)
-        body = await self._read_body(headers, receive)
-        self.service.bodies.release(len(body))
-        return 200, [_JSON], orjson.dumps(route.answer(Call(self.service, body, **model)))
+    def _find_model(self, match: re.Match[str]) -> ServedModel:
+        return self.service.find(**match.groupdict(default=""))
 
 
-def tensor_reply(encoded: tuple[bytes, int | None]) -> Reply:
-    body, json_length = encoded
-    if json_length is None:
-        return 200, [_JSON], body
-    return 200, [_BINARY, (JSON_LENGTH_HEADER, b"%d" % json_length)], body
+async def _read_body(exchange: Exchange, receive: Receive, small: bool = False) -> bytes:
+    if length := exchange.headers.get(b"content-length"):
+        exchange.service.bodies.check_size(int(length), small)
+    body = await exchange.read(receive, small=small)
+    encoding = exchange.headers.get(b"content-encoding")
+    if not encoding or encoding.lower() == b"identity":
+        return body
+    return await exchange.inflate(body, encoding, small=small)
 
 
-def error_reply(error: ProtocolError) -> Reply:
-    headers = [_JSON]
-    if isinstance(error, Unauthenticated):
-        headers.append((b"www-authenticate", b"Bearer"))
-    elif isinstance(error, TooLarge):
-        # Otherwise the server would go on to read all of the body.
-        headers.append((b"connection", b"close"))
-    message = str(error).encode(errors="replace").decode()
-    return error.http_status, headers, orjson.dumps({"error": message})
+async def _infer(
+    exchange: Exchange, model: ServedModel, codec: Codec[Encoded], receive: Receive
+) -> Reply:
+    exchange.admit(model)
+    body, length = await _read_body(exchange, receive), exchange.headers.get(JSON_LENGTH_HEADER)
+    if len(body) > LARGEST_INLINE_BYTES:
+        await exchange.in_thread(exchange.decode, model, codec, body, length)
+    else:
+        exchange.decode(model, codec, body, length)
+    del body
+    outputs = await exchange.wait_for(exchange.submit(), receive)
+    return await tensor_reply(exchange, codec, outputs)
 
 
-async def _compressed(reply: Reply, accept_encoding: bytes) -> Reply:
-    status, headers, body = reply
-    if encoding := preferred_encoding(accept_encoding):
-        headers.append((b"content-encoding", encoding))
-        if len(body) <= _COMPRESS_INLINE_BYTES:
-            body = compress(body, encoding)
-        else:
-            body = await asyncio.to_thread(compress, body, encoding)
-    return status, headers, body
-
-
-async def _run_raw(
-    inference: Inference,
-    route: RawRoute,
+async def _call(
+    exchange: Exchange,
+    model: ServedModel,
+    endpoint: Endpoint,
+    path_params: dict[str, str],
     scope: Scope,
-    headers: Headers,
-    body: bytes,
     receive: Receive,
 ) -> Reply:
+    exchange.admit(model)
     request = Request(
-        body,
-        {name.decode("latin-1"): value.decode("latin-1") for name, value in headers.items()},
+        await _read_body(exchange, receive),
+        {k.decode("latin-1"): v.decode("latin-1") for k, v in scope["headers"]},
         dict(parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)),
+        method=scope["method"],
+        path=scope["path"],
+        path_params=path_params,
+        id=exchange.id,
     )
-    status, response = await inference.run_raw(route, receive, request)
-    return status, [(b"content-type", response.content_type.encode())], response.body
-
-
-async def _no_handler(name: str, request: Request, context: RequestContext) -> tuple[int, Response]:
-    raise NotFound(
-        f"model '{name}' has no handler with preprocess; send tensors to /v2/models/{name}/infer"
-    )
+    return route_reply(await exchange.call(endpoint, request, receive))

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -10,12 +9,11 @@ from dataclasses import dataclass
 import uvicorn
 
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.server.core.asgi import App
+from npuserve_runtime.server.grpc.app import GrpcApp
+from npuserve_runtime.server.http.app import HttpApp
+from npuserve_runtime.server.metrics import MetricsApp
 
-MAX_CONNECTION_AGE_VARIABLE = "NPUSERVE_MAX_CONNECTION_AGE"
-_DEFAULT_MAX_CONNECTION_AGE = "60s"
 # An idle connection is left for the client to close, because closing it here can race a request.
 _IDLE_SECONDS = 24 * 3600
 _BACKLOG = 2048
@@ -34,7 +32,11 @@ class Listener(uvicorn.Server):
     """The port is open from the start, and answers while `run_until_stopped` runs."""
 
     def __init__(
-        self, app: App, protocol: type[asyncio.Protocol], host: str | None, port: int
+        self,
+        app: HttpApp | GrpcApp | MetricsApp,
+        protocol: type[asyncio.Protocol],
+        host: str | None,
+        port: int,
     ) -> None:
         config = uvicorn.Config(
             app,
@@ -50,7 +52,7 @@ class Listener(uvicorn.Server):
             date_header=False,
             backlog=_BACKLOG,
             timeout_keep_alive=_IDLE_SECONDS,
-            limit_connection_max_age=_max_connection_age(),  # type: ignore[arg-type]
+            limit_connection_max_age=app.service.settings.max_connection_age or None,  # type: ignore[arg-type]
         )
         super().__init__(config)
         self._stopped = asyncio.Event()
@@ -95,12 +97,3 @@ def _listen(host: str | None, port: int) -> socket.socket:
         raise Failure(
             Reason.LISTEN_FAILED, f"cannot listen on port {port}: {error.strerror}"
         ) from error
-
-
-def _max_connection_age() -> float | None:
-    text = os.environ.get(MAX_CONNECTION_AGE_VARIABLE, _DEFAULT_MAX_CONNECTION_AGE)
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise Failure(Reason.INVALID_SETTING, f"{MAX_CONNECTION_AGE_VARIABLE}: {error}") from None
-    return seconds or None

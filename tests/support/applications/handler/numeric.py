@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npuserve_runtime import BadRequest, Handler
+from npuserve_runtime import BadRequest, Handler, Response, route
 
 
 class Numbers(Handler):
@@ -13,3 +13,8 @@ class Numbers(Handler):
 
     def postprocess(self, outputs, request):
         return {"answer": float(outputs["y"][0, 0])}
+
+    @route("/numbers/{number}", methods=["GET", "POST"])
+    def by_path(self, request):
+        outputs = self.infer([[float(request.path_params["number"])] * 4] * 4)
+        return Response(self.postprocess(outputs, request), status=201)

@@ -1,9 +1,20 @@
 import contextlib
-import dataclasses
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from npuserve.cli.options import Cluster, cluster_options, duration, model_argument
+
+if TYPE_CHECKING:
+    from npuserve.cli.commands.infer.sources import Folder, Lines
+
+_FORMATS = ("json", "yaml")
+_STANDARD_OUTPUT = ("-", "jsonl")
+_LINES_SUFFIXES = (".jsonl", ".ndjson")
+# How a model refuses a body that it cannot use. A handler that fails to parse one gives a 500.
+_UNUSABLE_BODY = (400, 404, 405, 413, 415, 422, 500)
 
 
 @click.command("infer")
@@ -18,6 +29,14 @@ from npuserve.cli.options import Cluster, cluster_options, duration, model_argum
     help="The same as INPUT.",
 )
 @click.option("-d", "--data", metavar="TEXT", help="Send this text or JSON.")
+@click.option("--lines", is_flag=True, help="Send each line of a JSON Lines file by itself.")
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 512),
+    default=16,
+    show_default=True,
+    help="How many files or lines are sent at once.",
+)
 @cluster_options
 @click.option("--path", metavar="ROUTE", help="Where to POST, such as /predict.")
 @click.option("--content-type", metavar="TYPE", help="Default: from the file's name.")
@@ -25,12 +44,19 @@ from npuserve.cli.options import Cluster, cluster_options, duration, model_argum
 @click.option("--url", metavar="URL", help="A server to ask in place of the cluster's.")
 @click.option("--port-forward", is_flag=True, help="Even if the Service can be reached.")
 @click.option("--timeout", type=duration, default="2m", show_default=True)
-@click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Reformat a JSON answer.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="json|yaml|FILE",
+    help="Reformat a JSON answer, or write the results of many inputs to FILE.",
+)
 def command(
     name: str,
     inputs: tuple[str, ...],
     filenames: tuple[str, ...],
     data: str | None,
+    lines: bool,
+    concurrency: int,
     cluster: Cluster,
     path: str | None,
     content_type: str | None,
@@ -40,27 +66,55 @@ def command(
     timeout: float,
     output: str | None,
 ) -> None:
-    """Send a request to a model and print the answer.
+    """Send a request to a model and print the answer, or score many inputs.
 
     INPUT is a file, - for standard input, or JSON. Arrays and JSON with "inputs" go to the
     model's infer route, and anything else to its handler. NPUSERVE_API_KEY is sent, if set.
+
+    Each file of a folder, and each line of a JSON Lines file, is a request of its own, and gets
+    one line of JSON as its result. Without --lines or -o FILE, a .jsonl file is first offered
+    whole, since a handler may take that.
 
     \b
     npuserve infer resnet50 cat.jpg
     npuserve infer resnet50 image.npy
     npuserve infer bert input_ids=ids.npy attention_mask=mask.npy
     npuserve infer sentiment -d 'good and fast'
+    npuserve infer resnet50 photos/ -o results.jsonl
+    npuserve infer sentiment reviews.jsonl -o results.jsonl
     """
-    if bool(inputs or filenames) == (data is not None):
+    arguments = inputs + filenames
+    if bool(arguments) == (data is not None):
         raise click.UsageError("give either an INPUT or --data")
-    from npuserve.cli.commands.infer.client import infer, print_answer
-    from npuserve.cli.commands.infer.payload import Body, read_payload, text_body
+    from npuserve.cli import terminal
+    from npuserve.cli.commands.infer.answers import print_answer
+    from npuserve.cli.commands.infer.client import Client, RefusedError, RetryingClient
+    from npuserve.cli.commands.infer.payload import (
+        UNKNOWN_TYPE,
+        Body,
+        read_payload,
+        text_body,
+        with_content_type,
+    )
+    from npuserve.cli.commands.infer.scoring import score
+    from npuserve.cli.commands.infer.sources import Lines
 
-    payload = read_payload(inputs + filenames) if data is None else text_body(data)
-    if content_type:
-        if not isinstance(payload, Body):
+    wants_results = output not in (None, *_FORMATS)
+    results = Path(str(output)) if wants_results and output not in _STANDARD_OUTPUT else None
+    is_lines_file = len(arguments) == 1 and arguments[0].lower().endswith(_LINES_SUFFIXES)
+    source = _source(arguments, lines or (is_lines_file and wants_results))
+    if source and results and source.would_lose_an_input_to(results):
+        raise click.UsageError(f"the results would overwrite the input {results}")
+    if not source:
+        if wants_results:
+            raise click.UsageError("-o takes json or yaml, and a file only for a folder or --lines")
+        payload = read_payload(arguments) if data is None else text_body(data)
+        if content_type and not isinstance(payload, Body):
             raise click.UsageError("--content-type is not for arrays, which are sent as tensors")
-        payload = dataclasses.replace(payload, content_type=content_type)
+        payload = with_content_type(payload, content_type)
+        # A file of one line is JSON, and so a single request.
+        is_lines_file &= isinstance(payload, Body) and payload.content_type == UNKNOWN_TYPE
+        is_lines_file &= not content_type
     with contextlib.ExitStack() as cleanup:
         if url is None:
             from npuserve.cli.cluster.endpoint import model_endpoint
@@ -68,5 +122,38 @@ def command(
             url, name = cleanup.enter_context(
                 model_endpoint(cluster.connect(), name, always_forward=port_forward, wait=timeout)
             )
-        answer = infer(url, model_name or name, payload, path, timeout)
-    print_answer(answer, output)
+        if not source:
+            try:
+                answer = Client(url, model_name or name, path, timeout).infer(payload)
+            except RefusedError as refusal:
+                if not (is_lines_file and refusal.answer.status in _UNUSABLE_BODY):
+                    raise
+                note = "the model refused the whole file, so each line is sent by itself."
+                terminal.show_notes([f"{note} --lines does that at once."])
+                source = Lines(Path(arguments[0]).expanduser())
+            else:
+                if is_lines_file:
+                    terminal.show_notes(
+                        ["the file was sent whole. To score each line, add --lines."]
+                    )
+                return print_answer(answer, output)
+        client = RetryingClient(url, model_name or name, path, timeout, concurrency)
+        return score(client, source, content_type, concurrency, results, output == "yaml")
+
+
+def _source(arguments: tuple[str, ...], lines: bool) -> "Folder | Lines | None":
+    """None for a single request."""
+    from npuserve.cli.commands.infer.payload import split_name
+    from npuserve.cli.commands.infer.sources import Folder, Lines
+
+    if len(arguments) != 1:
+        if lines:
+            raise click.UsageError("--lines takes one file, or - for standard input")
+        return None
+    (given,) = arguments
+    if lines:
+        click.Path(exists=True, dir_okay=False, allow_dash=True).convert(given, None, None)
+        return Lines(None if given == "-" else Path(given))
+    input_name, file = split_name(given)
+    # JSON may be too long for a file's name, which makes Path.is_dir raise.
+    return Folder(Path(file), input_name) if os.path.isdir(file) else None  # noqa: PTH112

@@ -1,16 +1,14 @@
-"""From .npy files to a request of the Open Inference Protocol."""
+"""Arrays without NumPy: read from .npy files, and written as the protocol's binary data."""
 
 import ast
 import itertools
-import json
 import math
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from npuserve.api.base import Json
 from npuserve_runtime.contract.failure import CommandError
 
 MAGIC = b"\x93NUMPY"
@@ -51,6 +49,9 @@ def _values(dtype: str, count: int, data: bytes, file: str) -> tuple[str, tuple[
     order = ">" if dtype.startswith(">") else "<"
     if datatype := _DATATYPES.get(dtype[1:]):
         return datatype, struct.unpack(f"{order}{count}{_STRUCT_CODES[datatype]}", data)
+    if dtype[1:] == "V2":
+        # NumPy saves bfloat16 as two bytes of no type.
+        return "BF16", _from_bfloat16(struct.unpack(f"{order}{count}H", data))
     if not (text := re.fullmatch(r"[<>|]([SU])([1-9][0-9]*)", dtype)):
         what = "Python objects" if dtype == "|O" else f"the dtype {dtype}"
         raise CommandError(f"{file} holds {what}. Save plain numbers or strings.")
@@ -74,50 +75,53 @@ def _to_row_major(values: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any,
     return tuple(values[sum(steps)] for steps in itertools.product(*offsets))
 
 
-def tensor_request(arrays: Mapping[str | None, Array], inputs: list[Json]) -> tuple[bytes, int]:
-    """The body, in the binary extension, and the length of its JSON part.
-
-    `inputs` is from the model's metadata. An array with no name goes to the only input.
-    """
-    declared = {each["name"]: each for each in inputs}
-    described, parts = [], []
-    for given, array in arrays.items():
-        name = next(iter(declared)) if given is None and len(declared) == 1 else given
-        if name is None or name not in declared:
-            what = f"the model has no input {name!r}" if name else "name each array's input"
-            example = " ".join(f"{each}=FILE.npy" for each in declared)
-            raise CommandError(f"{what}. Write: {example}")
-        datatype, dims = declared[name]["datatype"], declared[name]["shape"]
-        parts.append(_encoded(array, datatype, name))
-        # One row is most often saved without its batch dimension.
-        is_one_row = len(array.shape) == len(dims) - 1
-        described.append(
-            {
-                "name": name,
-                "datatype": datatype,
-                "shape": [1, *array.shape] if is_one_row else list(array.shape),
-                "parameters": {"binary_data_size": len(parts[-1])},
-            }
-        )
-    header = json.dumps({"inputs": described}).encode()
-    return b"".join([header, *parts]), len(header)
-
-
-def _encoded(array: Array, datatype: str, name: str) -> bytes:
+def to_binary(array: Array, datatype: str, name: str) -> bytes:
     """Converts between numbers as long as every value survives, but for a float's precision."""
     values = array.values
     cannot = f"the input {name!r} is {datatype}, and the array holds {array.datatype}"
-    if array.datatype != datatype and {array.datatype, datatype} & {"BYTES", "BOOL"}:
-        raise CommandError(cannot)
+    if array.datatype != datatype:
+        if array.datatype == "BYTES":
+            raise CommandError(f"{cannot}. Give a .npy file of numbers.")
+        # Only the model's input shows that a file's untyped pairs of bytes are BF16.
+        if array.datatype in ("BOOL", "BF16") or datatype in ("BOOL", "BYTES"):
+            raise CommandError(cannot)
     if datatype == "BYTES":
         return b"".join(struct.pack("<I", len(value)) + value for value in values)
     if "INT" in datatype and array.datatype.startswith("FP"):
         values = tuple(int(value) if value.is_integer() else value for value in values)
     try:
         if datatype == "BF16":
-            # The upper half of each FP32.
-            wide = struct.pack(f"<{len(values)}f", *values)
-            return memoryview(wide).cast("H")[1::2].tobytes()
+            return _to_bfloat16(values)
         return struct.pack(f"<{len(values)}{_STRUCT_CODES[datatype]}", *values)
     except (struct.error, OverflowError, KeyError):
         raise CommandError(f"{cannot} values that do not fit that") from None
+
+
+def from_binary(datatype: str, data: bytes) -> tuple[Any, ...]:
+    """The elements, flat. Raises KeyError or struct.error."""
+    if datatype == "BF16":
+        return _from_bfloat16(struct.unpack(f"<{len(data) // 2}H", data))
+    if datatype != "BYTES":
+        code = _STRUCT_CODES[datatype]
+        return struct.unpack(f"<{len(data) // struct.calcsize(code)}{code}", data)
+    elements, offset = [], 0
+    while offset < len(data):
+        (size,) = struct.unpack_from("<I", data, offset)
+        elements.append(struct.unpack_from(f"{size}s", data, offset + 4)[0])
+        offset += 4 + size
+    return tuple(elements)
+
+
+def _to_bfloat16(values: Sequence[float]) -> bytes:
+    """The upper half of each FP32, rounded to the nearest and on a tie to even."""
+    count = len(values)
+    wide = struct.unpack(f"<{count}I", struct.pack(f"<{count}f", *values))
+    halves = [(bits + 0x7FFF + (bits >> 16 & 1)) >> 16 for bits in wide]
+    if sum(map(math.isinf, _from_bfloat16(halves))) > sum(map(math.isinf, values)):
+        raise OverflowError
+    return struct.pack(f"<{count}H", *halves)
+
+
+def _from_bfloat16(halves: Sequence[int]) -> tuple[float, ...]:
+    wide = struct.pack(f"<{len(halves)}I", *(half << 16 for half in halves))
+    return struct.unpack(f"<{len(halves)}f", wide)

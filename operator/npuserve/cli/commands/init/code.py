@@ -29,6 +29,8 @@ class PythonModules:
         self.folders: dict[str, Path] = {}
         self._imported: dict[Path, set[str]] = {}
         self.has_aiges_wrapper = False
+        # For each of BentoML's batchable methods, the names of its settings.
+        self.batchable_methods: list[set[str | None]] = []
         # Why each module that is not Python 3 was passed over.
         self.unreadable: list[str] = []
         for folder in dict.fromkeys(folder.resolve() for folder in folders):
@@ -76,6 +78,7 @@ class PythonModules:
         bases = set(map(_last_name, node.bases))
         if "bentoml" in imported and "service" in decorators:
             self.bentoml_services.append(name)
+            self.batchable_methods += _batchable_methods(node)
         elif bases & {"Handler", "Pipeline"} and "npuserve_runtime" in imported:
             self.handlers.append(name)
             self.folders.setdefault(name, file.parent)
@@ -98,6 +101,14 @@ def _imports(tree: ast.Module) -> Iterator[str]:
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module:
             yield node.module.partition(".")[0]
+
+
+def _batchable_methods(service: ast.ClassDef) -> Iterator[set[str | None]]:
+    for call in (node for node in ast.walk(service) if isinstance(node, ast.Call)):
+        settings = {each.arg: each.value for each in call.keywords}
+        match settings.get("batchable"):
+            case ast.Constant(True):
+                yield set(settings)
 
 
 def _assigned(tree: ast.AST) -> Iterator[str]:

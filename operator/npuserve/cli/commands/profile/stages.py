@@ -12,9 +12,9 @@ from typing import Any
 from npuserve.cli.commands.profile.traffic import Clients, Timing, TrafficSpec
 from npuserve.cli.local.model import local_engine
 from npuserve.cli.terminal import columns
+from npuserve_runtime.batching.request import Span
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import CommandError
-from npuserve_runtime.engines.pipeline.context import Span
 from npuserve_runtime.server.tuning import tune_process
 
 

@@ -3,24 +3,18 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
 
 from npuserve.cli.local import samples
 from npuserve.cli.local.model import explaining_refusals
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.batching.request import RequestContext
+from npuserve_runtime.batching.request import RequestContext, Span, Step
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.engines.base import Engine
-from npuserve_runtime.engines.handler_route import HandlerRoute
-from npuserve_runtime.engines.pipeline.context import Span
-from npuserve_runtime.engines.pipeline.engine import PipelineRequest
 from npuserve_runtime.models.rows.comparison import mixed
 from npuserve_runtime.sdk.handler import Request
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -60,47 +54,35 @@ class Clients:
 
         async def client(number: int) -> None:
             while next(sent) < max(count, requests) or time.monotonic() < deadline:
-                arrived, spans = time.monotonic(), list[Span]()
-                await self._send(spans)
-                timings.append(Timing(number, arrived, time.monotonic(), spans))
+                arrived, context = time.monotonic(), RequestContext()
+                await self._send(context)
+                answered, spans = time.monotonic(), list(map(self._named, context.spans))
+                timings.append(Timing(number, arrived, answered, spans))
 
         with explaining_refusals(self._engine.info.name):
             await asyncio.gather(*map(client, range(count)))
         return timings
 
-    async def _send(self, spans: list[Span]) -> None:
+    async def _send(self, context: RequestContext) -> None:
         if self._body is None:
-            await self._infer(next(self._requests), spans)
+            await self._engine.submit(next(self._requests), context).outputs
             return
-        route, request = self._engine.routes.get("/"), Request(self._body)
-        if not isinstance(route, HandlerRoute):
-            raise CommandError("--body needs a handler with preprocess; use --inputs")
-        inputs = await _in_thread("preprocess", spans, route.processing.preprocess, request)
-        outputs = await self._infer(inputs, spans)
-        await _in_thread("postprocess", spans, route.processing.postprocess, outputs, request)
+        for route in self._engine.routes:
+            if route.method == "POST" and (match := route.path.fullmatch("/")):
+                request = Request(self._body, path_params=match.groupdict())
+                reply = await route.endpoint(request, context)
+                if reply.status >= 400:
+                    said = reply.body[:300].decode(errors="replace")
+                    raise CommandError(f"POST / was answered with {reply.status}: {said!r}")
+                return
+        raise CommandError("--body needs a handler with preprocess; use --inputs")
 
-    async def _infer(self, inputs: Arrays, spans: list[Span]) -> Arrays:
-        request = self._engine.submit(inputs, RequestContext())
-        outputs = await request.outputs
-        if isinstance(request, PipelineRequest):
-            spans += request.context.spans
-        elif run := request.execution:
-            info = self._engine.info
-            times = (request.arrived, run.started, run.finished)
-            spans.append(Span(info.name, info.placement, *times, run.rows, run.padding))
-        return outputs
-
-
-async def _in_thread(name: str, spans: list[Span], step: Callable[..., _T], *arguments: Any) -> _T:
-    queued = time.monotonic()
-
-    def timed() -> _T:
-        started = time.monotonic()
-        result = step(*arguments)
-        spans.append(Span(name, "cpu (thread)", queued, started, time.monotonic()))
-        return result
-
-    return await asyncio.to_thread(timed)
+    def _named(self, span: Span) -> Span:
+        """Only a pipeline's stages say what and where they are."""
+        info, on_device = self._engine.info, span.step is Step.DEVICE
+        span.stage = span.stage or (info.name if on_device else span.step.value)
+        span.placement = span.placement or (info.placement if on_device else "cpu")
+        return span
 
 
 def _requests(engine: Engine, traffic: TrafficSpec) -> Iterator[Arrays]:

@@ -23,7 +23,7 @@ from npuserve_runtime.engines.athenaserving.worker.contract import (
 )
 from npuserve_runtime.engines.athenaserving.worker.declarations import read_service
 from npuserve_runtime.engines.athenaserving.worker.responses import read_response
-from npuserve_runtime.sdk.handler import BadRequest
+from npuserve_runtime.sdk.errors import BadRequest, Busy
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class WrapperHost:
         request.list = [self._node(key, data) for key, data in inputs.items()]
         try:
             response = self._wrapper.wrapperOnceExec(params, request)
-        except BadRequest:
+        except (BadRequest, Busy):
             raise
         except (Exception, SystemExit) as error:
             message = str(for_caller(error, "wrapperOnceExec"))

@@ -1,16 +1,16 @@
-"""uvicorn's two protocols, adjusted."""
+"""uvicorn's HTTP/2 protocol, adjusted for gRPC."""
 
 import asyncio
 import struct
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import zttp
 from uvicorn.protocols.http.zttp_h2_impl import RequestResponseCycle, ZttpH2Protocol
-from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
-from npuserve_runtime.server.core.asgi import Send
-from npuserve_runtime.server.uvicorn_ext.fast_path import FastPathProtocol
-from npuserve_runtime.server.uvicorn_ext.transports import Http1Transport, Http2Transport
+from npuserve_runtime.server.core.asgi import Event, Receive, Scope
+from npuserve_runtime.server.grpc.app import GrpcApp
+from npuserve_runtime.server.uvicorn_ext.transports import Http2Transport
 
 _QUIET_SECONDS = 0.025
 _GOAWAY_GRACE_SECONDS = 1.0
@@ -26,34 +26,30 @@ _WINDOW_BYTES = 4 << 20
 _WIDER_WINDOW = struct.pack(">xHBBI HI", 6, 0x4, 0, 0, 0x4, _WINDOW_BYTES) + struct.pack(
     ">xHBBI I", 4, 0x8, 0, 0, _WINDOW_BYTES
 )
+_CANCEL = 0x8
 
 
-def unsent_bytes(send: Send) -> int:
-    """What an HTTP/2 `send` has taken and the caller has no room for. It never waits for room."""
-    cycle = getattr(send, "__self__", None)
-    return (cycle.stream.pending_bytes or 0) if isinstance(cycle, RequestResponseCycle) else 0
+class _Send:
+    """An `Http2Send`."""
 
+    def __init__(self, cycle: RequestResponseCycle, connection: "Http2Connection") -> None:
+        self._cycle = cycle
+        self._connection = connection
 
-class _LoopWithoutIdleTimers:
-    """uvicorn sets and cancels a timer for every request, and has no switch for that."""
+    async def __call__(self, event: Event) -> None:
+        await self._cycle.send(cast(Any, event))
+        if event.get("body") and self.unsent_bytes():
+            self._connection.watch_reply(self._cycle.stream)
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.create_task = loop.create_task
+    def trailers_only(self, headers: list[tuple[bytes, bytes]]) -> None:
+        cycle = self._cycle
+        if not cycle.disconnected:
+            cycle.stream.send_response(200, headers, end_stream=True)
+            cycle.response_started = cycle.response_complete = True
+            self._connection.flush()
 
-    def call_later(self, delay: float, callback: object) -> None:
-        return None
-
-
-class Http1Connection(ZttpProtocol):
-    """Not on httptools, which drops the body of a request that offers an upgrade, as Java's do."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self.loop = cast(asyncio.AbstractEventLoop, _LoopWithoutIdleTimers(self.loop))
-        super().connection_made(cast(asyncio.Transport, Http1Transport(transport)))
-
-
-class InferenceConnection(FastPathProtocol, Http1Connection):
-    """For a port that serves `HttpApp`."""
+    def unsent_bytes(self) -> int:
+        return self._cycle.stream.pending_bytes or 0
 
 
 class Http2Connection(ZttpH2Protocol):
@@ -64,9 +60,16 @@ class Http2Connection(ZttpH2Protocol):
     _carries_large_calls = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._output = Http2Transport(transport)
+        app: GrpcApp = self.app
+        self.service, self.app = app.service, partial(self._run, app)
+        self._output = Http2Transport(transport, self.service)
         super().connection_made(cast(asyncio.Transport, self._output))
         self._output.write(_WIDER_WINDOW)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # It refers back to us, and would keep the parser's buffers until the collector runs.
+        self.app = None
 
     def data_received(self, data: bytes) -> None:
         self._bytes_since_call += len(data)
@@ -74,10 +77,21 @@ class Http2Connection(ZttpH2Protocol):
         super().data_received(data)
 
     def handle_request(self, event: zttp.Request) -> None:
+        self.count_call()
+        super().handle_request(event)
+
+    def count_call(self) -> None:
         self._calls, self._bytes_since_call = self._calls + 1, 0
         if self._calls == _MOST_CALLS:
             self.go_away()
-        super().handle_request(event)
+
+    def watch_reply(self, stream: zttp.Stream) -> None:
+        def unsent() -> int:
+            return 0 if self._output.is_closing() else stream.pending_bytes or 0
+
+        # On a slow link, a stream waits for all that its connection has sent before.
+        key, ahead = (self, stream.stream_id), self._output.undelivered_bytes
+        self.service.replies.watch(key, unsent, partial(self._reset, stream), ahead)
 
     def handle_rst_stream(self, event: zttp.RstStream) -> None:
         self._cancellations += 1
@@ -90,8 +104,20 @@ class Http2Connection(ZttpH2Protocol):
             self._closing = self.loop.create_task(self._close_gracefully())
 
     def handle_idle(self) -> None:
-        if self.draining or not self._closing:
+        """Only closes: uvicorn's idle timer would be set and cancelled for every call."""
+        if self.draining or (self.shutdown_requested and not self._closing):
             super().handle_idle()
+
+    async def _run(self, app: GrpcApp, scope: Scope, receive: Receive, send: Any) -> None:
+        await app(scope, receive, _Send(send.__self__, self))
+
+    def _reset(self, stream: zttp.Stream) -> None:
+        stream.reset(_CANCEL)
+        self.flush()
+        if cycle := self.cycles.get(stream.stream_id):
+            cycle.disconnected = True
+            cycle.message_event.set()
+        self.handle_idle()
 
     async def _close_gracefully(self) -> None:
         # A client fails a large call that it starts just as GOAWAY arrives. Most calls are started

@@ -1,0 +1,51 @@
+"""Lets the pages of other origins call the server from a browser, if it was told to."""
+
+import re
+from typing import Protocol
+
+ORIGINS_VARIABLE = "NPUSERVE_CORS_ORIGINS"
+
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9._\[\]:-]+")
+_PREFLIGHT_SECONDS = b"7200"
+
+
+class _Headers(Protocol):
+    def get(self, lower_case_name: bytes, default: bytes, /) -> bytes: ...
+
+
+def parse_origins(text: str) -> frozenset[bytes]:
+    """As browsers write them, which is in lower case and with no slash at the end."""
+    origins = [each.removesuffix("/") for each in text.lower().replace(",", " ").split()]
+    for origin in origins:
+        if not _ORIGIN.fullmatch(origin):
+            raise ValueError(f"{origin!r} is not an origin; write https://app.example.com, or *")
+    return frozenset(origin.encode() for origin in origins)
+
+
+class Cors:
+    def __init__(self, origins: frozenset[bytes]) -> None:
+        self._origins = origins
+
+    def is_preflight(self, method: str, headers: _Headers) -> bool:
+        """A browser sends it without the API key."""
+        is_asking = method == "OPTIONS" and headers.get(b"access-control-request-method", b"")
+        return bool(is_asking and self._origins)
+
+    def reply_headers(self, method: str, headers: _Headers) -> list[tuple[bytes, bytes]]:
+        """Cookies are never allowed, so a page can send only the key that it was given."""
+        if not self._origins:
+            return []
+        origin = b"*" if b"*" in self._origins else headers.get(b"origin", b"")
+        added = [(b"vary", b"origin")]
+        if origin not in self._origins:
+            return added
+        added.append((b"access-control-allow-origin", origin))
+        if not self.is_preflight(method, headers):
+            return [*added, (b"access-control-expose-headers", b"*")]
+        return [
+            *added,
+            (b"access-control-allow-methods", b"*"),
+            # The wildcard does not cover this one.
+            (b"access-control-allow-headers", b"*, authorization"),
+            (b"access-control-max-age", _PREFLIGHT_SECONDS),
+        ]
