@@ -94,12 +94,23 @@ CHARTS = {
     ("server", "comparison"): Chart(
         "The built-in server beside other model servers, on one core",
         "A trivial ONNX model. Bars are medians and lines are ranges. Batching is up to 32 rows "
-        "and 1 ms. HTTP clients send no Accept-Encoding. Triton runs its Python backend, not a "
-        "native one; mosec has one worker; Ray Serve is throughput-optimized, with HAProxy; "
-        "KServe's Python server has no batcher; BentoML batches adaptively.",
+        "and 1 ms. Requests have the default headers of requests or grpcio, unless they are bare. "
+        "Triton's native backend is C that doubles the values itself, without ONNX Runtime; mosec "
+        "has one worker; Ray Serve is throughput-optimized, with HAProxy; KServe's Python server "
+        "has no batcher; BentoML batches adaptively.",
         label="{Server}",
         columns={"Requests/s (range)": "Requests a second (more is better)"},
         group_by="Workload",
+    ),
+    ("server", "photos"): Chart(
+        "Photographs through the ResNet example's steps, on one core",
+        "Eight callers send JPEGs to a simulated card that takes 2 ms for a batch of up to 4. Bars "
+        "are medians and lines are ranges. npuserve runs the example's handler. The peers run the "
+        "same steps in Pillow, and decode in full unless they call draft. mosec has one worker, "
+        "or a stage that preprocesses and a stage that batches; BentoML batches adaptively.",
+        label="{Server}",
+        columns={"Per CPU second (range)": "Per CPU second (more is better)"},
+        group_by="Photographs",
     ),
     ("server", "lengths"): Chart(
         "Batching requests of three lengths",

@@ -67,7 +67,8 @@ def _find_table(page: Path, name: str) -> re.Match[str]:
 
 
 def _draw_chart(page: Path, name: str, table: str) -> None:
-    if chart := CHARTS.get((page.stem, name)):
+    # A table that was never measured has only its two lines of heading.
+    if (chart := CHARTS.get((page.stem, name))) and len(table.splitlines()) > 2:
         page.with_name(f"{page.stem}-{name}.svg").write_text(chart.svg(table))
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.report import median_and_range
-from benchmarks.server.calls import check_answer, check_answers
+from benchmarks.server.calls import Call, check_answer, check_answers
 from benchmarks.server.load import apply_load
 from benchmarks.server.peers import Peer
-from benchmarks.server.processes import running
+from benchmarks.server.processes import RunningServer, running
 from benchmarks.server.workloads import Workload
 from benchmarks.usage import cpu_seconds, pss_mib
 from hack.common import progress
@@ -26,7 +26,7 @@ class Measurement:
     start_seconds: float
 
 
-def measure(peer: Peer, workload: Workload, seconds: int) -> Measurement:
+def measure(peer: Peer, workload: Workload, seconds: int, windows: int) -> list[Measurement]:
     call = peer.build_call(workload, workload.sample(0))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -34,16 +34,22 @@ def measure(peer: Peer, workload: Workload, seconds: int) -> Measurement:
         with running(command, folder, lambda: check_answer(peer.build_call, workload, 0)) as server:
             check_answers(peer.build_call, workload)
             apply_load(call, workload.concurrency, _WARM_UP_SECONDS)
-            cpu_before = cpu_seconds(server.pid)
-            load = apply_load(call, workload.concurrency, seconds)
-            cpu_used = cpu_seconds(server.pid) - cpu_before
+            measurements = [
+                _window(server, call, workload.concurrency, seconds) for _ in range(windows)
+            ]
             check_answers(peer.build_call, workload)
-            return Measurement(
-                load.rate,
-                cpu_used / load.requests * 1e6,
-                pss_mib(server.pid),
-                server.start_seconds,
-            )
+    return measurements
+
+
+def _window(server: RunningServer, call: Call, concurrency: int, seconds: int) -> Measurement:
+    # This waits behind the requests that the previous load left unanswered.
+    call.send()
+    cpu_before = cpu_seconds(server.pid)
+    load = apply_load(call, concurrency, seconds)
+    cpu_used = cpu_seconds(server.pid) - cpu_before
+    return Measurement(
+        load.rate, cpu_used / load.requests * 1e6, pss_mib(server.pid), server.start_seconds
+    )
 
 
 def compare_servers(
@@ -56,12 +62,13 @@ def compare_servers(
     yield "|---|---|--:|--:|--:|--:|--:|"
     for workload in workloads:
         runs: dict[Peer, list[Measurement]] = {
-            peer: [] for peer in peers if peer.supports(workload)
+            peer: [] for peer in peers if workload.name not in peer.skips
         }
         for number in range(rounds):
-            for peer in runs:
-                progress(f"{workload.name}: {peer.name}, round {number + 1} of {rounds}")
-                runs[peer].append(measure(peer, workload, seconds))
+            for peer, own in runs.items():
+                if len(own) < rounds:
+                    progress(f"{workload.name}: {peer.name}, round {number + 1} of {rounds}")
+                    own.extend(measure(peer, workload, seconds, rounds if peer.starts_once else 1))
         triton = next((runs[peer] for peer in runs if peer.name == "triton"), None)
         for index, (peer, own) in enumerate(runs.items()):
             yield f"| {'' if index else workload.title} | {peer.title} | {_cells(own, triton)} |"

@@ -42,7 +42,7 @@ def apply_http_load(
 
     `prefix` is a command that runs wrk, such as `nsenter`.
     """
-    headers = [f"--header={name}: {value}" for name, value in calls[0].headers.items()]
+    headers = _header_options(calls[0])
     options = ["--threads=1", f"--connections={concurrency}", f"--duration={seconds}"]
     url = f"http://{HTTP_ADDRESS}{calls[0].path}"
     with tempfile.TemporaryDirectory() as folder:
@@ -51,6 +51,8 @@ def apply_http_load(
     done, microseconds, failed = _numbers(r"totals\s+(\d+)\s+(\d+)\s+(\d+)", output)
     if failed:
         raise HackError(f"requests failed:\n{output}")
+    if not done:
+        raise HackError(f"no request was answered in {seconds} s")
     return Load(done, microseconds / 1e6)
 
 
@@ -90,8 +92,7 @@ def _h2load(call: Call, concurrency: int, seconds: int, folder: Path) -> int:
         f"--max-concurrent-streams={concurrency // _GRPC_CONNECTIONS}",
         f"--duration={seconds}",
         f"--data={body}",
-        "--header=content-type: application/grpc",
-        "--header=te: trailers",
+        *_header_options(call),
         f"http://{GRPC_ADDRESS}{call.path}",
     )
     done, failed = _numbers(r"(\d+) succeeded, (\d+) failed", output)
@@ -100,6 +101,10 @@ def _h2load(call: Call, concurrency: int, seconds: int, folder: Path) -> int:
     if failed or not done or received < done * reply_size:
         raise HackError(f"calls failed:\n{output}")
     return done
+
+
+def _header_options(call: Call) -> list[str]:
+    return [f"--header={name}: {value}" for name, value in call.headers.items()]
 
 
 def _numbers(pattern: str, output: str) -> list[int]:

@@ -9,14 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime
+import PIL
 
-from benchmarks.server.calls import CallBuilder, open_inference, plain_http
+from benchmarks.server.calls import CallBuilder, open_inference, open_inference_with_id, plain_http
 from benchmarks.server.processes import Command
-from benchmarks.server.workloads import MAX_BATCH_SIZE, MAX_DELAY_MS, Workload
+from benchmarks.server.workloads import MAX_BATCH_SIZE, MAX_DELAY_MS, WORKLOADS, Workload
 from hack.common import CACHE, ROOT, locked, progress, run
 
 _APPS = Path(__file__).with_name("apps")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+_PILLOW = f"pillow=={PIL.__version__}"
+_PYTRITON = ("nvidia-pytriton==0.7.0",)
+_TRITON = f"lib/python{_PYTHON}/site-packages/pytriton/tritonserver"
 
 
 @dataclass(frozen=True)
@@ -26,21 +31,27 @@ class Peer:
     build_call: CallBuilder
     # Given the environment, and a folder with model.onnx in which the server will run.
     launch: Callable[[Path, Path, Workload], Command]
-    # None: the project's own environment.
-    requirement: str | None = None
+    # With none, it runs in the project's own environment.
+    requirements: tuple[str, ...] = ()
+    # The names of the workloads that it is not given.
+    skips: tuple[str, ...] = ()
+    # For all of a workload's rounds, which keeps a run short.
+    starts_once: bool = False
 
-    def supports(self, workload: Workload) -> bool:
-        return workload.encoding != "grpc" or self.build_call is open_inference
+    @property
+    def _environment(self) -> str:
+        """`triton-native` shares that of `triton`."""
+        return self.name.partition("-")[0]
 
     def install(self) -> Path:
-        if self.requirement is None:
+        if not self.requirements:
             return Path(sys.prefix)
-        requirements = [self.requirement, f"onnxruntime=={onnxruntime.__version__}"]
-        prefix = CACHE / "benchmarks" / self.name
+        requirements = [*self.requirements, f"onnxruntime=={onnxruntime.__version__}"]
+        prefix = CACHE / "benchmarks" / self._environment
         stamp, uv = prefix / "installed", Path(sys.executable).with_name("uv")
-        with locked(f"benchmark-{self.name}"):
+        with locked(f"benchmark-{self._environment}"):
             if not stamp.exists() or stamp.read_text() != str(requirements):
-                progress(f"installing {self.requirement}")
+                progress(f"installing {self.title}")
                 run(uv, "venv", "--clear", "--python", sys.executable, prefix)
                 run(uv, "pip", "install", "--no-config", "--python", prefix, *requirements)
                 stamp.write_text(str(requirements))
@@ -90,7 +101,7 @@ def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Comman
     shutil.copy(_APPS / app, version / "model.py")
     # This build's stub does not read PYTHONPATH.
     shutil.copytree(_APPS, version / _APPS.relative_to(ROOT))
-    triton = prefix / f"lib/python{_PYTHON}/site-packages/pytriton/tritonserver"
+    triton = prefix / _TRITON
     # The wheel keeps the stub apart from the backend, which looks for it in its own folder.
     backend = folder / "backends/python"
     backend.mkdir(parents=True)
@@ -99,11 +110,7 @@ def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Comman
         (backend / file.name).unlink(missing_ok=True)
         (backend / file.name).symlink_to(file)
     return Command(
-        [
-            triton / "bin/tritonserver",
-            f"--model-repository={folder}/repository",
-            f"--backend-directory={backend.parent}",
-        ],
+        _tritonserver(prefix, folder),
         # The stub uses the packages of the first Python on PATH.
         {
             "PATH": f"{prefix}/bin:/usr/bin:/bin",
@@ -112,9 +119,31 @@ def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Comman
     )
 
 
+def _native_triton(prefix: Path, folder: Path, workload: Workload) -> Command:
+    write_repository(folder, workload, "doubler")
+    library = folder / "backends/doubler/libtriton_doubler.so"
+    library.parent.mkdir(parents=True)
+    options = ["-O2", "-shared", "-fPIC", f"-DOUTPUT_WIDTH={workload.output_width}"]
+    run("cc", *options, "-o", library, _APPS / "triton_native.c")
+    return Command(_tritonserver(prefix, folder))
+
+
+def _tritonserver(prefix: Path, folder: Path) -> list[str | Path]:
+    return [
+        prefix / _TRITON / "bin/tritonserver",
+        f"--model-repository={folder}/repository",
+        f"--backend-directory={folder}/backends",
+    ]
+
+
 def _mosec(prefix: Path, folder: Path, workload: Workload) -> Command:
-    app = _APPS / "mosec_app.py"
-    return Command([prefix / "bin/python", app, "--port=8000", "--log-level=error"])
+    return launch_mosec(prefix, "mosec_app.py")
+
+
+def launch_mosec(prefix: Path, app: str) -> Command:
+    # By default it gives up on a request after 3 s, which a queue of large photographs can take.
+    options = ["--port=8000", "--log-level=error", "--timeout=60000"]
+    return Command([prefix / "bin/python", _APPS / app, *options])
 
 
 def _ray(prefix: Path, folder: Path, workload: Workload) -> Command:
@@ -135,19 +164,57 @@ def _kserve(prefix: Path, folder: Path, workload: Workload) -> Command:
 
 
 def _bentoml(prefix: Path, folder: Path, workload: Workload) -> Command:
-    shutil.copy(_APPS / "bentoml_app.py", folder)
-    arguments = ["serve", "bentoml_app:Doubler", "--host=127.0.0.1", "--port=8000"]
+    return launch_bentoml(prefix, folder, "bentoml_app", "Doubler")
+
+
+def launch_bentoml(prefix: Path, folder: Path, module: str, service: str) -> Command:
+    shutil.copy(_APPS / f"{module}.py", folder)
+    arguments = ["serve", f"{module}:{service}", "--host=127.0.0.1", "--port=8000"]
     return Command([prefix / "bin/bentoml", *arguments], {"BENTOML_DO_NOT_TRACK": "True"})
 
+
+_BARE = tuple(name for name, workload in WORKLOADS.items() if not workload.client_headers)
 
 PEERS = {
     peer.name: peer
     for peer in (
-        Peer("npuserve", "npuserve", open_inference, _npuserve),
-        Peer("triton", "Triton, Python backend", open_inference, _triton, "nvidia-pytriton==0.7.0"),
-        Peer("mosec", "mosec", plain_http("/inference", "/inference"), _mosec, "mosec==0.9.8"),
-        Peer("ray", "Ray Serve, tuned", plain_http("/", "/"), _ray, "ray[serve]==2.61.0"),
-        Peer("kserve", "KServe", open_inference, _kserve, "kserve==0.21.0"),
-        Peer("bentoml", "BentoML", plain_http("/infer", "/raw/"), _bentoml, "bentoml==1.4.40"),
+        Peer("npuserve", "npuserve", open_inference_with_id, _npuserve),
+        Peer("triton", "Triton, Python backend", open_inference, _triton, _PYTRITON),
+        Peer("triton-native", "Triton, native backend", open_inference, _native_triton, _PYTRITON),
+        Peer(
+            "mosec",
+            "mosec",
+            plain_http("/inference", "/inference"),
+            _mosec,
+            ("mosec==0.9.8", _PILLOW),
+            skips=(*_BARE, "grpc"),
+        ),
+        Peer(
+            "ray",
+            "Ray Serve, tuned",
+            plain_http("/", "/"),
+            _ray,
+            ("ray[serve]==2.61.0",),
+            skips=(*_BARE, "grpc"),
+            starts_once=True,
+        ),
+        Peer(
+            "kserve",
+            "KServe",
+            open_inference,
+            _kserve,
+            ("kserve==0.21.0",),
+            skips=_BARE,
+            starts_once=True,
+        ),
+        Peer(
+            "bentoml",
+            "BentoML",
+            plain_http("/infer", "/raw/"),
+            _bentoml,
+            ("bentoml==1.4.40", "uvloop", "httptools", _PILLOW),
+            skips=(*_BARE, "grpc"),
+            starts_once=True,
+        ),
     )
 }

@@ -1,6 +1,6 @@
 """The work that every server is given. The models cost almost nothing, so serving is what shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +27,8 @@ class Workload:
     # One row in, whose last `output_width` values come back doubled.
     row_shape: tuple[int, ...] = (16,)
     output_width: int = 16
+    # Whether a request has the headers that `requests` or grpcio adds by default.
+    client_headers: bool = True
 
     def sample(self, seed: int) -> Floats:
         """Eighths, which every JSON encoder writes exactly."""
@@ -49,11 +51,20 @@ class Workload:
         tiny_models.save(path, nodes, [x], [y], arrays)
 
 
+def _with_and_without_headers(workload: Workload) -> tuple[Workload, Workload]:
+    name, title = f"{workload.name}-bare", f"{workload.title}, bare"
+    return workload, replace(workload, name=name, title=title, client_headers=False)
+
+
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("json", "Small JSON, 64 connections, batching", "json", 64, True),
-        Workload("single", "Small JSON, 1 connection, no batching", "json", 1, False),
+        *_with_and_without_headers(
+            Workload("json", "Small JSON, 64 connections, batching", "json", 64, True)
+        ),
+        *_with_and_without_headers(
+            Workload("single", "Small JSON, 1 connection, no batching", "json", 1, False)
+        ),
         Workload("tensor", "602 kB tensor, 8 connections", "binary", 8, False, (3, 224, 224), 1000),
         Workload("grpc", "Small gRPC, 64 in flight, batching", "grpc", 64, True),
     )

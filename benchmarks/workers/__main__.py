@@ -5,6 +5,7 @@ import os
 import statistics
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.report import Report
@@ -17,7 +18,7 @@ from hack.common import reporting_errors
 from hack.tools import conda_environment, tool
 
 _ARTIFACT = Path(__file__).with_name("artifact")
-_WORKLOAD = WORKLOADS["tensor"]
+_WORKLOAD = replace(WORKLOADS["tensor"], client_headers=False)
 # The bucket, and the cores that the server and its worker may use.
 _CASES = ((1, "all"), (8, "all"), (8, "one"))
 _BATCHES_IN_FLIGHT = 4

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,19 @@ def load_model() -> Callable[[Any], Any]:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(_FOLDER / "model.onnx", options)
     return lambda rows: session.run(None, {"x": rows})[0]
+
+
+def load_card() -> Callable[[Any], Any]:
+    """The model, taking as long for a batch as npuserve's simulated card."""
+    model = load_model()
+
+    def run(batch: Any) -> Any:
+        done_at = time.monotonic() + SETTINGS["latency"]
+        outputs = model(batch)
+        time.sleep(max(0, done_at - time.monotonic()))
+        return outputs
+
+    return run
 
 
 def decode(body: bytes) -> Any:

@@ -1,17 +1,16 @@
 """Pads each of Triton's batches to a compiled shape, and takes as long as the simulated card."""
 
-import time
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
 
-from benchmarks.server.apps.shared import SETTINGS, load_model
+from benchmarks.server.apps.shared import SETTINGS, load_card
 
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
-        self.model = load_model()
+        self.card = load_card()
 
     def execute(self, requests: list[Any]) -> list[Any]:
         rows = [triton.get_input_tensor_by_name(each, "x").as_numpy().ravel() for each in requests]
@@ -20,9 +19,7 @@ class TritonPythonModel:
         batch = np.zeros((bucket, length), np.float32)
         for index, row in enumerate(rows):
             batch[index, : len(row)] = row
-        done_at = time.monotonic() + SETTINGS["latency"]
-        outputs = self.model(batch)
-        time.sleep(max(0, done_at - time.monotonic()))
+        outputs = self.card(batch)
         return [
             triton.InferenceResponse([triton.Tensor("y", outputs[None, index, : len(row)])])
             for index, row in enumerate(rows)
