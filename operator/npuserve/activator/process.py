@@ -1,9 +1,7 @@
 """The activator's process: keeps a pair of ports open for each route, and reports what it holds."""
 
 import asyncio
-import contextlib
 import logging
-import resource
 import signal
 import time
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from npuserve.activator.http_listener import HttpListener, backend_session
 from npuserve.activator.messages import REPORT_PATH, ROUTES_PATH, Report, Route, Routes
 from npuserve.activator.request_queue import Budget, RequestQueue
 from npuserve.admin_server import serving_admin
+from npuserve_runtime.open_files import raise_open_file_limit
 
 _log = logging.getLogger(__name__)
 
@@ -136,10 +135,7 @@ class Activator:
 
 
 async def run_activator(options: Options) -> None:
-    # Each port and each held request is an open file, and some runtimes allow only 1024 at first.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_open_file_limit()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

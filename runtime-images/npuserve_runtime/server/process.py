@@ -13,6 +13,7 @@ import uvloop
 from npuserve_runtime import logs
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Reason, report_failure
+from npuserve_runtime.open_files import raise_open_file_limit
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.grpc.app import GrpcApp
 from npuserve_runtime.server.http.app import HttpApp
@@ -35,6 +36,7 @@ _FAULT_GRACE_SECONDS = 30
 def serve(path: Path, config: ServingConfig, addresses: Addresses) -> None:
     """Serves an artifact until SIGTERM or SIGINT. Raises Failure if it cannot start."""
     logs.configure(logging.getLogger())
+    raise_open_file_limit()
     tune_threads()
     uvloop.run(_Process(config, addresses).run(path))
 

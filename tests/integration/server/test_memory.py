@@ -14,10 +14,12 @@ from functools import partial
 import grpc
 import pytest
 import requests
+import zttp
 from tritonclient.grpc import service_pb2
 
 from hack.cluster.local import cgroups
 from hack.common import ROOT
+from npuserve_runtime.open_files import raise_open_file_limit
 from tests.integration.server.test_stalls import INFER, METHOD, connect, head
 from tests.support.image_files import png
 from tests.support.server import serving, wait_for
@@ -131,6 +133,15 @@ class Callers:
         connection = self.stack.enter_context(connect(self.server.http, head(len(body)) + body))
         return int(connection.recv(12)[-3:])
 
+    def crowd(self, count, whole_headers):
+        """Connections with one call each, which has large headers and never sends a message."""
+        conn = zttp.Connection(zttp.CLIENT, protocol=zttp.HTTP2)
+        headers = [(b"host", b"m"), (b"content-type", b"application/grpc"), (b"x", b"~" * 60_000)]
+        conn.send_request(b"POST", METHOD.format("").encode(), b"2", headers)
+        data = conn.data_to_send()[: None if whole_headers else -1]
+        for _ in range(count):
+            self.stack.enter_context(connect(self.server.grpc, data))
+
     def stall(self, size):
         connection = self.stack.enter_context(connect(self.server.http, head(size)))
         with contextlib.suppress(ConnectionError):
@@ -194,6 +205,10 @@ def test_the_stated_memory_suffices(tmp_path, cap, kind, limit_mib):
             waiting = len(wait(answers, timeout=0.1).not_done)
             return in_flight() == waiting == server.metric("npuserve_queue_depth") + 1
 
+        raise_open_file_limit()
+        callers.crowd(3900, whole_headers=True)
+        callers.crowd(1300, whole_headers=False)
+        wait_for(lambda: "at the limit of 5000 connections" in server.log())
         for _ in range(8):
             assert callers.leave_unread(BUDGET // 4 - MIB) == 200
         (tmp_path / "closed").touch()

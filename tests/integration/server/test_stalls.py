@@ -75,12 +75,12 @@ def message(value):
 class Http2:
     """A caller that, unlike a gRPC library, neither ends a call nor grants room by itself."""
 
-    def __init__(self, server, data, *headers, method="", end=True, split=False):
+    def __init__(self, server, data, *headers, method="", path=None, end=True, split=False):
         self.conn = zttp.Connection(zttp.CLIENT, protocol=zttp.HTTP2)
         self.socket = connect(server.grpc)
         usual = [(b"host", b"m"), (b"content-type", b"application/grpc"), (b"te", b"trailers")]
-        path = METHOD.format(method).encode()
-        stream = self.conn.send_request(b"POST", path, b"2", [*usual, *headers])
+        target = (path or METHOD.format(method)).encode()
+        stream = self.conn.send_request(b"POST", target, b"2", [*usual, *headers])
         if split:
             self.socket.sendall(self.conn.data_to_send())
             # The server has read the head once it has acknowledged our settings.

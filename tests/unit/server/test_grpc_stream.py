@@ -1,4 +1,4 @@
-"""Two ends of a gRPC stream in one turn of the event loop, which no socket can arrange."""
+"""What happens to a gRPC stream in one turn of the event loop, which no socket can arrange."""
 
 import asyncio
 from unittest import mock
@@ -7,6 +7,7 @@ import pytest
 
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.protocol.grpc_framing import frame
+from npuserve_runtime.server.core.bodies import BodyReader
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.grpc.app import GrpcApp
 from npuserve_runtime.server.grpc.methods import STREAM_INFER
@@ -29,4 +30,17 @@ async def test_a_stream_whose_deadline_passes_just_as_its_caller_leaves(turns):
     call.cancel()
     await asyncio.wait([call])
     # Raises unless the whole budget is free again.
+    service.bodies.hold(service.bodies.max_held_bytes)
+
+
+@pytest.mark.parametrize(("count", "status"), [(9, b"0"), (11, b"14")])
+async def test_empty_messages_take_room_while_they_are_unanswered(count, status):
+    service = InferenceService(CONFIG)
+    service.bodies = BodyReader(max_request_bytes=100, max_held_bytes=20 << 10, timeout=30)
+    events, send = asyncio.Queue(), mock.AsyncMock(unsent_bytes=lambda: 0)
+    events.put_nowait({"type": "http.request", "body": frame(b"") * count})
+
+    await GrpcApp(service)({"path": STREAM_INFER, "headers": HEADERS}, events.get, send)
+
+    assert dict(send.call_args.args[0]["headers"])[b"grpc-status"] == status
     service.bodies.hold(service.bodies.max_held_bytes)

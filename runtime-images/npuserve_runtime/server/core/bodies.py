@@ -12,6 +12,8 @@ from npuserve_runtime.server.core.watchdog import Watchdog
 
 # Of a request that is not for a model. It takes none of their room, since some need no API key.
 SMALL_BODY_BYTES = 16 << 10
+# Such a body arrives at once, unless its caller holds it back.
+_MAX_SMALL_UPLOADS = 256
 
 
 class BodyReader:
@@ -20,6 +22,7 @@ class BodyReader:
         self.max_held_bytes = max_held_bytes
         self._free_bytes = max_held_bytes
         self.uploads = Watchdog(timeout)
+        self._small_uploads = Watchdog(timeout, _MAX_SMALL_UPLOADS)
 
     def check_size(self, size: int, small: bool = False) -> None:
         if small and size > SMALL_BODY_BYTES:
@@ -46,9 +49,10 @@ class BodyReader:
         # Not a list of chunks, which for a body sent in tiny packets is many times its size.
         body = io.BytesIO()
         size = held = 0
+        uploads = self._small_uploads if small else self.uploads
         try:
             async with asyncio.timeout(None) as stall:
-                self.uploads.watch(stall, lambda: size, partial(stall.reschedule, 0))
+                uploads.watch(stall, lambda: size, partial(stall.reschedule, 0))
                 while (event := await receive())["type"] == "http.request":
                     chunk = event.get("body", b"")
                     if grpc and not size and len(chunk) >= PREFIX.size:
@@ -65,7 +69,7 @@ class BodyReader:
         except BaseException as error:
             self.release(held)
             if isinstance(error, TimeoutError):
-                raise self.uploads.upload_error() from None
+                raise uploads.upload_error() from None
             raise
         finally:
-            self.uploads.forget(stall)
+            uploads.forget(stall)

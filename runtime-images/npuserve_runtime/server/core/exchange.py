@@ -198,6 +198,7 @@ class Exchange(RequestContext):
         """Call it after the reply, so that the caller does not wait for it."""
         service, model, now = self.service, self.model, monotonic()
         seconds = now - self._began
+        service.connections.requests.discard(self)
         service.bodies.release(self.body_bytes)
         if self._reply_bytes:
             service.replies.release(self._reply_bytes)

@@ -20,6 +20,7 @@ from npuserve_runtime.server.core import descriptions
 from npuserve_runtime.server.core.api_key import ApiKey
 from npuserve_runtime.server.core.asgi import DisconnectWatcher
 from npuserve_runtime.server.core.bodies import BodyReader
+from npuserve_runtime.server.core.connections import DEFAULT_LIMIT, Connections
 from npuserve_runtime.server.core.replies import Replies
 from npuserve_runtime.server.core.request_log import Report, RequestLog
 from npuserve_runtime.server.core.settings import Settings
@@ -67,6 +68,10 @@ class InferenceService:
         self.bodies = BodyReader(config.max_request_bytes, limit, timeout)
         # Twice as much, since one batch of a small request can have very large outputs.
         self.replies = Replies(2 * limit, timeout)
+        self.connections = Connections(
+            settings.max_connections
+            or max(DEFAULT_LIMIT, 2 * (config.batching.max_queue_size or 0))
+        )
         self.disconnects = DisconnectWatcher()
         self.codec_threads = ThreadPoolExecutor(_CODEC_THREADS, "codec")
         self._request_log = RequestLog(settings)

@@ -8,8 +8,10 @@ from typing import Self, TypeVar
 from npuserve_runtime.contract.cors import ORIGINS_VARIABLE, parse_origins
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Failure, Reason
+from npuserve_runtime.server.core.connections import LIMIT_VARIABLE
 
 _T = TypeVar("_T")
+_FEWEST_CONNECTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Settings:
     max_connection_age: float
     transfer_timeout: float
     slow_request: float
+    # None leaves it to the size of the queue.
+    max_connections: int | None
     access_log: bool
     cors_origins: frozenset[bytes]
     # OpenTelemetry's names for them.
@@ -30,6 +34,7 @@ class Settings:
             max_connection_age=_read("NPUSERVE_MAX_CONNECTION_AGE", "60s", parse_duration),
             transfer_timeout=_read("NPUSERVE_TRANSFER_TIMEOUT", "30s", parse_duration),
             slow_request=_read("NPUSERVE_SLOW_REQUEST", "1s", parse_duration),
+            max_connections=_read(LIMIT_VARIABLE, "", _connection_count),
             access_log=_read("NPUSERVE_ACCESS_LOG", "false", _flag),
             cors_origins=_read(ORIGINS_VARIABLE, "", parse_origins),
             trace_exporters=_trace_exporters(),
@@ -41,6 +46,12 @@ def _read(name: str, default: str, parse: Callable[[str], _T]) -> _T:
         return parse(os.environ.get(name, "").strip() or default)
     except ValueError as error:
         raise Failure(Reason.INVALID_SETTING, f"{name}: {error}") from None
+
+
+def _connection_count(text: str) -> int | None:
+    if text and not (text.isdecimal() and int(text) >= _FEWEST_CONNECTIONS):
+        raise ValueError(f"{text!r} is not a whole number of at least {_FEWEST_CONNECTIONS}")
+    return int(text) if text else None
 
 
 def _flag(text: str) -> bool:

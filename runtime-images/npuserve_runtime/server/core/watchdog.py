@@ -1,6 +1,7 @@
 """Ends uploads and replies that stall, on one timer for all of them."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -29,9 +30,9 @@ class Transfer:
 
 
 class Watchdog:
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, max_transfers: float = math.inf) -> None:
         """`timeout` is the longest pause in seconds, or 0 for no limit."""
-        self._timeout = timeout
+        self._timeout, self._max_transfers = timeout, max_transfers
         self._period = min(1, timeout / _FEWEST_TICKS_IN_A_PAUSE) or 1
         self._ticking = False
         self.transfers: dict[object, Transfer] = {}
@@ -43,8 +44,10 @@ class Watchdog:
         abort: Callable[[], object],
         ahead: Callable[[], int] = lambda: 0,
     ) -> None:
-        """A key that is already watched keeps its clocks."""
+        """A key that is already watched keeps its clocks. One too many ends the oldest."""
         if key not in self.transfers:
+            if len(self.transfers) >= self._max_transfers:
+                self.abort(next(iter(self.transfers)))
             transfer = self.transfers[key] = Transfer(measure, abort, ahead)
             transfer.last_position = transfer.position()
             if not self._ticking:
@@ -59,9 +62,11 @@ class Watchdog:
             transfer.abort()
 
     def upload_error(self) -> UploadStalled:
+        crowded = f", or was the oldest of {self._max_transfers} unfinished ones"
         return UploadStalled(
             f"the upload paused for {self._timeout:g} s, or took "
             f"{self._timeout * _LONGEST_IN_PAUSES:g} s in all (NPUSERVE_TRANSFER_TIMEOUT)"
+            f"{crowded if self._max_transfers < math.inf else ''}"
         )
 
     def _tick(self) -> None:

@@ -67,6 +67,7 @@ class GrpcApp:
             try:
                 if not is_probe:
                     self.service.api_key.require(headers)
+                    self.service.connections.admit(exchange)
                 async with asyncio.timeout(parse_timeout(headers.get(b"grpc-timeout"))):
                     if path in STREAMS:
                         # Some clients wait for it before they write.
@@ -87,6 +88,7 @@ class GrpcApp:
             await send_body(send, body)
             await send({"type": "http.response.trailers", "headers": trailers})
         finally:
+            self.service.connections.requests.discard(exchange)
             # A stream's requests are counted one by one, and its length is no slowness.
             if exchange.status != 200 or not (is_probe or has_started):
                 exchange.finish()

@@ -12,6 +12,8 @@ from npuserve_runtime.server.grpc.methods import STREAM_INFER, inflate, reflect,
 
 # Replies wait for those before them. A caller that is this far ahead is no longer read from.
 _MAX_UNANSWERED = 4096
+# What each of them takes besides its message and its reply.
+_OVERHEAD_BYTES = 2 << 10
 
 
 class Stream:
@@ -58,13 +60,15 @@ class Stream:
                 self._ready_bytes -= len(body)
                 self._service.replies.release(len(body))
                 self._unanswered.discard(reply)
+                self._service.bodies.release(_OVERHEAD_BYTES)
                 self._slots.release()
         finally:
             self._service.bodies.uploads.forget(self)
             reading.cancel()
             self._abandon()
             # Before the wait, which the call's deadline may cut short.
-            self._service.bodies.release(len(self._reader.unread))
+            overhead = len(self._unanswered) * _OVERHEAD_BYTES
+            self._service.bodies.release(len(self._reader.unread) + overhead)
             self._service.replies.release(self._ready_bytes)
             await asyncio.gather(reading, *self._unanswered, return_exceptions=True)
 
@@ -107,9 +111,15 @@ class Stream:
         self._end(self._service.bodies.uploads.upload_error())
 
     def _start(self, compressed: bool, message: bytes, held: int) -> None:
-        self._service.bodies.uploads.forget(self)
+        bodies = self._service.bodies
+        bodies.uploads.forget(self)
+        try:
+            bodies.hold(_OVERHEAD_BYTES)
+        except Unavailable:
+            bodies.release(held)
+            raise
         task = asyncio.create_task(self._reply(compressed, message))
-        task.add_done_callback(lambda _: self._service.bodies.release(held))
+        task.add_done_callback(lambda _: bodies.release(held))
         self._unanswered.add(task)
         self._replies.put_nowait(task)
 

@@ -85,6 +85,7 @@ class HttpApp:
         service, method, path = self.service, scope["method"], scope["path"]
         # Before anything is said of which models and routes there are.
         service.api_key.require(exchange.headers)
+        service.connections.admit(exchange)
         if method == "POST" and (match := INFER_PATH.fullmatch(path)):
             model = self._find_model(match)
             # Such a path means the same before and after it is unquoted.

@@ -42,6 +42,7 @@ class Http1Connection(ZttpProtocol):
         self._is_backed_up = False
         self.loop = cast(asyncio.AbstractEventLoop, _LoopWithoutIdleTimers(self.loop))
         super().connection_made(cast(asyncio.Transport, Http1Transport(transport, self.service)))
+        self.service.connections.add(self)
 
     def data_received(self, data: bytes) -> None:
         """As inherited, but with no idle timer to cancel."""
@@ -115,7 +116,14 @@ class Http1Connection(ZttpProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.forget_upload()
+        self.service.connections.discard(self)
         super().connection_lost(exc)
+
+    def has_request(self) -> bool:
+        return bool(self.cycle and not self.cycle.response_complete)
+
+    def abort(self) -> None:
+        self.transport.abort()
 
     def is_answering(self) -> bool:
         return bool(self.cycle and not self.cycle.more_body and not self.cycle.response_complete)

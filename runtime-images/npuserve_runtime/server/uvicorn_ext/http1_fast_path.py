@@ -83,6 +83,9 @@ class FastHttp1Connection(Http1Connection):
     def is_answering(self) -> bool:
         return self._work is not None or super().is_answering()
 
+    def has_request(self) -> bool:
+        return self._exchange is not None or super().has_request()
+
     def upload_stalled(self) -> None:
         if exchange := self._exchange:
             self._exchange = None
@@ -124,10 +127,13 @@ class FastHttp1Connection(Http1Connection):
             or not service.api_key.admits(headers)
         ):
             return None
+        path, self._model = known
+        exchange = Exchange(service, "POST", path, headers)
+        if not service.connections.try_to_admit(exchange):
+            return None
         if self._is_watched:
             self.forget_upload()
-        path, self._model = known
-        exchange = self._exchange = Exchange(service, "POST", path, headers)
+        self._exchange = exchange
         exchange.admit(self._model)
         return exchange
 

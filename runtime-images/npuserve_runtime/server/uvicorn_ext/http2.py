@@ -65,11 +65,19 @@ class Http2Connection(ZttpH2Protocol):
         self._output = Http2Transport(transport, self.service)
         super().connection_made(cast(asyncio.Transport, self._output))
         self._output.write(_WIDER_WINDOW)
+        self.service.connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.service.connections.discard(self)
         super().connection_lost(exc)
         # It refers back to us, and would keep the parser's buffers until the collector runs.
         self.app = None
+
+    def has_request(self) -> bool:
+        return bool(self.cycles)
+
+    def abort(self) -> None:
+        self._output.abort()
 
     def data_received(self, data: bytes) -> None:
         self._bytes_since_call += len(data)

@@ -62,6 +62,9 @@ class FastHttp2Connection(Http2Connection):
             work.cancel()
         super().handle_rst_stream(event)
 
+    def has_request(self) -> bool:
+        return bool(self._work) or super().has_request()
+
     def handle_idle(self) -> None:
         if not self._work:
             super().handle_idle()
@@ -97,6 +100,7 @@ class FastHttp2Connection(Http2Connection):
             self.go_away()
         exchange, stream_id = Exchange(service, "GRPC", INFER, headers), head.stream_id
         try:
+            service.connections.admit(exchange)
             exchange.hold_body(len(message))
             decode(exchange, message)
             work = self._work[stream_id] = exchange.submit()

@@ -31,6 +31,7 @@ class _GatheringTransport:
         self._closing = False
         # By name, because a `__getattr__` would slow every other attribute.
         self.get_extra_info = transport.get_extra_info
+        self.abort = transport.abort
         self.pause_reading = transport.pause_reading
         self.resume_reading = transport.resume_reading
 
