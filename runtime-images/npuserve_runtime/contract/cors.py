@@ -1,11 +1,13 @@
 """Lets the pages of other origins call the server from a browser, if it was told to."""
 
 import re
+from collections.abc import Sequence
 from typing import Protocol
 
 ORIGINS_VARIABLE = "NPUSERVE_CORS_ORIGINS"
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9._\[\]:-]+")
+_ALLOW_ORIGIN = b"access-control-allow-origin"
 _PREFLIGHT_SECONDS = b"7200"
 
 
@@ -31,15 +33,18 @@ class Cors:
         is_asking = method == "OPTIONS" and headers.get(b"access-control-request-method", b"")
         return bool(is_asking and self._origins)
 
-    def reply_headers(self, method: str, headers: _Headers) -> list[tuple[bytes, bytes]]:
+    def reply_headers(
+        self, method: str, headers: _Headers, present: Sequence[tuple[bytes, bytes]] = ()
+    ) -> list[tuple[bytes, bytes]]:
         """Cookies are never allowed, so a page can send only the key that it was given."""
-        if not self._origins:
+        # A browser refuses a reply that allows an origin twice, so a handler's own choice stands.
+        if not self._origins or any(name == _ALLOW_ORIGIN for name, _ in present):
             return []
         origin = b"*" if b"*" in self._origins else headers.get(b"origin", b"")
         added = [(b"vary", b"origin")]
         if origin not in self._origins:
             return added
-        added.append((b"access-control-allow-origin", origin))
+        added.append((_ALLOW_ORIGIN, origin))
         if not self.is_preflight(method, headers):
             return [*added, (b"access-control-expose-headers", b"*")]
         return [

@@ -6,6 +6,7 @@ import requests
 from tests.support.loading import write_handler
 from tests.support.server import serving
 
+ORIGIN = "https://app.example.com"
 SOURCE = """
 class H(Handler):
     inputs, outputs = [Tensor("x", "FP32", [1])], [Tensor("y", "FP32", [1])]
@@ -21,6 +22,10 @@ class H(Handler):
     def gone(self, request):
         return Response(b"", status=204, headers={"X-Why": request.query["why"]})
 
+    @route("/public")
+    def public(self, request):
+        return Response(b"", headers={"Access-Control-Allow-Origin": "*"})
+
     @route("/{rest:path}")
     def echo(self, request):
         return [request.method, request.path_params["rest"], request.id]
@@ -31,7 +36,7 @@ class H(Handler):
 def server(tmp_path_factory):
     folder = write_handler(tmp_path_factory.mktemp("routes"), SOURCE).parent
     runtime = {"handler": "handler:H", "parameters": {"worker": "true"}}
-    with serving(folder, {"runtime": runtime}) as running:
+    with serving(folder, {"runtime": runtime}, {"NPUSERVE_CORS_ORIGINS": ORIGIN}) as running:
         yield running
 
 
@@ -49,6 +54,12 @@ def test_a_callers_text_stays_text_in_a_header(server):
     reply = requests.delete(f"{server.url}/gone", params={"why": "a\r\nSet-Cookie: b=c"})
     assert (reply.status_code, reply.headers["x-why"]) == (204, "a%0D%0ASet-Cookie: b=c")
     assert not reply.cookies
+
+
+@pytest.mark.parametrize(("path", "allowed"), [("/public", "*"), ("/other", ORIGIN)])
+def test_an_origin_is_allowed_once(server, path, allowed):
+    reply = requests.get(server.url + path, headers={"Origin": ORIGIN})
+    assert reply.headers["access-control-allow-origin"] == allowed
 
 
 def test_the_workers_traceback_is_logged_once_with_the_id(server):

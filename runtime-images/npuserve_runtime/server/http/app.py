@@ -55,7 +55,7 @@ class HttpApp:
             except Exception as error:
                 reply = error_reply(exchange.fail(error))
             status, reply_headers, content = reply
-            reply_headers += self._cors.reply_headers(method, headers)
+            reply_headers += self._cors.reply_headers(method, headers, reply_headers)
             reply_headers.append((request_ids.HEADER, exchange.id.encode()))
             if status not in _NO_CONTENT:
                 reply_headers.append((b"content-length", b"%d" % len(content)))
