@@ -118,12 +118,15 @@ def test_a_declared_model_that_mixes_rows_does_not_start(tmp_path):
 
 HANDLER = """
 from npuserve_runtime import BadRequest, Handler
+from npuserve_runtime.sdk.errors import Busy
 
 class Halve(Handler):
     def predict(self, inputs):
         assert inputs["x"].ndim == 1, "the model takes one scalar for each row"
         if (inputs["x"] % 2).any():
             raise BadRequest("odd")
+        if not inputs["x"].all():
+            raise Busy("no room for images")
         return inputs["x"] // 2
 """
 
@@ -146,9 +149,11 @@ def test_a_handler_runs_with_reshaped_tensors_and_a_bad_request_fails_alone(tmp_
             return server.post("/v2/models/halve/infer", {"inputs": [tensor]})
 
         eight, odd, two = at_once(halve, [8, 3, 2])
+        busy, *_ = at_once(halve, [0, 0, 0])
 
     assert (answers(eight.json()), answers(two.json())) == ([4], [1])
     assert (odd.status, odd.json()) == (400, {"error": "odd"})
+    assert (busy.status, busy.json()) == (503, {"error": "no room for images"})
 
 
 def test_an_import_error_is_among_the_last_lines_of_the_log(tmp_path):

@@ -51,6 +51,9 @@ class Wrapper(Base):
         mode = params.get("mode", "")
         if len(mode) > 20 or mode == "raise":
             raise ValueError("out of breath")
+        if mode == "busy":
+            from npuserve_runtime.sdk.errors import Busy
+            raise Busy("no room for images")
         if mode == "crash":
             os.abort()
         response, item = Response(), ResponseData()
@@ -177,6 +180,11 @@ def test_a_large_envelope_is_answered_and_a_flood_of_values_is_refused(shouter):
     reply = requests.post(shouter.url, json=body | {"more": [[]] * 600_000}, timeout=120)
     assert reply.status_code == 400
     assert "limit of 1048576 values" in reply.json()["header"]["message"]
+
+
+def test_a_wrapper_that_finds_no_room_asks_for_a_retry(shouter):
+    reply = shout(shouter, mode="busy")
+    assert (reply.status_code, reply.json()["header"]["message"]) == (503, "no room for images")
 
 
 def test_parameters_arrive_as_strings(shouter):
