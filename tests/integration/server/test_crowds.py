@@ -1,6 +1,7 @@
 """More connections and calls than the server keeps, none of which has a body to count."""
 
 import contextlib
+import http.client
 import json
 import resource
 import select
@@ -13,6 +14,8 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from npuserve_runtime.open_files import raise_open_file_limit
 from npuserve_runtime.protocol.grpc_framing import frame
 from tests.integration.server.test_stalls import (
+    WIDE,
+    WIDE_SPEC,
     Http2,
     connect,
     head,
@@ -80,6 +83,44 @@ def test_idle_connections_give_way_but_requests_do_not(server, gated, pool, keep
     settled(server)
 
 
+def test_a_connection_in_use_outlasts_newer_ones_that_are_silent(server, keep):
+    client = keep(contextlib.closing(http.client.HTTPConnection(server.http, timeout=60)))
+    for _ in range(60):
+        client.request("GET", "/v2/health/live")
+        assert json.load(client.getresponse()) == {"live": True}
+        keep(connect(server.http))
+
+
+def test_probes_pass_when_every_connection_has_a_stalled_health_call(server, keep):
+    for _ in range(30):
+        keep(Http2(server, b"", path=HEALTH, end=False, split=True).socket)
+
+    assert is_live(server)
+    settled(server)
+
+
+def test_replies_on_their_way_are_cut_only_if_no_connection_is_idle(tmp_path, keep):
+    (tmp_path / "handler.py").write_text(WIDE)
+    server = keep(serving(tmp_path, WIDE_SPEC, FEW))
+
+    def download():
+        reply = http.client.HTTPResponse(keep(connect(server.http, head(1, "/") + b"8")))
+        reply.begin()
+        return keep(reply)
+
+    reply, call = download(), Http2(server, frame(message(1)))
+    wait_for(lambda: server.metric("npuserve_requests_total") == 2)
+    idle = [keep(connect(server.http)) for _ in range(60)]
+    wait_for(lambda: all(map(is_closed, idle[:40])))
+    assert len(reply.read()) == 8 << 20
+    assert not is_closed(keep(call.socket))
+
+    for _ in range(25):
+        download()
+    assert is_live(server)
+    settled(server)
+
+
 @pytest.mark.parametrize(
     "occupy",
     [
@@ -109,9 +150,16 @@ def test_one_request_too_many_is_refused_and_probes_pass(server, gated, pool, oc
     gated.open_gate()
     assert held.result().ok
     settled(server)
+    # The callers that left have given their places back.
+    with contextlib.ExitStack() as others:
+        for _ in range(15):
+            others.enter_context(connect(server.http, head(100)))
+        wait_for(lambda: server.metric("npuserve_requests_in_flight") == 15)
+        assert post(server, 1).ok
+    settled(server)
 
 
-def test_every_kind_of_ending_gives_its_place_back(server):
+def test_answers_and_errors_give_their_places_back(server):
     request = service_pb2.ModelInferRequest.FromString(message(1))
     with grpc.insecure_channel(server.grpc) as channel:
         stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)

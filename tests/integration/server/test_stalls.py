@@ -86,12 +86,17 @@ class Http2:
             # The server has read the head once it has acknowledged our settings.
             received = b""
             while b"\0\0\0\4\1\0\0\0\0" not in received:
-                received += self.socket.recv(1 << 16)
+                received += self._receive()
             self.conn.receive_data(received)
         stream.send_data(data)
         if end:
             stream.end_message()
         self.socket.sendall(self.conn.data_to_send())
+
+    def _receive(self):
+        data = self.socket.recv(1 << 20)
+        assert data, "the server closed the connection"
+        return data
 
     def outcome(self):
         """The call's status and message, or "reset"."""
@@ -99,7 +104,7 @@ class Http2:
             while True:
                 event = self.conn.next_event()
                 if event is zttp.NEED_DATA:
-                    self.conn.receive_data(self.socket.recv(1 << 20))
+                    self.conn.receive_data(self._receive())
                 elif isinstance(event, zttp.RstStream):
                     return "reset", ""
                 fields = dict(getattr(event, "headers", None) or getattr(event, "trailers", ()))

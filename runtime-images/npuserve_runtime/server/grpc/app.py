@@ -15,6 +15,7 @@ from npuserve_runtime.protocol.grpc_framing import (
     unframe,
 )
 from npuserve_runtime.server.core.asgi import Event, Receive, Scope, send_body
+from npuserve_runtime.server.core.connections import ADMITTED
 from npuserve_runtime.server.core.exchange import Exchange
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.grpc.methods import INFER, METHODS, STREAMS, inflate, submit
@@ -68,6 +69,7 @@ class GrpcApp:
                 if not is_probe:
                     self.service.api_key.require(headers)
                     self.service.connections.admit(exchange)
+                    scope[ADMITTED] = True
                 async with asyncio.timeout(parse_timeout(headers.get(b"grpc-timeout"))):
                     if path in STREAMS:
                         # Some clients wait for it before they write.

@@ -11,6 +11,7 @@ from npuserve_runtime.protocol.errors import NotFound
 from npuserve_runtime.protocol.http_codec import JSON_LENGTH_HEADER
 from npuserve_runtime.sdk.handler import Request
 from npuserve_runtime.server.core.asgi import Receive, Scope, Send, send_body
+from npuserve_runtime.server.core.connections import ADMITTED
 from npuserve_runtime.server.core.exchange import LARGEST_INLINE_BYTES, Codec, Exchange
 from npuserve_runtime.server.core.service import InferenceService, ServedModel
 from npuserve_runtime.server.http.replies import (
@@ -86,6 +87,7 @@ class HttpApp:
         # Before anything is said of which models and routes there are.
         service.api_key.require(exchange.headers)
         service.connections.admit(exchange)
+        scope[ADMITTED] = True
         if method == "POST" and (match := INFER_PATH.fullmatch(path)):
             model = self._find_model(match)
             # Such a path means the same before and after it is unquoted.

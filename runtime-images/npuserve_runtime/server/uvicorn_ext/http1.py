@@ -9,6 +9,7 @@ import zttp
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
 from npuserve_runtime.protocol.errors import InvalidRequest
+from npuserve_runtime.server.core.connections import ADMITTED
 from npuserve_runtime.server.core.exchange import Exchange
 from npuserve_runtime.server.core.service import InferenceService
 from npuserve_runtime.server.http.replies import CLOSE, Reply, error_reply
@@ -46,6 +47,7 @@ class Http1Connection(ZttpProtocol):
 
     def data_received(self, data: bytes) -> None:
         """As inherited, but with no idle timer to cancel."""
+        self.service.connections.mark_used(self)
         try:
             event = self.conn.receive_event(data)
             if self._is_watched:
@@ -119,8 +121,12 @@ class Http1Connection(ZttpProtocol):
         self.service.connections.discard(self)
         super().connection_lost(exc)
 
-    def has_request(self) -> bool:
-        return bool(self.cycle and not self.cycle.response_complete)
+    def has_admitted_request(self) -> bool:
+        cycle = self.cycle
+        return bool(cycle and not cycle.response_complete and ADMITTED in cycle.scope)
+
+    def has_unsent_reply(self) -> bool:
+        return self.transport.get_write_buffer_size() > 0
 
     def abort(self) -> None:
         self.transport.abort()

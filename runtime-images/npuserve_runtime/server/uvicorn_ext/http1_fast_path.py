@@ -83,8 +83,8 @@ class FastHttp1Connection(Http1Connection):
     def is_answering(self) -> bool:
         return self._work is not None or super().is_answering()
 
-    def has_request(self) -> bool:
-        return self._exchange is not None or super().has_request()
+    def has_admitted_request(self) -> bool:
+        return self._exchange is not None or super().has_admitted_request()
 
     def upload_stalled(self) -> None:
         if exchange := self._exchange:

@@ -9,6 +9,7 @@ import zttp
 from uvicorn.protocols.http.zttp_h2_impl import RequestResponseCycle, ZttpH2Protocol
 
 from npuserve_runtime.server.core.asgi import Event, Receive, Scope
+from npuserve_runtime.server.core.connections import ADMITTED
 from npuserve_runtime.server.grpc.app import GrpcApp
 from npuserve_runtime.server.uvicorn_ext.transports import Http2Transport
 
@@ -73,13 +74,17 @@ class Http2Connection(ZttpH2Protocol):
         # It refers back to us, and would keep the parser's buffers until the collector runs.
         self.app = None
 
-    def has_request(self) -> bool:
-        return bool(self.cycles)
+    def has_admitted_request(self) -> bool:
+        return any(ADMITTED in cycle.scope for cycle in self.cycles.values())
+
+    def has_unsent_reply(self) -> bool:
+        return self.conn.has_pending_send() or self._output.get_write_buffer_size() > 0
 
     def abort(self) -> None:
         self._output.abort()
 
     def data_received(self, data: bytes) -> None:
+        self.service.connections.mark_used(self)
         self._bytes_since_call += len(data)
         self._carries_large_calls |= self._bytes_since_call > _SMALL_CALL_BYTES
         super().data_received(data)

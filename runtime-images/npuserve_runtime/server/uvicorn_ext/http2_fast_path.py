@@ -62,8 +62,8 @@ class FastHttp2Connection(Http2Connection):
             work.cancel()
         super().handle_rst_stream(event)
 
-    def has_request(self) -> bool:
-        return bool(self._work) or super().has_request()
+    def has_admitted_request(self) -> bool:
+        return bool(self._work) or super().has_admitted_request()
 
     def handle_idle(self) -> None:
         if not self._work:

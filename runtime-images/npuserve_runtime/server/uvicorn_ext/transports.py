@@ -32,6 +32,7 @@ class _GatheringTransport:
         # By name, because a `__getattr__` would slow every other attribute.
         self.get_extra_info = transport.get_extra_info
         self.abort = transport.abort
+        self.get_write_buffer_size = transport.get_write_buffer_size
         self.pause_reading = transport.pause_reading
         self.resume_reading = transport.resume_reading
 
