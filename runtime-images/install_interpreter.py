@@ -1,6 +1,7 @@
 """`install_interpreter.py FOLDER SPEC...`: installs from conda-forge, with conda's own library."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -12,3 +13,5 @@ async def main(prefix, *specs):
 
 
 asyncio.run(main(*sys.argv[1:]))
+# Python's own shutdown aborts if a thread of rattler's is still handing over the result.
+os._exit(0)
