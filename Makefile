@@ -2,7 +2,7 @@
 .DEFAULT_GOAL := help
 .PHONY: help demo test test-quick test-unit test-integration test-e2e test-hardware lint format \
 	generate bench soak cluster-up cluster-down image publish clean \
-	_images _without-cluster _e2e-together _e2e-alone _integration-together _histories
+	_images _without-cluster _e2e-together _e2e-alone _integration-together
 
 BIN := .venv/bin
 PYTHON := $(BIN)/python
@@ -13,7 +13,6 @@ SEED ?= 1
 MINUTES ?= 30
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadgroup
 SIDE_BY_SIDE := --no-print-directory --jobs=2 --keep-going --output-sync=target
-HISTORIES := tests/integration/plan/test_random_histories.py
 FRAMEWORKS := triton ray-serve bentoml
 # `make -n` runs a line that names MAKE, and would take a running cluster down.
 SUBMAKE := $(MAKE)
@@ -37,7 +36,7 @@ demo: $(SYNCED) ## From a fresh clone to ResNet-50's answer
 test: $(SYNCED) ## Every check and every test
 	@$(MAKE) $(SIDE_BY_SIDE) _images _without-cluster
 	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(FRAMEWORKS) || exit; \
-	$(SUBMAKE) $(SIDE_BY_SIDE) _e2e-together _histories; together=$$?; \
+	$(SUBMAKE) --no-print-directory _e2e-together; together=$$?; \
 	$(SUBMAKE) $(SIDE_BY_SIDE) _e2e-alone _integration-together && exit $$together
 
 _images:
@@ -47,11 +46,7 @@ _without-cluster: test-quick
 	$(PYTEST) tests/integration -m alone
 
 _integration-together:
-	$(PYTEST) $(PARALLEL) tests/integration -m 'not alone' --ignore=$(HISTORIES)
-
-# The histories only compute, so they can live on the CPU time that the cluster leaves.
-_histories:
-	nice -n 19 $(PYTEST) $(PARALLEL) --timeout=2400 $(HISTORIES)
+	$(PYTEST) $(PARALLEL) tests/integration -m 'not alone'
 
 _e2e-together:
 	.cluster/run $(PYTEST) $(PARALLEL) tests/e2e -m 'not alone'
