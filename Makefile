@@ -1,7 +1,7 @@
 # Every target sets up what it needs. docs/development.md describes them.
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-quick test-unit test-integration test-e2e test-hardware lint format \
-	generate bench soak cluster-up cluster-down image publish clean \
+.PHONY: help demo test test-quick test-unit test-integration test-e2e test-hexagon test-hardware \
+	lint format generate bench soak cluster-up cluster-down image publish clean \
 	_images _without-cluster _e2e-together _e2e-alone _integration-together
 
 BIN := .venv/bin
@@ -76,6 +76,10 @@ test-integration: $(SYNCED) ## Tests with real subprocesses and S3
 test-e2e: $(SYNCED) ## Tests in the cluster, which is taken down afterwards
 	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(FRAMEWORKS) || exit; \
 	$(SUBMAKE) --no-print-directory --jobs=1 --keep-going _e2e-together _e2e-alone
+
+test-hexagon: $(SYNCED) ## ResNet-50 on Qualcomm's emulator, in the cluster
+	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up || exit; \
+	.cluster/run $(PYTEST) tests/e2e/hexagon_resnet50.py
 
 soak: $(SYNCED) ## Random faults under load, in the local cluster: [SEED=1 MINUTES=30]
 	@$(TAKE_DOWN_AFTERWARDS); PROVIDER=local $(PYTHON) -m hack.cluster up || exit; \

@@ -3,7 +3,7 @@
 registry: ""
 # The default is the chart's appVersion.
 tag: ""
-# Whole references that replace those: operator, builtin, triton, ray-serve, bentoml.
+# Whole references that replace those: operator, router, builtin, triton, ray-serve, bentoml.
 images: {}
 # Images by accelerator class, then by runtime: {rbln-atom: {builtin: REFERENCE}}.
 classImages: {}
@@ -38,6 +38,18 @@ activator:
   resources:
     requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+# Balances the requests of models with `routing.mode: LeastLoaded`. The operator runs one such
+# Deployment in each namespace that has such a model.
+router:
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 96Mi}
+    limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -52,10 +52,29 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
   - events
   verbs:
   - create
   - list
+- apiGroups:
+  - ''
+  resourceNames:
+  - npuserve-router
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
 - apiGroups:
   - ''
   resources:
@@ -2094,10 +2113,29 @@ spec:
                         exclusiveMinimum: true
                         minimum: 0
                         type: number
+                      minRequests:
+                        description: How many requests they must answer to pass, unless
+                          nobody calls the model. Default 1.
+                        maximum: 100000
+                        minimum: 0
+                        type: integer
+                      promotion:
+                        description: Manual holds them until `npuserve promote` or
+                          `npuserve abort`. Default Automatic.
+                        enum:
+                        - Automatic
+                        - Manual
+                        type: string
                       replicas:
                         default: 1
                         description: How many new replicas to hold.
                         maximum: 1000000
+                        minimum: 1
+                        type: integer
+                      trafficPercent:
+                        description: Their share of the requests, whatever their number.
+                          It needs routing.mode LeastLoaded.
+                        maximum: 100
                         minimum: 1
                         type: integer
                     type: object
@@ -2158,6 +2196,36 @@ spec:
                   message: deadline must be between 10s and 720h
                   rule: '!has(self.deadline) || (duration(self.deadline) >= duration(''10s'')
                     && duration(self.deadline) <= duration(''720h''))'
+              routing:
+                description: How requests are spread over the replicas.
+                properties:
+                  maxConcurrency:
+                    description: 'How many requests each router gives one replica
+                      at a time. The rest wait in the router. Default: enough for
+                      two batches if `batching` states their size, else 128.'
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  maxQueueSize:
+                    description: How many requests may wait in each router. Further
+                      ones get a 503. Default 256.
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  mode:
+                    description: 'LeastLoaded sends each request to the replica with
+                      the most room, through the namespace''s router. Default Connection:
+                      the Service spreads connections.'
+                    enum:
+                    - Connection
+                    - LeastLoaded
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .mode
+                  message: maxConcurrency and maxQueueSize need mode LeastLoaded
+                  rule: '!(has(self.maxConcurrency) || has(self.maxQueueSize)) ||
+                    (has(self.mode) && self.mode != ''Connection'')'
               runtime:
                 description: The server that runs the model.
                 properties:
@@ -2251,9 +2319,19 @@ spec:
                 - fieldPath: .application
                   message: set either handler or application, not both
                   rule: '!(has(self.handler) && has(self.application))'
+              suspend:
+                description: While true, the model holds no card and wakes for nothing.
+                type: boolean
             required:
             - artifact
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .rollout
+              message: 'rollout.canary.trafficPercent needs the router: set routing.mode
+                to LeastLoaded'
+              rule: '!has(self.rollout) || !has(self.rollout.canary) || !has(self.rollout.canary.trafficPercent)
+                || (has(self.routing) && has(self.routing.mode) && self.routing.mode
+                != ''Connection'')'
           status:
             default:
               observedGeneration: -1
@@ -2261,6 +2339,10 @@ spec:
             properties:
               artifactDigest:
                 description: The digest of the bytes that serve.
+                maxLength: 4096
+                type: string
+              artifactUri:
+                description: The URI that those bytes came from.
                 maxLength: 4096
                 type: string
               autoscaling:
@@ -2302,6 +2384,90 @@ spec:
                 - scaledAt
                 - state
                 - stateSince
+                type: object
+              canary:
+                description: The canary, while one is being judged.
+                properties:
+                  clientErrors:
+                    description: How many further requests it has refused with a client
+                      error.
+                    type: integer
+                  endsAt:
+                    description: When its duration is over.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  errors:
+                    description: How many of those answers were server errors.
+                    type: integer
+                  oldErrors:
+                    description: How many of those answers were server errors.
+                    type: integer
+                  oldRequests:
+                    description: How many requests the old revision has answered meanwhile.
+                    type: integer
+                  requests:
+                    description: How many requests it has answered.
+                    type: integer
+                  revision:
+                    description: Its revision.
+                    maxLength: 4096
+                    type: string
+                  tally:
+                    description: What the counts grow from. Its layout may change.
+                    properties:
+                      calledAt:
+                        description: When a pod last showed that the model has callers.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                      pods:
+                        description: The pods of both revisions.
+                        items:
+                          description: A pod's counters, as they were last read.
+                          properties:
+                            clientErrors:
+                              description: How many it had refused with a client error.
+                              type: integer
+                            errors:
+                              description: How many it had answered with a server
+                                error.
+                              type: integer
+                            since:
+                              description: When it was first read.
+                              format: date-time
+                              maxLength: 40
+                              type: string
+                            successes:
+                              description: How many requests it had answered well.
+                              type: integer
+                            uid:
+                              description: The pod.
+                              maxLength: 4096
+                              type: string
+                          required:
+                          - uid
+                          - since
+                          type: object
+                        maxItems: 1000
+                        type: array
+                      unreadableSince:
+                        description: Since when metrics that the verdict needs cannot
+                          be read.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                    type: object
+                  trafficPercent:
+                    description: The share of the requests that the router gives it.
+                    type: integer
+                  waitingFor:
+                    description: What it still needs in order to pass, in words.
+                    maxLength: 4096
+                    type: string
+                required:
+                - revision
+                - endsAt
                 type: object
               conditions:
                 description: Ready, Reconciling and Stalled as kstatus defines them,
@@ -2350,6 +2516,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              desiredArtifactUri:
+                description: The URI that the spec asks for.
+                maxLength: 4096
+                type: string
+              modelName:
+                description: The name in request paths of the revision that serves.
+                maxLength: 4096
+                type: string
               observedGeneration:
                 description: The generation that this status describes.
                 type: integer
@@ -2365,10 +2539,83 @@ spec:
               replicas:
                 description: How many pods exist.
                 type: integer
+              request:
+                description: The last request of `npuserve promote`, `abort` or `rollback`,
+                  and the operator's answer.
+                properties:
+                  action:
+                    description: Promote, Abort or Rollback.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  generation:
+                    description: 'For a rollback: the model''s generation when it
+                      was asked for.'
+                    type: integer
+                  message:
+                    description: What was done, or why it was not.
+                    maxLength: 4096
+                    type: string
+                  number:
+                    description: One more than that of the request before. No number
+                      is acted on twice.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  outcome:
+                    description: Done or Refused. Absent while the operator works
+                      on it.
+                    maxLength: 4096
+                    type: string
+                  restartedAt:
+                    description: 'For a rollback: the last restart before it was asked
+                      for.'
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  revision:
+                    description: The revision to promote, to abort or to return to.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  specHash:
+                    description: What the spec asked for when the request came.
+                    maxLength: 4096
+                    type: string
+                required:
+                - number
+                - action
+                - revision
+                type: object
               revision:
                 description: The revision that serves.
                 maxLength: 4096
                 type: string
+              rollback:
+                description: The rollback by hand that overrides the spec, while one
+                  does.
+                properties:
+                  failed:
+                    description: Whether the revision was given up, so that the last
+                      good one serves instead.
+                    type: boolean
+                  insteadOf:
+                    description: The revision that the spec asks for, if it is known.
+                    maxLength: 4096
+                    type: string
+                  revision:
+                    description: The revision that was asked for.
+                    maxLength: 4096
+                    type: string
+                  specHash:
+                    description: What the spec asks for. The rollback ends when this
+                      changes.
+                    maxLength: 4096
+                    type: string
+                required:
+                - revision
+                - specHash
+                type: object
               rollout:
                 description: The rollout's internal state. Its layout may change,
                   so read the conditions and the phase.
@@ -2425,6 +2672,10 @@ spec:
                     description: Whether a Job fetched the target's artifact as this
                       update began.
                     type: boolean
+                  goingBack:
+                    description: Whether the target is that of a rollback by hand
+                      which has yet to finish.
+                    type: boolean
                   handover:
                     description: The cards that are passing from old pods to new ones.
                     properties:
@@ -2444,10 +2695,22 @@ spec:
                     required:
                     - goal
                     type: object
+                  keyAliases:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: The artifact keys of the revision that a rollback
+                      returned to, by their keys of today.
+                    maxProperties: 64
+                    type: object
                   lastGood:
                     description: The revision that a rollback returns to.
                     maxLength: 4096
                     type: string
+                  lastGoodFirst:
+                    description: Whether the last good revision must have a ready
+                      replica before a canary starts.
+                    type: boolean
                   peakReady:
                     description: The most replicas of the target that have been ready.
                     type: integer
@@ -2475,6 +2738,15 @@ spec:
                     items:
                       description: A revision that was rolled back.
                       properties:
+                        at:
+                          description: When it was rolled back.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        log:
+                          description: The last log lines of its canary, if that failed.
+                          maxLength: 4096
+                          type: string
                         message:
                           description: Why, in full.
                           maxLength: 4096
@@ -2502,11 +2774,71 @@ spec:
                     description: The revision that the replicas move to.
                     maxLength: 4096
                     type: string
+                  unverified:
+                    description: The Deployments whose revisions have not passed,
+                      the target's and those that it followed.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 32
+                    type: array
+                type: object
+              routing:
+                description: The model's place in the router. Its layout may change,
+                  so read the condition Routed.
+                properties:
+                  port:
+                    description: The routers' port for its HTTP requests. The next
+                      two are for gRPC and metrics.
+                    type: integer
+                  state:
+                    description: The Service leads to the router only while this is
+                      Routed.
+                    enum:
+                    - Joining
+                    - Routed
+                    - Leaving
+                    type: string
+                  stateSince:
+                    description: When that last changed.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                required:
+                - state
+                - stateSince
                 type: object
               selector:
                 description: The label selector of the serving pods.
                 maxLength: 4096
                 type: string
+              served:
+                description: The revisions that finished a rollout, oldest first.
+                  `npuserve history` shows them.
+                items:
+                  description: The last period in which a revision was the last good
+                    one.
+                  properties:
+                    revision:
+                      description: The revision.
+                      maxLength: 4096
+                      type: string
+                    since:
+                      description: When its rollout was finished. Absent if an earlier
+                        release finished it.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      description: When the next revision's rollout was finished.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                  required:
+                  - revision
+                  type: object
+                maxItems: 16
+                type: array
               serviceName:
                 description: The Service, with the ports http 8000, grpc 8001 and
                   metrics 8002.

@@ -9,9 +9,23 @@ images:
   ray-serve: registry.invalid/npuserve/ray-serve:0.1.0
   triton: registry.invalid/npuserve/triton:0.1.0
 nodeCache: false
+operatorUrl: http://npuserve.npuserve-system.svc:8080
 releaseLabels:
   app.kubernetes.io/instance: npuserve
   app.kubernetes.io/name: npuserve
 releaseNamespace: npuserve-system
+router:
+  affinity: {}
+  image: registry.invalid/npuserve/router:0.1.0
+  nodeSelector: {}
+  priorityClassName: ''
+  replicas: 2
+  resources:
+    limits:
+      memory: 512Mi
+    requests:
+      cpu: 50m
+      memory: 96Mi
+  tolerations: []
 utilityImage: registry.invalid/npuserve/operator:0.1.0
 watchNamespaces: []

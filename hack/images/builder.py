@@ -18,6 +18,7 @@ class Builder(ABC):
             options = [f"--tag={qualified(recipe.reference)}"]
             options += [f"--build-arg={key}={value}" for key, value in recipe.arguments.items()]
             options += [f"--secret=id={key},src={path}" for key, path in recipe.secrets.items()]
+            options += [f"--target={recipe.target}"] if recipe.target else []
             with tempfile.TemporaryDirectory(dir=CACHE) as context:
                 recipe.write_context(Path(context))
                 self._build(Path(context), options)

@@ -21,6 +21,8 @@ class Recipe:
     context: Path = ROOT
     arguments: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, Path] = field(default_factory=dict)
+    # The Dockerfile's stage, if not its last.
+    target: str | None = None
 
     @cached_property
     def files(self) -> dict[str, tuple[bytes, int]]:
@@ -49,7 +51,10 @@ class Recipe:
 
 
 def project_recipe(name: str, **arguments: str) -> Recipe:
-    """The recipe of `operator`, or of a runtime."""
+    """The recipe of `operator`, of `router`, or of a runtime."""
+    if name == "router":
+        dockerfile = ROOT / "operator" / "Dockerfile"
+        return Recipe("npuserve/router", dockerfile, arguments=arguments, target="router")
     folder = ROOT / "operator" if name == "operator" else ROOT / "runtime-images" / name
     if name not in ("operator", *RUNTIMES):
         raise HackError(f"there is no runtime {name!r}: choose from {', '.join(RUNTIMES)}")
@@ -57,8 +62,9 @@ def project_recipe(name: str, **arguments: str) -> Recipe:
 
 
 def image_names(runtimes: Iterable[str]) -> list[str]:
-    """The two images that every install needs, and those runtimes'."""
-    names = list(dict.fromkeys(["operator", "builtin", *runtimes]))
+    """The images that every install needs, and those runtimes'."""
+    # The router is last, so that the layers that it shares with the operator are built once.
+    names = list(dict.fromkeys(["operator", "builtin", *runtimes, "router"]))
     for name in names:
         project_recipe(name)  # Refuse a misspelt name before minutes of work.
     return names

@@ -1,7 +1,7 @@
-"""The port on which the operator, or an activator, serves its probes, its metrics and its feed."""
+"""The port on which the operator, an activator or a router serves its probes, metrics and feeds."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, 
 async def serving_admin(
     host: str | None,
     port: int,
-    feed: web.RouteDef,
+    feeds: Sequence[web.RouteDef],
     is_ready: Callable[[], bool],
     health_problem: Callable[[], str | None] = lambda: None,
     registry: CollectorRegistry = REGISTRY,
@@ -29,7 +29,7 @@ async def serving_admin(
 
     app = web.Application()
     pages = {"/healthz": live, "/readyz": ready, "/metrics": metrics}
-    app.add_routes([feed, *(web.get(path, page) for path, page in pages.items())])
+    app.add_routes([*feeds, *(web.get(path, page) for path, page in pages.items())])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:

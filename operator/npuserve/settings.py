@@ -6,8 +6,20 @@ from typing import Literal
 import yaml
 from pydantic import ValidationError
 
-from npuserve.api.base import ApiModel
+from npuserve.api.base import ApiModel, Json
 from npuserve_runtime.contract.failure import Failure, Reason
+
+
+class RouterSettings(ApiModel):
+    """The defaults are the chart's, for an upgrade that reuses a release's older values."""
+
+    image: str | None = "npuserve/router:latest"
+    replicas: int = 2
+    resources: Json = {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "512Mi"}}
+    node_selector: dict[str, str] = {}
+    tolerations: list[Json] = []
+    affinity: Json = {}
+    priority_class_name: str = ""
 
 
 class Settings(ApiModel):
@@ -23,6 +35,9 @@ class Settings(ApiModel):
     image_pull_secrets: list[str] = []
     node_cache: bool = False
     activator: bool = False
+    router: RouterSettings = RouterSettings()
+    operator_url: str | None = None
+    """Where routers reach the operator. Without it, they find pods by DNS alone."""
     release_namespace: str | None = None
     """Where the chart's own pods run."""
     release_labels: dict[str, str] = {}

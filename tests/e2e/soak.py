@@ -7,12 +7,13 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tests.support.faults import cluster_wide, tenant
+from tests.support.faults import cluster_wide, router, steering, tenant
 from tests.support.faults.scene import Scene
 from tests.support.load import steady_load
 
-HARMLESS = tenant.HARMLESS + cluster_wide.HARMLESS
-FAULTS = HARMLESS + tenant.DEADLY + cluster_wide.DEADLY
+KINDS = tenant, cluster_wide, router, steering
+HARMLESS = [fault for kind in KINDS for fault in kind.HARMLESS]
+FAULTS = HARMLESS + [fault for kind in KINDS for fault in kind.DEADLY]
 
 
 def drawn(seed, minutes):
@@ -27,10 +28,11 @@ def drawn(seed, minutes):
 def test_random_faults_end_in_the_declared_state(namespace, card_pool):
     seed, minutes = int(os.environ["SOAK_SEED"]), float(os.environ["SOAK_MINUTES"])
     scene = Scene(namespace, card_pool({"npu-1": 2, "npu-2": 2}))
+    scene.route(True)
     counts, longest = defaultdict(Counter), Counter()
     for fault in drawn(seed, minutes):
         name, started, earlier = fault.__name__, time.monotonic(), len(scene.scales) - 1
-        print(f"{time.strftime('%T')} {name}", flush=True)
+        print(f"{time.strftime('%T')} {name}, routed: {scene.is_routed}", flush=True)
         with steady_load(namespace, "m") as load:
             fault(scene)
             scene.wait_until_declared()

@@ -171,6 +171,11 @@ def test_status_shows_a_crashs_last_lines_as_plain_text(namespace):
     assert "  [bold red]loading[/] the weights\n      the device is on fire\n" in status
     assert "exit code 7" in status
     assert f"npuserve logs m -n {namespace.name}" in status
+    # It sees the operator look for corrected bytes, long before it would give up on that.
+    watched = npuserve("status", "m", "-n", namespace.name, "-w", "--timeout=2m", code=3).stdout
+    before, _, final = watched.partition("m is Stalled (Crashed)")
+    assert "the next look" in before
+    assert "the next look" not in final
     assert (
         "is ready (Crashed)"
         in npuserve("infer", "m", "-n", namespace.name, "-d", "x", code=1).stderr

@@ -16,6 +16,7 @@ from tests.support.api_server import HTTP_ROUTE_CRD
 from tests.support.cluster import SYSTEM_NAMESPACE, kubectl
 from tests.support.cluster_programs import answer_from, free_address, running
 from tests.support.load import request_body
+from tests.support.routed_models import LEAST_LOADED
 
 INFER = "/v2/models/m/infer"
 HOST = "m.example.com"
@@ -35,13 +36,15 @@ def traefik(namespace):
         yield f"http://{address}"
 
 
-def test_an_ingress_leads_through_traefik_to_a_model_that_wants_a_key(namespace):
+@pytest.mark.parametrize("routing", [None, LEAST_LOADED], ids=["direct", "routed"])
+def test_an_ingress_leads_through_traefik_to_a_model_that_wants_a_key(namespace, routing):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "callers"}}
     namespace.apply(secret | {"stringData": {"key": "sesame\n"}})
     namespace.apply_model(
         "m",
         upload_affine(namespace, 2),
         expose={"ingress": {"host": HOST}, "apiKeySecretRef": {"name": "callers", "key": "key"}},
+        routing=routing,
         rollout={"checks": [{"request": request_body()}]},
         autoscaling={"minReplicas": 0, "maxReplicas": 1, "idleAfter": "5s"},
     )

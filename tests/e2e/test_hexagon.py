@@ -1,4 +1,4 @@
-"""Qualcomm's compiler, and its emulator in a pod."""
+"""Qualcomm's compiler, and its emulator in a pod. `make test-hexagon` does it with ResNet-50."""
 
 import json
 import os
@@ -6,27 +6,21 @@ import os
 import pytest
 import requests
 
-from hack.cluster.lifecycle import load
-from hack.cluster.provider import choose_provider
-from hack.common import host_network
-from hack.images.vendor import vendor_recipe
-from hack.resnet import resnet_artifact
+from hack.resnet import PHOTO
 from tests.support.cluster import SECRET, condition
+from tests.support.hexagon import small_resnet
 from tests.support.manual import run_page
+from tests.support.sdk_image import WITH_SDK_IMAGE, sdk_image
+from tests.support.server import serving
 
 
-@pytest.mark.timeout(1800)
-def test_the_example_labels_a_photograph_with_hexagon_binaries(namespace, tmp_path):
-    image = load(vendor_recipe(choose_provider().builder, "builtin", "qnn"))
-    with host_network():
-        (tmp_path / "resnet50").symlink_to(resnet_artifact())
+def run_the_example(namespace, folder, image):
+    """On the source in `folder`/resnet50. Returns the pod's answer to the photograph."""
     endpoint = {"stringData": {"AWS_ENDPOINT_URL": os.environ["AWS_ENDPOINT_URL"]}}
     namespace.kubectl("patch", "secret", SECRET, f"--patch={json.dumps(endpoint)}")
 
-    output = run_page("examples/hexagon/README.md", namespace, tmp_path, IMAGE=image)
+    output = run_page("examples/hexagon/README.md", namespace, folder, IMAGE=image)
 
-    answer = json.loads(output.splitlines()[-1])
-    assert (answer["label"], answer["score"] > 0.9) == ("espresso", True)
     assert "runs on an emulator" in output
     assert condition(namespace.model("hexagon"), "Emulated")["status"] == "True"
     url = namespace.wait_ready("hexagon")
@@ -38,3 +32,20 @@ def test_the_example_labels_a_photograph_with_hexagon_binaries(namespace, tmp_pa
     script = "id -u; awk '$2 == \"/\" {print substr($4, 1, 2)}' /proc/mounts; ls /mnt/model"
     inside = namespace.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", script).split()
     assert inside == ["65532", "ro", "handler.py", "labels.txt", "model.b1.onnx", "model.b2.onnx"]
+    return json.loads(output.splitlines()[-1])
+
+
+def scores(answer):
+    return {each["label"]: each["score"] for each in answer["top"]}
+
+
+@WITH_SDK_IMAGE
+@pytest.mark.timeout(1800)
+def test_hexagon_binaries_label_a_photograph_as_their_source_does(namespace, tmp_path):
+    source = small_resnet(tmp_path / "resnet50")
+    with serving(source, {"runtime": {"handler": "handler:Classifier"}}) as server:
+        expected = requests.post(server.url, PHOTO.read_bytes(), timeout=60).json()
+
+    answer = run_the_example(namespace, tmp_path, sdk_image())
+
+    assert scores(answer) == pytest.approx(scores(expected), abs=0.005)

@@ -4,13 +4,11 @@ import pytest
 import requests
 import yaml
 
-from hack.cluster.lifecycle import load
-from hack.cluster.provider import choose_provider
-from hack.images.vendor import vendor_recipe
 from tests.support import tiny_models
 from tests.support.athenaserving import DIGITS, digits_artifact, envelope
 from tests.support.diagnosis import npuserve
 from tests.support.pipelines import write_pipeline
+from tests.support.sdk_image import WITH_SDK_IMAGE, sdk_image
 
 PIPELINE = """
     class Keep(PythonStage):
@@ -44,10 +42,11 @@ def test_a_deployed_pipeline_is_verified_against_its_source(namespace, card_pool
     assert npuserve(*verify, tiny_models.affine(tmp_path / "other.onnx", scale=3)).returncode == 1
 
 
+@WITH_SDK_IMAGE
 @pytest.mark.timeout(1800)
 def test_the_digits_example_answers_from_the_aiges_image(namespace):
     runtime = yaml.safe_load((DIGITS / "model.yaml").read_text())["spec"]["runtime"]
-    runtime["image"] = load(vendor_recipe(choose_provider().builder, "builtin", "aiges"))
+    runtime["image"] = sdk_image()
     namespace.apply_model("digits", namespace.upload(digits_artifact()), runtime=runtime)
     url = namespace.wait_ready("digits")
 

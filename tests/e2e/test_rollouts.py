@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.affine_models import (
+    FAILS_UNDER_TRAFFIC,
     event_reasons,
     pod_names,
     upload_affine,
@@ -10,21 +11,6 @@ from tests.support.affine_models import (
 )
 from tests.support.load import request_body, steady_load
 
-# Gets through its warm-up and the sample check, and then fails every request.
-FAILS_UNDER_TRAFFIC = b"""
-from npuserve_runtime import Handler, Tensor
-
-class Model(Handler):
-    inputs = [Tensor("x", "FP32", [4])]
-    outputs = [Tensor("y", "FP32", [4])]
-    calls = 0
-
-    def predict(self, inputs):
-        self.calls += 1
-        if self.calls > 20:
-            raise RuntimeError("out of handles")
-        return {"y": inputs["x"] * 2 + 1}
-"""
 ANSWERS_AS_SCALE_2 = {
     "request": request_body(),
     "expect": {"outputs": [{"data": [3] * 4}]},

@@ -120,6 +120,8 @@ def test_ray_serve_runs_a_rebellions_application_and_reports_a_missing_card(name
         namespace.apply_model(name, uri, accelerator=rebellions, runtime=runtime)
 
     found = namespace.wait_condition("foreign", "Ready", "False", reason="RayResourceUnavailable")
+    assert "needs 1 of the Ray resource HPU, and the pod has 0" in found["message"]
+    assert "cards as RBLN" in found["message"]
     assert "whose rayResource is HPU" in found["message"]
     namespace.kubectl("delete", "inferencemodel", "foreign")
 

@@ -14,8 +14,8 @@ import requests
 from aiohttp import web
 
 from hack.common import free_port
-from npuserve.activator.feed import Feed
 from npuserve.activator.messages import REPORT_PATH, ROUTES_PATH, Route, Routes
+from npuserve.feed import Feed
 from tests.support.server import wait_for
 
 HOST = "127.0.0.1"
@@ -59,8 +59,8 @@ class RunningActivator:
         wait_for(lambda: self.demand(port))
         return port
 
-    def wake(self, port, http, grpc=None):
-        backends = {"http_backends": [http], "grpc_backends": [grpc] if grpc else []}
+    def wake(self, port, http, *grpc):
+        backends = {"http_backends": [http], "grpc_backends": list(grpc)}
         self._publish(self._routes[port].model_copy(update=backends))
 
     def remove(self, port):

@@ -8,6 +8,23 @@ import requests
 from tests.support import tiny_models
 from tests.support.load import request_body
 
+# Gets through its warm-up and a sample check, and then fails every request.
+FAILS_UNDER_TRAFFIC = b"""
+from npuserve_runtime import Handler, Tensor
+
+class Model(Handler):
+    inputs = [Tensor("x", "FP32", [4])]
+    outputs = [Tensor("y", "FP32", [4])]
+    calls = 0
+
+    def predict(self, inputs):
+        self.calls += 1
+        if self.calls > 20:
+            print("\\x1b[2Jout of handles", flush=True)
+            raise RuntimeError("out of handles")
+        return {"y": inputs["x"] * 2 + 1}
+"""
+
 
 def upload_affine(namespace, scale, prefix=None):
     with tempfile.TemporaryDirectory() as folder:

@@ -16,7 +16,7 @@ from hack.cluster.layout import NAMESPACE as SYSTEM_NAMESPACE
 from hack.cluster.layout import STATE
 from hack.cluster.release import VALUES
 from hack.tools import tool
-from tests.support.cluster_api import kind_named, read
+from tests.support.cluster_api import create, delete, kind_named, read
 
 TIMEOUT = 240
 OPERATOR = "app.kubernetes.io/component=operator"
@@ -95,19 +95,17 @@ class Namespace:
     def create(self, pod_security="restricted"):
         labels = {"pod-security.kubernetes.io/enforce": pod_security}
         keys = {key: os.environ[key] for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
-        self.apply(
-            _object("Namespace", self.name, labels=labels),
-            _object("Secret", SECRET) | {"stringData": keys},
-        )
+        create(_object("Namespace", self.name, labels=labels))
+        create(_object("Secret", SECRET) | {"stringData": keys}, self.name)
         self.s3.create_bucket(Bucket=self.name)
         self.wait_for("the default service account", lambda: self.get("serviceaccount", "default"))
 
     def delete(self):
         # The pods go first and at once, so that the next test finds their cards free.
-        owners = "inferencemodels,deployments,daemonsets,jobs"
-        kubectl("delete", "namespace", self.name, "--wait=false", "--ignore-not-found")
-        self.kubectl("delete", owners, "--all", "--wait=false", check=False)
-        self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false", check=False)
+        delete("Namespace", name=self.name)
+        for owner in "InferenceModel", "Deployment", "DaemonSet", "Job":
+            delete(owner, self.name)
+        delete("Pod", self.name, gracePeriodSeconds=1)
         for page in self.s3.get_paginator("list_objects_v2").paginate(Bucket=self.name):
             for item in page.get("Contents", []):
                 self.s3.delete_object(Bucket=self.name, Key=item["Key"])

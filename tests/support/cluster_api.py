@@ -1,4 +1,4 @@
-"""Reads the kinds that tests poll, over one connection: a kubectl for each poll costs much CPU."""
+"""What every test does, over one connection: a kubectl for each poll or clean-up costs much CPU."""
 
 import base64
 import functools
@@ -11,12 +11,16 @@ import urllib3
 import yaml
 
 _KINDS = {
+    "DaemonSet": "apps/v1",
     "Deployment": "apps/v1",
+    "EndpointSlice": "discovery.k8s.io/v1",
     "Event": "v1",
     "InferenceModel": "npuserve.io/v1alpha1",
     "Job": "batch/v1",
+    "Namespace": "v1",
     "Node": "v1",
     "Pod": "v1",
+    "Secret": "v1",
     "Service": "v1",
     "ServiceAccount": "v1",
 }
@@ -29,21 +33,38 @@ def kind_named(name):
 
 def read(kind, namespace=None, name=None, selector=""):
     """The object or None if it has a name, or else the list. They look as kubectl prints them."""
-    version = _KINDS[kind]
-    parts = ["api" if version == "v1" else "apis", version]
-    parts += ["namespaces", namespace] if namespace and kind != "Node" else []
-    parts += [f"{kind.lower()}s", *([name] if name else [])]
-    server, pool = _connect()
     fields = {"labelSelector": selector} if selector else None
-    response = pool.request("GET", "/".join([server, *parts]), fields=fields)
+    response = _request("GET", kind, namespace, name, fields=fields)
     if name and response.status == 404:
         return None
     assert response.status == 200, response.data
     body = response.json()
     for each in [body] if name else body["items"]:
-        each.update(apiVersion=version, kind=kind)
+        each.update(apiVersion=_KINDS[kind], kind=kind)
         each["metadata"].pop("managedFields", None)
     return body if name else body["items"]
+
+
+def create(body, namespace=None):
+    response = _request("POST", body["kind"], namespace, json=body)
+    assert response.status == 201, response.data
+
+
+def delete(kind, namespace=None, name=None, **options):
+    """Without a name, all of that kind. It does not wait, and what is gone already is no error."""
+    options["propagationPolicy"] = "Background"
+    response = _request("DELETE", kind, namespace, name, json=options)
+    # A namespace that is being deleted already gives a conflict.
+    assert response.status in (200, 202, 404, 409), response.data
+
+
+def _request(method, kind, namespace, name=None, **options):
+    version = _KINDS[kind]
+    parts = ["api" if version == "v1" else "apis", version]
+    parts += ["namespaces", namespace] if namespace and kind not in ("Namespace", "Node") else []
+    parts += [f"{kind.lower()}s", *([name] if name else [])]
+    server, pool = _connect()
+    return pool.request(method, "/".join([server, *parts]), **options)
 
 
 @functools.cache

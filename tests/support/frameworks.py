@@ -18,6 +18,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from email.message import Message
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -59,6 +60,7 @@ def python_with(requirements: Path) -> Path:
 class Reply:
     status: int
     body: bytes
+    headers: Message
 
     def json(self) -> Any:
         return json.loads(self.body)
@@ -125,14 +127,14 @@ class Sandbox:
         with contextlib.closing(self.connect(port)) as connection:
             connection.request("GET", path)
             response = connection.getresponse()
-            return Reply(response.status, response.read())
+            return Reply(response.status, response.read(), response.headers)
 
     def post(self, path: str, body: object, content_type: str = "application/json") -> Reply:
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         with contextlib.closing(self.connect()) as connection:
             connection.request("POST", path, data, {"Content-Type": content_type})
             response = connection.getresponse()
-            return Reply(response.status, response.read())
+            return Reply(response.status, response.read(), response.headers)
 
     def metric(self, name: str, **labels: str) -> float:
         return metric_sum(self.get("/metrics", layout.METRICS_PORT).body.decode(), name, **labels)

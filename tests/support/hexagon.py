@@ -1,8 +1,11 @@
 """Models for Qualcomm's compiler and emulator."""
 
+import shutil
+
 import numpy as np
 from onnx import helper
 
+from hack.resnet import EXAMPLE
 from tests.support.tiny_models import save, tensor
 
 QNN = "QNNExecutionProvider"
@@ -32,6 +35,28 @@ def embeddings(path):
     }
     inputs = [tensor("ids", "INT64", [None, None])]
     return save(path, nodes, inputs, [tensor("y", "FP32", [None, None, 64])], constants)
+
+
+def small_resnet(folder):
+    """The ResNet-50 example's artifact, with one residual block of random weights for a model."""
+    random = np.random.default_rng(0)
+    nodes = [
+        helper.make_node("Conv", ["pixels", "stem"], ["patches"], strides=[8, 8]),
+        helper.make_node("Relu", ["patches"], ["positive"]),
+        helper.make_node("MaxPool", ["positive"], ["x"], kernel_shape=[2, 2], strides=[2, 2]),
+        helper.make_node("Conv", ["x", "block"], ["change"], pads=[1] * 4),
+        helper.make_node("Add", ["x", "change"], ["sum"]),
+        helper.make_node("GlobalAveragePool", ["sum"], ["means"]),
+        helper.make_node("Flatten", ["means"], ["features"]),
+        helper.make_node("Gemm", ["features", "head"], ["logits"], transB=1),
+    ]
+    shapes = {"stem": (8, 3, 3, 3), "block": (8, 8, 3, 3), "head": (10, 8)}
+    constants = {name: random.normal(0, 0.3, shape).astype("f4") for name, shape in shapes.items()}
+    pixels = tensor("pixels", "FP32", [None, 3, 224, 224])
+    save(folder / "model.onnx", nodes, [pixels], [tensor("logits", "FP32", [None, 10])], constants)
+    (folder / "labels.txt").write_text("".join(f"class {n}\n" for n in range(10)))
+    shutil.copy(EXAMPLE / "handler.py", folder)
+    return folder
 
 
 def partly_supported(path, batch=None):

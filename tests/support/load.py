@@ -34,7 +34,7 @@ class Tally:
         return {protocol for protocol, _ in list(self.answers)}
 
 
-def _http_sender(address, model, *, keep_alive):
+def http_sender(address, model, *, keep_alive):
     connection = http.client.HTTPConnection(address, timeout=30)
     body = json.dumps(request_body())
 
@@ -61,7 +61,7 @@ def _http_sender(address, model, *, keep_alive):
     return send
 
 
-def _grpc_sender(address, model):
+def grpc_sender(address, model):
     client = triton.InferenceServerClient(address)
     tensor = triton.InferInput("x", [1, 4], "FP32").set_data_from_numpy(np.ones((1, 4), np.float32))
     return lambda: float(client.infer(model, [tensor], client_timeout=30).as_numpy("y")[0, 0])
@@ -72,10 +72,10 @@ def steady_load(namespace, model, *, grpc=True, pause=_PAUSE_SECONDS):
     """Two busy keep-alive connections, one connection per request, and a gRPC channel."""
     address = namespace.address(model)
     senders = [
-        ("http", _http_sender(address, model, keep_alive=keep)) for keep in (True, True, False)
+        ("http", http_sender(address, model, keep_alive=keep)) for keep in (True, True, False)
     ]
     if grpc:
-        senders.append(("grpc", _grpc_sender(namespace.address(model, 8001), model)))
+        senders.append(("grpc", grpc_sender(namespace.address(model, 8001), model)))
     tally, stop, lock = Tally(), threading.Event(), threading.Lock()
     end = time.monotonic() + _LONGEST_RUN_SECONDS
 

@@ -18,10 +18,12 @@ _ANNOUNCEMENT = re.compile(r"serving HTTP on (\S+), gRPC on (\S+) and metrics on
 
 def wait_for(condition, timeout=60):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        waited = time.monotonic() - started
+        assert waited < timeout, "the condition never held"
+        # Reading the metrics a hundred times a second would take half of a core.
+        time.sleep(min(0.01 + waited / 50, 0.2))
     return value
 
 

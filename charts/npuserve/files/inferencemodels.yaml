@@ -543,6 +543,9 @@ spec:
                 minimum: 0
                 type: integer
                 default: 1
+              suspend:
+                type: boolean
+                description: While true, the model holds no card and wakes for nothing.
               autoscaling:
                 description: Follows the load, down to no replica at all if you wish.
                 properties:
@@ -1188,6 +1191,22 @@ spec:
                         type: number
                         description: 'How many times the old revision''s mean latency theirs may be. Default: any.'
                         minimum: 0
+                      trafficPercent:
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                        description: Their share of the requests, whatever their number. It needs routing.mode LeastLoaded.
+                      minRequests:
+                        maximum: 100000
+                        minimum: 0
+                        type: integer
+                        description: How many requests they must answer to pass, unless nobody calls the model. Default 1.
+                      promotion:
+                        enum:
+                        - Automatic
+                        - Manual
+                        type: string
+                        description: Manual holds them until `npuserve promote` or `npuserve abort`. Default Automatic.
                     type: object
                 type: object
                 x-kubernetes-validations:
@@ -1345,6 +1364,32 @@ spec:
                 - fieldPath: .httpRoute
                   message: set either ingress or httpRoute, not both
                   rule: '!(has(self.ingress) && has(self.httpRoute))'
+              routing:
+                description: How requests are spread over the replicas.
+                properties:
+                  mode:
+                    enum:
+                    - Connection
+                    - LeastLoaded
+                    type: string
+                    description: 'LeastLoaded sends each request to the replica with the most room, through the namespace''s
+                      router. Default Connection: the Service spreads connections.'
+                  maxConcurrency:
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    description: 'How many requests each router gives one replica at a time. The rest wait in the router.
+                      Default: enough for two batches if `batching` states their size, else 128.'
+                  maxQueueSize:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: How many requests may wait in each router. Further ones get a 503. Default 256.
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .mode
+                  message: maxConcurrency and maxQueueSize need mode LeastLoaded
+                  rule: '!(has(self.maxConcurrency) || has(self.maxQueueSize)) || (has(self.mode) && self.mode != ''Connection'')'
               pod:
                 description: Settings of the model's pods.
                 properties:
@@ -1715,6 +1760,11 @@ spec:
             required:
             - artifact
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .rollout
+              message: 'rollout.canary.trafficPercent needs the router: set routing.mode to LeastLoaded'
+              rule: '!has(self.rollout) || !has(self.rollout.canary) || !has(self.rollout.canary.trafficPercent) || (has(self.routing)
+                && has(self.routing.mode) && self.routing.mode != ''Connection'')'
           status:
             description: What serves now, and what is wrong.
             properties:
@@ -1787,6 +1837,188 @@ spec:
                 maxLength: 4096
                 type: string
                 description: The digest of the bytes that serve.
+              artifactUri:
+                maxLength: 4096
+                type: string
+                description: The URI that those bytes came from.
+              modelName:
+                maxLength: 4096
+                type: string
+                description: The name in request paths of the revision that serves.
+              desiredArtifactUri:
+                maxLength: 4096
+                type: string
+                description: The URI that the spec asks for.
+              canary:
+                description: The canary, while one is being judged.
+                properties:
+                  revision:
+                    description: Its revision.
+                    maxLength: 4096
+                    type: string
+                  trafficPercent:
+                    type: integer
+                    description: The share of the requests that the router gives it.
+                  requests:
+                    description: How many requests it has answered.
+                    type: integer
+                  errors:
+                    description: How many of those answers were server errors.
+                    type: integer
+                  clientErrors:
+                    description: How many further requests it has refused with a client error.
+                    type: integer
+                  oldRequests:
+                    description: How many requests the old revision has answered meanwhile.
+                    type: integer
+                  oldErrors:
+                    description: How many of those answers were server errors.
+                    type: integer
+                  endsAt:
+                    description: When its duration is over.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  waitingFor:
+                    maxLength: 4096
+                    type: string
+                    description: What it still needs in order to pass, in words.
+                  tally:
+                    description: What the counts grow from. Its layout may change.
+                    properties:
+                      pods:
+                        description: The pods of both revisions.
+                        items:
+                          description: A pod's counters, as they were last read.
+                          properties:
+                            uid:
+                              description: The pod.
+                              maxLength: 4096
+                              type: string
+                            successes:
+                              description: How many requests it had answered well.
+                              type: integer
+                            errors:
+                              description: How many it had answered with a server error.
+                              type: integer
+                            clientErrors:
+                              description: How many it had refused with a client error.
+                              type: integer
+                            since:
+                              description: When it was first read.
+                              format: date-time
+                              maxLength: 40
+                              type: string
+                          required:
+                          - uid
+                          - since
+                          type: object
+                        maxItems: 1000
+                        type: array
+                      calledAt:
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                        description: When a pod last showed that the model has callers.
+                      unreadableSince:
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                        description: Since when metrics that the verdict needs cannot be read.
+                    type: object
+                required:
+                - revision
+                - endsAt
+                type: object
+              rollback:
+                description: The rollback by hand that overrides the spec, while one does.
+                properties:
+                  revision:
+                    description: The revision that was asked for.
+                    maxLength: 4096
+                    type: string
+                  insteadOf:
+                    maxLength: 4096
+                    type: string
+                    description: The revision that the spec asks for, if it is known.
+                  specHash:
+                    description: What the spec asks for. The rollback ends when this changes.
+                    maxLength: 4096
+                    type: string
+                  failed:
+                    description: Whether the revision was given up, so that the last good one serves instead.
+                    type: boolean
+                required:
+                - revision
+                - specHash
+                type: object
+              request:
+                description: The last request of `npuserve promote`, `abort` or `rollback`, and the operator's answer.
+                properties:
+                  number:
+                    description: One more than that of the request before. No number is acted on twice.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  action:
+                    description: Promote, Abort or Rollback.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  revision:
+                    description: The revision to promote, to abort or to return to.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  generation:
+                    type: integer
+                    description: 'For a rollback: the model''s generation when it was asked for.'
+                  restartedAt:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    description: 'For a rollback: the last restart before it was asked for.'
+                  outcome:
+                    description: Done or Refused. Absent while the operator works on it.
+                    maxLength: 4096
+                    type: string
+                  message:
+                    description: What was done, or why it was not.
+                    maxLength: 4096
+                    type: string
+                  specHash:
+                    maxLength: 4096
+                    type: string
+                    description: What the spec asked for when the request came.
+                required:
+                - number
+                - action
+                - revision
+                type: object
+              served:
+                description: The revisions that finished a rollout, oldest first. `npuserve history` shows them.
+                items:
+                  description: The last period in which a revision was the last good one.
+                  properties:
+                    revision:
+                      description: The revision.
+                      maxLength: 4096
+                      type: string
+                    since:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When its rollout was finished. Absent if an earlier release finished it.
+                    until:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When the next revision's rollout was finished.
+                  required:
+                  - revision
+                  type: object
+                maxItems: 16
+                type: array
               replicas:
                 type: integer
                 description: How many pods exist.
@@ -1844,6 +2076,13 @@ spec:
                     maxLength: 4096
                     type: string
                     description: The last restart that was asked for.
+                  keyAliases:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: The artifact keys of the revision that a rollback returned to, by their keys of today.
+                    maxProperties: 64
+                    type: object
                   peakReady:
                     description: The most replicas of the target that have been ready.
                     type: integer
@@ -1862,6 +2101,19 @@ spec:
                     type: boolean
                   provenOnFallback:
                     description: Whether only a fallback passed the canary, so that the preferred variant has yet to.
+                    type: boolean
+                  goingBack:
+                    description: Whether the target is that of a rollback by hand which has yet to finish.
+                    type: boolean
+                  unverified:
+                    description: The Deployments whose revisions have not passed, the target's and those that it followed.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 32
+                    type: array
+                  lastGoodFirst:
+                    description: Whether the last good revision must have a ready replica before a canary starts.
                     type: boolean
                   fetched:
                     description: Whether a Job fetched the target's artifact as this update began.
@@ -1920,6 +2172,15 @@ spec:
                           description: Why, in full.
                           maxLength: 4096
                           type: string
+                        at:
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                          description: When it was rolled back.
+                        log:
+                          maxLength: 4096
+                          type: string
+                          description: The last log lines of its canary, if that failed.
                       required:
                       - revision
                       - reason
@@ -1987,6 +2248,28 @@ spec:
                 required:
                 - replicas
                 - scaledAt
+                - state
+                - stateSince
+                type: object
+              routing:
+                description: The model's place in the router. Its layout may change, so read the condition Routed.
+                properties:
+                  state:
+                    description: The Service leads to the router only while this is Routed.
+                    enum:
+                    - Joining
+                    - Routed
+                    - Leaving
+                    type: string
+                  stateSince:
+                    description: When that last changed.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  port:
+                    type: integer
+                    description: The routers' port for its HTTP requests. The next two are for gRPC and metrics.
+                required:
                 - state
                 - stateSince
                 type: object

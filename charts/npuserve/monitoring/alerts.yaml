@@ -27,6 +27,13 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.inference_model }} fails {{ $value | humanizePercentage }} of its requests."
           description: "Run `npuserve logs {{ $labels.inference_model }} -n {{ $labels.namespace }}`."
+      - alert: NpuserveModelDegraded
+        expr: max by (namespace, inference_model) (npuserve_model_condition{condition="Degraded"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Most answers of {{ $labels.namespace }}/{{ $labels.inference_model }} are server errors."
+          description: "Run `npuserve status {{ $labels.inference_model }} -n {{ $labels.namespace }}`."
       - alert: NpuserveAutoscalerBlind
         expr: max by (namespace, inference_model) (npuserve_model_condition{condition="ScalingActive"}) == 0
         for: 15m

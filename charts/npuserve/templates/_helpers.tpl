@@ -57,6 +57,9 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 nodeCache: {{ .Values.nodeCache.enabled }}
 activator: {{ .Values.activator.enabled }}
+{{- $router := dict "image" (include "npuserve.image" (list . "router")) }}
+router: {{ merge $router (.Values.router | default dict) | toJson }}
+operatorUrl: http://{{ include "npuserve.fullname" . }}.{{ .Release.Namespace }}.svc:8080
 releaseNamespace: {{ .Release.Namespace | quote }}
 releaseLabels: {{ include "npuserve.selectorLabels" . | fromYaml | toJson }}
 watchNamespaces: {{ toJson .Values.watchNamespaces }}

@@ -1,21 +1,6 @@
 {{- if .Values.activator.enabled }}
 {{- $name := include "npuserve.fullname" . }}
 {{- $selector := include "npuserve.selectorLabels" . | fromYaml | merge (dict "app.kubernetes.io/component" "activator") }}
-# Where the activators ask for their routes.
-apiVersion: v1
-kind: Service
-metadata:
-  name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "npuserve.labels" . | nindent 4 }}
-spec:
-  selector:
-    {{- include "npuserve.selectorLabels" . | nindent 4 }}
-    app.kubernetes.io/component: operator
-  ports:
-    - {name: http, port: 8080, targetPort: metrics}
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -2,6 +2,14 @@
 namespace: {{ .Release.Namespace }}
 labels: {{ include "npuserve.labels" . | fromYaml | merge (deepCopy .Values.monitoring.labels) | toJson }}
 {{- end }}
+{{- define "npuserve.watchedNamespaces" -}}
+namespaceSelector:
+  {{- with .Values.watchNamespaces }}
+  matchNames: {{ toJson . }}
+  {{- else }}
+  any: true
+  {{- end }}
+{{- end }}
 {{- $name := include "npuserve.fullname" . }}
 
 {{- if .Values.monitoring.podMonitor }}
@@ -28,12 +36,7 @@ metadata:
   name: {{ $name }}-models
   {{- include "npuserve.monitoringMetadata" . | nindent 2 }}
 spec:
-  namespaceSelector:
-    {{- with .Values.watchNamespaces }}
-    matchNames: {{ toJson . }}
-    {{- else }}
-    any: true
-    {{- end }}
+  {{- include "npuserve.watchedNamespaces" . | nindent 2 }}
   selector:
     matchLabels:
       app.kubernetes.io/managed-by: npuserve
@@ -45,6 +48,21 @@ spec:
           targetLabel: inference_model
         - sourceLabels: [__meta_kubernetes_pod_label_npuserve_io_revision]
           targetLabel: revision
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ $name }}-routers
+  {{- include "npuserve.monitoringMetadata" . | nindent 2 }}
+spec:
+  {{- include "npuserve.watchedNamespaces" . | nindent 2 }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/managed-by: npuserve
+      npuserve.io/role: router
+  podMetricsEndpoints:
+    - port: metrics
+      honorLabels: true
 {{- end }}
 
 {{- if .Values.monitoring.rules }}

@@ -18,6 +18,21 @@ data:
   settings.yaml: |
     {{- include "npuserve.settings" . | nindent 4 }}
 ---
+# Where the activators and the routers ask for their routes.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "npuserve.fullname" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "npuserve.labels" . | nindent 4 }}
+spec:
+  selector:
+    {{- include "npuserve.selectorLabels" . | nindent 4 }}
+    app.kubernetes.io/component: operator
+  ports:
+    - {name: http, port: 8080, targetPort: metrics}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -14,9 +14,18 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, delete]
+# A failed canary's last log lines are kept in the model's status.
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
 - apiGroups: [""]
   resources: [events]
   verbs: [create, list]
+# The table that a router starts from. The operator can read no other ConfigMap.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [npuserve-router]
+  verbs: [get, list, watch, create, patch, delete]
 {{- $children := dict
   "" (list "services")
   "apps" (list "controllerrevisions" "deployments")

@@ -15,7 +15,7 @@ from npuserve.activator.request_queue import (
     RequestQueue,
     RetryLaterError,
 )
-from npuserve_runtime.contract import request_ids
+from npuserve_runtime.contract import refusals, request_ids
 
 _REQUEST_ID = request_ids.HEADER.decode()
 _INFERENCE = "/inference.GRPCInferenceService"
@@ -27,8 +27,8 @@ _PROBES = {
     "/grpc.health.v1.Health/Check",
     _HEALTH_WATCH,
 }
-# UNAVAILABLE may also mean that the connection broke after the pod had run the call. So only
-# these are sent again: they take one message and change nothing.
+_INFER = f"{_INFERENCE}/ModelInfer"
+# Only these are sent again. They take one message, and all but the first change nothing.
 _REPEATABLE = {
     f"{_INFERENCE}/{name}"
     for name in ("ModelInfer", "ModelMetadata", "ModelConfig", "ModelStatistics", "ServerMetadata")
@@ -41,6 +41,8 @@ _WINDOW_BYTES = 64 << 10
 _READ_AT_ONCE = 2
 _TURN_SECONDS = 1
 _CONNECT_SECONDS = 2
+# A channel may learn that its connection has broken a moment after its call does.
+_SETTLE_SECONDS = 0.1
 # Stopping a server cancels the calls that are just arriving, but ageing a connection loses none.
 # So callers have moved to the model's pods well before the port closes.
 _CONNECTION_AGE_SECONDS = 3
@@ -156,7 +158,7 @@ class GrpcListener(grpc.GenericRpcHandler):
                 with contextlib.closing(_BufferedMessage(requests, pending)) as request:
                     await self._repeat(method, metadata, request, context, pending)
                 return
-            async with self._call(method, metadata, requests, context, pending) as call:
+            async with self._call(method, metadata, requests, context, pending) as (call, _):
                 pending.forwarded()
                 pending.release()
                 await _relay_answers(call, context)
@@ -170,13 +172,19 @@ class GrpcListener(grpc.GenericRpcHandler):
         pending: PendingRequest,
     ) -> None:
         while True:
-            async with self._call(method, metadata, request, context, pending) as call:
+            async with self._call(method, metadata, request, context, pending) as (call, channel):
                 # gRPC shows nothing of a message until all of it has come.
                 limit = max(pending.seconds_left, self._stall_seconds)
                 answer = await _first_answer(call, request, limit)
                 if answer is not None or (await _status(call))[0] != grpc.StatusCode.UNAVAILABLE:
                     pending.forwarded()
                     return await _relay_answers(call, context, answer)
+                if method == _INFER and await _may_have_run(call, channel, request):
+                    pending.forwarded()
+                    await _relay_answers(call, context)
+                    trailers = dict(tuple(await call.trailing_metadata() or ()))
+                    context.set_trailing_metadata(tuple((trailers | dict([refusals.MARK])).items()))
+                    return None
             if request.is_dropped:
                 raise self._queue.refusal("full", "the requests that wait for it are too large")
             await pending.pause()
@@ -189,14 +197,14 @@ class GrpcListener(grpc.GenericRpcHandler):
         requests: AsyncIterable[bytes],
         context: _Context,
         pending: PendingRequest,
-    ) -> AsyncIterator[_Call]:
+    ) -> AsyncIterator[tuple[_Call, grpc.aio.Channel]]:
         async with await self._connect(pending) as channel:
             call: _Call = channel.stream_stream(method)(
                 metadata=tuple(metadata), timeout=context.time_remaining()
             )
             sending = asyncio.create_task(self._send(requests, call))
             try:
-                yield call
+                yield call, channel
             finally:
                 sending.cancel()
                 await asyncio.wait([sending])
@@ -257,6 +265,19 @@ async def _status(call: _Call) -> tuple[grpc.StatusCode, str]:
     if status == _WRITE_CUT_SHORT:
         return grpc.StatusCode.UNAVAILABLE, "the model's pod ended the call before it had read it"
     return status
+
+
+async def _may_have_run(call: _Call, channel: grpc.aio.Channel, request: _BufferedMessage) -> bool:
+    """For a call that ended in UNAVAILABLE, which is also what a broken connection gives."""
+    trailers = dict(tuple(await call.trailing_metadata() or ()))
+    status = await call.code(), await call.details() or ""
+    if refusals.HEADER in trailers or refusals.NOTE in status[1]:
+        return True
+    # Only a pod sends trailers, and it cannot have run what it has not read.
+    if trailers or status == _WRITE_CUT_SHORT or not request.arrived.done():
+        return False
+    await asyncio.sleep(_SETTLE_SECONDS)
+    return channel.get_state() != grpc.ChannelConnectivity.READY
 
 
 async def _relay_answers(call: _Call, context: _Context, first: bytes | None = None) -> None:

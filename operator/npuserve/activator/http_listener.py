@@ -1,6 +1,7 @@
 """A sleeping model's HTTP port."""
 
 import asyncio
+import contextlib
 from http import HTTPStatus
 
 import aiohttp
@@ -17,7 +18,7 @@ from npuserve.activator.request_queue import (
     RequestQueue,
     RetryLaterError,
 )
-from npuserve_runtime.contract import request_ids
+from npuserve_runtime.contract import refusals, request_ids
 from npuserve_runtime.contract.cors import Cors
 
 _HOP_HEADERS = {
@@ -33,6 +34,8 @@ _HOP_HEADERS = {
 _MODEL_CONTROL = "/v2/repository/"
 # What a held request costs besides its body.
 _OVERHEAD_BYTES = 16 << 10
+# An error of up to this size is searched for `refusals.NOTE`.
+_LONGEST_ERROR_BYTES = 4 << 10
 _BROKEN_OFF = "the model's pod broke off the request"
 _ERROR_HEADERS = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
@@ -164,6 +167,8 @@ class HttpListener:
         try:
             async with answer:
                 await _closing(response).prepare(request)
+                if _is_short_refusal(answer):
+                    await response.write(await answer.read())
                 async for chunk in answer.content.iter_any():
                     await asyncio.wait_for(response.write(chunk), self._stall_seconds)
         except (aiohttp.ClientPayloadError, TimeoutError) as error:
@@ -193,12 +198,27 @@ class HttpListener:
             except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
                 await pending.pause()
                 continue
-            if not (may_repeat and answer.status == HTTPStatus.SERVICE_UNAVAILABLE):
+            if not (may_repeat and await self._has_not_run(answer)):
                 pending.forwarded()
                 return answer
-            # The pod has not run it: its queue is full, or it is stopping.
             answer.close()
             await pending.pause()
+
+    async def _has_not_run(self, answer: aiohttp.ClientResponse) -> bool:
+        """The pod's first queue is full, or the pod is stopping."""
+        if answer.status != HTTPStatus.SERVICE_UNAVAILABLE or refusals.HEADER in answer.headers:
+            return False
+        if _is_short_refusal(answer):
+            with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+                body = await asyncio.wait_for(answer.read(), self._stall_seconds)
+                return refusals.NOTE.encode() not in body
+        return True
+
+
+def _is_short_refusal(answer: aiohttp.ClientResponse) -> bool:
+    """Its body is read whole."""
+    is_short = 0 < (answer.content_length or 0) <= _LONGEST_ERROR_BYTES
+    return is_short and answer.status == HTTPStatus.SERVICE_UNAVAILABLE
 
 
 def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import aiohttp
 from aiohttp import web
 
-from npuserve.activator.feed import FEED_ERRORS, Feed, follow
 from npuserve.activator.grpc_listener import GrpcListener
 from npuserve.activator.http_listener import HttpListener, backend_session
 from npuserve.activator.messages import REPORT_PATH, ROUTES_PATH, Report, Route, Routes
 from npuserve.activator.request_queue import Budget, RequestQueue
 from npuserve.admin_server import serving_admin
+from npuserve.feed import FEED_ERRORS, Feed, follow
 from npuserve_runtime.open_files import raise_open_file_limit
 
 _log = logging.getLogger(__name__)
@@ -142,7 +142,7 @@ async def run_activator(options: Options) -> None:
     async with backend_session() as session:
         activator = Activator(options, session)
         feed = web.get(REPORT_PATH, activator.reports.serve)
-        async with serving_admin(options.host, options.port, feed, lambda: activator.has_routes):
+        async with serving_admin(options.host, options.port, [feed], lambda: activator.has_routes):
             _log.info("Following the routes at %s", options.operator_url)
             async with asyncio.TaskGroup() as tasks:
                 following = tasks.create_task(activator.follow_operator())

@@ -6,12 +6,22 @@ from pydantic import Field
 
 from npuserve.api.artifact import Artifact
 from npuserve.api.autoscaling import Autoscaling
-from npuserve.api.base import DNS_SUBDOMAIN, LABEL_NAME, ApiModel, Count, LabelValue, PositiveCount
+from npuserve.api.base import (
+    DNS_SUBDOMAIN,
+    LABEL_NAME,
+    ApiModel,
+    Count,
+    Flag,
+    LabelValue,
+    PositiveCount,
+    Rule,
+)
 from npuserve.api.batching import Batching, Tensors
 from npuserve.api.expose import Expose
 from npuserve.api.metadata import Metadata
 from npuserve.api.pod import Placement, PodSettings
 from npuserve.api.rollout import Rollout
+from npuserve.api.routing import Routing
 from npuserve.api.runtime import Runtime
 from npuserve.api.status import ModelStatus
 
@@ -67,6 +77,8 @@ class ModelSpec(ApiModel):
     """How requests share batches. Batch sizes count rows."""
     replicas: Count = 1
     """How many pods serve, unless autoscaling is set."""
+    suspend: Flag | None = None
+    """While true, the model holds no card and wakes for nothing."""
     autoscaling: Autoscaling | None = None
     """Follows the load, down to no replica at all if you wish."""
     fallbacks: Annotated[list[Fallback], Field(max_length=4)] = []
@@ -77,8 +89,29 @@ class ModelSpec(ApiModel):
     """The name in request paths. Default: metadata.name."""
     expose: Expose = Expose()
     """How callers reach the model, and who may."""
+    routing: Routing | None = None
+    """How requests are spread over the replicas."""
     pod: PodSettings = PodSettings()
     """Settings of the model's pods."""
+
+    rules = (
+        Rule(
+            "rollout",
+            "rollout.canary.trafficPercent needs the router: set routing.mode to LeastLoaded",
+            "!has(self.rollout) || !has(self.rollout.canary)"
+            " || !has(self.rollout.canary.trafficPercent)"
+            " || (has(self.routing) && has(self.routing.mode)"
+            " && self.routing.mode != 'Connection')",
+            lambda self: (
+                self.wants_router
+                or not (self.rollout.canary and self.rollout.canary.traffic_percent)
+            ),
+        ),
+    )
+
+    @property
+    def wants_router(self) -> bool:
+        return self.routing is not None and self.routing.wants_router
 
 
 class InferenceModel(ApiModel):

@@ -1,6 +1,6 @@
 """`spec.rollout`: how an update replaces what serves."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, StrictFloat
 
@@ -8,6 +8,7 @@ from npuserve.api.base import (
     AbsolutePath,
     AnyJson,
     ApiModel,
+    Count,
     Duration,
     Flag,
     PositiveCount,
@@ -47,6 +48,12 @@ class Canary(ApiModel):
     """By how many points their share of server errors may exceed the old revision's."""
     max_latency_ratio: Annotated[StrictFloat, Field(gt=0)] | None = None
     """How many times the old revision's mean latency theirs may be. Default: any."""
+    traffic_percent: Annotated[PositiveCount, Field(le=100)] | None = None
+    """Their share of the requests, whatever their number. It needs routing.mode LeastLoaded."""
+    min_requests: Count | None = None
+    """How many requests they must answer to pass, unless nobody calls the model. Default 1."""
+    promotion: Literal["Automatic", "Manual"] | None = None
+    """Manual holds them until `npuserve promote` or `npuserve abort`. Default Automatic."""
 
 
 class Rollout(ApiModel):

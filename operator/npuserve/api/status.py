@@ -5,9 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from npuserve.api.autoscaling import AutoscalingStatus
-from npuserve.api.base import Moment, StoredModel, Text
+from npuserve.api.base import Moment, StoredModel, Text, TextMap
+from npuserve.api.routing import RoutingStatus
+from npuserve.api.steering import RequestStatus, RollbackHold, ServedRevision
 
 MAX_REJECTIONS = 16
+MAX_SERVED = 16
+MAX_COUNTED_PODS = 1000
 MAX_FETCH_FAULTS = 16
 MAX_VARIANTS = 32
 MAX_MESSAGE = 4000
@@ -45,6 +49,57 @@ class VariantStatus(StoredModel):
     """How many serve."""
 
 
+class CountedPod(StoredModel):
+    """A pod's counters, as they were last read."""
+
+    uid: Text
+    """The pod."""
+    successes: int = 0
+    """How many requests it had answered well."""
+    errors: int = 0
+    """How many it had answered with a server error."""
+    client_errors: int = 0
+    """How many it had refused with a client error."""
+    since: Moment
+    """When it was first read."""
+
+
+class CanaryTally(StoredModel):
+    """What the canary's counts grow from. Its layout may change."""
+
+    pods: Annotated[list[CountedPod], Field(max_length=MAX_COUNTED_PODS)] = []
+    """The pods of both revisions."""
+    called_at: Moment | None = None
+    """When a pod last showed that the model has callers."""
+    unreadable_since: Moment | None = None
+    """Since when metrics that the verdict needs cannot be read."""
+
+
+class CanaryStatus(StoredModel):
+    """The canary that is being judged."""
+
+    revision: Text
+    """Its revision."""
+    traffic_percent: int | None = None
+    """The share of the requests that the router gives it."""
+    requests: int = 0
+    """How many requests it has answered."""
+    errors: int = 0
+    """How many of those answers were server errors."""
+    client_errors: int = 0
+    """How many further requests it has refused with a client error."""
+    old_requests: int = 0
+    """How many requests the old revision has answered meanwhile."""
+    old_errors: int = 0
+    """How many of those answers were server errors."""
+    ends_at: Moment
+    """When its duration is over."""
+    waiting_for: Text | None = None
+    """What it still needs in order to pass, in words."""
+    tally: CanaryTally = CanaryTally()
+    """What the counts grow from. Its layout may change."""
+
+
 class Rejection(StoredModel):
     """A revision that was rolled back."""
 
@@ -54,6 +109,10 @@ class Rejection(StoredModel):
     """Why, as one word."""
     message: Text
     """Why, in full."""
+    at: Moment | None = None
+    """When it was rolled back."""
+    log: Text | None = None
+    """The last log lines of its canary, if that failed."""
 
 
 class FetchFault(StoredModel):
@@ -96,6 +155,8 @@ class RolloutStatus(StoredModel):
     """The revision that the replicas move to."""
     restarted_at: Text | None = None
     """The last restart that was asked for."""
+    key_aliases: TextMap = {}
+    """The artifact keys of the revision that a rollback returned to, by their keys of today."""
     peak_ready: int = 0
     """The most replicas of the target that have been ready."""
     progress_at: Moment | None = None
@@ -106,6 +167,12 @@ class RolloutStatus(StoredModel):
     """Whether the target has passed its checks and its canary."""
     verified_on_fallback: Annotated[bool, Field(alias="provenOnFallback")] = False
     """Whether only a fallback passed the canary, so that the preferred variant has yet to."""
+    going_back: bool = False
+    """Whether the target is that of a rollback by hand which has yet to finish."""
+    unverified: Annotated[list[Text], Field(max_length=MAX_VARIANTS)] = []
+    """The Deployments whose revisions have not passed, the target's and those that it followed."""
+    last_good_first: bool = False
+    """Whether the last good revision must have a ready replica before a canary starts."""
     fetched: bool = False
     """Whether a Job fetched the target's artifact as this update began."""
     ready_before_swap: int = 0
@@ -148,6 +215,20 @@ class ModelStatus(StoredModel):
     """The revision that serves."""
     artifact_digest: Text | None = None
     """The digest of the bytes that serve."""
+    artifact_uri: Text | None = None
+    """The URI that those bytes came from."""
+    model_name: Text | None = None
+    """The name in request paths of the revision that serves."""
+    desired_artifact_uri: Text | None = None
+    """The URI that the spec asks for."""
+    canary: CanaryStatus | None = None
+    """The canary, while one is being judged."""
+    rollback: RollbackHold | None = None
+    """The rollback by hand that overrides the spec, while one does."""
+    request: RequestStatus | None = None
+    """The last request of `npuserve promote`, `abort` or `rollback`, and the operator's answer."""
+    served: Annotated[list[ServedRevision], Field(max_length=MAX_SERVED)] = []
+    """The revisions that finished a rollout, oldest first. `npuserve history` shows them."""
     replicas: int | None = None
     """How many pods exist."""
     ready_replicas: int | None = None
@@ -160,6 +241,8 @@ class ModelStatus(StoredModel):
     """The rollout's internal state. Its layout may change, so read the conditions and the phase."""
     autoscaling: AutoscalingStatus | None = None
     """The autoscaler's internal state. Its layout may change, so read the conditions."""
+    routing: RoutingStatus | None = None
+    """The model's place in the router. Its layout may change, so read the condition Routed."""
 
     def condition(self, condition_type: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == condition_type), None)

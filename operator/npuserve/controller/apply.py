@@ -85,13 +85,16 @@ class Applier:
                 writes.refused[slot] = digest, time.monotonic(), error.problem
 
     async def prune(
-        self, model: Key, model_uid: str, objects: list[Json], writes: WriteLog
+        self, model: Key, model_uid: str | None, objects: list[Json], writes: WriteLog
     ) -> None:
+        """No uid stands for a router, whose objects have no one controller."""
         keep = {(each["kind"], each["metadata"]["name"]) for each in objects}
         writes.applied = {slot: value for slot, value in writes.applied.items() if slot in keep}
         writes.refused = {slot: value for slot, value in writes.refused.items() if slot in keep}
         for entry in self._cache.belonging_to(model):
-            if entry.owner_uid == model_uid and (entry.kind.name, entry.key[1]) not in keep:
+            is_applied = HASH_ANNOTATION in entry.body.get("metadata", {}).get("annotations", {})
+            is_ours = entry.owner_uid == model_uid and (model_uid or is_applied)
+            if is_ours and (entry.kind.name, entry.key[1]) not in keep:
                 await self._delete(entry)
 
     async def delete_pods(self, namespace: str, pods: list[Pod]) -> None:
@@ -140,10 +143,12 @@ class Applier:
         self, kind: Kind, desired: Json, existing: Json, edited: tuple[str, ...]
     ) -> Json:
         if not _is_ours(desired, existing):
+            is_models = names.MODEL in desired["metadata"]["annotations"]
+            owner, other = ("this model", "the model") if is_models else ("the router", "it")
             raise _RefusedError(
                 Reason.NAME_CONFLICT,
-                f"A {kind.name} named {existing['name']} already exists and does not belong to this"
-                " model, so it is left alone. Delete it, or give the model another name.",
+                f"A {kind.name} named {existing['name']} already exists and does not belong to"
+                f" {owner}, so it is left alone. Delete it, or give {other} another name.",
             )
         path = kind.path(*key_of(desired))
         if edited:
@@ -173,10 +178,9 @@ def _is_ours(desired: Json, existing: Json) -> bool:
     if owner := controller_uid(existing):
         return owner == controller_uid(desired["metadata"])
     annotations = existing.get("annotations", {})
-    return (
-        HASH_ANNOTATION in annotations
-        and annotations.get(names.MODEL) == desired["metadata"]["annotations"][names.MODEL]
-    )
+    return HASH_ANNOTATION in annotations and annotations.get(names.MODEL) == desired["metadata"][
+        "annotations"
+    ].get(names.MODEL)
 
 
 def _matches(desired: Json, known: Entry) -> bool:

@@ -38,7 +38,7 @@ class Entry:
     key: Key
     uid: str
     version: int
-    # The model that it is, or belongs to.
+    # The model that it is, or belongs to. For a router's objects, `names.ROUTER_KEY` is the name.
     model: Key | None
     owner_uid: str | None
     # Empty for pods and nodes, of which only a view is kept.
@@ -133,6 +133,8 @@ def _entry(kind: Kind, body: Json) -> Entry:
     metadata, key = body["metadata"], key_of(body)
     annotations = {k: v for k, v in metadata.get("annotations", {}).items() if k != _LAST_APPLIED}
     model_name = key[1] if kind is kinds.MODEL else annotations.get(names.MODEL)
+    if names.ROUTER_SELECTOR.items() <= metadata.get("labels", {}).items():
+        model_name = model_name or names.ROUTER_KEY
     # The items of a list carry no kind.
     body = body | {"apiVersion": kind.api_version, "kind": kind.name}
     slim = {k: v for k, v in metadata.items() if k != "managedFields"}

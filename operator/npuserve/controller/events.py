@@ -25,7 +25,8 @@ def _transitions(before: ModelStatus, after: ModelStatus) -> Iterator[tuple[str,
     is_stalled = any((each.type, each.status) == ("Stalled", "True") for each in after.conditions)
     for each in after.conditions:
         if each.type not in _IMPLIED and (each.type, each.status, each.reason) not in earlier:
-            is_bad = is_stalled if each.type == "Ready" else each.status == "False"
+            is_false = each.status == "False"
+            is_bad = {"Ready": is_stalled, "Degraded": not is_false}.get(each.type, is_false)
             yield "Warning" if is_bad else "Normal", each
 
 

@@ -14,6 +14,7 @@ from npuserve.admin_server import serving_admin
 from npuserve.controller.manager import Manager, until_first_ends
 from npuserve.kube_client.client import Client, load_configuration
 from npuserve.kube_client.lease import Lease
+from npuserve.router.messages import TABLE_PATH
 from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Failure, Reason
 
@@ -41,7 +42,10 @@ async def run_operator(settings: Settings, lease_namespace: str, port: int) -> N
         admin = serving_admin(
             None if pod_name else "127.0.0.1",
             port,
-            web.get(ROUTES_PATH, manager.network.routes.serve),
+            [
+                web.get(ROUTES_PATH, manager.network.routes.serve),
+                web.get(f"{TABLE_PATH}/{{namespace}}", manager.network.routers.tables.serve),
+            ],
             # A standby is ready too, or an upgrade could never replace the leader.
             is_ready=lambda: lease.has_reached_api,
             health_problem=manager.health_problem,

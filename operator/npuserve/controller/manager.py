@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 import aiohttp
 
 from npuserve.controller.cache import Cache, Entry
+from npuserve.controller.load.patrol import Patrol
 from npuserve.controller.load.scraper import Scraper
 from npuserve.controller.metrics import OperatorMetrics
 from npuserve.controller.network import NetworkObserver
@@ -16,6 +17,7 @@ from npuserve.kube_client.client import Client
 from npuserve.kube_client.informer import Informer
 from npuserve.kube_client.watch import start_kopf
 from npuserve.kube_objects import kinds
+from npuserve.render import names
 from npuserve.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -38,11 +40,12 @@ class Manager:
         http_routes = self._by_kind[kinds.HTTP_ROUTE]
         self.network = NetworkObserver(client, cache, http_routes, settings, self._queue.add)
         self._informers = [*self._by_kind.values(), *self.network.informers]
+        patrol = Patrol(pod_session, self._queue.add)
         self._reconciler = Reconciler(
             client,
             cache,
             self.network,
-            new_scraper=lambda: Scraper(pod_session),
+            new_scraper=lambda: Scraper(pod_session, patrol),
             is_served=lambda kind: self._by_kind[kind].has_synced,
             settings=settings,
         )
@@ -66,11 +69,16 @@ class Manager:
         for informer in self._by_kind.values():
             await informer.wait_for_sync()
         self.network.routes.start()
+        self.network.routers.tables.is_complete = True
         await self.network.activators.find()
         _log.info("Reconciling %d models", len(self._cache.all(kinds.MODEL)))
-        reconcile = self.metrics.timed(self._reconciler.reconcile)
+        reconcile = self.metrics.timed(self._reconcile)
         workers = (self._queue.work(reconcile) for _ in range(_WORKERS))
         await until_first_ends(self.network.activators.run(), *workers)
+
+    async def _reconcile(self, key: kinds.Key) -> float | None:
+        reconciler = self.network.routers if key[1] == names.ROUTER_KEY else self._reconciler
+        return await reconciler.reconcile(key)
 
     def _on_change(self, entry: Entry) -> None:
         self.network.on_change(entry)

@@ -1,4 +1,4 @@
-"""Observes the network around a model: its Service and HTTPRoute, the activators, the policies."""
+"""Observes the network around a model: its Service and routes, the activators and the router."""
 
 import asyncio
 import math
@@ -8,13 +8,16 @@ from collections.abc import Callable
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.controller.activation.activators import Activators
-from npuserve.controller.activation.policies import Policies
 from npuserve.controller.activation.routes import RouteTable
+from npuserve.controller.apply import Applier
 from npuserve.controller.cache import Cache, Entry
+from npuserve.controller.policies import Policies
+from npuserve.controller.routing.routers import Routers
 from npuserve.kube_client.client import Client
 from npuserve.kube_client.informer import Informer
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key, Kind
+from npuserve.plan.routing.view import RouterView
 from npuserve.plan.signals import Activation, Network
 from npuserve.render import names
 from npuserve.settings import Settings
@@ -35,13 +38,17 @@ class NetworkObserver:
         self._policies = Policies(client, settings.watch_namespaces, notify)
         self.routes = RouteTable(cache)
         self.activators = Activators(client, settings, self.routes, notify)
+        # Every cluster serves all the kinds of a router.
+        applier = Applier(client, cache, is_served=lambda _: True)
+        self.routers = Routers(applier, cache, self._policies, settings, notify)
         self.informers = [self._policies.informer]
         if settings.activator:
             self.informers.append(self.activators.informer)
         self._discovered_at = -math.inf
 
     def on_change(self, entry: Entry) -> None:
-        if entry.model:
+        self.routers.on_change(entry)
+        if entry.model and entry.model[1] != names.ROUTER_KEY:
             self.routes.refresh(entry.model)
             if self._cache.get(kinds.MODEL, entry.model) is None:
                 self.activators.forget(entry.model)
@@ -55,19 +62,25 @@ class NetworkObserver:
         if model.spec.expose.http_route and not self._http_routes.has_synced:
             await self._discover_gateway_api()
         spec, status = model.spec.autoscaling, model.status.autoscaling
-        activation, policies = Activation(), {}
-        if (spec and spec.min_replicas == 0) or (status and status.state != "Awake"):
-            is_routed = any(self._cache.belonging_to(key, kinds.ENDPOINT_SLICE))
-            activation = self.activators.activation(key, is_routed=is_routed)
-            policies = await self._policies.pod_selectors(key)
+        may_sleep = (spec and spec.min_replicas == 0) or (status and status.state != "Awake")
+        uses_router = model.spec.wants_router or model.status.routing
+        activation, router, policies = Activation(), RouterView(), {}
+        if may_sleep or uses_router:
+            policies = await self._policies.specs(key)
         else:
             self._policies.forget(key)
+        if may_sleep:
+            is_routed = any(self._cache.belonging_to(key, kinds.ENDPOINT_SLICE))
+            activation = self.activators.activation(key, is_routed=is_routed)
+        if uses_router:
+            router = self.routers.view(key, model.metadata.uid)
         return Network(
             activation,
             policies,
             service=child(kinds.SERVICE),
             http_route=child(kinds.HTTP_ROUTE),
             has_gateway_api=self._http_routes.has_synced,
+            router=router,
         )
 
     async def _discover_gateway_api(self) -> None:

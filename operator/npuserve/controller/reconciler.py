@@ -4,7 +4,7 @@ Its clock and all that it calls are given to it, so that the tests' simulator ru
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -18,6 +18,7 @@ from npuserve.controller.competing_models import CompetingModelIndex
 from npuserve.controller.events import last_warning, post_events
 from npuserve.controller.load.scraper import Scraper
 from npuserve.controller.network import NetworkObserver
+from npuserve.controller.pod_logs import last_log_lines
 from npuserve.kube_client.client import Client
 from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
@@ -102,6 +103,10 @@ class Reconciler:
         observed = await self._observe(entry.key, model, state)
         now = self.now()
         desired = plan(observed, self.settings, now)
+        if pods := desired.log_lookups:
+            # This plan stops those pods, so it is made again with their logs before it is applied.
+            logs = {pod: await last_log_lines(self.client, entry.key[0], pod) for pod in pods}
+            desired = plan(replace(observed, logs=logs), self.settings, now)
         state.event_lookups = desired.event_lookups
         state.workloads_to_read = desired.workloads_to_read
         await self._apply(entry, desired, state.writes)
@@ -133,11 +138,12 @@ class Reconciler:
         warnings = {
             uid: await last_warning(self.client, key[0], uid) for uid in state.event_lookups
         }
+        network = await self.network.observe(key, model)
         if state.workloads_to_read:
-            await state.scraper.refresh(model, state.workloads_to_read, self.cache.pods_of(key))
+            pods, queued = self.cache.pods_of(key), network.router.queued
+            await state.scraper.refresh(model, state.workloads_to_read, pods, queued)
         else:
             state.scraper = self.new_scraper()
-        network = await self.network.observe(key, model)
         return Observed(
             model,
             self.cache.classes,

@@ -112,3 +112,15 @@ class Client:
         ]
         query, json_patch = {"fieldManager": FIELD_MANAGER}, "application/json-patch+json"
         return await self.request("PATCH", path, steps, query=query, content_type=json_patch)
+
+    async def text(self, path: str, query: Query, *, seconds: float) -> str:
+        """One try, for what is no JSON and is not worth waiting for, such as a log."""
+        async with asyncio.timeout(seconds):
+            _, url, headers, _, _ = await self._api.param_serialize(
+                "GET", path, query_params=query_params(query), auth_settings=["BearerToken"]
+            )
+            response = await self._api.call_api("GET", url, headers)
+            data: bytes = await response.read()
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            raise ApiError.from_response(response.status, data)
+        return data.decode(errors="replace")

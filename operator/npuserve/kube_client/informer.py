@@ -132,7 +132,8 @@ class Informer:
         """Replaces what the store has of this namespace, or of all if it is empty."""
         seen, version = set(), 0
         path = self.kind.path(namespace)
-        async for page in self._client.pages(path, labelSelector=self._selector):
+        selectors = {"labelSelector": self._selector, "fieldSelector": self.kind.field_selector}
+        async for page in self._client.pages(path, **selectors):
             version = int(page["metadata"]["resourceVersion"])
             for body in page["items"]:
                 seen.add(key := key_of(body))

@@ -66,6 +66,8 @@ async def list_and_watch(
     settings.watching.connect_timeout = 10
     if selector:
         settings.watching.label_selectors[kopf.EVERYTHING] = selector
+    if kind.field_selector:
+        settings.watching.field_selectors[kopf.EVERYTHING] = kind.field_selector
     group, _, version = kind.api_version.rpartition("/")
     scope: Any = namespace or None
     events: AsyncIterator[Any] = watching.continuous_watch(

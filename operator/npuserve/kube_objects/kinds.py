@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from npuserve.api import API_VERSION, GROUP
 from npuserve.api.base import Json
+from npuserve.render import names
 from npuserve.render.network import SLICE_MANAGER
 
 # A namespace, empty for cluster-wide kinds, and a name.
@@ -19,6 +20,12 @@ class Kind:
     is_namespaced: bool = True
     # Not every cluster serves it.
     is_optional: bool = False
+    # The operator has no right to any object of another name.
+    only_name: str | None = None
+
+    @property
+    def field_selector(self) -> str | None:
+        return f"metadata.name={self.only_name}" if self.only_name else None
 
     @property
     def group_path(self) -> str:
@@ -40,6 +47,7 @@ JOB = Kind("Job", "batch/v1", "jobs")
 SERVICE = Kind("Service", "v1", "services")
 ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies")
+ROUTER_TABLE = Kind("ConfigMap", "v1", "configmaps", only_name=names.ROUTER)
 HTTP_ROUTE = Kind("HTTPRoute", "gateway.networking.k8s.io/v1", "httproutes", is_optional=True)
 
 # What a plan may hold, by kind.
@@ -53,6 +61,7 @@ CHILDREN = {
         ENDPOINT_SLICE,
         NETWORK_POLICY,
         HTTP_ROUTE,
+        ROUTER_TABLE,
         Kind("Ingress", "networking.k8s.io/v1", "ingresses"),
         Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets"),
         Kind(

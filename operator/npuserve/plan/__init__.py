@@ -8,12 +8,16 @@ from npuserve.api.status import ModelStatus
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import pods_to_replace
 from npuserve.plan.expose import expose
+from npuserve.plan.health import judge_health
 from npuserve.plan.observed import Observed, Pod
-from npuserve.plan.revisions.desired import History, desired_revision
+from npuserve.plan.revisions.desired import History
+from npuserve.plan.revisions.going_back import revision_to_serve
 from npuserve.plan.revisions.jobs import Jobs
 from npuserve.plan.rollout.groups import Group, min_available
 from npuserve.plan.rollout.phases import advance
 from npuserve.plan.rollout.state import Phase, Step
+from npuserve.plan.routing.model import next_routing
+from npuserve.plan.routing.route import route_objects
 from npuserve.plan.scaling.autoscale import autoscale
 from npuserve.plan.status import model_status
 from npuserve.render.network import disruption_budget
@@ -36,16 +40,21 @@ class Plan:
     event_lookups: frozenset[str] = frozenset()
     workloads_to_read: list[Workload] = field(default_factory=list)
     pods_to_delete: list[Pod] = field(default_factory=list)
+    # The pods whose last log lines the next plan needs, by name.
+    log_lookups: frozenset[str] = frozenset()
 
 
 def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
     context = Context(observed, settings, now)
     history, jobs = History(observed), Jobs(context)
-    scaling, exposure = autoscale(context), expose(context)
-    desired = desired_revision(context, history, jobs)
+    routing = next_routing(context)
+    scaling, exposure = autoscale(context), expose(context, routing.router_port)
+    desired = revision_to_serve(context, history, jobs)
     step = advance(desired, scaling.replicas, context, history, jobs)
+    health = judge_health(step, context)
 
-    status = model_status(desired, step, scaling, exposure, jobs, context)
+    findings = [*health.conditions, *routing.conditions]
+    status = model_status(desired, step, scaling, exposure, jobs, findings, context)
     objects = [*exposure.objects, *scaling.objects, *jobs.objects]
     in_use, to_read, to_delete = [], [], []
     if step:
@@ -53,16 +62,17 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
         objects = _serving_objects(step, context) + objects
         in_use = [*filter(None, [rollout.last_good]), rollout.revision]
         to_delete = pods_to_replace(rollout.groups, context)
-        if rollout.phase is Phase.CANARY or scaling.needs_readings:
+        if rollout.phase is Phase.CANARY or scaling.needs_readings or health.needs_readings:
             to_read = [group.workload for group in rollout.groups]
     return Plan(
         history.to_keep(desired.revision, in_use),
-        status,
-        objects,
+        status.model_copy(update={"routing": routing.status}),
+        objects + route_objects(routing, step, objects, context),
         context.requeue_at,
         frozenset(context.event_lookups),
         to_read,
         to_delete,
+        frozenset(context.log_lookups),
     )
 
 

@@ -33,9 +33,13 @@ class ConditionType(StrEnum):
     EMULATED = "Emulated"
     ARTIFACT_POLLED = "ArtifactPolled"
     ROLLBACK_POSSIBLE = "RollbackPossible"
+    SPEC_OVERRIDDEN = "SpecOverridden"
     SLEEP_ALLOWED = "SleepAllowed"
     SCALING_ACTIVE = "ScalingActive"
     EXPOSED = "Exposed"
+    ROUTED = "Routed"
+    DEGRADED = "Degraded"
+    BALANCED = "Balanced"
 
 
 # Exactly one of these is true, as kstatus requires.

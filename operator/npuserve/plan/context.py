@@ -20,6 +20,8 @@ class Context:
     requeue_at: datetime | None = None
     # The uids of objects whose Events the next plan needs.
     event_lookups: set[str] = field(default_factory=set)
+    # The names of pods whose last log lines the next plan needs.
+    log_lookups: set[str] = field(default_factory=set)
 
     @property
     def model(self) -> InferenceModel:
@@ -50,3 +52,14 @@ class Context:
         self.requeue_after(_EVENT_POLL_SECONDS if uid in self.observed.warnings else 0.5)
         self.event_lookups.add(uid)
         return self.observed.warnings.get(uid) or None
+
+    def last_log_lines(self, pod: str) -> str | None:
+        """Asks for them if they have not been read. The plan is then made again at once."""
+        if pod not in self.observed.logs:
+            self.log_lookups.add(pod)
+        return self.observed.logs.get(pod) or None
+
+    def command(self, verb: str) -> str:
+        """The command line that does this to the model, for a message."""
+        metadata = self.model.metadata
+        return f"`npuserve {verb} {metadata.name} -n {metadata.namespace}`"

@@ -27,13 +27,13 @@ class Exposure:
     conditions: list[Proposal]
 
 
-def expose(context: Context) -> Exposure:
+def expose(context: Context, router_port: int | None) -> Exposure:
     model, network = context.model, context.observed.network
     spec, url = model.spec.expose, render.service_url(model)
     deployments = context.observed.deployments
     running = [each.template for each in deployments if each.replicas]
     templates = [each.template for each in deployments]
-    objects, conditions = [render.service(model, running or templates)], []
+    objects, conditions = [render.service(model, running or templates, router_port)], []
     if spec.network_policy:
         objects.append(render.network_policy(model, context.settings, templates))
     if spec.http_route:

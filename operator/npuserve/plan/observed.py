@@ -109,6 +109,7 @@ class Traffic:
     errors: float = 0
     duration_seconds: float = 0
     duration_count: float = 0
+    client_errors: float = 0
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ class Reading:
     total: Traffic
     # Since the operator began to read them for the present canary.
     recent: Traffic
+    in_flight: float = 0
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ class Observed:
     network: Network = field(default_factory=Network)
     # The last warning Event of each object that the previous plan asked about, by uid.
     warnings: Mapping[str, str] = field(default_factory=dict)
+    # The last log lines of each pod that the previous plan asked about, by name.
+    logs: Mapping[str, str] = field(default_factory=dict)
     # Why the API server refused a child of the previous plan.
     refusal: Cause | None = None
 

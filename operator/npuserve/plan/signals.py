@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from npuserve.api.base import Json
+from npuserve.plan.routing.view import RouterView
 
 
 @dataclass(frozen=True)
@@ -16,15 +18,42 @@ class Sample:
     is_complete: bool
 
 
+class Tally(NamedTuple):
+    """What one pod answered in one round. It is a tuple, since the operator keeps very many."""
+
+    # The pod's uid, and the name of its Deployment.
+    pod: str
+    workload: str
+    revision: str
+    # Successes and server errors, not the callers' mistakes.
+    answers: float
+    errors: float
+    seconds: float
+    # False if the pod began to serve during the round.
+    is_whole: bool
+
+
+class Round(NamedTuple):
+    """The time between two of the patrol's visits. A pod that was not read has no tally."""
+
+    since: datetime
+    until: datetime
+    tallies: Sequence[Tally]
+
+
 @dataclass(frozen=True)
 class Load:
-    """Kept in the operator's memory. Losing it only puts off the next step down."""
+    """Kept in the operator's memory. Losing it only puts off the next step down, or a finding."""
 
     # Oldest first.
     samples: Sequence[Sample] = ()
     # When a request was last seen, or could not be ruled out.
     active_at: datetime | None = None
     unreadable_since: datetime | None = None
+    # Oldest first, of any model with known metrics.
+    rounds: Sequence[Round] = ()
+    # The patrol has yet to be told which pods to visit.
+    awaits_pods: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,8 +85,9 @@ class Activation:
 @dataclass(frozen=True)
 class Network:
     activation: Activation = Activation()
-    # The pod selector of each NetworkPolicy in the model's namespace, by the policy's name.
+    # The spec of each NetworkPolicy in the model's namespace, by the policy's name.
     policies: Mapping[str, Json] = field(default_factory=dict)
     service: Json = field(default_factory=dict)
     http_route: Json = field(default_factory=dict)
     has_gateway_api: bool = True
+    router: RouterView = field(default_factory=RouterView)

@@ -1,4 +1,4 @@
-"""Writes a model's status, and says from its replicas if it is ready, reconciling or stalled."""
+"""Writes a model's status from what the plan's steps found."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -7,19 +7,21 @@ from pydantic import ValidationError
 
 from npuserve.api.base import Json
 from npuserve.api.status import MAX_VARIANTS, Condition, ModelStatus, VariantStatus
+from npuserve.api.steering import RollbackHold
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank, pick_conditions
 from npuserve.plan.context import Context
-from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
 from npuserve.plan.expose import Exposure
+from npuserve.plan.readiness import readiness
 from npuserve.plan.revisions.desired import Desired, last_restart
+from npuserve.plan.revisions.going_back import describe_hold
 from npuserve.plan.revisions.jobs import Jobs
-from npuserve.plan.rollout.groups import Group, serves_on_preferred, total_ready
+from npuserve.plan.revisions.served import served_revisions
+from npuserve.plan.revisions.serving import served_name, serving_revision
+from npuserve.plan.rollout.groups import Group, total_ready
 from npuserve.plan.rollout.phases import rollout_status
-from npuserve.plan.rollout.replicas import nodes_in_the_way
-from npuserve.plan.rollout.state import Blocked, Phase, RolloutState, Step
-from npuserve.plan.scaling.autoscale import Scaling
+from npuserve.plan.rollout.state import Phase, Step
+from npuserve.plan.scaling.autoscale import SUSPENDED, Scaling
 from npuserve.render import names
-from npuserve.render.revision import Revision
 from npuserve_runtime.contract.failure import Reason
 
 
@@ -29,22 +31,35 @@ def model_status(
     scaling: Scaling,
     exposure: Exposure,
     jobs: Jobs,
+    findings: list[Proposal],
     context: Context,
 ) -> ModelStatus:
     model, generation = context.model, context.model.metadata.generation
     groups = step.rollout.groups if step else []
-    proposals = [*desired.conditions, *scaling.conditions, *exposure.conditions]
-    proposals += _replica_conditions(groups)
+    proposals = [*desired.conditions, *scaling.conditions, *exposure.conditions, *findings]
+    proposals += _replica_conditions(groups, context)
+    hold = _hold(desired, step)
+    if hold and not hold.failed:
+        cause = Cause(Reason.ROLLED_BACK_BY_HAND, describe_hold(hold, context))
+        proposals.append(Proposal(ConditionType.SPEC_OVERRIDDEN, cause))
     if refusal := context.observed.refusal:
         proposals.append(Proposal(ConditionType.STALLED, refusal, rank=Rank.REFUSAL))
     if step:
         proposals += step.rollout.prefetch.conditions
         # Diagnosing pods costs Event lookups and requeues, so it is done only if it can win.
         if desired.revision and all(each.rank < Rank.REPLICAS for each in proposals):
-            proposals.append(_readiness(step, desired.revision, scaling, context))
+            proposals.append(readiness(step, desired.revision, desired.hold, scaling, context))
 
-    serving = _serving_revision(step.rollout) if step else None
+    serving = serving_revision(step.rollout, context) if step else None
     rollout = rollout_status(step, context) if step else model.status.rollout
+    canary = step.rollout.canary.status if step and step.rollout.phase is Phase.CANARY else None
+    remembered = {
+        "restarted_at": last_restart(model),
+        "key_aliases": desired.key_aliases
+        if desired.starts_rollback
+        else model.status.rollout.key_aliases,
+        "fetch_faults": jobs.faults,
+    }
     selector = names.serving_selector(model.metadata.name)
     return ModelStatus(
         observed_generation=generation,
@@ -54,26 +69,34 @@ def model_status(
         url=exposure.url,
         revision=serving.name if serving else None,
         artifact_digest=serving.preferred.digest if serving else None,
+        artifact_uri=serving.preferred.artifact["uri"] if serving else None,
+        model_name=served_name(serving, context) if serving else None,
+        desired_artifact_uri=model.spec.artifact.uri,
+        canary=canary,
+        rollback=hold,
+        request=step.rollout.request if step else desired.request,
+        served=served_revisions(model.status, rollout.last_good, context.timestamp),
         replicas=sum(group.placed + group.waiting for group in groups),
         ready_replicas=total_ready(groups),
         selector=",".join(f"{key}={value}" for key, value in selector.items()),
         variants=_variants(step)[:MAX_VARIANTS] if step else [],
-        rollout=rollout.model_copy(
-            update={"restarted_at": last_restart(model), "fetch_faults": jobs.faults}
-        ),
+        rollout=rollout.model_copy(update=remembered),
         autoscaling=scaling.status,
     )
 
 
-def _serving_revision(rollout: RolloutState) -> Revision:
-    """The last good one until no replica of it is left."""
-    return rollout.last_good if rollout.last_good and total_ready(rollout.old) else rollout.revision
+def _hold(desired: Desired, step: Step | None) -> RollbackHold | None:
+    """A failed one is remembered, so that the model stays Stalled until a person acts."""
+    has_failed = step is not None and step.rollout.phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK)
+    return desired.hold.model_copy(update={"failed": has_failed}) if desired.hold else None
 
 
-def _replica_conditions(groups: list[Group]) -> Iterator[Proposal]:
+def _replica_conditions(groups: list[Group], context: Context) -> Iterator[Proposal]:
     if total_ready(groups):
         cause = Cause(Reason.SERVING, "Requests are being answered.")
         yield Proposal(ConditionType.AVAILABLE, cause)
+    elif context.model.spec.suspend:
+        yield Proposal(ConditionType.AVAILABLE, SUSPENDED, is_true=False)
     else:
         cause = Cause(Reason.NO_READY_REPLICA, "No replica is ready to answer.")
         yield Proposal(ConditionType.AVAILABLE, cause, is_true=False)
@@ -142,121 +165,3 @@ def unreadable_spec_status(body: Json, error: ValidationError, now: datetime) ->
             "rollout": before.rollout.model_copy(update={"reservation": None}),
         }
     )
-
-
-def _readiness(step: Step, desired: Revision, scaling: Scaling, context: Context) -> Proposal:
-    rollout, phase, replicas = step.rollout, step.rollout.phase, step.rollout.replicas
-    ready = min(replicas, total_ready(rollout.target))
-    if phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK):
-        return _stalled(_rolled_back(desired.name, rollout, context))
-    if replicas == 0 and not any(group.replicas for group in rollout.old):
-        return Proposal(ConditionType.READY, scaling.cause_at_zero)
-    if phase is Phase.COMPLETE and ready == replicas:
-        return _serving(rollout, context)
-    if problem := _update_problem(step) or _pod_problem(step, context):
-        return _stalled(problem)
-
-    progress = f"{ready} of {replicas} replicas of revision {rollout.revision.name} are ready."
-    if phase is Phase.CANARY:
-        return _reconciling(Reason.CANARY, f"Judging the canary. {progress}")
-    if step.is_yielding:
-        message = f"Another model's update has first call on the cards for a moment. {progress}"
-        return _reconciling(Reason.WAITING_FOR_CARDS, message)
-    if phase is Phase.COMPLETE and (growth := scaling.cause_of_growth(ready, progress)):
-        return Proposal(ConditionType.READY, growth)
-    is_replacing = phase not in (Phase.STARTING, Phase.COMPLETE)
-    return _reconciling(Reason.ROLLING_OUT if is_replacing else Reason.STARTING, progress)
-
-
-def _stalled(problem: Cause) -> Proposal:
-    return Proposal(ConditionType.STALLED, problem, rank=Rank.REPLICAS)
-
-
-def _reconciling(reason: Reason, message: str) -> Proposal:
-    return Proposal(ConditionType.RECONCILING, Cause(reason, message), rank=Rank.REPLICAS)
-
-
-def _serving(rollout: RolloutState, context: Context) -> Proposal:
-    replicas, preferred = rollout.replicas, rollout.target[0]
-    message = f"{replicas} of {replicas} replicas serve revision {rollout.revision.name}."
-    if preferred.ready >= replicas:
-        return Proposal(ConditionType.READY, Cause(Reason.SERVING, message))
-    # A fallback may hide that the preferred variant has a card and fails on it.
-    if problem := failing_pod_problem(preferred, context):
-        return _stalled(problem)
-    message += (
-        f" {replicas - preferred.ready} of them run on a fallback until"
-        f" {preferred.workload.accelerator.type} has room."
-    )
-    return Proposal(ConditionType.READY, Cause(Reason.SERVING_ON_FALLBACK, message))
-
-
-def _rolled_back(name: str, rollout: RolloutState, context: Context) -> Cause:
-    rejection = next(each for each in rollout.rejected if each.revision == name)
-    model = context.model.metadata
-    parts = [
-        f"Revision {name} was rolled back to {rollout.revision.name}. {rejection.message}",
-        f"Correct the model, or run `npuserve restart {model.name} -n {model.namespace}` to try it"
-        " again, also after a change to rollout.deadline or rollout.canary.",
-    ]
-    if problem := _failing_pod(rollout, context):
-        parts.append(f"The rollback could not restore the replaced replicas: {problem.message}")
-    if left := total_ready(rollout.old):
-        parts.append(f"{left} of its replicas serve until there is room to replace them.")
-    return Cause(Reason(rejection.reason), " ".join(parts))
-
-
-def _failing_pod(rollout: RolloutState, context: Context) -> Cause | None:
-    problems = (failing_pod_problem(group, context) for group in rollout.target)
-    return next(filter(None, problems), None)
-
-
-def _update_problem(step: Step) -> Cause | None:
-    rollout = step.rollout
-    if rollout.prefetch.fetch_problem:
-        return rollout.prefetch.fetch_problem
-    if step.blocked is not Blocked.LAST_REPLICA or not rollout.target[-1].waiting:
-        return None
-    accelerator = rollout.revision.preferred.accelerator.type
-    return Cause(
-        Reason.NO_SPARE_CARD,
-        f"The update needs a free {accelerator}, and the only replica that serves holds the one it"
-        " could have. Free a card, add spec.fallbacks to serve from other hardware meanwhile, or"
-        " set spec.rollout.allowDowntime to stop the old replica first.",
-    )
-
-
-def _pod_problem(step: Step, context: Context) -> Cause | None:
-    rollout, preferred = step.rollout, step.rollout.target[0]
-    if problem := _failing_pod(rollout, context):
-        return problem
-    if _is_making_room(step) or _may_yet_fall_back(step, context):
-        return None
-    problem = placement_problem(preferred, context)
-    nodes = nodes_in_the_way(rollout.old, preferred, context)
-    if not (problem and preferred.lacks_room and nodes):
-        return problem
-    return Cause(
-        problem.reason,
-        f"No old replica makes room, since one runs on {nodes[0]}, which is cordoned or cannot"
-        f" run the new revision. {problem.message}",
-    )
-
-
-def _is_making_room(step: Step) -> bool:
-    """A pod that waits for a card is no problem while an old replica is about to free one."""
-    rollout = step.rollout
-    if step.handover or step.reservation or any(group.leaving for group in rollout.old):
-        return True
-    if total_ready(rollout.old) == 0:
-        return False
-    will_swap = rollout.target[0].lacks_room and not (step.blocked or step.is_short)
-    return will_swap or any(group.starting for group in rollout.target)
-
-
-def _may_yet_fall_back(step: Step, context: Context) -> bool:
-    """Full hardware is no problem while there is a fallback still to try."""
-    rollout = step.rollout
-    if len(rollout.target) == 1 or (serves_on_preferred(rollout.old) and not step.blocked):
-        return False
-    return placement_problem(rollout.target[-1], context) is None

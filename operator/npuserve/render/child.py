@@ -6,12 +6,11 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.render import names
 
+MANAGED_BY = {"app.kubernetes.io/managed-by": "npuserve"}
+
 
 def child_labels(model: InferenceModel) -> dict[str, str]:
-    return {
-        "app.kubernetes.io/managed-by": "npuserve",
-        names.MODEL: names.model_label(model.metadata.name),
-    }
+    return MANAGED_BY | {names.MODEL: names.model_label(model.metadata.name)}
 
 
 def child(

@@ -15,6 +15,12 @@ WORKLOAD = f"{GROUP}/workload"
 # Annotations of a pod whose server has one port for several uses: the name that the port goes by.
 PORT_ALIASES = {name: f"{GROUP}/{name}-port" for name in ("grpc", "metrics")}
 
+# The name of every object of a namespace's router.
+ROUTER = "npuserve-router"
+ROUTER_SELECTOR = {ROLE: "router"}
+# Stands in for a model's name where the router is queued and indexed. No model can have it.
+ROUTER_KEY = f"{GROUP}/router"
+
 SERVER_CONTAINER = "server"
 FETCH_CONTAINER = "fetch"
 PREPARE_CONTAINER = "prepare"
@@ -44,6 +50,10 @@ def service_name(model_name: str) -> str:
     if len(model_name) <= _MAX_LABEL and re.fullmatch(r"[a-z][-a-z0-9]*", model_name):
         return model_name
     return child_name(model_name, "service")
+
+
+def direct_service_name(model_name: str) -> str:
+    return child_name(model_name, "direct", "direct")
 
 
 def model_label(model_name: str) -> str:

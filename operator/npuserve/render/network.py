@@ -14,21 +14,34 @@ from npuserve_runtime.contract import layout
 
 # Kubernetes leaves a slice alone that has another manager's name here.
 SLICE_MANAGER = "endpointslice.kubernetes.io/managed-by"
-_PORTS = {"http": layout.HTTP_PORT, "grpc": layout.GRPC_PORT, "metrics": layout.METRICS_PORT}
+SLICE_SERVICE = "kubernetes.io/service-name"
+# In the order of a model's ports on the router.
+SERVICE_PORTS = {"http": layout.HTTP_PORT, "grpc": layout.GRPC_PORT, "metrics": layout.METRICS_PORT}
 
 
-def service(model: InferenceModel, templates: Sequence[Json] = ()) -> Json:
-    """`templates` are those of the pods behind it."""
-    # Target ports go by name, since each variant's server may listen somewhere else.
+def service_spec(
+    model: InferenceModel, templates: Sequence[Json], router_port: int | None = None
+) -> Json:
+    """Leads to the pods of these templates, or to the model's ports on the router."""
     ports = [
-        {"name": name, "port": port, "targetPort": target_port(name, templates), "protocol": "TCP"}
-        for name, port in _PORTS.items()
+        {
+            "name": name,
+            "port": port,
+            # The pods' go by name, since each variant's server may listen somewhere else.
+            "targetPort": router_port + offset if router_port else target_port(name, templates),
+            "protocol": "TCP",
+        }
+        for offset, (name, port) in enumerate(SERVICE_PORTS.items())
     ]
-    spec = {
-        "type": model.spec.expose.service_type or "ClusterIP",
-        "selector": names.serving_selector(model.metadata.name),
-        "ports": ports,
-    }
+    pods = names.serving_selector(model.metadata.name)
+    return {"selector": names.ROUTER_SELECTOR if router_port else pods, "ports": ports}
+
+
+def service(
+    model: InferenceModel, templates: Sequence[Json] = (), router_port: int | None = None
+) -> Json:
+    spec = {"type": model.spec.expose.service_type or "ClusterIP"}
+    spec |= service_spec(model, templates, router_port)
     name = names.service_name(model.metadata.name)
     annotations = model.spec.expose.service_annotations
     return child(model, "v1", "Service", name, {"spec": spec}, annotations=annotations)
@@ -86,8 +99,7 @@ def network_policy(
     model: InferenceModel, settings: Settings, templates: Sequence[Json] = ()
 ) -> Json:
     def own_component(component: str, *ports: str) -> Json:
-        labels = settings.release_labels | {"app.kubernetes.io/component": component}
-        peer = _peer(Caller(namespace_name=settings.release_namespace, pod_labels=labels))
+        peer = release_peer(settings, component)
         admitted = [*ports, *(each for name in ports for each in shared_numbers(name, templates))]
         return {"from": [peer], "ports": [{"port": port, "protocol": "TCP"} for port in admitted]}
 
@@ -105,6 +117,11 @@ def network_policy(
     }
     name = network_policy_name(model)
     return child(model, "networking.k8s.io/v1", "NetworkPolicy", name, {"spec": spec})
+
+
+def release_peer(settings: Settings, component: str) -> Json:
+    labels = settings.release_labels | {"app.kubernetes.io/component": component}
+    return _peer(Caller(namespace_name=settings.release_namespace, pod_labels=labels))
 
 
 def _peer(caller: Caller) -> Json:
@@ -133,7 +150,7 @@ def activator_slice(
         "ports": [{"name": name, "port": n, "protocol": "TCP"} for name, n in ports.items()],
     }
     labels = {
-        "kubernetes.io/service-name": names.service_name(model.metadata.name),
+        SLICE_SERVICE: names.service_name(model.metadata.name),
         SLICE_MANAGER: GROUP,
     }
     name = names.child_name(model.metadata.name, "activator", "asleep")

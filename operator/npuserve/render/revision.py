@@ -4,12 +4,13 @@ Pods are made from the stored form, so a new operator or default image restarts 
 rollback needs no old spec. Every later release must read what this one stores.
 """
 
+import json
 import re
 from typing import Literal
 
-from npuserve.api.artifact import ResolvedArtifact
+from npuserve.api.artifact import Artifact, ResolvedArtifact
 from npuserve.api.base import Json, StoredModel
-from npuserve.api.model import Accelerator, InferenceModel
+from npuserve.api.model import Accelerator, InferenceModel, ModelSpec
 from npuserve.render import names
 from npuserve.render.child import child
 from npuserve.render.pods.placement import DEVICE_CLAIM, check_accelerator, device_claim
@@ -18,11 +19,18 @@ from npuserve.render.runtimes import check_traffic_fields, render_server
 from npuserve.render.runtimes.base import Metrics, Server
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
-from npuserve_runtime.contract.config import CONFIG_VARIABLE
+from npuserve_runtime.contract.config import API_KEY_VARIABLE, CONFIG_VARIABLE
 from npuserve_runtime.contract.parameters import is_on
 
 # Searched for, since pod.env may give the variable a value that is no JSON.
 _EMULATE = re.compile(r'[".]emulate":"(\w+)"')
+# What `_revision_name` reads of a spec, in the form of pydantic's `include`.
+_DECLARED: Json = {
+    **dict.fromkeys(("artifact", "accelerator", "runtime", "batching", "pod", "fallbacks"), True),
+    **dict.fromkeys(("inputs", "outputs", "model_name"), True),
+    "rollout": {"checks"},
+    "expose": {"api_key_secret_ref"},
+}
 
 
 class Workload(StoredModel):
@@ -53,6 +61,13 @@ class Workload(StoredModel):
         return ResolvedArtifact(self.digest, self.pin)
 
     @property
+    def needs_api_key(self) -> bool:
+        containers = self.template["spec"]["containers"]
+        return any(
+            v["name"] == API_KEY_VARIABLE for each in containers for v in each.get("env", [])
+        )
+
+    @property
     def may_emulate(self) -> bool:
         """Whether its pods have the parameter `emulate`, for the model or a pipeline's stage."""
         configs = (
@@ -67,6 +82,8 @@ class Workload(StoredModel):
 class Revision(StoredModel):
     format: Literal[1]
     workloads: list[Workload]
+    # Its `declared_fields` as JSON text, which no API server reshapes. Release 0.1.0 stored none.
+    declared: str | None = None
 
     @property
     def name(self) -> str:
@@ -77,9 +94,23 @@ class Revision(StoredModel):
         return self.workloads[0]
 
 
+def declared_fields(spec: ModelSpec) -> Json:
+    """The part of a spec that says which revision it asks for. It is a valid spec itself."""
+    fields = spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, include=_DECLARED)
+    for variant in fields, *fields.get("fallbacks", []):
+        variant.get("artifact", {}).pop("pollInterval", None)
+    return {name: value for name, value in fields.items() if value}
+
+
 def artifact_key(variant: Variant, restarted_at: str | None) -> str:
-    """An artifact is resolved once per key. Pinning the bytes that serve keeps the key."""
-    fields = variant.artifact.to_json() | {"uri": variant.artifact.uri.rstrip("/")}
+    """An artifact is resolved once per key. A rollback by hand brings its revision's key back."""
+    key = source_key(variant.artifact, restarted_at)
+    return variant.model.status.rollout.key_aliases.get(key, key)
+
+
+def source_key(artifact: Artifact, restarted_at: str | None) -> str:
+    """Pinning the bytes that serve keeps the key."""
+    fields = artifact.to_json() | {"uri": artifact.uri.rstrip("/")}
     fields.pop("digest", None)
     fields.pop("pollInterval", None)
     return names.fingerprint([fields, restarted_at])
@@ -92,6 +123,15 @@ def check_variant(variant: Variant, settings: Settings) -> Server:
     server_image(variant, settings)
     check_traffic_fields(variant, server)
     return server
+
+
+def is_declared_by(revision: Revision, variants: list[Variant]) -> bool:
+    """Whether these variants give the revision, if they have its artifacts."""
+    workloads = revision.workloads
+    return len(variants) == len(workloads) and all(
+        _revision_name(variant, each.artifact_key, each.digest, workloads[:index]) == each.revision
+        for index, (variant, each) in enumerate(zip(variants, workloads, strict=True))
+    )
 
 
 def _revision_name(variant: Variant, key: str, digest: str, earlier: list[Workload]) -> str:
@@ -132,7 +172,8 @@ def render_revision(
         key = artifact_key(variant, restarted_at)
         revision = _revision_name(variant, key, resolved.digest, workloads)
         workloads.append(_workload(variant, resolved, revision, key, settings))
-    return Revision(format=1, workloads=workloads)
+    declared = json.dumps(declared_fields(variants[0].model.spec), sort_keys=True)
+    return Revision(format=1, workloads=workloads, declared=declared)
 
 
 def _workload(

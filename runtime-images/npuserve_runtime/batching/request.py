@@ -97,6 +97,11 @@ class RequestContext:
     # Whoever runs a step adds it here.
     spans: list[Span] = field(default_factory=list)
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the model or the user's code has seen any of it."""
+        return any(span.started < math.inf for span in self.spans)
+
     def queue_deadline(self, policy: BatchingPolicy, now: float) -> float:
         """Until when it may wait in a queue that it enters now."""
         deadline = now + policy.timeout - self.waited if policy.timeout else math.inf

@@ -88,11 +88,14 @@ class Reason(str, Enum):
     CHECKS_FAILED = "ChecksFailed"
     CANARY_FAILED = "CanaryFailed"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
+    ABORTED = "Aborted"
+    ROLLED_BACK_BY_HAND = "RolledBackByHand"
 
     # Nothing is wrong
     SERVING = "Serving"
     SERVING_ON_FALLBACK = "ServingOnFallback"
     SCALED_TO_ZERO = "ScaledToZero"
+    SUSPENDED = "Suspended"
     ASLEEP = "Asleep"
     WAKING = "Waking"
     SCALING_UP = "ScalingUp"
@@ -100,6 +103,7 @@ class Reason(str, Enum):
     STARTING = "Starting"
     ROLLING_OUT = "RollingOut"
     CANARY = "Canary"
+    AWAITING_PROMOTION = "AwaitingPromotion"
     WAITING_FOR_CARDS = "WaitingForCards"
     NOT_OBSERVED = "NotObserved"
 
@@ -118,6 +122,16 @@ class Reason(str, Enum):
     AWAITING_ADDRESS = "AwaitingAddress"
     ROUTE_ACCEPTED = "RouteAccepted"
     NODE_PORT = "NodePort"
+    SERVER_ERRORS = "ServerErrors"
+    UNEVEN_LOAD = "UnevenLoad"
+
+    # The router
+    LEAST_LOADED = "LeastLoaded"
+    AWAITING_ROUTER = "AwaitingRouter"
+    ROUTER_UNAVAILABLE = "RouterUnavailable"
+    ROUTER_FULL = "RouterFull"
+    ROUTER_BYPASSES_POLICY = "RouterBypassesPolicy"
+    LEAVING_ROUTER = "LeavingRouter"
 
     # The operator
     CRDS_MISSING = "CrdsMissing"

@@ -4,6 +4,8 @@
 class ProtocolError(Exception):
     http_status = 500
     grpc_status = 13
+    # Set on a refusal that came too late for the request to be repeated.
+    may_have_run = False
 
 
 class InvalidRequest(ProtocolError):

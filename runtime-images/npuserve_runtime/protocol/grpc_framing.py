@@ -4,6 +4,7 @@ import re
 import struct
 from urllib.parse import quote as percent_encode
 
+from npuserve_runtime.contract import refusals
 from npuserve_runtime.protocol.errors import InvalidRequest, ProtocolError, TooLarge, quote
 
 # Whether the message is compressed, and its length.
@@ -42,6 +43,7 @@ def status_trailers(error: ProtocolError) -> list[tuple[bytes, bytes]]:
     return [
         (b"grpc-status", b"%d" % error.grpc_status),
         (b"grpc-message", percent_encode(text, safe="").encode()),
+        *([refusals.RAW_MARK] if error.may_have_run else []),
     ]
 
 

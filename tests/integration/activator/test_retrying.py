@@ -8,6 +8,7 @@ import grpc
 import pytest
 import requests
 
+from npuserve_runtime.contract import refusals
 from tests.support.activator import HOST, running_activator
 from tests.support.server import wait_for
 
@@ -23,6 +24,7 @@ class Pod(grpc.GenericRpcHandler):
     def __init__(self):
         self.is_busy, self.reads_first, self.tries = True, True, 0
         self.http = self.grpc = None
+        self.refusal = "busy"
 
     def service(self, details):
         def answer(messages, context):
@@ -30,7 +32,7 @@ class Pod(grpc.GenericRpcHandler):
             is_busy = self.is_busy
             message = next(messages) if self.reads_first or not is_busy else None
             if is_busy:
-                context.abort(grpc.StatusCode.UNAVAILABLE, "busy")
+                context.abort(grpc.StatusCode.UNAVAILABLE, self.refusal)
             yield message
 
         return grpc.stream_stream_rpc_method_handler(answer)
@@ -44,7 +46,9 @@ def pod():
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             pod.tries += 1
-            self.send_response(503 if pod.is_busy else 200)
+            status, body = (503, pod.refusal.encode()) if pod.is_busy else (200, body)
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
 
@@ -146,6 +150,17 @@ def test_what_is_unsafe_or_futile_to_repeat_is_sent_once(activator, pod):
         with pytest.raises(grpc.RpcError, match="busy"):
             call(port, method=method)
     assert pod.tries == 3
+
+
+def test_a_refusal_whose_message_says_that_it_may_have_run_is_passed_on(activator, pod):
+    port, pod.refusal = activator.add(), f"no room {refusals.NOTE}"
+    activator.wake(port, pod.http, pod.grpc)
+
+    answer = post(port)
+    assert (answer.status_code, answer.text) == (503, pod.refusal)
+    with pytest.raises(grpc.RpcError, match="no room"):
+        call(port)
+    assert pod.tries == 2
 
 
 def test_a_call_that_there_is_no_space_to_keep_gets_one_try(activator, pod):

@@ -88,9 +88,11 @@ def test_a_killed_push_passes_for_nothing(bucket, proxy, pod, tmp_path):
     new = FILES | {"a": b"8", "sub/b": b"9"}
     write_files(tmp_path / "in", new)
     landed = proxy.inject("/m/a", method="PUT")
-    proxy.inject("/m/sub/b", method="PUT", status=503, body=b"-", cut_after=0, stall=True)
+    stalled = proxy.inject("/m/sub/b", method="PUT", status=503, body=b"-", cut_after=0, stall=True)
     process = npuserve_process("push", tmp_path / "in", uri)
     assert landed.happened.wait(120)
+    # Or the fault would be left for the last push, which would wait out its timeout.
+    assert stalled.happened.wait(120)
     process.kill()
 
     assert process.communicate()[0] == ""

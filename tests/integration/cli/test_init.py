@@ -261,3 +261,37 @@ def test_a_compiled_file_names_its_provider_and_needs_its_binary(tmp_path):
     assert init(model)["spec"]["runtime"] == runtime
     refusal = npuserve("init", model, "--uri", "s3://models/net.onnx", code=1).stderr
     assert "--uri must name a folder" in refusal
+
+
+@pytest.mark.parametrize(
+    ("replicas", "fields", "is_routed"),
+    [
+        (None, {}, False),
+        ("0", {"replicas": 0}, False),
+        ("1", {"replicas": 1}, False),
+        ("3", {"replicas": 3}, True),
+        ("0-1", {"autoscaling": {"minReplicas": 0, "maxReplicas": 1}}, False),
+        ("1-4", {"autoscaling": {"minReplicas": 1, "maxReplicas": 4}}, True),
+    ],
+)
+def test_the_router_is_on_where_there_can_be_several_replicas(
+    tmp_path, replicas, fields, is_routed
+):
+    flags = ["--replicas", replicas] if replicas else []
+    spec = init(tiny_models.affine(tmp_path / "model.onnx"), *flags)["spec"]
+    assert {name: spec[name] for name in spec.keys() & {"replicas", "autoscaling"}} == fields
+    assert spec.get("routing") == ({"mode": "LeastLoaded"} if is_routed else None)
+
+
+@pytest.mark.parametrize(
+    ("config", "replicas", "is_routed"), [("", "1", True), ("sequence_batching {}", "3", False)]
+)
+def test_triton_is_routed_unless_a_model_keeps_state(tmp_path, config, replicas, is_routed):
+    folder = folder_of(tmp_path, for_triton(f"max_batch_size: 4 {config}"))
+    assert ("routing" in init(folder, "--replicas", replicas)["spec"]) == is_routed
+
+
+@pytest.mark.parametrize(("replicas", "message"), [("many", "0-4"), ("4-2", "at least")])
+def test_replicas_that_make_no_sense_are_refused(tmp_path, replicas, message):
+    model = tiny_models.affine(tmp_path / "model.onnx")
+    assert message in npuserve("init", model, "--replicas", replicas, code=1).stderr

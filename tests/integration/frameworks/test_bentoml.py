@@ -9,6 +9,7 @@ import pytest
 from hack.common import ROOT, wait_until
 from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
+from npuserve_runtime.contract import refusals
 from tests.support import colours
 from tests.support.concurrency import at_once
 from tests.support.frameworks import adapter, framework_python
@@ -95,8 +96,10 @@ def test_the_queue_is_bounded_in_time_and_size_and_sigterm_drains_it():
         wait_until("the batch", lambda: server.metric("npuserve_batch_size_count") == 1, 60)
         assert server.metric("npuserve_requests_in_flight") == 1
 
-        refused = at_once(lambda _: server.post("/wait", {"seconds": [0]}).status, range(2))
-        assert refused == [503, 503]
+        refused = at_once(lambda _: server.post("/wait", {"seconds": [0]}), range(2))
+        refused.append(server.post("/refuse", {}))
+        assert [each.status for each in refused] == [503] * 3
+        assert [refusals.HEADER in each.headers for each in refused] == [False, False, True]
         assert "Exceeds maximum queue size" in server.log
         assert "Request timeout expired" in server.log
 
@@ -128,26 +131,21 @@ def built(tmp_path_factory):
     return {"folder": description.parent, "archive": folder / "exported"}
 
 
-@pytest.mark.parametrize("form", ["folder", "archive"])
-def test_a_built_bento_needs_no_application(built, form):
-    with bentoml(built[form], batching=WHOLE_BATCHES | {"preferredBatchSizes": [2]}) as server:
-        server.wait_until_ready()
-
-        assert classify_at_once(server) == list(colours.SIZES)
-        assert server.metric("npuserve_batch_size_count") == 2
-
-
 def on_a_class_with_parameters(runtime, **spec):
     runtime = {"name": "bentoml"} | runtime
     model = inference_model(accelerator={"type": "intel-npu"}, runtime=runtime, **spec)
     return serving_config(preferred_variant(model, {}))
 
 
-def test_a_built_bento_passes_over_the_parameters_of_its_class(built):
-    config = on_a_class_with_parameters({})
+@pytest.mark.parametrize("form", ["folder", "archive"])
+def test_a_built_bento_needs_no_application_and_passes_over_class_parameters(built, form):
+    config = on_a_class_with_parameters({}, batching=WHOLE_BATCHES | {"preferredBatchSizes": [2]})
     assert config["runtime"]["parameters"]
-    with adapter("bentoml", built["folder"], config) as server:
+    with adapter("bentoml", built[form], config) as server:
         server.wait_until_ready()
+
+        assert classify_at_once(server) == list(colours.SIZES)
+        assert server.metric("npuserve_batch_size_count") == 2
 
 
 def test_a_built_bento_refuses_by_name_what_it_cannot_honour(built):

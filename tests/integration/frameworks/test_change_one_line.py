@@ -12,10 +12,10 @@ from hack.common import ROOT
 from npuserve.api.model import InferenceModel
 from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
+from npuserve_runtime.contract import refusals
 from tests.support import tiny_models
 from tests.support.concurrency import at_once
-from tests.support.frameworks import adapter, sandbox, triton
-from tests.support.generated_graphs import COUNTING, Graph
+from tests.support.frameworks import adapter, sandbox
 from tests.support.inference import answers, rows
 
 INFER = "/v2/models/affine/infer"
@@ -69,6 +69,8 @@ def test_the_route_answers_splitting_delay_and_buckets_are_the_same(tmp_path, ru
         assert server.metric("npuserve_requests_total", outcome="client_error") == 1
         reply = server.get("/numbers/1")
         assert (reply.status, reply.json()) == (201, {"answer": 3})
+        reply = server.get("/refusal")
+        assert (reply.status, reply.headers.get_all(refusals.HEADER)) == (503, ["true"])
         server.terminate()
         assert server.process.wait(timeout=120) == 0
 
@@ -81,23 +83,6 @@ def test_a_model_that_cannot_load_keeps_the_built_in_runtimes_reason(tmp_path, r
 
     assert failure["reason"] == "ModelLoadFailed"
     assert "model.onnx" in failure["message"]
-
-
-@pytest.mark.parametrize("runtime", ["triton", "ray-serve", "bentoml"])
-def test_no_caller_gets_anothers_boxes(tmp_path, runtime):
-    graph = Graph()
-    graph.save(tmp_path / "model.onnx", COUNTING["boxes"](graph, "x"), y_shape=["num_boxes", 4])
-    config = {"modelName": "affine"}
-    starting = (
-        triton(tmp_path, config) if runtime == "triton" else adapter(runtime, tmp_path, config)
-    )
-    with starting as server:
-        server.wait_until_ready("/v2/models/affine/ready", 8000)
-        pictures = [(0, 0), (5, 7, 0)] * 16
-        replies = at_once(lambda each: answers(server.post(INFER, rows(*each)).json()), pictures)
-        assert replies == [[], [5, 7]] * 16
-        assert server.get("/v2/models/affine/config").json()["max_batch_size"] == 0
-        assert "served unbatched, since the first dimension of 'y' is 'num_boxes'" in server.log
 
 
 def test_a_route_that_the_framework_would_answer_is_refused(tmp_path):

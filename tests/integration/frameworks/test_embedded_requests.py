@@ -1,4 +1,7 @@
-"""Under Ray Serve and BentoML, a request has the built-in runtime's id, log line and trace."""
+"""Under Ray Serve and BentoML, a request has the built-in runtime's id, log line and trace.
+
+The same server shows that requests which must not share a batch do not, since a start is costly.
+"""
 
 import contextlib
 import json
@@ -7,7 +10,7 @@ import re
 
 import pytest
 
-from tests.support import tiny_models
+from tests.support import boxes, tiny_models
 from tests.support.collectors import grpc_collector, http_collector
 from tests.support.frameworks import adapter
 
@@ -31,10 +34,11 @@ def predict(server, row, request_id=None):
     [("ray-serve", "http/protobuf", http_collector), ("bentoml", "grpc", grpc_collector)],
     ids=["ray-serve", "bentoml"],
 )
-def test_a_request_is_found_by_its_id_in_the_log_and_the_trace(
+def test_a_request_gets_its_own_answer_and_is_found_in_the_log_and_the_trace(
     tmp_path, runtime, protocol, collector
 ):
-    tiny_models.affine(tmp_path / "model.onnx")
+    tiny_models.affine(tmp_path / "affine/1/model.onnx")
+    boxes.save_detector(tmp_path / "detector/1/model.onnx")
     exports = queue.SimpleQueue()
     env = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{PORT}",
@@ -53,6 +57,7 @@ def test_a_request_is_found_by_its_id_in_the_log_and_the_trace(
         assert predict(server, [1], "short")[0] == ["short"]
         (new_id,), _ = predict(server, [1])
         assert re.fullmatch("[0-9a-f-]{32,36}", new_id)
+        boxes.assert_no_caller_gets_anothers_boxes(server, "detector")
 
         server.terminate()
         assert server.process.wait(timeout=120) == 0

@@ -1,10 +1,9 @@
+"""Each start of Ray is costly, so what tests/e2e/test_runtimes.py shows is not repeated here."""
+
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from hack.common import ROOT, wait_until
-from tests.support.concurrency import at_once
 from tests.support.frameworks import adapter
 
 APPLICATIONS = ROOT / "tests/support/applications/ray"
@@ -45,14 +44,6 @@ def test_an_application_gets_the_pods_cards_is_counted_and_drains():
         assert server.process.wait(timeout=120) == 0
 
 
-def test_an_application_that_uses_serve_batch_gets_whole_batches():
-    with ray_serve("batched:app") as server:
-        server.wait_until_ready()
-        answers = at_once(lambda value: server.post("/", {"value": value}).json(), range(4))
-
-    assert answers == [{"result": 3 * value, "batch": 4} for value in range(4)]
-
-
 def test_an_import_error_is_reported_with_its_last_lines(tmp_path):
     (tmp_path / "shop.py").write_text("import torchvision_that_is_missing\n")
     with ray_serve("shop:app", artifact=tmp_path) as server:
@@ -71,17 +62,10 @@ def test_a_failing_constructor_is_reported_with_its_last_lines():
     assert "No such file or directory: 'absent.rbln'" in failure["message"]
 
 
-@pytest.mark.parametrize(
-    ("builder", "cause", "remedy"),
-    [
-        ("foreign_card", "needs 1 of the Ray resource HPU, and the pod has 0", "cards as RBLN"),
-        ("too_many_replicas", "needs 2 of the Ray resource RBLN", "spec.accelerator.count"),
-    ],
-)
-def test_a_resource_that_can_never_be_met_is_reported_with_the_remedy(builder, cause, remedy):
-    with ray_serve(f"faulty:{builder}") as server:
+def test_replicas_that_together_need_too_many_cards_are_reported_with_the_remedy():
+    with ray_serve("faulty:too_many_replicas") as server:
         failure = server.failure()
 
     assert failure["reason"] == "RayResourceUnavailable"
-    assert cause in failure["message"]
-    assert remedy in failure["message"]
+    assert "needs 2 of the Ray resource RBLN" in failure["message"]
+    assert "spec.accelerator.count" in failure["message"]

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hack.common import ROOT, wait_until
-from tests.support import tiny_models
+from npuserve_runtime.contract import refusals
+from tests.support import boxes, tiny_models
 from tests.support.concurrency import at_once
 from tests.support.frameworks import triton
 from tests.support.generated_graphs import MIXING, Graph
@@ -108,6 +109,13 @@ def test_a_model_is_unbatched_when_told(tmp_path, file, batching):
         assert answers(server.post(INFER, rows(*range(40))).json()) == list(range(1, 80, 2))
 
 
+def test_no_caller_gets_anothers_boxes(tmp_path):
+    boxes.save_detector(tmp_path / "model.onnx")
+    with triton(tmp_path, {"modelName": "detector"}) as server:
+        wait_until_ready(server)
+        boxes.assert_no_caller_gets_anothers_boxes(server, "detector")
+
+
 def test_a_declared_model_that_mixes_rows_does_not_start(tmp_path):
     graph = Graph()
     graph.save(tmp_path / "model.onnx", MIXING["mean"](graph, "x"))
@@ -153,7 +161,9 @@ def test_a_handler_runs_with_reshaped_tensors_and_a_bad_request_fails_alone(tmp_
 
     assert (answers(eight.json()), answers(two.json())) == ([4], [1])
     assert (odd.status, odd.json()) == (400, {"error": "odd"})
-    assert (busy.status, busy.json()) == (503, {"error": "no room for images"})
+    # The activator searches only a body whose length it is told.
+    assert busy.headers["Content-Length"]
+    assert (busy.status, busy.json()) == (503, {"error": f"no room for images {refusals.NOTE}"})
 
 
 def test_an_import_error_is_among_the_last_lines_of_the_log(tmp_path):

@@ -127,7 +127,8 @@ def test_the_documented_overlay_leaves_no_placeholder(tmp_path):
     assert "registry.invalid" not in output
     objects = list(yaml.load_all(output, yaml.CSafeLoader))
     rules = [rule for each in objects for rule in each.get("rules", [])]
-    assert [rule["resourceNames"] for rule in rules if "resourceNames" in rule] == [["npuserve"]]
+    named = [rule["resourceNames"] for rule in rules if "resourceNames" in rule]
+    assert named == [["npuserve"], ["npuserve-router"]]
     assert (
         settings_in(objects).utility_image == pods_in(objects)[0]["spec"]["containers"][0]["image"]
     )

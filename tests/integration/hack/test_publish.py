@@ -49,7 +49,8 @@ def test_the_published_chart_names_the_published_images(registry):
     objects = yaml.safe_load_all(rendered[rendered.index("---") :])
     [data] = [each["data"] for each in objects if each and "settings.yaml" in each.get("data", {})]
     settings = yaml.safe_load(data["settings.yaml"])
-    for image in (settings["utilityImage"], settings["images"]["builtin"]):
+    router = settings["utilityImage"].replace("/operator:", "/router:")
+    for image in (settings["utilityImage"], settings["images"]["builtin"], router):
         name, tag = image.removeprefix(f"{registry}/").split(":")
         url = f"http://{registry}/v2/{name}/manifests/{tag}"
         assert requests.get(url, headers={"Accept": MANIFESTS}, timeout=60).json()["layers"]

@@ -27,7 +27,10 @@ def update(world, content, until=None, **spec):
 def run_scripted_rollouts():
     world = World(cards=[3])
     update(world, "v1", replicas=2)
-    update(world, "v2")
+    model = update(world, "v2")
+    for revision in None, model.status.revision:
+        world.ask(model, "Rollback", revision)
+        world.run(200)
     update(world, "v3 crashes")
     update(world, "v2")
     update(world, "v3 crashes")

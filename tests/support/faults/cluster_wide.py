@@ -37,8 +37,9 @@ def operator_killed_at_each_step(scene):
 
     def step():
         status = scene.namespace.model("m")["status"]
-        deployments = scene.namespace.list("deployments")
-        return status["observedGeneration"], [each["spec"]["replicas"] for each in deployments]
+        return status["observedGeneration"], [
+            each["spec"]["replicas"] for each in scene.deployments()
+        ]
 
     seen = step()
     scene.update()
@@ -97,7 +98,7 @@ def node_lost(scene):
         namespace.kubectl("delete", "pod", namespace.pods("m")[0]["metadata"]["name"])
         scene.wait_until_declared()
     assert _NODE_TO_LOSE in ready_on()
-    lost = [pod for pod in namespace.pods("m") if pod["spec"]["nodeName"] == _NODE_TO_LOSE]
+    lost = [pod for pod in namespace.list("pods") if pod["spec"].get("nodeName") == _NODE_TO_LOSE]
     with _cut_off(_NODE_TO_LOSE):
         namespace.wait_for(
             "the replicas to run elsewhere",
@@ -130,6 +131,12 @@ def _forget_connections_to(pods):
         on_node("cpu-1", "sh", "-c", forget)
 
 
+def kill(pod):
+    container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    command = ("--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container)
+    on_node(pod["spec"]["nodeName"], tool("ctr"), *command)
+
+
 def _kill_operator():
     system = Namespace(SYSTEM_NAMESPACE)
 
@@ -140,9 +147,7 @@ def _kill_operator():
         return next((p for p in pods if p["status"]["phase"] == "Running"), None)
 
     pod = wait_for("an operator", running)
-    container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
-    kill = ("--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container)
-    on_node(pod["spec"]["nodeName"], tool("ctr"), *kill)
+    kill(pod)
     # A new pod and no Lease spare us the kubelet's back-off and the wait for the Lease to expire.
     system.kubectl("delete", "pod", pod["metadata"]["name"], "--grace-period=1", "--wait=false")
     with contextlib.suppress(KubectlError):

@@ -7,6 +7,7 @@ import requests
 
 from tests.support.affine_models import scale_served
 from tests.support.cluster import condition
+from tests.support.routed_models import LEAST_LOADED, ROUTERS, ready_routers
 
 REPLICAS = 2
 # Answers like `tiny_models.affine`. Files in /tmp outlast its container, as a broken card does.
@@ -32,7 +33,7 @@ _CHILDREN = "deployments,services,jobs,controllerrevisions,poddisruptionbudgets,
 class Scene:
     def __init__(self, namespace, pool):
         self.namespace, self.pool = namespace, pool
-        self.scales = [2]
+        self.scales, self.is_routed = [2], False
         self.connect_s3()
         self.apply("m", replicas=REPLICAS)
         self.wait_until_declared()
@@ -72,6 +73,14 @@ class Scene:
         self.scales.append(self.scales[-1] + 1)
         self.namespace.patch_model("m", artifact={"uri": self._upload()})
 
+    def route(self, is_routed):
+        self.is_routed = is_routed
+        self.namespace.patch_model("m", routing=LEAST_LOADED if is_routed else None)
+        self.wait_until_declared()
+
+    def deployments(self):
+        return self.namespace.list("deployments", "npuserve.io/role!=router")
+
     @property
     def is_ready(self):
         return condition(self.namespace.model("m"), "Ready").get("reason") == "Serving"
@@ -91,17 +100,23 @@ class Scene:
 
     def _is_as_declared(self):
         namespace = self.namespace
+        state = namespace.model("m").get("status", {}).get("routing", {}).get("state")
+        routers = state, len(namespace.list("pods", ROUTERS)), len(ready_routers(namespace))
+        is_routed_as_declared = routers == (("Routed", 2, 2) if self.is_routed else (None, 0, 0))
+        return self.is_ready and is_routed_as_declared and self.serves(self.scales[-1])
+
+    def serves(self, scale):
+        namespace = self.namespace
         pods = namespace.list("pods", "npuserve.io/role=server")
         ready = [pod for pod in pods if condition(pod, "Ready").get("status") == "True"]
-        counts = len(pods), len(ready), len(namespace.list("deployments"))
-        if not self.is_ready or counts != (REPLICAS, REPLICAS, 1):
+        if (len(pods), len(ready), len(self.deployments())) != (REPLICAS, REPLICAS, 1):
             return False
         urls = [f"http://{pod['status']['podIP']}:8000" for pod in pods]
         try:
             served = {scale_served(url) for url in [*urls, f"http://{namespace.address('m')}"]}
         except requests.RequestException:
             return False
-        return served == {self.scales[-1]}
+        return served == {scale}
 
     def _upload(self):
         source = _HANDLER.replace("SCALE", str(self.scales[-1])).encode()

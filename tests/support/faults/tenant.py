@@ -102,7 +102,7 @@ def foreign_object(scene):
 
 def deployment_annotated(scene):
     namespace, pods = scene.namespace, pod_names(scene.namespace)
-    name = namespace.list("deployments")[0]["metadata"]["name"]
+    name = scene.deployments()[0]["metadata"]["name"]
     namespace.kubectl("annotate", "deployment", name, "example.com/note=kept", "--overwrite")
     # Makes the operator write that Deployment.
     namespace.kubectl("patch", "deployment", name, '--patch={"spec":{"revisionHistoryLimit":77}}')

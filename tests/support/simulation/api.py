@@ -17,6 +17,8 @@ class SimulatedApi:
         self.writes = []
         # The Events that the controller posted, and the text of others' warnings by object uid.
         self.events, self.warnings = [], {}
+        # What reading a pod's log gives, or raises.
+        self.log = ""
         self.versions = itertools.count(2)
 
     def next_version_of(self, body):
@@ -25,7 +27,10 @@ class SimulatedApi:
         return body | {"metadata": created | body["metadata"] | {"resourceVersion": version}}
 
     async def apply(self, path, body):
-        return self._write(_located(path), self.next_version_of(body))
+        where, body = _located(path), self.next_version_of(body)
+        if known := self.objects.get(where):
+            body["metadata"]["creationTimestamp"] = known["metadata"]["creationTimestamp"]
+        return self._write(where, body)
 
     async def patch(self, path, resource_version, values):
         where = _located(path.removesuffix("/status"))
@@ -44,6 +49,13 @@ class SimulatedApi:
             text for uid, text in self.warnings.items() if f"involvedObject.uid={uid}" in selector
         )
         return {"items": [{"message": text} for text in found]}
+
+    async def text(self, path, query, *, seconds):
+        pod = next(pod for pod in self._cluster.pods if path.endswith(f"/{pod.view.name}/log"))
+        assert pod.serves, "the log is read after its pod was stopped"
+        if isinstance(self.log, Exception):
+            raise self.log
+        return self.log or f"{pod.content} says goodbye\n"
 
     def _write(self, where, body):
         self.writes.append((*where, body))

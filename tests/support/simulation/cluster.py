@@ -9,12 +9,14 @@ from datetime import UTC, datetime, timedelta
 from npuserve.plan.conditions import Cause
 from npuserve.plan.observed import Job, Node, Pod, Reading, Traffic
 from npuserve_runtime.contract.artifact_request import REQUEST_VARIABLE
+from npuserve_runtime.contract.config import CONFIG_VARIABLE
 from npuserve_runtime.contract.failure import Reason
 
 POOL = "npuserve.io/simulated-npu"
 START = datetime(2030, 1, 1, tzinfo=UTC)
 LOAD_SECONDS = 3
 STOP_SECONDS = 6
+REQUESTS_PER_SECOND = 10
 LONGEST_BACKOFF_SECONDS = 10
 
 FAULTS = {
@@ -40,11 +42,19 @@ class SimulatedPod:
     content: str | None = None
     # Whether it became ready again after its node was lost.
     has_recovered: bool = False
+    # The requests that it has answered, but for its checks.
+    answered: float = 0
 
     @property
     def cards(self):
         limits = self.template["spec"]["containers"][0]["resources"].get("limits", {})
         return int(limits.get(POOL, 0))
+
+    @property
+    def checks(self):
+        sidecars = [c for c in self.template["spec"]["initContainers"] if c["name"] == "checks"]
+        configs = [v["value"] for c in sidecars for v in c["env"] if v["name"] == CONFIG_VARIABLE]
+        return sum(len(json.loads(each)["checks"]) for each in configs)
 
     @property
     def serves(self):
@@ -68,6 +78,13 @@ class Cluster:
     jobs: dict = field(default_factory=dict)
     foreign_cards: dict = field(default_factory=dict)
     on_stop: object = None
+    # The only pods that get requests. None means all.
+    called: list | None = None
+    # The contents whose pods' metrics cannot be read.
+    unreadable: set = field(default_factory=set)
+    # What the nodes' caches hold, as pairs of a node and a digest.
+    cached: set = field(default_factory=set)
+    _counted_at: datetime = START
     _contents: dict = field(default_factory=dict)
     _serial: object = field(default_factory=itertools.count)
 
@@ -82,6 +99,13 @@ class Cluster:
     def upload(self, uri, content):
         self.store[uri] = content
         self._contents[digest_of(content)] = content
+
+    def content_of(self, digest):
+        return self._contents[digest]
+
+    def keep_connections(self):
+        """The callers stay with the pods that serve now."""
+        self.called = [pod for pod in self.pods if pod.serves]
 
     def serving(self, model):
         return [pod for pod in self.pods if pod.model == model and pod.serves]
@@ -131,15 +155,28 @@ class Cluster:
 
     def readings(self, model):
         def reading(pod):
-            requests = 10 * (self.now - pod.view.ready_since).total_seconds()
-            errors = requests / 2 if pod.content.endswith("errs") else 0
+            requests = pod.answered + pod.checks
+            errors = pod.answered / 2 if pod.content.endswith("errs") else 0
             seconds = requests * (0.5 if pod.content.endswith("dawdles") else 0.01)
             traffic = Traffic(requests - errors, errors, seconds, requests)
+            if pod.content.endswith("refuses"):
+                traffic = Traffic(pod.checks, 0, seconds, requests, client_errors=pod.answered)
+            if pod.content.endswith("stalls"):
+                checks = Traffic(pod.checks, 0, pod.checks * 0.01, pod.checks)
+                return Reading(checks, checks, in_flight=pod.answered)
             return Reading(traffic, traffic)
 
-        return {pod.view.uid: reading(pod) for pod in self.serving(model)}
+        return {
+            pod.view.uid: reading(pod)
+            for pod in self.serving(model)
+            if pod.content not in self.unreadable
+        }
 
     def tick(self):
+        seconds, self._counted_at = (self.now - self._counted_at).total_seconds(), self.now
+        for pod in self.pods:
+            if pod.serves and (self.called is None or pod in self.called):
+                pod.answered += REQUESTS_PER_SECOND * seconds
         self._scale_deployments()
         due = [pod for pod in self.pods if pod.due and pod.due <= self.now]
         self.random.shuffle(due)
@@ -190,11 +227,20 @@ class Cluster:
         else:
             pod.set(unschedulable=f"Insufficient {POOL}" if matching else "no node matches")
 
-    def _fetch(self, container):
+    def _fetch(self, container, node):
         """Returns the content, or else the fault."""
         request = json.loads(
             next(v["value"] for v in container["env"] if v["name"] == REQUEST_VARIABLE)
         )
+        has_cache = "cacheDir" in request
+        if has_cache and (node, request.get("digest")) in self.cached:
+            return self._contents[request["digest"]], None
+        content, fault = self._download(request)
+        if has_cache and content:
+            self.cached.add((node, digest_of(content)))
+        return content, fault
+
+    def _download(self, request):
         content = self.store.get(request["uri"])
         if content is None:
             return None, Cause(Reason.ARTIFACT_NOT_FOUND, f"{request['uri']} is empty.")
@@ -206,7 +252,7 @@ class Cluster:
 
     def _run_job(self, pod):
         key, job = next(item for item in self.jobs.items() if item[1].uid == pod.view.parent)
-        content, fault = self._fetch(pod.template["spec"]["containers"][0])
+        content, fault = self._fetch(pod.template["spec"]["containers"][0], pod.view.node)
         if content:
             pod.set(result=json.dumps({"digest": digest_of(content)}), fault=None, has_ended=True)
             self.jobs[key] = replace(job, completed_at=self.now)
@@ -224,7 +270,9 @@ class Cluster:
             return
         fault = None
         if pod.content is None:
-            pod.content, fault = self._fetch(pod.template["spec"]["initContainers"][0])
+            pod.content, fault = self._fetch(
+                pod.template["spec"]["initContainers"][0], pod.view.node
+            )
         behaviour = pod.content and pod.content.split()[-1]
         if fault or behaviour in FAULTS:
             pod.set(fault=fault or FAULTS[behaviour])

@@ -67,5 +67,5 @@ class _Scraper:
     def __init__(self, world):
         self._world, self.readings, self.meter = world, {}, LoadMeter()
 
-    async def refresh(self, model, workloads, pods):
+    async def refresh(self, model, workloads, pods, queued):
         self._world.scrape(self, model)

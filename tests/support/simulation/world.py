@@ -4,9 +4,11 @@ import random
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from npuserve.api import API_VERSION, RESTART_ANNOTATION
+from npuserve.api import API_VERSION, REQUEST_ANNOTATION, RESTART_ANNOTATION
 from npuserve.api.model import InferenceModel
 from npuserve.api.status import ModelStatus
+from npuserve.cli.cluster.requests import request_for
+from npuserve.cli.cluster.revisions import Revisions
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import key_of
 from npuserve.plan.observed import Observed
@@ -16,6 +18,7 @@ from npuserve.settings import Settings
 from tests.support.simulation.api import SimulatedApi
 from tests.support.simulation.cluster import Cluster
 from tests.support.simulation.controller import NAMESPACE, Controller
+from tests.support.simulation.steering import check_steering
 
 # The longest that the operator's view of pods lags behind.
 STALE_SECONDS = 2
@@ -39,10 +42,18 @@ class Model:
     reasons: list = field(default_factory=list)
     # What served first, and so was never judged.
     first_content: str | None = None
+    # The revision that the latest edit was made to ask for, after a rollback by hand.
+    committed: str | None = None
+    # What it asked for when a rollback by hand was accepted.
+    spec_at_rollback: object = None
 
     @property
     def status(self):
         return self.resource.status
+
+    @property
+    def replicas(self):
+        return 0 if self.resource.spec.suspend else self.resource.spec.replicas
 
     @property
     def reason(self):
@@ -85,7 +96,7 @@ class World:
         if content:
             changes["artifact"] = {"uri": f"s3://models/{content.replace(' ', '-')}"}
             self.cluster.upload(changes["artifact"]["uri"], content)
-        model.spec = model.spec | changes
+        model.spec, model.committed = model.spec | changes, None
         before = model.resource
         metadata = {
             "name": name,
@@ -99,10 +110,7 @@ class World:
             update={"status": before.status if before else ModelStatus()}
         )
         self._store_model(model)
-        if before and (before.spec.replicas, before.spec.rollout) != (
-            model.resource.spec.replicas,
-            model.resource.spec.rollout,
-        ):
+        if before and _policy(before.spec) != _policy(model.resource.spec):
             self.disturb(model, lost=0)
         model.least_serving, model.reasons = len(self.cluster.serving(name)), []
         return model
@@ -113,10 +121,45 @@ class World:
         self._store_model(model)
 
     def restart(self, model):
+        model.committed = None
         self.annotate(model, {RESTART_ANNOTATION: f"{self.cluster.now} {self.random.random()}"})
 
+    def body(self, model):
+        return self.api.objects[kinds.MODEL, (NAMESPACE, model.name)]
+
+    def revisions(self, model):
+        """As the command line reads them."""
+        slots = [name for kind, name in model.children if kind == "ControllerRevision"]
+        records = [self.api.objects[kinds.CONTROLLER_REVISION, (NAMESPACE, n)] for n in slots]
+        return Revisions.of(self.body(model), records)
+
+    def request(self, model, action, revision=None):
+        """As `npuserve promote`, `abort` and `rollback` do. Returns the request."""
+        if revision is None:
+            is_rollback = action == "Rollback"
+            revision = (
+                self.revisions(model).previous().name
+                if is_rollback
+                else model.status.rollout.target
+            )
+        request = request_for(self.body(model), action, revision)
+        annotation = {REQUEST_ANNOTATION: request.model_dump_json(by_alias=True)}
+        self.annotate(model, model.resource.metadata.annotations | annotation)
+        return request
+
+    def ask(self, model, action, revision=None):
+        """Makes a request, and returns the operator's answer."""
+        number = self.request(model, action, revision).number
+
+        def is_answered():
+            answer = model.status.request
+            return answer and answer.number == number and not answer.is_pending
+
+        self.run(120, until=is_answered)
+        return model.status.request
+
     def disturb(self, model, lost):
-        model.entitled = max(0, min(model.entitled - lost, model.resource.spec.replicas))
+        model.entitled = max(0, min(model.entitled - lost, model.replicas))
         model.disturbed_at = self.cluster.now
 
     def contents(self, model):
@@ -161,7 +204,7 @@ class World:
 
         self._seen_pods = seen
         if self._controller.settings is not self.settings:
-            self._restart_controller()
+            self.restart_controller()
         self._publish()
         self._controller.see_pods(seen)
 
@@ -170,7 +213,7 @@ class World:
             serving = len(cluster.serving(model.name))
             model.first_content = model.first_content or next(iter(self.contents(model)), None)
             model.least_serving = min(model.least_serving, serving)
-            model.entitled = max(model.entitled, min(serving, model.resource.spec.replicas))
+            model.entitled = max(model.entitled, min(serving, model.replicas))
             is_busy |= self._reconcile(model)
         return is_busy
 
@@ -188,10 +231,10 @@ class World:
             model.writes += 1
             _check_last_good_is_kept(model)
         if is_killed:
-            self._restart_controller()
+            self.restart_controller()
         return bool(writes)
 
-    def _restart_controller(self):
+    def restart_controller(self):
         self._controller = Controller(self)
         self._controller.see_pods(self._seen_pods)
 
@@ -222,6 +265,7 @@ class World:
 
     def _set_status(self, model, status):
         _check_conditions(status)
+        check_steering(model, status, self.cluster)
         model.resource = model.resource.model_copy(update={"status": status})
         if model.reason not in model.reasons[-1:]:
             model.reasons.append(model.reason)
@@ -267,8 +311,12 @@ class World:
             self.disturb(model, lost=1)
         assert left >= model.entitled - 1, f"{left} of {model.entitled} replicas are left"
         has_seen_all = not model.disturbed_at or model.disturbed_at < seen_until
-        if has_seen_all and spec.replicas and not spec.rollout.allow_downtime:
+        if has_seen_all and model.replicas and not spec.rollout.allow_downtime:
             assert left >= 1, "the last replica was stopped"
+
+
+def _policy(spec):
+    return spec.replicas, spec.rollout, spec.suspend
 
 
 def _node_body(node):

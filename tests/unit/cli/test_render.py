@@ -78,3 +78,14 @@ def test_nothing_is_printed_for_a_manifest_that_cannot_be_rendered(text, message
     result = npuserve("render", "-f", "-", "-n", "a", stdin=text, code=1)
     assert result.stdout == ""
     assert message in result.stderr
+
+
+def test_routed_models_share_one_router():
+    spec = "spec: {artifact: {uri: 's3://b/m'}, routing: {mode: LeastLoaded}}\n"
+    manifests = f"{HEAD}{spec}---\n{HEAD.replace('name: m', 'name: other')}{spec}"
+    objects = report("render", "-f", "-", stdin=manifests)["items"]
+    router = {o["kind"]: o for o in objects if o["metadata"]["name"] == "npuserve-router"}
+    routes = yaml.safe_load(router["ConfigMap"]["data"]["table.json"])["routes"]
+    assert [route["served_name"] for route in routes] == ["m", "other"]
+    pod = router["Deployment"]["spec"]["template"]["spec"]
+    assert (pod["automountServiceAccountToken"], "serviceAccountName" in pod) == (False, False)

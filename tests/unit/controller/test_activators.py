@@ -4,11 +4,11 @@ import contextlib
 from aiohttp import web
 
 from hack.common import free_port
-from npuserve.activator.feed import Feed
 from npuserve.activator.messages import REPORT_PATH, Report
 from npuserve.controller.activation import activators as module
 from npuserve.controller.activation.routes import RouteTable
 from npuserve.controller.cache import Cache
+from npuserve.feed import Feed
 from npuserve.settings import Settings
 from tests.support.activator import HOST
 
@@ -19,7 +19,7 @@ class ReadyPods:
     def __init__(self):
         self.addresses = [HOST]
 
-    async def pages(self, path, labelSelector):
+    async def pages(self, path, **selectors):
         stamp = "2030-01-01T00:00:00Z"
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": stamp}
         metadata = {"labels": {}, "creationTimestamp": stamp, "resourceVersion": "1"}

@@ -4,7 +4,7 @@ import pytest
 
 from npuserve.api.autoscaling import LoadMetrics
 from npuserve.controller.load import Counts, LoadMeter
-from npuserve.controller.load.scraper import parse_metrics
+from npuserve.controller.load.page import parse_metrics
 from npuserve.render.runtimes.base import OUR_METRICS
 
 START = datetime(2030, 1, 1, tzinfo=UTC)

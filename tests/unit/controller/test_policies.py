@@ -1,4 +1,4 @@
-from npuserve.controller.activation.policies import Policies
+from npuserve.controller.policies import Policies
 from npuserve.kube_objects.kinds import NETWORK_POLICY
 
 MODEL = ("team", "m")
@@ -10,21 +10,21 @@ def policy(namespace, name, version):
 
 
 class Api:
-    async def pages(self, path, labelSelector):
+    async def pages(self, path, **selectors):
         yield {"metadata": {"resourceVersion": "5"}, "items": [policy("team", "old", 1)]}
 
 
 async def test_policies_are_kept_only_where_a_model_has_asked_for_them():
     told = []
     policies = Policies(Api(), [], told.append)
-    assert await policies.pod_selectors(MODEL) == {"old": {"matchLabels": {"app": "old"}}}
+    assert await policies.specs(MODEL) == {"old": {"podSelector": {"matchLabels": {"app": "old"}}}}
     told.clear()
 
     policies.put(NETWORK_POLICY, policy("elsewhere", "foreign", 6))
     assert (told, policies.uids(NETWORK_POLICY, "elsewhere")) == ([], {})
     policies.put(NETWORK_POLICY, policy("team", "new", 7))
-    assert (told, set(await policies.pod_selectors(MODEL))) == ([MODEL], {"old", "new"})
+    assert (told, set(await policies.specs(MODEL))) == ([MODEL], {"old", "new"})
 
     policies.forget(MODEL)
     assert policies.uids(NETWORK_POLICY, "team") == {}
-    assert set(await policies.pod_selectors(MODEL)) == {"old"}
+    assert set(await policies.specs(MODEL)) == {"old"}

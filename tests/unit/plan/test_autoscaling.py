@@ -226,7 +226,7 @@ def term(operator, key="npuserve.io/model", values=()):
 )
 def test_a_network_policy_that_selects_the_pods_wakes_the_model(world, selector, selects):
     model = asleep(world)
-    world.set(policies={"guard": selector})
+    world.set(policies={"guard": {"podSelector": selector}})
     world.run(1)
     assert world.is_routed != selects
     assert (model.status.condition("SleepAllowed") is not None) == selects

@@ -14,6 +14,8 @@ RECIPES = {
 }
 # No pod runs one of these: a runtime's image is built on top.
 UNLOCKED_LAYERS = {"aiges", "interpreter", "openvino", "poprt", "qaic", "qnn", "rbln"}
+# For the router. Debian withdraws a version when it patches it, so a pin would break the build.
+FROM_DEBIAN = ["apt-get", "install", "--yes", "--no-install-recommends", "haproxy"]
 IMAGES = sorted(RECIPES.keys() - UNLOCKED_LAYERS)
 
 
@@ -47,7 +49,8 @@ def test_an_image_ends_as_a_user_that_the_kubelet_can_tell_from_root(name):
 @pytest.mark.parametrize("name", IMAGES)
 def test_an_image_installs_only_by_hash(name):
     assert "install.sh dependencies" in RECIPES[name].read_text()
-    assert [command for command in installs_in(RECIPES[name]) if not is_locked(command)] == []
+    unlocked = [command.split() for command in installs_in(RECIPES[name]) if not is_locked(command)]
+    assert unlocked == ([FROM_DEBIAN] if name == "operator" else [])
 
 
 @pytest.mark.parametrize("name", IMAGES)

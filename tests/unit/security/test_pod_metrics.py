@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from npuserve.controller.load.scraper import _read
+from npuserve.controller.load.page import read_pod
 from npuserve.plan.observed import Pod
 from tests.support.manifests import inference_model, revision_of
 
@@ -26,7 +26,7 @@ async def read(**response):
     async with RawTestServer(answer, host=pod.ip) as server, aiohttp.ClientSession() as session:
         workload = revision_of(inference_model()).preferred
         workload = workload.model_copy(update={"metrics_port": server.port})
-        return await _read(session, workload, pod, None), asked
+        return await read_pod(session, workload, pod, None), asked
 
 
 async def test_a_pod_cannot_send_the_operator_elsewhere():

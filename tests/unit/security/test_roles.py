@@ -7,6 +7,7 @@ from hack.common import ROOT, run
 from hack.tools import tool
 
 CHILDREN = {
+    "configmaps",
     "controllerrevisions",
     "deployments",
     "endpointslices",
@@ -68,6 +69,7 @@ def test_the_operator_may_do_only_this(roles):
         "leases",
         "nodes",
         "pods",
+        "pods/log",
     }
 
 
@@ -75,3 +77,8 @@ def test_a_tenant_may_write_neither_a_class_nor_a_status(roles):
     granted = rights(roles, "edit") | rights(roles, "admin")
     assert {resource for resource, _ in granted} == {"inferencemodels", "inferencemodels/scale"}
     assert {verb for _, verb in rights(roles, "view")} == READING
+
+
+def test_the_only_config_map_that_the_operator_may_touch_is_the_routers(roles):
+    rules = [rule for role in roles for rule in role["rules"] if "configmaps" in rule["resources"]]
+    assert [rule.get("resourceNames") for rule in rules] == [["npuserve-router"]]

@@ -13,7 +13,7 @@ from websocket import WebSocketBadStatusException, WebSocketException
 
 from npuserve.api.base import Json
 from npuserve.api.status import ModelStatus
-from npuserve.cli.cluster.models import annotate_with_time, get_model, pods_of
+from npuserve.cli.cluster.models import annotate_with_time, get_model, pods_of, status_of
 from npuserve.kube_client.connection import Connection, object_path, root_cause
 from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
@@ -42,7 +42,12 @@ def model_endpoint(
     The URL is the Service's where that can be reached, and otherwise a port-forward to a ready
     pod. A model that is asleep is woken, and has `wait` seconds to get ready.
     """
-    served_name = get_model(connection, name)["spec"].get("modelName", name)
+    body = get_model(connection, name)
+    spec = body["spec"]
+    if spec.get("suspend"):
+        raise CommandError(f"{name} is suspended, and wakes for nothing. Unset spec.suspend first.")
+    # After a rollback, the revision that serves may have another name than the spec.
+    served_name = status_of(body).model_name or spec.get("modelName", name)
     if not always_forward and (address := _service_address(connection, name)):
         yield f"http://{address}", served_name
         return
@@ -64,7 +69,7 @@ class _Tunnels:
         with self._finding:
             # Connections that open together share one look-up.
             if time.monotonic() - self._found_at > _POLL_SECONDS:
-                status = ModelStatus.from_json(get_model(connection, name).get("status", {}))
+                status = status_of(get_model(connection, name))
                 ready = _ready_pod(connection, name, status)
                 self._pod = ready or _wake(connection, name, status, self._wait)
                 self._found_at = time.monotonic()

@@ -65,40 +65,55 @@ def _children_selector(name: str) -> str:
 
 def annotate_with_time(connection: Connection, name: str, annotation: str) -> None:
     # With microseconds, so that two calls in one second are two changes.
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    annotate(connection, name, annotation, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"))
+
+
+def annotate(connection: Connection, name: str, annotation: str, value: str) -> None:
     connection.request(
         "PATCH",
         object_path(kinds.MODEL, connection.namespace, name),
-        {"metadata": {"annotations": {annotation: now}}},
+        {"metadata": {"annotations": {annotation: value}}},
         query={"fieldManager": FIELD_MANAGER},
         content_type="application/merge-patch+json",
     )
 
 
+def children_of(connection: Connection, body: Json, kind: kinds.Kind) -> list[Json] | None:
+    """None if the caller may not list them."""
+    metadata = body["metadata"]
+    selector = _children_selector(metadata["name"])
+    found = connection.items_if_allowed(kind, metadata["namespace"], labelSelector=selector)
+    # The children of a deleted model of the same name remain for a moment.
+    return found and [c for c in found if controller_uid(c["metadata"]) == metadata["uid"]]
+
+
 def read_history(connection: Connection, body: Json) -> History | None:
     """None if the caller may list neither its revisions nor its Deployments."""
-    metadata = body["metadata"]
-
-    def children(kind: kinds.Kind) -> list[Json] | None:
-        selector = _children_selector(metadata["name"])
-        found = connection.items_if_allowed(kind, metadata["namespace"], labelSelector=selector)
-        # The children of a deleted model of the same name remain for a moment.
-        return found and [c for c in found if controller_uid(c["metadata"]) == metadata["uid"]]
-
-    revisions, deployments = children(kinds.CONTROLLER_REVISION), children(kinds.DEPLOYMENT)
+    revisions = children_of(connection, body, kinds.CONTROLLER_REVISION)
+    deployments = children_of(connection, body, kinds.DEPLOYMENT)
     if revisions is None and deployments is None:
         return None
+    return history_of(revisions or [], deployments or [])
+
+
+def history_of(revisions: list[Json], deployments: list[Json]) -> History:
     return History(
         Observed(
             # History does not read the model, whose spec may have fields that we do not know.
             InferenceModel.model_construct(),
-            records=list(map(record_view, revisions or [])),
-            deployments=list(map(deployment_view, deployments or [])),
+            records=list(map(record_view, revisions)),
+            deployments=list(map(deployment_view, deployments)),
         )
     )
 
 
+def status_of(body: Json) -> ModelStatus:
+    return ModelStatus.from_json(body.get("status", {}))
+
+
 def desired_replicas(spec: Json, status: ModelStatus) -> int:
+    if spec.get("suspend"):
+        return 0
     if "autoscaling" not in spec:
         return int(spec.get("replicas", 1))
     least, most = spec["autoscaling"].get("minReplicas", 1), spec["autoscaling"]["maxReplicas"]

@@ -26,7 +26,12 @@ def command(
 ) -> None:
     """Print the objects that manifests become, with no cluster."""
     from npuserve.cli.manifests.dialect import to_yaml
-    from npuserve.cli.manifests.rendering import PLACEHOLDER, placeholder_settings, rendered_objects
+    from npuserve.cli.manifests.rendering import (
+        PLACEHOLDER,
+        placeholder_settings,
+        rendered_objects,
+        router_objects,
+    )
     from npuserve.cli.manifests.validation import read_valid_manifests
     from npuserve.cli.output import print_data
     from npuserve.settings import load_settings
@@ -43,6 +48,7 @@ def command(
         except Failure as failure:
             place = f"{document.file}:{document.lines[()]}"
             raise Failure(failure.reason, f"{place}: {failure.message}") from failure
+    objects += router_objects(objects, settings)
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
         return

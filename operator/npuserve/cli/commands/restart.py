@@ -9,8 +9,8 @@ from npuserve.cli.options import Cluster, cluster_options, model_argument
 def command(name: str, cluster: Cluster) -> None:
     """Roll out a model afresh, with the bytes now at its URI.
 
-    This also takes up a newer runtime image, and tries again after a rollback. The model's
-    rollout policy applies.
+    This also takes up a newer runtime image, tries again after a failed update, and ends a
+    rollback by hand. The model's rollout policy applies.
     """
     from npuserve.api import RESTART_ANNOTATION
     from npuserve.cli.cluster.models import annotate_with_time, get_model

@@ -11,10 +11,12 @@ from npuserve.api.model import InferenceModel
 from npuserve.plan import plan
 from npuserve.plan.observed import ControllerRevision, Deployment, Observed
 from npuserve.plan.revisions.desired import last_restart
+from npuserve.plan.routing.router import ObservedRouter, plan_router
 from npuserve.render.revision import render_revision
+from npuserve.render.router import REQUEST_ANNOTATION, RouteRequest
 from npuserve.render.variants import variants_of
 from npuserve.render.workload import workload_objects
-from npuserve.settings import Settings
+from npuserve.settings import RouterSettings, Settings
 
 PLACEHOLDER = "PLACEHOLDER"
 PLACEHOLDER_DIGEST = f"sha256:{PLACEHOLDER}"
@@ -33,6 +35,7 @@ def placeholder_settings(classes: Classes) -> Settings:
     with_sdk = [name for name, spec in with_shipped(classes).items() if spec.sdk]
     return Settings(
         utility_image=f"{PLACEHOLDER}/operator",
+        router=RouterSettings(image=f"{PLACEHOLDER}/router"),
         images={runtime: f"{PLACEHOLDER}/{runtime}" for runtime in runtimes},
         class_images={
             name: {runtime: f"{PLACEHOLDER}/{runtime}-{name}" for runtime in runtimes}
@@ -65,6 +68,21 @@ def rendered_objects(model: InferenceModel, classes: Classes, settings: Settings
         (each["kind"], each["metadata"]["name"]): each for each in jobs + serving + fallbacks
     }
     return [_without_owner(each) for each in by_name.values()]
+
+
+def router_objects(objects: list[Json], settings: Settings) -> list[Json]:
+    """The router of each namespace in which one of these objects asks for it."""
+    requests: dict[str, list[RouteRequest]] = {}
+    for metadata in (each["metadata"] for each in objects):
+        if text := metadata["annotations"].get(REQUEST_ANNOTATION):
+            request = RouteRequest.model_validate_json(text)
+            # Only a cluster gives a model its uid.
+            request.route.uid = f"{PLACEHOLDER}-{request.route.name}"
+            requests.setdefault(metadata["namespace"], []).append(request)
+    # A fixed time, so that the same manifests give the same text.
+    at = datetime.fromtimestamp(0, UTC)
+    plans = (plan_router(ObservedRouter(*each), settings, at) for each in requests.items())
+    return [_without_owner(each) for router in plans for each in router.objects]
 
 
 def _without_owner(child: Json) -> Json:

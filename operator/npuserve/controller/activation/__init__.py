@@ -1,1 +1,1 @@
-"""What scaling to zero needs: the activators, their routes, and the NetworkPolicies."""
+"""What scaling to zero needs: the activators, and their routes."""

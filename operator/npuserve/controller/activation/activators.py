@@ -5,11 +5,12 @@ import contextlib
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
-from npuserve.activator.feed import FEED_ERRORS, follow
 from npuserve.activator.messages import REPORT_PATH, Demand, Report
 from npuserve.controller.activation.routes import RouteTable, host_and_port
 from npuserve.controller.cache import Cache
+from npuserve.feed import keep_following
 from npuserve.kube_client.client import Client
 from npuserve.kube_client.informer import Informer
 from npuserve.kube_objects import kinds
@@ -18,7 +19,6 @@ from npuserve.plan.signals import Activation
 from npuserve.settings import Settings
 
 _PORT = 8080
-_RECONNECT_SECONDS = 0.5
 # Sleeping models wake once no activator has been ready for this long.
 _GRACE_SECONDS = 60
 
@@ -106,14 +106,7 @@ class Activators:
 
     async def _follow(self, address: str) -> None:
         url = f"http://{host_and_port(address, _PORT)}{REPORT_PATH}"
-        while True:
-            try:
-                with contextlib.suppress(*FEED_ERRORS):
-                    async for report in follow(url, Report):
-                        self._take_report(address, report)
-            finally:
-                self._take_report(address, None)
-            await asyncio.sleep(_RECONNECT_SECONDS)
+        await keep_following(url, Report, partial(self._take_report, address))
 
     def _take_report(self, address: str, report: Report | None) -> None:
         before = self._reports.pop(address, None)

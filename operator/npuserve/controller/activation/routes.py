@@ -4,11 +4,11 @@ import random
 
 from aiohttp import web
 
-from npuserve.activator.feed import Feed
 from npuserve.activator.messages import Route, Routes
 from npuserve.api.autoscaling import Autoscaling
 from npuserve.api.base import Json
 from npuserve.controller.cache import Cache
+from npuserve.feed import Feed
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
 from npuserve.render.pods.ports import server_ports

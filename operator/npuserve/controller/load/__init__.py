@@ -1,7 +1,7 @@
 """Turns successive readings of a model's pods into its load over time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from npuserve.plan.signals import Load, Sample
@@ -20,24 +20,34 @@ class LoadMeter:
     load: Load = field(default_factory=Load)
     _previous: Mapping[str, Counts] = field(default_factory=dict)
 
-    def record(self, pods: Mapping[str, Counts | None], now: datetime, keep: timedelta) -> None:
-        """`pods` holds each ready pod by uid, with None for one that could not be read."""
+    def record(
+        self, pods: Mapping[str, Counts | None], now: datetime, keep: timedelta, queued: int = 0
+    ) -> None:
+        """`pods` holds each ready pod by uid, with None for one that could not be read.
+
+        `queued` requests wait in the routers, and no pod knows of them.
+        """
         before = self.load
         read = {uid: counts for uid, counts in pods.items() if counts}
         seconds = (now - before.samples[-1].at).total_seconds() if before.samples else 0
-        concurrency = sum(
+        concurrency = queued + sum(
             _concurrency(counts, self._previous.get(uid), seconds) for uid, counts in read.items()
         )
         is_unreadable = len(read) < len(pods)
-        is_active = is_unreadable or any(
-            counts.in_flight > 0 or counts != self._previous.get(uid)
-            for uid, counts in read.items()
+        is_active = (
+            is_unreadable
+            or queued > 0
+            or any(
+                counts.in_flight > 0 or counts != self._previous.get(uid)
+                for uid, counts in read.items()
+            )
         )
         # The last sample from before the window shows that all of the window was seen.
         expired = sum(sample.at <= now - keep for sample in before.samples)
         sample = Sample(now, concurrency, is_complete=bool(pods) and not is_unreadable)
         self._previous = read
-        self.load = Load(
+        self.load = replace(
+            before,
             samples=[*before.samples[max(0, expired - 1) :], sample],
             active_at=now if is_active else before.active_at,
             unreadable_since=(before.unreadable_since or now) if is_unreadable else None,

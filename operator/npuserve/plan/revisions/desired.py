@@ -12,6 +12,7 @@ from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
 from npuserve.api.model import InferenceModel
+from npuserve.api.steering import RequestStatus, RollbackHold
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
 from npuserve.plan.fit import nodes_with_pool
@@ -52,6 +53,11 @@ class History:
                 self._newest_first.append((stored, Revision.from_json(stored.data)))
             except ValidationError:
                 self._unreadable.append(stored)
+
+    @property
+    def records(self) -> list[tuple[ControllerRevision, Revision]]:
+        """Those that can be read, the one that was desired last first."""
+        return self._newest_first
 
     def revision(self, name: str | None) -> Revision | None:
         stored = next((each for _, each in self._newest_first if each.name == name), None)
@@ -99,7 +105,9 @@ class History:
             if age < _HISTORY_LIMIT or all(each.name in running for each in revision.workloads):
                 kept[existing.name] = existing
 
-        for revision in [*in_use, *filter(None, [desired])]:
+        # One that was read back from its Deployment lacks the declared fields.
+        others = [each for each in in_use if not desired or each.workloads != desired.workloads]
+        for revision in [*others, *filter(None, [desired])]:
             name = controller_revision_name(model, revision)
             stored = kept.get(name)
             newest = max((each.revision for each in kept.values()), default=0)
@@ -118,6 +126,13 @@ class Desired:
     variants: list[Variant] = field(default_factory=list)
     # A Job has just fetched the preferred artifact. Otherwise only its digest is known.
     is_fetched: bool = False
+    # The last request of a person. The rollout answers one to promote or to abort.
+    request: RequestStatus | None = None
+    # The rollback by hand that has put the revision in place of the spec's.
+    hold: RollbackHold | None = None
+    # A rollback by hand was accepted in this very reconcile, and brings these aliases.
+    starts_rollback: bool = False
+    key_aliases: dict[str, str] = field(default_factory=dict)
 
 
 def last_restart(model: InferenceModel) -> str | None:

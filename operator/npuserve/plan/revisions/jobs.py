@@ -126,6 +126,8 @@ def prefetch(
     is_fetched: bool,
     context: Context,
     jobs: Jobs,
+    *,
+    is_going_back: bool,
 ) -> Prefetch:
     """Fetches both revisions' bytes before an update stops an old replica."""
     new, last_good = revision.preferred, last_good_revision.preferred
@@ -136,25 +138,17 @@ def prefetch(
         return Prefetch(is_fetched)
 
     def fetch(workload: Workload, purpose: str, node: str | None = None) -> JobResult:
-        """Fetches a stored workload's bytes under the pod settings of today's spec."""
-        try:
-            source = replace(variants[0], artifact=Artifact.from_json(workload.artifact))
-        except ValidationError:
-            problem = Cause(Reason.UNREADABLE_REVISION, "A newer operator stored its artifact.")
-            return JobResult(problem=problem)
-        settings, expected = context.settings, workload.resolved
-        identity = [workload.name, node, job_inputs(variants[0], settings)]
-        name = names.child_name(context.model.metadata.name, identity, purpose)
-        job = artifact_job(name, source, settings, expected=expected, on_node=node)
-        return jobs.run(name, job, final_reasons=_BYTES_ARE_GONE if purpose == "recheck" else ())
+        return fetch_stored(workload, purpose, node, variants[0], context, jobs)
 
-    on_nodes = [fetch(new, "prefetch", node) for node in _nodes_to_fill(new, old, context)]
+    on_nodes = [fetch(new, "prefetch", node) for node in nodes_to_fill(new, old, context)]
     fetches = list(on_nodes)
     if total_ready(old) and not (is_fetched or on_nodes):
         # The digest is an earlier revision's, and its bytes may have gone since.
         fetches.append(fetch(new, "verify"))
     recheck = JobResult(last_good.resolved)
-    if (new.artifact_key, new.digest) != (last_good.artifact_key, last_good.digest):
+    has_same_bytes = (new.artifact_key, new.digest) == (last_good.artifact_key, last_good.digest)
+    # A rollback by hand does not wait for a download of the bytes that it flees.
+    if not (has_same_bytes or is_going_back):
         recheck = fetch(last_good, "recheck")
     is_rechecked = bool(recheck.resolved or recheck.problem)
     return Prefetch(
@@ -166,6 +160,27 @@ def prefetch(
     )
 
 
+def fetch_stored(
+    workload: Workload,
+    purpose: str,
+    node: str | None,
+    variant: Variant,
+    context: Context,
+    jobs: Jobs,
+) -> JobResult:
+    """Fetches a stored workload's bytes under this variant's pod settings."""
+    try:
+        source = replace(variant, artifact=Artifact.from_json(workload.artifact))
+    except ValidationError:
+        problem = Cause(Reason.UNREADABLE_REVISION, "A newer operator stored its artifact.")
+        return JobResult(problem=problem)
+    settings, expected = context.settings, workload.resolved
+    identity = [workload.name, node, job_inputs(variant, settings)]
+    name = names.child_name(context.model.metadata.name, identity, purpose)
+    job = artifact_job(name, source, settings, expected=expected, on_node=node)
+    return jobs.run(name, job, final_reasons=_BYTES_ARE_GONE if purpose == "recheck" else ())
+
+
 def _rollback_impossible(problem: Cause) -> Proposal:
     message = (
         "The last good revision's bytes cannot be fetched now, so a rollback could not"
@@ -174,7 +189,7 @@ def _rollback_impossible(problem: Cause) -> Proposal:
     return Proposal(ConditionType.ROLLBACK_POSSIBLE, Cause(problem.reason, message), is_true=False)
 
 
-def _nodes_to_fill(new: Workload, old: list[Group], context: Context) -> list[str]:
+def nodes_to_fill(new: Workload, old: list[Group], context: Context) -> list[str]:
     if not context.settings.node_cache:
         return []
     in_use = {pod.node for group in old for pod in group.ready_pods}

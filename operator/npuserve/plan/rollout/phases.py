@@ -3,15 +3,17 @@
 from dataclasses import replace
 from datetime import datetime
 
-from npuserve.api.status import MAX_REJECTIONS, Rejection, RolloutStatus
+from npuserve.api.status import MAX_REJECTIONS, MAX_VARIANTS, Rejection, RolloutStatus
 from npuserve.plan.conditions import Cause
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
 from npuserve.plan.revisions.desired import Desired, History
 from npuserve.plan.revisions.jobs import Jobs, Prefetch, prefetch
-from npuserve.plan.rollout.canary import canary_size, judge_canary
+from npuserve.plan.rollout.canary import canary_size, judge_canary, last_log_lines, start_canary
 from npuserve.plan.rollout.groups import Group, group_of, total_ready
 from npuserve.plan.rollout.replicas import next_step
+from npuserve.plan.rollout.requests import with_verdict_by_hand
+from npuserve.plan.rollout.resuming import with_last_good_first
 from npuserve.plan.rollout.state import Phase, RolloutState, Step
 from npuserve.render.revision import Revision
 from npuserve_runtime.contract.durations import parse_duration
@@ -23,6 +25,8 @@ def advance(
 ) -> Step | None:
     """Takes every transition that is due, then plans a step. None until there is a revision."""
     result: RolloutState | Step | None = _resume(desired, replicas, context, history, jobs)
+    if isinstance(result, RolloutState):
+        result = with_last_good_first(with_verdict_by_hand(result), context)
     while isinstance(result, RolloutState):
         result = transition(result, desired, context, history)
     return result
@@ -45,8 +49,8 @@ def transition(
         case _ if not phase.is_update:
             return next_step(rollout, context)
 
-        case _ if failure := _crash(rollout) or rollout.canary.failure:
-            return _rolling_back(_reject(rollout, failure), context, history)
+        case _ if failure := rollout.crash or rollout.canary.failure:
+            return _rolling_back(_reject(rollout, failure, context), context, history)
         case Phase.VERIFYING | Phase.CANARY if _is_verified(rollout, context):
             on_fallback = phase is Phase.CANARY and rollout.target[0].ready == 0
             return replace(rollout, phase=Phase.PROGRESSING, is_verified_on_fallback=on_fallback)
@@ -62,11 +66,12 @@ def transition(
         case Phase.VERIFYING if _can_start_canary(step, context):
             # The next reconcile is the first to have the pods' metrics.
             context.requeue_after(0.5)
-            return replace(rollout, phase=Phase.CANARY)
+            canary = start_canary(rollout.revision.name, rollout.old, context)
+            return replace(rollout, phase=Phase.CANARY, canary=canary)
         case Phase.PROGRESSING if _is_complete(step):
             return _promoted(rollout)
         case _ if failure := _outage_in_vain(step, context) or _missed_deadline(step, context):
-            return _rolling_back(_reject(rollout, failure), context, history)
+            return _rolling_back(_reject(rollout, failure, context), context, history)
     return step
 
 
@@ -80,12 +85,26 @@ def _resume(
     revision = desired.revision or history.revision(status.target) or last_good
     if revision is None:
         return None
+    if status.going_back and revision.name != status.target and not desired.starts_rollback:
+        # An edit overtakes a rollback by hand. If it fails, what was left must not come back.
+        last_good = history.revision(status.target) or last_good
     target, old = _groups(revision, context, history)
     # What was stored about another target does not count for this one.
     stored = status if status.target == revision.name else RolloutStatus()
-    phase = _stored_phase(revision, last_good, stored, status.rejected)
-    rollout = RolloutState(
-        phase, revision, last_good, replicas, target, old, status.rejected, stored
+    rejected = status.rejected
+    if desired.starts_rollback:
+        # The revision has served, so it needs no canary.
+        stored, rejected = RolloutStatus(verified=True), _leave_behind(revision, context)
+    phase = _stored_phase(revision, last_good, stored, rejected)
+    if phase is Phase.FINISHING:
+        rejected = [each for each in rejected if each.revision != revision.name]
+    rollout = RolloutState(phase, revision, last_good, replicas, target, old, rejected, stored)
+    is_going_back = desired.hold is not None or desired.starts_rollback
+    rollout = replace(
+        rollout,
+        is_going_back=is_going_back,
+        request=desired.request,
+        were_unverified=status.unverified,
     )
     if last_good is None or phase is Phase.FINISHING:
         return rollout
@@ -93,12 +112,23 @@ def _resume(
     # No replica stops for a rejected revision, so no node needs its bytes.
     to_stop = old if phase.is_update else []
     is_fetched = desired.is_fetched or stored.fetched
-    done = prefetch(revision, last_good, to_stop, desired.variants, is_fetched, context, jobs)
+    done = prefetch(
+        revision,
+        last_good,
+        to_stop,
+        desired.variants,
+        is_fetched,
+        context,
+        jobs,
+        is_going_back=is_going_back,
+    )
     rollout = replace(rollout, prefetch=done, is_verified_on_fallback=stored.verified_on_fallback)
     if phase is Phase.ROLLING_BACK:
         return _rolling_back(rollout, context, history)
     if stored.canary_started_at and replicas:
-        canary = judge_canary(stored.canary_started_at, rollout.changed, old, context)
+        canary = judge_canary(
+            revision.name, stored.canary_started_at, rollout.changed, old, rollout.baseline, context
+        )
         return replace(rollout, canary=canary)
     return rollout
 
@@ -122,6 +152,7 @@ def rollout_status(step: Step, context: Context) -> RolloutStatus:
     """What `_resume` reads in the next reconcile."""
     rollout, phase, stored = step.rollout, step.rollout.phase, step.rollout.stored
     canary_started_at = stored.canary_started_at or context.timestamp
+    unverified = (rollout.changed if phase.is_unverified else []) + rollout.former_canaries
     return RolloutStatus(
         last_good=rollout.last_good.name if rollout.last_good else None,
         target=rollout.revision.name,
@@ -130,6 +161,10 @@ def rollout_status(step: Step, context: Context) -> RolloutStatus:
         canary_started_at=canary_started_at if phase is Phase.CANARY else None,
         verified=phase is Phase.PROGRESSING,
         verified_on_fallback=phase is Phase.PROGRESSING and rollout.is_verified_on_fallback,
+        # Committing the rollback ends its hold, perhaps before its replicas have moved.
+        going_back=phase is Phase.PROGRESSING and (rollout.is_going_back or stored.going_back),
+        unverified=[group.workload.name for group in unverified][:MAX_VARIANTS],
+        last_good_first=rollout.is_last_good_first,
         fetched=phase.is_update and rollout.prefetch.is_fetched,
         ready_before_swap=step.ready_before_swap,
         handover=step.handover,
@@ -148,8 +183,31 @@ def _groups(
     return target, [group for group in old if group.replicas or group.leaving]
 
 
-def _reject(rollout: RolloutState, why: Cause) -> RolloutState:
-    rejection = Rejection(revision=rollout.revision.name, reason=why.reason, message=why.message)
+def _leave_behind(revision: Revision, context: Context) -> list[Rejection]:
+    """The rejections after a rollback by hand. What it leaves is not tried again by accident."""
+    status = context.model.status.rollout
+    rejected = {each.revision: each for each in status.rejected}
+    if status.target and status.target not in rejected:
+        rejected[status.target] = Rejection(
+            revision=status.target,
+            reason=Reason.ROLLED_BACK_BY_HAND,
+            message=f"It was left for revision {revision.name} with `npuserve rollback`.",
+            at=context.timestamp,
+        )
+    rejected.pop(revision.name, None)
+    return list(rejected.values())[-MAX_REJECTIONS:]
+
+
+def _reject(rollout: RolloutState, why: Cause, context: Context) -> RolloutState:
+    # A crash has its last lines in its message.
+    needs_log = why.reason == Reason.CANARY_FAILED
+    rejection = Rejection(
+        revision=rollout.revision.name,
+        reason=why.reason,
+        message=why.message,
+        at=context.timestamp,
+        log=last_log_lines(rollout.changed, context) if needs_log else None,
+    )
     return replace(rollout, rejected=[*rollout.rejected, rejection][-MAX_REJECTIONS:])
 
 
@@ -157,7 +215,12 @@ def _rolling_back(rollout: RolloutState, context: Context, history: History) -> 
     assert rollout.last_good, "only an update is rolled back"
     target, old = _groups(rollout.last_good, context, history)
     return replace(
-        rollout, phase=Phase.ROLLING_BACK, revision=rollout.last_good, target=target, old=old
+        rollout,
+        phase=Phase.ROLLING_BACK,
+        revision=rollout.last_good,
+        target=target,
+        old=old,
+        to_start_first=[],
     )
 
 
@@ -171,11 +234,6 @@ def _promoted(rollout: RolloutState) -> RolloutState:
         prefetch=Prefetch(),
         is_promoted=True,
     )
-
-
-def _crash(rollout: RolloutState) -> Cause | None:
-    pods = [pod for group in rollout.changed for pod in group.starting_pods + group.ready_pods]
-    return next((pod.fault for pod in pods if pod.fault and pod.fault.is_fatal), None)
 
 
 def _is_verified(rollout: RolloutState, context: Context) -> bool:
@@ -231,7 +289,7 @@ def _deadline_start(step: Step, context: Context) -> datetime | None:
     rollout = step.rollout
     if not rollout.phase.is_update or _is_waiting_on_others(step):
         return None
-    if rollout.phase is Phase.CANARY and not rollout.canary.metrics_unavailable:
+    if rollout.phase is Phase.CANARY and not rollout.canary.obstacle:
         return None
     if total_ready(rollout.target) > rollout.stored.peak_ready:
         return context.timestamp
@@ -241,7 +299,7 @@ def _deadline_start(step: Step, context: Context) -> datetime | None:
 def _is_waiting_on_others(step: Step) -> bool:
     """The deadline is for the revision's own faults, not for a full cluster or no demand."""
     rollout = step.rollout
-    if rollout.replicas == 0 or step.is_yielding:
+    if rollout.replicas == 0 or rollout.to_start_first or step.is_yielding:
         return True
     if step.is_short:
         return False
@@ -257,8 +315,8 @@ def _missed_deadline(step: Step, context: Context) -> Cause | None:
     if start is None or not context.due_or_requeue(parse_duration(deadline), since=start):
         return None
     message = f"No further replica became ready within the deadline of {deadline}."
-    if rollout.canary.metrics_unavailable:
-        message = "The operator could not read the canary's metrics from its pods."
+    if obstacle := rollout.canary.obstacle:
+        message = f"For the deadline of {deadline}, the canary waited in vain for {obstacle}"
     problems = [rollout.prefetch.fetch_problem]
     for group in rollout.target:
         problems += [failing_pod_problem(group, context), placement_problem(group, context)]

@@ -22,6 +22,9 @@ _SETTLING_SECONDS = 10
 
 
 def next_step(rollout: RolloutState, context: Context) -> Step:
+    if first := rollout.to_start_first:
+        counts = _spread(first, rollout.replicas, context, may_fall_back=True)
+        return reserve(Step(rollout, dict.fromkeys(rollout.groups, 0) | counts, None), context)
     status = context.model.status.rollout
     size = _target_size(rollout, context)
     victim, blocked = _find_swap(rollout, size, context)
@@ -49,7 +52,7 @@ def next_step(rollout: RolloutState, context: Context) -> Step:
 def _target_size(rollout: RolloutState, context: Context) -> int:
     """How many replicas the target should have in this step."""
     phase, replicas, target = rollout.phase, rollout.replicas, rollout.target
-    if not phase.is_update:
+    if not phase.is_update or rollout.is_going_back:
         return replicas
     old_ready = total_ready(rollout.old)
     if phase.is_unverified:
@@ -130,8 +133,20 @@ def _keep_old(rollout: RolloutState, target_counts: Counts, size: int, context: 
         counts[group] = group.ready - stopped
         surplus -= stopped
 
-    if last_good and surplus < 0:
-        counts[last_good] += _top_up(last_good, counts[last_good], -surplus, rollout, context)
+    if last_good is None:
+        return counts
+    missing = -surplus
+    if rollout.phase.is_unverified:
+        # A canary may be held for long, so the last good revision relieves distrusted replicas.
+        # Not if its own would be the first to stop again, as they are in a full pool.
+        is_first_to_stop = last_good.pool in full_pools
+        missing += sum(
+            counts[group]
+            for group in rollout.distrusted
+            if group.pool == last_good.pool or not is_first_to_stop
+        )
+    if missing > 0:
+        counts[last_good] += _top_up(last_good, counts[last_good], missing, rollout, context)
     return counts
 
 
@@ -142,8 +157,11 @@ def _top_up(
     is_unverified = rollout.phase.is_unverified
     if not (is_unverified or last_good.pods_on_nodes or last_good.leaving):
         return 0
-    if context.model.status.rollout.handover or _wastes_a_card(last_good, rollout, context):
+    if _wastes_a_card(last_good, rollout, context):
         return 0
+    if context.model.status.rollout.handover:
+        # It asks for no card, but a replacement that has found one is not stopped.
+        return max(0, min(missing, last_good.placed - kept))
     if is_unverified and last_good.ready > 0 and not _owes_a_replica(rollout, context):
         return missing
     return min(missing, last_good.replicas - kept)

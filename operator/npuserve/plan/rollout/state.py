@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
 from npuserve.api.status import Handover, Rejection, Reservation, RolloutStatus
+from npuserve.api.steering import RequestStatus
+from npuserve.plan.conditions import Cause
 from npuserve.plan.revisions.jobs import Prefetch
 from npuserve.plan.rollout.canary import CanaryResult
 from npuserve.plan.rollout.groups import Counts, Group, total_ready
-from npuserve.render.revision import Revision
+from npuserve.render.revision import Revision, preferred_part
 
 
 class Phase(StrEnum):
@@ -63,6 +65,15 @@ class RolloutState:
     is_verified_on_fallback: bool = False
     # The update was completed in this very reconcile.
     is_promoted: bool = False
+    # The target has served before, and a person has asked for it back.
+    is_going_back: bool = False
+    request: RequestStatus | None = None
+    # The workloads that were unverified in the previous reconcile, by name.
+    were_unverified: list[str] = field(default_factory=list)
+    # Coming from zero replicas, the last good revision starts before a canary does.
+    is_last_good_first: bool = False
+    # Its variants, which are also in `old`, while they hold the target back.
+    to_start_first: list[Group] = field(default_factory=list)
 
     @property
     def groups(self) -> list[Group]:
@@ -71,12 +82,42 @@ class RolloutState:
     @property
     def changed(self) -> list[Group]:
         """The target's variants that the last good revision does not have too."""
+        return self._but_last_good(self.target)
+
+    @property
+    def former_canaries(self) -> list[Group]:
+        """Those of `old` that failed or were superseded before they were verified."""
+        return [g for g in self._but_last_good(self.old) if g.workload.name in self.were_unverified]
+
+    @property
+    def distrusted(self) -> list[Group]:
+        """Those of `old` that never passed or were rolled back. They are no measure of a canary."""
+        rejected = {preferred_part(each.revision) for each in self.rejected}
+        return [
+            group
+            for group in self._but_last_good(self.old)
+            if group.workload.name in self.were_unverified
+            or preferred_part(group.workload.revision) in rejected
+        ]
+
+    @property
+    def baseline(self) -> list[Group]:
+        """Those of `old` that a canary is compared with."""
+        distrusted = self.distrusted
+        return [group for group in self.old if group not in distrusted]
+
+    def _but_last_good(self, groups: list[Group]) -> list[Group]:
         shared = {each.name for each in self.last_good.workloads} if self.last_good else set()
-        return [group for group in self.target if group.workload.name not in shared]
+        return [group for group in groups if group.workload.name not in shared]
 
     @property
     def changes_only_fallbacks(self) -> bool:
         return self.target[0] not in self.changed
+
+    @property
+    def crash(self) -> Cause | None:
+        pods = [pod for group in self.changed for pod in group.starting_pods + group.ready_pods]
+        return next((pod.fault for pod in pods if pod.fault and pod.fault.is_fatal), None)
 
     @property
     def rollback_group(self) -> Group | None:

@@ -21,6 +21,9 @@ _TOLERANCE = 1.1
 # One reading that fails is not reported.
 _UNREADABLE_SECONDS = 10
 _SCALED_TO_ZERO = Cause(Reason.SCALED_TO_ZERO, "No replica is wanted.")
+SUSPENDED = Cause(
+    Reason.SUSPENDED, "It holds no card, and wakes for nothing, while spec.suspend is set."
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Scaling:
 
 def autoscale(context: Context) -> Scaling:
     model = context.model
+    if model.spec.suspend:
+        # Without a status it has no port at the activators, and starts afresh when it is resumed.
+        return Scaling(0)
     policy, before = model.spec.autoscaling, model.status.autoscaling
     if policy is None and (before is None or model.spec.replicas == 0):
         return Scaling(model.spec.replicas)

@@ -10,14 +10,12 @@ from datetime import datetime, timedelta
 
 from npuserve.api import GROUP
 from npuserve.api.autoscaling import SleepState
-from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
 from npuserve.api.model import InferenceModel
 from npuserve.plan.conditions import Cause, ConditionType
 from npuserve.plan.context import Context
+from npuserve.plan.network_policy import declared_labels, selects
 from npuserve.plan.observed import Pod
-from npuserve.render import names
-from npuserve.render.child import child_labels
 from npuserve.render.network import network_policy_name
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Reason
@@ -178,23 +176,13 @@ def _activator_problem(state: SleepState, since: datetime, context: Context) -> 
 def _selecting_policies(context: Context) -> list[str]:
     """The NetworkPolicies that select a pod of the model, or will. The activator bypasses them."""
     model = context.model
-    declared = model.spec.pod.labels | child_labels(model) | {names.ROLE: "server"}
+    declared = declared_labels(model)
     rendered = [each.template["metadata"]["labels"] for each in context.observed.deployments]
     policies = {
         name
-        for name, selector in context.observed.network.policies.items()
-        if any(_selects(selector, labels) for labels in rendered or [declared])
+        for name, spec in context.observed.network.policies.items()
+        if any(selects(spec.get("podSelector", {}), labels) for labels in rendered or [declared])
     }
     if model.spec.expose.network_policy:
         policies.add(network_policy_name(model))
     return sorted(policies)
-
-
-def _selects(selector: Json, labels: dict[str, str]) -> bool:
-    def matches(term: Json) -> bool:
-        if term["operator"] in ("Exists", "DoesNotExist"):
-            return bool((term["key"] in labels) == (term["operator"] == "Exists"))
-        return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
-
-    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
-    return has_labels and all(map(matches, selector.get("matchExpressions", [])))

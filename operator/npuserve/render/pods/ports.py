@@ -20,22 +20,22 @@ def declare_ports(server: Server) -> tuple[list[Json], dict[str, str]]:
 
 def server_ports(template: Json) -> dict[str, int]:
     """The ports of a serving pod, by the names that the Service uses."""
-    return {name: port["containerPort"] for name, port in _ports(template).items()}
+    return {name: port["containerPort"] for name, port in named_ports(template).items()}
 
 
 def target_port(name: str, templates: Sequence[Json]) -> str:
     """What these pods call that port. Unless all agree, an alias would misdirect some calls."""
-    called = {ports[name]["name"] for ports in map(_ports, templates) if name in ports}
+    called = {ports[name]["name"] for ports in map(named_ports, templates) if name in ports}
     return called.pop() if len(called) == 1 else name
 
 
 def shared_numbers(name: str, templates: Sequence[Json]) -> list[int]:
     """Where the name finds no port, because that goes by another."""
-    found = (ports[name] for ports in map(_ports, templates) if name in ports)
+    found = (ports[name] for ports in map(named_ports, templates) if name in ports)
     return sorted({port["containerPort"] for port in found if port["name"] != name})
 
 
-def _ports(template: Json) -> dict[str, Json]:
+def named_ports(template: Json) -> dict[str, Json]:
     """Each container port under its own name, and under its aliases."""
     ports = (port for each in template["spec"]["containers"] for port in each.get("ports", []))
     listed = {port["name"]: port for port in ports if "name" in port}

@@ -20,6 +20,10 @@ from npuserve_runtime.models.policy import BatchingPolicy
 RunBatch = Callable[[Any, int], Awaitable[Any]]
 
 
+class NotRun(ServiceUnavailable):  # type: ignore[misc]
+    """The method has seen none of the call's rows."""
+
+
 @dataclass(eq=False)
 class _Call:
     value: Any
@@ -57,13 +61,17 @@ class MethodBatcher:
         except ValueError as error:
             raise BadInput(f"Cannot batch the argument of {self._name}: {error}") from error
         if self._max_queue_size and len(self._lanes.waiting) >= self._max_queue_size:
-            raise ServiceUnavailable(QUEUE_FULL)
+            raise NotRun(QUEUE_FULL)
         if rows <= self._max_rows or not self._enabled:
             return await self._wait_for_answer(value, rows)
         # As in BentoML, a call above the limit runs as several batches.
         counts = [min(self._max_rows, rows - start) for start in range(0, rows, self._max_rows)]
         pieces = split_rows(value, counts, self._input_axis)
-        answers = await asyncio.gather(*map(self._wait_for_answer, pieces, counts))
+        try:
+            answers = await asyncio.gather(*map(self._wait_for_answer, pieces, counts))
+        except NotRun as refusal:
+            # Other pieces may have run.
+            raise ServiceUnavailable(str(refusal)) from None
         return join_rows(answers, self._output_axis)
 
     async def _wait_for_answer(self, value: Any, rows: int) -> Any:
@@ -84,7 +92,7 @@ class MethodBatcher:
 
     def _expire(self, call: _Call) -> None:
         if self._withdraw(call) and not call.answer.done():
-            call.answer.set_exception(ServiceUnavailable(QUEUE_TIMEOUT))
+            call.answer.set_exception(NotRun(QUEUE_TIMEOUT))
 
     def _withdraw(self, call: _Call) -> bool:
         """False if its batch has already started."""

@@ -4,20 +4,32 @@ import functools
 import inspect
 import signal
 import time
+from contextvars import ContextVar
+from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 from _bentoml_impl.server import app as bentoml_app
 from _bentoml_impl.worker import service as bentoml_worker
 from prometheus_client import Histogram
 
+from npuserve_runtime.contract import refusals
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
-from npuserve_runtime.frameworks.bentoml.batching import MethodBatcher
+from npuserve_runtime.frameworks.bentoml.batching import MethodBatcher, NotRun
 from npuserve_runtime.frameworks.faults import starting_worker
 from npuserve_runtime.metrics import BATCH_SIZE, CALLER_LEFT, LABELS, ApplicationMetrics
 from npuserve_runtime.server.core.asgi import App, Event, Receive, Scope, Send
 
 _PROBE_PATHS = ("/livez", "/readyz", "/healthz", "/metrics")
 _CONFIG = ServingConfig.from_environment()
+
+
+@dataclass
+class _Progress:
+    may_have_run: bool = False
+
+
+_PROGRESS: ContextVar[_Progress] = ContextVar("progress")
 
 
 class _AppFactory(bentoml_app.ServiceAppFactory):  # type: ignore[misc]
@@ -46,7 +58,11 @@ class _AppFactory(bentoml_app.ServiceAppFactory):  # type: ignore[misc]
         if name not in self._batchers:
             run = functools.partial(self._run_batch, name)
             self._batchers[name] = MethodBatcher(method, _CONFIG.batching, run)
-        return await self._batchers[name].submit(*input_args, *named)
+        try:
+            return await self._batchers[name].submit(*input_args, *named)
+        except NotRun:
+            _PROGRESS.get(_Progress()).may_have_run = False
+            raise
 
     async def _run_batch(self, name: str, batch: Any, rows: int) -> Any:
         method = self.service.apis[name]
@@ -83,7 +99,10 @@ def _admit_a_batch_of_callers(service: Any, declared: DeclaredBatching) -> None:
 
 
 class _Middleware:
-    """Counts requests. After SIGUSR1 it closes each connection with its next answer."""
+    """Counts requests, and marks late refusals. A plain artifact's server does both by itself.
+
+    After SIGUSR1 it closes each connection with its next answer.
+    """
 
     def __init__(self, app: App, metrics: ApplicationMetrics | None) -> None:
         self._app = app
@@ -94,18 +113,23 @@ class _Middleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        status = CALLER_LEFT
+        status, progress = CALLER_LEFT, _Progress()
 
         async def send_answer(message: Event) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
+                if status == HTTPStatus.SERVICE_UNAVAILABLE and progress.may_have_run:
+                    message["headers"] = [*message.get("headers", ()), refusals.RAW_MARK]
                 if self._draining:
                     message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
             await send(message)
 
         if self._metrics is None or scope["path"].endswith(_PROBE_PATHS):
             return await self._app(scope, receive, send_answer)
+        # A service's own code, or another service that it calls, may refuse at any point.
+        progress.may_have_run = True
+        _PROGRESS.set(progress)
         started = time.perf_counter()
         self._metrics.in_flight.inc()
         try:

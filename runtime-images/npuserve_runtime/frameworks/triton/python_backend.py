@@ -17,7 +17,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.batching.batch import Layout, Rows, assemble, measure, split
-from npuserve_runtime.contract import layout
+from npuserve_runtime.contract import layout, refusals
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.frameworks.triton.backends import OUR_BACKEND
@@ -174,9 +174,10 @@ def _backends_part(given: ModelConfig, version: Path) -> ModelConfig:
 
 
 def _error_response(error: Exception) -> Any:
-    code = triton.TritonError.INTERNAL
+    code, message = triton.TritonError.INTERNAL, str(error)
     if isinstance(error, BadRequest):
         code = triton.TritonError.INVALID_ARG
     elif isinstance(error, Busy):
-        code = triton.TritonError.UNAVAILABLE
-    return triton.InferenceResponse([], triton.TritonError(str(error), code))
+        # Only a handler that runs can raise it.
+        code, message = triton.TritonError.UNAVAILABLE, f"{message} {refusals.NOTE}"
+    return triton.InferenceResponse([], triton.TritonError(message, code))

@@ -188,6 +188,8 @@ class Exchange(RequestContext):
             with working_on(self.id):
                 _log.error("the request failed", exc_info=error)
             told = ProtocolError(f"internal error ({type(error).__name__}); see the server's log")
+        if isinstance(told, Unavailable) and self.has_begun:
+            told.may_have_run = True
         # Its frames refer back to it, and would hold the request's body until the collector runs.
         error.__traceback__ = error.__context__ = None
         self._error = told

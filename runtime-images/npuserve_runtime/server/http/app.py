@@ -158,4 +158,4 @@ async def _call(
         path_params=path_params,
         id=exchange.id,
     )
-    return route_reply(await exchange.call(endpoint, request, receive))
+    return route_reply(exchange, await exchange.call(endpoint, request, receive))

@@ -3,11 +3,13 @@
 import orjson
 
 from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.contract import refusals
 from npuserve_runtime.protocol.compression import compress, reply_encoding
 from npuserve_runtime.protocol.errors import (
     ProtocolError,
     TooLarge,
     Unauthenticated,
+    Unavailable,
     UploadStalled,
     WrongMethod,
 )
@@ -45,9 +47,11 @@ async def tensor_reply(exchange: Exchange, codec: Codec[Encoded], outputs: Array
     return status, headers, body
 
 
-def route_reply(response: Response) -> Reply:
+def route_reply(exchange: Exchange, response: Response) -> Reply:
     """`to_response` has checked a handler's headers, and refused those that the server sets."""
     headers = {"content-type": response.content_type, **response.headers}
+    if response.status == Unavailable.http_status and exchange.has_begun:
+        headers.update([refusals.MARK])
     encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
     return response.status, encoded, response.body
 
@@ -62,4 +66,6 @@ def error_reply(error: ProtocolError) -> Reply:
     elif isinstance(error, TooLarge | UploadStalled):
         # Otherwise the server would go on waiting for the rest of the body.
         headers.append(CLOSE)
+    elif error.may_have_run:
+        headers.append(refusals.RAW_MARK)
     return status, headers, body

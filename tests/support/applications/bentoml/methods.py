@@ -33,6 +33,10 @@ class Methods:
     def arguments(self) -> dict[str, str]:
         return vars(bentoml.use_arguments())
 
+    @bentoml.api
+    def refuse(self) -> None:
+        raise bentoml.exceptions.ServiceUnavailable("sold out")
+
     @bentoml.api(batchable=True)
     async def cancelled(self, values: list[int]) -> list[int]:
         raise asyncio.CancelledError

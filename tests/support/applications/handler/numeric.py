@@ -14,6 +14,10 @@ class Numbers(Handler):
     def postprocess(self, outputs, request):
         return {"answer": float(outputs["y"][0, 0])}
 
+    @route("/refusal")
+    def refuse(self, request):
+        return Response("sold out", status=503)
+
     @route("/numbers/{number}", methods=["GET", "POST"])
     def by_path(self, request):
         outputs = self.infer([[float(request.path_params["number"])] * 4] * 4)

@@ -14,6 +14,9 @@ import click
 @click.option(
     "--image", help="The runtime's image, where npuserve's own lacks what the model needs."
 )
+@click.option(
+    "--replicas", metavar="N|MIN-MAX", help="How many, or a range to autoscale in.  [default: 1]"
+)
 @click.option("--emulate", is_flag=True, help="Let compiled files run on their emulator.")
 def command(path: Path, emulate: bool, **flags: str | None) -> None:
     """Inspect an artifact and print a manifest for it.

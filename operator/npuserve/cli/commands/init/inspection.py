@@ -52,6 +52,7 @@ class InitOptions:
     secret: str | None = None
     image: str | None = None
     emulate: bool = False
+    replicas: str | None = None
 
 
 @dataclass
@@ -68,6 +69,7 @@ class Draft:
     requirements: Path | None = None
     # Why npuserve's own image will not do.
     needed_image: str | None = None
+    has_sequences: bool = False
     remarks: list[str] = field(default_factory=list)
 
     def choose(self, candidates: list[str]) -> str:
@@ -208,6 +210,8 @@ def _inspect_models(
             ) from None
         draft.runtime = {"name": "triton"} | draft.runtime
         draft.remarks.append(f"It needs Triton: {failure.what}.")
+        configs = (read_config(folder.config_path) for folder in folders)
+        draft.has_sequences = any(each.HasField("sequence_batching") for each in configs)
         if failure.lacking:
             draft.needed_image = f"npuserve's Triton image lacks {failure.lacking}"
         _remark_on_left_out(path, folders, draft, backend="python")

@@ -66,6 +66,8 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
     spec = {
         "artifact": artifact,
         "accelerator": {"type": draft.accelerator},
+        **(size := _size(options.replicas)),
+        "routing": _routing(size, draft),
         "runtime": draft.runtime,
         "batching": draft.batching,
         "modelName": model_name,
@@ -74,7 +76,7 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
         "apiVersion": API_VERSION,
         "kind": "InferenceModel",
         "metadata": {"name": name},
-        "spec": {field: value for field, value in spec.items() if value},
+        "spec": {field: value for field, value in spec.items() if value or value == 0},
     }
     comments = draft.remarks + (["Before you apply this:"] if steps else [])
     comments += [f"  {step}" for step in steps]
@@ -82,6 +84,34 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
     for finding in read_text("the manifest", text).findings:
         raise CommandError(f"{finding.field}: {finding.message}")
     return text
+
+
+def _size(replicas: str | None) -> Json:
+    if replicas is None:
+        return {}
+    if not (found := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9})", replicas)):
+        raise CommandError("--replicas takes a number such as 3, or a range such as 0-4")
+    least, most = found[1], int(found[2])
+    if least is None:
+        return {"replicas": most}
+    return {"autoscaling": {"minReplicas": int(least), "maxReplicas": most}}
+
+
+def _routing(size: Json, draft: Draft) -> Json | None:
+    if draft.has_sequences:
+        remark = "Leave routing out: a sequence's requests must all reach one replica."
+        draft.remarks.append(remark)
+        return None
+    if size.get("autoscaling", {}).get("maxReplicas", size.get("replicas", 1)) > 1:
+        without = "a caller that keeps its connection uses only one"
+    elif draft.runtime.get("name") == "triton":
+        without = "Triton loses requests in an update"
+    else:
+        return None
+    draft.remarks.append(
+        f"routing.mode sends each request to the replica with the most room. Without it, {without}."
+    )
+    return {"mode": "LeastLoaded"}
 
 
 def _inspect(upload: Upload, options: InitOptions) -> Draft:

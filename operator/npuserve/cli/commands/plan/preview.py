@@ -1,5 +1,6 @@
 """What applying one manifest would do. It makes no call to the cluster."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,8 +9,8 @@ from pydantic import Field
 from npuserve.accelerators import Classes
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
+from npuserve.cli.cluster.changes import Change, changes_between
 from npuserve.cli.cluster.models import desired_replicas
-from npuserve.cli.commands.plan.changes import Change, changes_between
 from npuserve.cli.commands.plan.simulation import (
     CapacityCheck,
     PlannedRollout,
@@ -20,6 +21,7 @@ from npuserve.cli.manifests.rendering import PLACEHOLDER_DIGEST
 from npuserve.cli.output import OutputModel
 from npuserve.cli.terminal import counted
 from npuserve.plan.revisions.desired import History, last_restart
+from npuserve.plan.revisions.going_back import standing_hold
 from npuserve.render.revision import Revision, artifact_key, render_revision
 from npuserve.render.variants import Variant, variants_of
 from npuserve.settings import Settings
@@ -80,7 +82,7 @@ def preview(
         stalls = f"The model would stall with {failure.reason}: {failure.message}"
         return report.model_copy(update={"verdict": "Blocked", "explanation": stalls})
     for rejection in model.status.rollout.rejected:
-        if rejection.revision == revision.name:
+        if rejection.revision == revision.name and not model.spec.suspend:
             rolled_back = (
                 f"This is revision {revision.name}, which was rolled back ({rejection.reason}) and"
                 " is not tried again before `npuserve restart`."
@@ -100,11 +102,12 @@ def preview(
     )
     is_resolved = all(each.digest != PLACEHOLDER_DIGEST for each in revision.workloads)
     verdict, explanation = _verdict(rollout, capacity)
+    notes = _notes(model, revision)
     return report.model_copy(
         update={
             "restarts_pods": outdated > 0 and rollout.replicas > 0,
             "revision": revision.name if is_resolved else None,
-            "pods": _describe_pods(rollout, is_resolved),
+            "pods": " ".join([_describe_pods(rollout, is_resolved), *notes]),
             "verdict": verdict,
             "explanation": explanation,
         }
@@ -119,10 +122,27 @@ def _revision(
         stored = live.history.resolution(key, pinned) if live else None
         return stored or ResolvedArtifact(pinned or PLACEHOLDER_DIGEST)
 
+    hold = standing_hold(model)
+    if live and hold and (held := live.history.revision(hold.revision)):
+        return held
     variants = variants_of(model, classes)
     resolutions = list(map(resolution, variants))
     fresh = render_revision(variants, resolutions, last_restart(model), settings)
     return live.history.as_stored(fresh) if live else fresh
+
+
+def _notes(model: InferenceModel, revision: Revision) -> Iterator[str]:
+    if model.spec.suspend:
+        yield "The model holds no card while spec.suspend is set."
+    if hold := model.status.rollback:
+        if standing_hold(model) and hold.failed:
+            yield f"The rollback by hand to revision {hold.revision} has failed."
+        elif standing_hold(model):
+            yield f"The rollback by hand to revision {hold.revision} still holds."
+        elif revision.name == hold.revision:
+            yield f"The spec then agrees with the rollback by hand to revision {hold.revision}."
+        else:
+            yield f"This ends the rollback by hand to revision {hold.revision}."
 
 
 def _verdict(

@@ -1,7 +1,6 @@
 """Reads what `npuserve plan` needs from the cluster, and prints the plan. `view` rights suffice."""
 
 import contextlib
-import json
 
 import yaml
 from pydantic import ValidationError
@@ -11,9 +10,10 @@ from npuserve.accelerators import Classes, with_shipped
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.cli.cluster.changes import change_line
 from npuserve.cli.cluster.inventory import NO_CLASSES, NO_NODES, read_classes, read_inventory
 from npuserve.cli.cluster.models import list_models, pods_of, read_history
-from npuserve.cli.commands.plan.changes import Change, spec_after_apply
+from npuserve.cli.commands.plan.changes import spec_after_apply
 from npuserve.cli.commands.plan.preview import LiveModel, Preview, preview
 from npuserve.cli.commands.plan.simulation import FAILING_VERDICTS, CapacityCheck
 from npuserve.cli.manifests.documents import Document
@@ -138,7 +138,7 @@ def details(preview: Preview) -> list[Text]:
     lines = [Text.assemble(name, f" {_ACTIONS[preview.action]}")]
     if preview.action == "None":
         return lines
-    lines += map(_change, preview.changes)
+    lines += map(change_line, preview.changes)
     lines.append(text(f"  {preview.pods}"))
     if preview.explanation:
         style = "green" if preview.verdict in ("Fits", "Surge") else "yellow"
@@ -146,15 +146,3 @@ def details(preview: Preview) -> list[Text]:
         verdict = text(f"{preview.verdict}: ", style)
         lines.append(Text.assemble("  ", verdict, text(preview.explanation)))
     return lines
-
-
-def _change(change: Change) -> Text:
-    before, after = (
-        value if isinstance(value, str) else json.dumps(value)
-        for value in (change.before, change.after)
-    )
-    if change.before is None:
-        return text(f"  + {change.field}: {after}", "green")
-    if change.after is None:
-        return text(f"  - {change.field}: {before}", "red")
-    return text(f"  ~ {change.field}: {before} -> {after}", "yellow")

@@ -27,14 +27,16 @@ def command(
 ) -> None:
     """Say what is wrong with a model and why, or list the models.
 
-    With NAME, the exit code is 3 unless the model is ready.
+    With NAME, the exit code is 3 unless the model is ready and not degraded. A watch also ends
+    when a canary waits for a person.
     """
     if name is not None and all_namespaces:
         raise click.UsageError("-A lists every model. For one of them, give -n NAMESPACE.")
     if timeout is not None and not watch:
         raise click.UsageError("--timeout needs --watch")
     from npuserve.cli.commands.status.report import read_status
-    from npuserve.cli.commands.status.view import print_model, show_models, watch_model
+    from npuserve.cli.commands.status.view import print_model
+    from npuserve.cli.commands.status.watch import show_models, watch_model
 
     connection = cluster.connect()
     if name is None:
@@ -46,5 +48,5 @@ def command(
     else:
         report = read_status(connection, name)
         print_model(report, output)
-    if report.state != "Ready":
+    if not report.is_well:
         raise click.exceptions.Exit(EXIT_PROBLEM_FOUND)

@@ -50,6 +50,14 @@ _STEPS = {
         Reason.POD_FAILED,
         Reason.CONTAINER_CONFIG_ERROR,
     ),
+    "The canary has passed, and waits for you. Run `npuserve promote {model}` to finish the update,"
+    " or `npuserve abort {model}` to go back.": (Reason.AWAITING_PROMOTION,),
+    "Wait, or follow it with `npuserve status {model} --watch`. To end the canary now, run"
+    " `npuserve promote {model}` or `npuserve abort {model}`.": (Reason.CANARY,),
+    f"To serve again, remove spec.suspend with `{_EDIT}` or in your manifest.": (Reason.SUSPENDED,),
+    "See the router's pods with `kubectl describe deployment npuserve-router -n {namespace}`.": (
+        Reason.ROUTER_UNAVAILABLE,
+    ),
     "Check that the operator runs, and watches this namespace:"
     " `kubectl get pods -A -l app.kubernetes.io/name=npuserve`.": (Reason.NOT_OBSERVED,),
 }
@@ -61,12 +69,18 @@ _READ_LOG = (
     "Read the whole log with `npuserve logs {model}`, then correct the artifact or the spec."
 )
 _RETRY = "Correct the model, or try the same revision again with `npuserve restart {model}`."
+_FIND_ERRORS = (
+    "Read the errors with `npuserve logs {model}`. If an update caused them, run"
+    " `npuserve rollback {model}`. If the queue is full, add replicas."
+)
 _LOOK_UP = "Look up {reason} in docs/troubleshooting.md."
 
 
 def next_step(model: Summary, *, has_log: bool) -> str | None:
     if model.rolled_back:
         step = _RETRY
+    elif model.degraded and model.state == "Ready":
+        step = _FIND_ERRORS
     elif model.reason in _STEP_BY_REASON:
         step = _STEP_BY_REASON[model.reason]
     elif model.state == "Ready":

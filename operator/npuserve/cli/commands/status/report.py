@@ -43,21 +43,31 @@ class StatusReport(Summary):
     next_step: str | None
     # What the caller's rights hide.
     notes: list[str]
+    # A watch does not take the failure for final yet.
+    awaits_look: bool = False
 
 
 def read_status(connection: Connection, name: str) -> StatusReport:
-    body = get_model(connection, name)
-    summary = summarise(body)
-    notes: list[str] = []
+    return explain(connection, get_model(connection, name), visible_pods(connection, name))
+
+
+def visible_pods(connection: Connection, name: str) -> list[Json] | None:
+    """None if the caller may not list them."""
     try:
-        pods = pods_of(connection, connection.namespace, name)
+        return pods_of(connection, connection.namespace, name)
     except ApiError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
-        pods = []
+        return None
+
+
+def explain(connection: Connection, body: Json, pods: list[Json] | None) -> StatusReport:
+    summary = summarise(body)
+    notes: list[str] = []
+    if pods is None:
         notes.append("you may not list pods, so they and their logs are left out.")
     # A Job's pod stays after it has succeeded, to hold its result.
-    pods = [pod for pod in pods if pod.get("status", {}).get("phase") != "Succeeded"]
+    pods = [pod for pod in pods or [] if pod.get("status", {}).get("phase") != "Succeeded"]
     cards = _cards(connection, body, pods, notes)
     log = _log_tail(connection, pods, notes) if summary.state != "Ready" else None
     return StatusReport(

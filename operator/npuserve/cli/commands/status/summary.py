@@ -11,6 +11,7 @@ from npuserve.api.metadata import stamp_in
 from npuserve.api.status import ModelStatus
 from npuserve.cli.cluster.models import desired_replicas, redacted_uri
 from npuserve.cli.output import OutputModel
+from npuserve.plan.conditions import ConditionType
 from npuserve.render.revision import preferred_part
 from npuserve_runtime.contract.failure import Reason
 
@@ -32,6 +33,17 @@ class RolloutSummary(OutputModel):
     old_ready_replicas: int
 
 
+class CanarySummary(OutputModel):
+    revision: str
+    traffic_percent: int | None
+    requests: int
+    errors: int
+    old_requests: int
+    old_errors: int
+    ends_at: datetime
+    waiting_for: str | None
+
+
 class Notice(OutputModel):
     type: str
     reason: str
@@ -46,18 +58,33 @@ class Summary(OutputModel):
     message: str
     since: datetime
     available: bool
+    degraded: bool
+    suspended: bool
+    routed: bool
     rolled_back: bool
     accelerator: str
     url: str | None
+    # The spec's. The digest is of the bytes that serve.
     artifact_uri: str
+    serving_artifact_uri: str | None
     artifact_digest: str | None
     revision: str | None
     desired_replicas: int = Field(serialization_alias="wantedReplicas")
     ready_replicas: int
     variants: list[VariantSummary]
     rollout: RolloutSummary | None
+    canary: CanarySummary | None
+    # The last lines of the canary whose failure the model is stalled on.
+    canary_log: list[str]
     # The conditions that are present only while they apply.
     notices: list[Notice]
+
+    @property
+    def is_well(self) -> bool:
+        return self.state == "Ready" and not self.degraded
+
+    def notice(self, condition_type: str) -> Notice | None:
+        return next((each for each in self.notices if each.type == condition_type), None)
 
 
 def summarise(body: Json) -> Summary:
@@ -75,7 +102,9 @@ def summarise(body: Json) -> Summary:
     else:
         state, reason = "Reconciling", Reason.NOT_OBSERVED
         message = "The operator has not yet acted on the latest change."
-    available = status.condition("Available")
+    holding = {each.type for each in status.conditions if each.status == "True"}
+    rejected = status.rollout.rejected if state == "Stalled" else []
+    rejection = next((each for each in rejected if f"Revision {each.revision} " in message), None)
     return Summary(
         name=metadata["name"],
         namespace=metadata["namespace"],
@@ -83,18 +112,23 @@ def summarise(body: Json) -> Summary:
         reason=reason,
         message=message,
         since=condition.last_transition_time if condition else metadata["creationTimestamp"],
-        available=available is not None and available.status == "True",
-        rolled_back=state == "Stalled"
-        and any(f"Revision {each.revision} " in message for each in status.rollout.rejected),
+        available=ConditionType.AVAILABLE in holding,
+        degraded=ConditionType.DEGRADED in holding,
+        suspended=bool(spec.get("suspend")),
+        routed=ConditionType.ROUTED in holding,
+        rolled_back=rejection is not None,
         accelerator=spec.get("accelerator", {}).get("type", "cpu"),
         url=status.url,
         artifact_uri=redacted_uri(spec["artifact"]["uri"]),
+        serving_artifact_uri=status.artifact_uri and redacted_uri(status.artifact_uri),
         artifact_digest=status.artifact_digest,
         revision=status.revision,
         desired_replicas=desired_replicas(spec, status),
         ready_replicas=status.ready_replicas or 0,
         variants=[VariantSummary.model_validate(each) for each in status.variants],
         rollout=_rollout(status),
+        canary=CanarySummary.model_validate(status.canary) if status.canary else None,
+        canary_log=rejection.log.splitlines() if rejection and rejection.log else [],
         notices=[
             Notice.model_validate(each)
             for each in status.conditions

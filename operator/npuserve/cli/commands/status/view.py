@@ -1,54 +1,21 @@
-"""Prints one model or several. A watch redraws on a terminal, and prints each change elsewhere."""
+"""Lays out one model's report, or a table of several models."""
 
-import sys
-import time
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
-from typing import TypeVar
+from datetime import UTC, datetime, timedelta
 
-from rich.console import Group
-from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 from npuserve.cli import terminal
-from npuserve.cli.cluster.models import list_models
-from npuserve.cli.commands.status.report import StatusReport, read_status
-from npuserve.cli.commands.status.summary import Summary, summarise
+from npuserve.cli.commands.status.report import StatusReport
+from npuserve.cli.commands.status.summary import CanarySummary, Summary
 from npuserve.cli.output import print_data
-from npuserve.cli.terminal import Parts, table, text
-from npuserve.kube_client.connection import Connection
-from npuserve_runtime.contract.failure import Failure, Reason
+from npuserve.cli.terminal import Parts, counted, table, text
+from npuserve.plan.conditions import ConditionType
+from npuserve_runtime.contract.failure import Reason
 
-T = TypeVar("T")
-
-_POLL_SECONDS = 1
-# An API server that restarts, or a laptop that changes networks, should not end a watch.
-_RECONNECT_TIMEOUT_SECONDS = 30
-_COLOURS = {"Ready": "green", "Reconciling": "yellow", "Stalled": "red"}
+_COLOURS = {"Ready": "green", "Reconciling": "yellow", "Stalled": "red", "Degraded": "red"}
 _BAR_WIDTH = 20
-
-
-def watch_model(
-    connection: Connection, name: str, output: str | None, timeout: float | None
-) -> StatusReport:
-    """Until it is ready or stalled."""
-    reports = _poll(
-        lambda: read_status(connection, name), lambda each: each.state != "Reconciling", timeout
-    )
-    if output:
-        return _print_changes(
-            reports, StatusReport.to_json, lambda each: print_model(each, output, in_stream=True)
-        )
-    if sys.stdout.isatty():
-        report = _redraw(reports, details)
-    else:
-        report = _print_changes(
-            reports, _progress_line, lambda each: terminal.show(_progress_line(each))
-        )
-        print()
-    print_model(report, None)
-    return report
+_AWAITING_LOOK = "Waiting for the next look at the artifact, in case a push has just corrected it."
 
 
 def print_model(report: StatusReport, output: str | None, *, in_stream: bool = False) -> None:
@@ -59,93 +26,39 @@ def print_model(report: StatusReport, output: str | None, *, in_stream: bool = F
         terminal.show_notes(report.notes)
 
 
-def show_models(
-    connection: Connection,
-    namespace: str | None,
-    output: str | None,
-    *,
-    watch: bool,
-    timeout: float | None,
-) -> None:
-    """In every namespace, if none is given."""
-
-    def draw(models: list[Summary]) -> Parts:
-        return [_overview(models, with_namespaces=namespace is None)]
-
-    def show(models: list[Summary]) -> None:
-        if output:
-            items = [model.to_json() for model in models]
-            print_data({"items": items}, output, in_stream=watch)
-        elif models:
-            terminal.show(*draw(models))
-        else:
-            where = f"the namespace {namespace}" if namespace else "any namespace"
-            terminal.show(text(f"There is no model in {where}."), stderr=True)
-
-    lists = _poll(
-        lambda: list(map(summarise, list_models(connection, namespace))),
-        lambda _: not watch,
-        timeout,
-    )
-    if watch and not output and sys.stdout.isatty():
-        show(_redraw(lists, draw))
-    else:
-        _print_changes(lists, lambda models: models, show)
-
-
-def _poll(
-    read: Callable[[], T], is_final: Callable[[T], bool], timeout: float | None
-) -> Iterator[T]:
-    """Yields at least once. The last result is final unless the time ran out."""
-    started = time.monotonic()
-    latest, read_at = read(), started
-    yield latest
-    while not is_final(latest) and not (timeout and time.monotonic() - started >= timeout):
-        time.sleep(_POLL_SECONDS)
-        try:
-            latest, read_at = read(), time.monotonic()
-        except Failure as failure:
-            if (
-                failure.reason != Reason.NO_CLUSTER
-                or time.monotonic() - read_at > _RECONNECT_TIMEOUT_SECONDS
-            ):
-                raise
-        yield latest
-
-
-def _redraw(source: Iterator[T], draw: Callable[[T], Parts]) -> T:
-    with Live(console=terminal.console(), auto_refresh=False, transient=True) as screen:
-        for latest in source:
-            screen.update(Group(*draw(latest)), refresh=True)
-    return latest
-
-
-def _print_changes(source: Iterator[T], key: Callable[[T], object], show: Callable[[T], None]) -> T:
-    shown = None
-    for latest in source:
-        if key(latest) != shown:
-            shown = key(latest)
-            show(latest)
-    return latest
-
-
 def _age(moment: datetime) -> str:
-    seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
+    return _length(datetime.now(UTC) - moment)
+
+
+def _length(time: timedelta) -> str:
+    seconds = max(0, int(time.total_seconds()))
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:
             return f"{seconds // length}{unit}"
     return f"{seconds}s"
 
 
-def _overview(models: list[Summary], *, with_namespaces: bool) -> Table:
+def _fraction(ready: int, wanted: int) -> str:
+    """Replicas beyond those wanted are an update's extra ones, or are about to stop."""
+    return f"{wanted}/{wanted} +{ready - wanted}" if ready > wanted else f"{ready}/{wanted}"
+
+
+def _state_and_reason(model: Summary) -> tuple[Text, str]:
+    state: str = model.state
+    reason = model.reason
+    if model.degraded and state == "Ready":
+        state, reason = ConditionType.DEGRADED, Reason.SERVER_ERRORS
+    return text(state, _COLOURS[state]), reason
+
+
+def overview(models: list[Summary], *, with_namespaces: bool) -> Table:
     headers = ["NAMESPACE", "NAME", "STATE", "REASON", "READY", "ACCELERATOR", "REVISION"]
     rows = [
         [
             model.namespace,
             model.name,
-            text(model.state, _COLOURS[model.state]),
-            model.reason,
-            f"{model.ready_replicas}/{model.desired_replicas}",
+            *_state_and_reason(model),
+            _fraction(model.ready_replicas, model.desired_replicas),
             model.accelerator,
             model.revision or "-",
         ]
@@ -160,7 +73,7 @@ def details(report: StatusReport) -> Parts:
     parts: Parts = [_headline(report), Text(), table(["", ""], _properties(report))]
     if len(report.variants) > 1:
         variants = [
-            (each.accelerator, each.revision, f"{each.ready_replicas}/{each.replicas}")
+            (each.accelerator, each.revision, _fraction(each.ready_replicas, each.replicas))
             for each in report.variants
         ]
         parts += [Text(), table(["VARIANT", "REVISION", "READY"], variants)]
@@ -173,6 +86,9 @@ def details(report: StatusReport) -> Parts:
     if log := report.log:
         parts += [Text(), text(f"Last lines of {log.pod}/{log.container}:", "bold")]
         parts += [text(f"  {line}") for line in log.lines]
+    if report.canary_log:
+        parts += [Text(), text("Last lines of the canary that failed:", "bold")]
+        parts += [text(f"  {line}") for line in report.canary_log]
     if diagnosis := _diagnosis(report):
         parts += [Text(), table(["", ""], diagnosis)]
     return parts
@@ -184,21 +100,60 @@ def _headline(report: Summary) -> Text:
         " is ",
         text(report.state, f"bold {_COLOURS[report.state]}"),
         text(f" ({report.reason})"),
+        text(f", but Degraded ({Reason.SERVER_ERRORS})" if report.degraded else "", "bold red"),
     )
 
 
 def _properties(report: StatusReport) -> list[tuple[Text, object]]:
-    answering = "" if report.available else "; requests are not answered"
     properties: dict[str, object] = {
-        "Replicas": f"{report.ready_replicas} of {report.desired_replicas} ready{answering}",
+        "Replicas": _replicas(report),
         "Accelerator": report.accelerator,
         "Revision": report.revision,
-        "Artifact": report.artifact_uri,
-        "Digest": report.artifact_digest,
+        **_artifact(report),
         "URL": report.url,
+        "Routing": _routing(report),
         "Rollout": _rollout(report),
+        **(_canary(report.canary) if report.canary else {}),
     }
     return [(text(label, "bold"), value) for label, value in properties.items() if value]
+
+
+def _replicas(report: Summary) -> str:
+    ready, wanted = report.ready_replicas, report.desired_replicas
+    count = f"{ready} ready, {wanted} wanted" if ready > wanted else f"{ready} of {wanted} ready"
+    suspended = "; suspended" if report.suspended else ""
+    return f"{count}{suspended}{'' if report.available else '; requests are not answered'}"
+
+
+def _artifact(report: Summary) -> dict[str, str | None]:
+    serving, wanted = report.serving_artifact_uri, report.artifact_uri
+    digest = report.artifact_digest
+    if serving is None:
+        # Nothing is resolved yet, or the operator is of a release that does not say.
+        return {"Artifact" if report.state == "Ready" else "Wanted": wanted, "Digest": digest}
+    if serving.rstrip("/") == wanted.rstrip("/"):
+        return {"Artifact": wanted, "Digest": digest}
+    label = "Serving" if report.available else "Artifact"
+    return {label: serving, "Digest": digest, "Wanted": wanted}
+
+
+def _routing(report: Summary) -> str:
+    notice = report.notice(ConditionType.ROUTED)
+    if notice is None:
+        return "Not routed. The Service spreads connections, unless routing.mode is LeastLoaded."
+    return f"{'Routed' if report.routed else 'Not routed'} ({notice.reason}). {notice.message}"
+
+
+def _canary(canary: CanarySummary) -> dict[str, str | None]:
+    share = f"{canary.traffic_percent}%" if canary.traffic_percent else "its replicas' share"
+    left = canary.ends_at - datetime.now(UTC)
+    time = f"{_length(left)} left" if left > timedelta(0) else "its duration is over"
+    return {
+        "Canary": f"{canary.revision} gets {share} of the requests; {time}",
+        "Answers": f"{counted(canary.errors, 'error')} in {counted(canary.requests, 'request')},"
+        f" against {canary.old_errors} in {canary.old_requests} for the old revision",
+        "Waits for": canary.waiting_for,
+    }
 
 
 def _rollout(report: StatusReport) -> str | None:
@@ -213,18 +168,31 @@ def _rollout(report: StatusReport) -> str | None:
 
 
 def _diagnosis(report: StatusReport) -> list[tuple[Text, object]]:
-    rows = [("Notice", notice.message) for notice in report.notices]
-    if report.reason != Reason.SERVING:
-        # The log above has the lines that a crash's message quotes.
+    rows = [
+        ("Errors" if notice.type == ConditionType.DEGRADED else "Notice", notice.message)
+        for notice in report.notices
+        if notice.type != ConditionType.ROUTED and notice.message not in report.message
+    ]
+    is_told_above = report.canary and report.reason in (Reason.CANARY, Reason.AWAITING_PROMOTION)
+    if report.reason != Reason.SERVING and not is_told_above:
+        # The logs above have the lines that the message quotes.
         message = report.message.partition(" Its last lines:")[0] if report.log else report.message
+        if report.canary_log:
+            message = message.partition(" The canary's last lines:")[0]
         rows.append(("Cause" if report.state == "Stalled" else "Now", message))
     rows += [("Cards", f"A replica {sentence}.") for sentence in report.cards]
+    if report.awaits_look:
+        rows.append(("Watch", _AWAITING_LOOK))
     if report.next_step:
         rows.append(("Next", report.next_step))
     return [(text(label, "bold"), value) for label, value in rows]
 
 
-def _progress_line(report: StatusReport) -> Text:
+def progress_line(report: StatusReport) -> Text:
     """For a log, where nothing can be redrawn."""
     message = report.message.partition("\n")[0]
+    if degraded := report.notice(ConditionType.DEGRADED):
+        message += f" {degraded.message}"
+    if report.awaits_look:
+        message += f" {_AWAITING_LOOK}"
     return text(f"{report.state} ({report.reason}): {message}")

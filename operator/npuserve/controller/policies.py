@@ -1,4 +1,4 @@
-"""The NetworkPolicies of namespaces where a model may sleep, whoever made them.
+"""The NetworkPolicies of namespaces where a model may sleep or is routed, whoever made them.
 
 A cluster may have very many elsewhere, so their informer's store keeps no others.
 """
@@ -36,16 +36,14 @@ class Policies:
             stored_namespaces=self._namespaces,
         )
 
-    async def pod_selectors(self, model: Key) -> dict[str, Json]:
+    async def specs(self, model: Key) -> dict[str, Json]:
         """By the policy's name. The model is notified when they change."""
         namespace = self._namespaces.setdefault(model[0], _Namespace(Cache(self._on_change)))
         namespace.models.add(model)
         if not namespace.is_listed:
             await self.informer.list(model[0])
             namespace.is_listed = True
-        return {
-            each.key[1]: each.body["podSelector"] for each in namespace.policies.all(NETWORK_POLICY)
-        }
+        return {each.key[1]: each.body["spec"] for each in namespace.policies.all(NETWORK_POLICY)}
 
     def forget(self, model: Key) -> None:
         if namespace := self._namespaces.get(model[0]):
@@ -60,8 +58,7 @@ class Policies:
     def put(self, kind: Kind, body: Json) -> bool:
         if namespace := self._namespaces.get(body["metadata"]["namespace"]):
             metadata = {name: body["metadata"][name] for name in _KEPT_METADATA}
-            selector = body.get("spec", {}).get("podSelector", {})
-            namespace.policies.put(kind, {"metadata": metadata, "podSelector": selector})
+            namespace.policies.put(kind, {"metadata": metadata, "spec": body.get("spec", {})})
         # What is new to this store may be old to the watch: it showed it before anyone asked.
         return False
 

@@ -17,6 +17,8 @@ _GATHER_SECONDS = 0.05
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=2, sock_read=4 * _HEARTBEAT_SECONDS)
 _MAX_LINE_BYTES = 8 << 20
 
+_RECONNECT_SECONDS = 0.5
+
 FEED_ERRORS = (aiohttp.ClientError, TimeoutError, ValueError)
 
 
@@ -60,3 +62,19 @@ async def follow(url: str, kind: type[_Value]) -> AsyncIterator[_Value]:
         async for line in response.content:
             if line.strip():
                 yield kind.model_validate_json(line)
+
+
+async def keep_following(
+    url: str, kind: type[_Value], take: Callable[[_Value | None], None]
+) -> None:
+    """Hands over each value, and None whenever the feed breaks, until it is cancelled."""
+    while True:
+        try:
+            with contextlib.suppress(*FEED_ERRORS):
+                async for value in follow(url, kind):
+                    take(value)
+                    # The publisher may be a tenant's pod, and send without end.
+                    await asyncio.sleep(_GATHER_SECONDS)
+        finally:
+            take(None)
+        await asyncio.sleep(_RECONNECT_SECONDS)

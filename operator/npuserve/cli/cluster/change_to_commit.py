@@ -1,0 +1,86 @@
+"""The edit of a manifest that makes it ask for a stored revision."""
+
+import json
+
+from rich.text import Text
+
+from npuserve.api.base import Json
+from npuserve.api.model import InferenceModel, ModelSpec
+from npuserve.cli.cluster.changes import Change, change_line, changes_between
+from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS
+from npuserve.cli.output import OutputModel
+from npuserve.cli.terminal import text
+from npuserve.render.revision import Revision, declared_fields, is_declared_by
+from npuserve.render.variants import variants_of
+
+# Only some of their fields belong to a revision.
+_SHARED_BLOCKS = ("rollout", "expose")
+
+
+class ChangeToCommit(OutputModel):
+    revision: str
+    changes: list[Change]
+    # False if further fields differ, and it is not known how.
+    is_complete: bool
+
+
+def change_to_commit(body: Json, revision: Revision) -> ChangeToCommit:
+    try:
+        model = InferenceModel.from_json(body)
+        spec = spec_asking_for(revision, model.spec)
+    except ValueError:
+        # It has fields of a newer release.
+        return ChangeToCommit(revision=revision.name, changes=[], is_complete=False)
+    # A revision's name does not depend on its class.
+    types = [spec.accelerator.type, *(each.accelerator.type for each in spec.fallbacks)]
+    edited = model.model_copy(update={"spec": spec})
+    variants = variants_of(edited, dict.fromkeys(types, PLACEHOLDER_CLASS))
+    return ChangeToCommit(
+        revision=revision.name,
+        changes=changes_between(model.spec, spec),
+        is_complete=is_declared_by(revision, variants),
+    )
+
+
+def spec_asking_for(revision: Revision, spec: ModelSpec) -> ModelSpec:
+    """With the digests pinned, since the URIs may hold other bytes by now."""
+    fields, today = spec.to_json(), declared_fields(spec)
+    declared = json.loads(revision.declared) if revision.declared else _recovered(revision, today)
+    for variant, workload in zip(_variants(declared), revision.workloads, strict=False):
+        if "artifact" in variant:
+            variant["artifact"]["digest"] = workload.digest
+            variant["artifact"].pop("pollInterval", None)
+
+    edited = {name: value for name, value in fields.items() if name not in today} | declared
+    for block in _SHARED_BLOCKS:
+        others = {k: v for k, v in fields.get(block, {}).items() if k not in today.get(block, {})}
+        edited[block] = others | declared.get(block, {})
+    return ModelSpec.from_json(edited)
+
+
+def _variants(declared: Json) -> list[Json]:
+    return [declared, *declared.get("fallbacks", [])]
+
+
+def _recovered(revision: Revision, today: Json) -> Json:
+    """Release 0.1.0 stored only the artifacts and accelerators. The rest is taken to be today's."""
+    declared: Json = json.loads(json.dumps(today))
+    declared["fallbacks"] = declared.get("fallbacks", [])[: len(revision.workloads) - 1]
+    for variant, workload in zip(_variants(declared), revision.workloads, strict=False):
+        variant["accelerator"] = workload.accelerator.to_json()
+        if "artifact" in variant or workload.artifact != revision.preferred.artifact:
+            variant["artifact"] = dict(workload.artifact)
+    return declared
+
+
+def commit_lines(change: ChangeToCommit) -> list[Text]:
+    if not change.changes and change.is_complete:
+        return [text(f"The spec already asks for revision {change.revision}.")]
+    if change.is_complete:
+        head = f"To keep revision {change.revision}, commit this change. It restarts no pod."
+    else:
+        head = (
+            f"To keep revision {change.revision}, revert the manifest to what it was then. Not all"
+            " of that is known here, so the following change alone would start a new rollout."
+        )
+    return [text(head), *map(change_line, change.changes)]

@@ -1,0 +1,20 @@
+import click
+
+from npuserve.cli.options import Cluster, cluster_options, duration, model_argument
+
+
+@click.command("abort")
+@model_argument()
+@cluster_options
+@click.option("--revision", metavar="REVISION", help="Fail if the update is to another revision.")
+@click.option(
+    "--timeout", type=duration, default="30s", help="For the operator's answer.", show_default=True
+)
+def command(name: str, cluster: Cluster, revision: str | None, timeout: float) -> None:
+    """Stop an update or its canary, and return to the last good revision.
+
+    The model is Stalled, as after a failed update, until you correct, revert or restart it.
+    """
+    from npuserve.cli.cluster.requests import end_update
+
+    click.echo(end_update(cluster.connect(), name, "Abort", revision, timeout))

@@ -1,0 +1,97 @@
+"""Fetches one pod's metrics page, and finds its figures there."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
+from npuserve.api.autoscaling import LoadMetrics
+from npuserve.controller.activation.routes import host_and_port
+from npuserve.controller.load import Counts
+from npuserve.plan.observed import Pod, Traffic
+from npuserve.render.revision import Workload
+from npuserve.render.runtimes.base import Metrics, Series
+from npuserve_runtime.contract.metrics import CLIENT_ERROR, OUTCOME, SERVER_ERROR
+
+_TIMEOUT = aiohttp.ClientTimeout(total=3)
+# The pod is a tenant's, and may send anything.
+_MAX_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class PodMetrics:
+    # None if the pod counts no outcome of requests, which is not the same as having none.
+    traffic: Traffic | None
+    # None if the pod exports no gauge of its load.
+    counts: Counts | None
+    has_durations: bool
+
+
+async def read_pod(
+    session: aiohttp.ClientSession, workload: Workload, pod: Pod, named: LoadMetrics | None
+) -> PodMetrics | None:
+    if not (workload.metrics and workload.metrics_port and pod.ip):
+        return None
+    address = host_and_port(pod.ip, workload.metrics_port)
+    url = f"http://{address}/{workload.metrics.path.lstrip('/')}"
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError):
+        async with session.get(
+            url, timeout=_TIMEOUT, allow_redirects=False, raise_for_status=True
+        ) as response:
+            text = bytearray()
+            async for chunk in response.content.iter_any():
+                text += chunk
+                if len(text) > _MAX_BYTES:
+                    return None
+        return parse_metrics(text.decode(), workload.metrics, named)
+    return None
+
+
+def parse_metrics(text: str, metrics: Metrics, named: LoadMetrics | None = None) -> PodMetrics:
+    """The named metrics tell the load if the pod has them. A fallback's runtime may not."""
+    figures = (metrics.successes, metrics.errors, metrics.duration_seconds, metrics.duration_count)
+    names = [series.name for figure in (*figures, metrics.in_flight) for series in figure]
+    prefixes = (*names, *(named.to_json().values() if named else ()))
+    # Without its TYPE line, the parser leaves a counter's name as the server wrote it.
+    lines = "\n".join(line for line in text.splitlines() if line.startswith(prefixes))
+    samples = [s for family in text_string_to_metric_families(lines) for s in family.samples]
+
+    def total(figure: list[Series]) -> float | None:
+        values = [
+            sample.value * series.scale
+            for series in figure
+            for sample in samples
+            if sample.name == series.name
+            and series.labels.items() <= sample.labels.items()
+            and math.isfinite(sample.value)
+        ]
+        return sum(values) if values and math.isfinite(sum(values)) else None
+
+    successes, errors, seconds, timed = map(total, figures)
+    refused = total(_client_errors(metrics))
+    # Many client libraries write an outcome's series only once it has happened.
+    traffic = Traffic(successes or 0, errors or 0, seconds or 0, timed or 0, refused or 0)
+    counts = None
+    if named and (in_flight := total([Series(name=named.in_flight)])) is not None:
+        requests = total([Series(name=named.requests)]) if named.requests else 0
+        counts = None if requests is None else Counts(in_flight, requests, 0)
+    elif (in_flight := total(metrics.in_flight)) is not None:
+        # Some runtimes time every request, and others only the successes.
+        answered = max(traffic.duration_count, traffic.successes + traffic.errors)
+        counts = Counts(in_flight, answered, traffic.duration_seconds)
+    return PodMetrics(
+        None if successes is None and errors is None and refused is None else traffic,
+        counts,
+        has_durations=seconds is not None and timed is not None,
+    )
+
+
+def _client_errors(metrics: Metrics) -> list[Series]:
+    """Stored revisions name no such series, so it is found beside that of the server errors."""
+    return [
+        series.model_copy(update={"labels": series.labels | {OUTCOME: CLIENT_ERROR}})
+        for series in metrics.errors
+        if series.labels.get(OUTCOME) == SERVER_ERROR
+    ]

@@ -1,0 +1,1 @@
+"""The router of each namespace: its objects, the table that it follows, and its reports."""
