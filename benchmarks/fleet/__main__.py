@@ -10,14 +10,18 @@ import time
 from pathlib import Path
 
 from benchmarks.fleet.fleet import Fleet, fleet_of
+from benchmarks.fleet.pods import metrics_pages
 from benchmarks.report import Report
 from benchmarks.usage import cpu_seconds, peak_rss_mib, wait_until_idle
-from hack.common import progress, reporting_errors, wait_until
+from hack.common import HackError, progress, reporting_errors, wait_until
 from tests.support.api_server import write_kubeconfig
 from tests.support.operator_process import OperatorProcess
 
 _EDITS = 300
 _REST_SECONDS = 30
+# Two of the patrol's rounds.
+_SERVING_SECONDS = 120
+_TABLES = ("sync", "serving")
 
 
 def _initial_sync(title: str, fleet: Fleet, pid: int) -> str:
@@ -61,17 +65,20 @@ def _wait_for_full_reconcile(operator: OperatorProcess, fleet: Fleet) -> None:
     wait_until_idle(operator.process.pid)
 
 
+def _edits(fleet: Fleet) -> dict[str, str]:
+    chosen = random.Random(0).choices(range(len(fleet.models)), k=_EDITS)
+    percentiles = statistics.quantiles(map(fleet.time_edit, chosen), n=100, method="inclusive")
+    result = f"p50 {percentiles[49] * 1000:.0f} ms, p99 {percentiles[98] * 1000:.0f} ms"
+    return {"Time for an edit to reach its Deployment": result}
+
+
 def _steady_state(fleet: Fleet, operator: OperatorProcess) -> dict[str, str]:
     progress("Idling, edits, a failover and unrelated objects")
     figures, writes = {}, len(fleet.api.writes())
     time.sleep(_REST_SECONDS)
     figures[f"Writes in {_REST_SECONDS} s with no change"] = f"{len(fleet.api.writes()) - writes}"
 
-    chosen = random.Random(0).choices(range(len(fleet.models)), k=_EDITS)
-    percentiles = statistics.quantiles(map(fleet.time_edit, chosen), n=100, method="inclusive")
-    figures["Time for an edit to reach its Deployment"] = (
-        f"p50 {percentiles[49] * 1000:.0f} ms, p99 {percentiles[98] * 1000:.0f} ms"
-    )
+    figures |= _edits(fleet)
 
     wait_until_idle(operator.process.pid)
     writes = len(fleet.api.writes())
@@ -97,22 +104,75 @@ def _steady_state(fleet: Fleet, operator: OperatorProcess) -> dict[str, str]:
     return figures
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=int, nargs="+", default=[1000, 10_000])
-    report = Report("fleet", parser)
-    first, *others = report.options.models
+def _wait_for_last_reconcile(operator: OperatorProcess) -> None:
+    """An operator that reads pods is never quite idle."""
+    counts = [0.0]
+
+    def has_stopped() -> bool:
+        counts.append(operator.reconciles)
+        return 0 < counts[-1] == counts[-2]
+
+    wait_until("the reconciles to end", has_stopped, interval=5)
+
+
+def _serving(size: int) -> dict[str, str]:
+    with metrics_pages() as pages, fleet_of(size) as fleet:
+        with OperatorProcess(fleet.kubeconfig) as first:
+            wait_until("every Deployment", fleet.has_every_deployment, timeout=3600, interval=2)
+            progress("Giving each model a ready pod")
+            fleet.add_ready_pods(pages.ip)
+            wait_until("every model to be ready", fleet.is_all_ready, timeout=3600, interval=5)
+            _wait_for_last_reconcile(first)
+        writes = len(fleet.api.writes())
+        with OperatorProcess(fleet.kubeconfig) as operator:
+            pid = operator.process.pid
+            _wait_for_last_reconcile(operator)
+            progress("Resting")
+            reconciles, reads, cpu = operator.reconciles, pages.reads, cpu_seconds(pid)
+            time.sleep(_SERVING_SECONDS)
+            share = (cpu_seconds(pid) - cpu) / _SERVING_SECONDS
+            if pages.reads == reads:
+                raise HackError("the operator read no pod's metrics")
+            rest = f"in {_SERVING_SECONDS} s with no change"
+            return {
+                "CPU for a restart": f"{cpu:.1f} s",
+                f"Metrics pages read {rest}": f"{pages.reads - reads:,}",
+                "CPU meanwhile": f"{share:.1%} of one core",
+                "Reconciles meanwhile": f"{operator.reconciles - reconciles:.0f}",
+                "Writes since the restart": f"{len(fleet.api.writes()) - writes}",
+                "Peak memory": f"{peak_rss_mib(pid):.0f} MiB",
+                **_edits(fleet),
+            }
+
+
+def _figures_table(subject: str, figures: dict[str, str]) -> list[str]:
+    lines = (f"| {name} | {value} |" for name, value in figures.items())
+    return [f"| With {subject} | Result |", "|---|---|", *lines]
+
+
+def _sync(report: Report, first: int, *others: int) -> None:
     rows = [_plain_kopf(first)]
     with fleet_of(first) as fleet, OperatorProcess(fleet.kubeconfig) as operator:
         rows.append(_initial_sync("npuserve", fleet, operator.process.pid))
         figures = _steady_state(fleet, operator)
-    lines = (f"| {name} | {value} |" for name, value in figures.items())
-    report.table("steady-state", [f"| With {first:,} models | Result |", "|---|---|", *lines])
+    report.table("steady-state", _figures_table(f"{first:,} models", figures))
     for size in others:
         with fleet_of(size) as fleet, OperatorProcess(fleet.kubeconfig) as operator:
             rows.append(_initial_sync("npuserve", fleet, operator.process.pid))
     header = "| Operator | Models | CPU, s | Peak MiB | Elapsed, s | Writes |"
     report.table("sync", [header, "|---|--:|--:|--:|--:|--:|", *rows])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--tables", nargs="*", choices=_TABLES, default=_TABLES)
+    report = Report("fleet", parser)
+    sizes = report.options.models
+    if "sync" in report.options.tables:
+        _sync(report, *sizes)
+    if "serving" in report.options.tables:
+        report.table("serving", _figures_table(f"{sizes[0]:,} ready models", _serving(sizes[0])))
 
 
 if __name__ == "__main__":

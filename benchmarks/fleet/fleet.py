@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from benchmarks.fleet.pods import ready_pod
 from hack.common import HackError, progress
 from tests.support.api_server import DEPLOYMENTS, MODELS, ApiServer, pinned_model, write_kubeconfig
 
 _PER_NAMESPACE = 100
 _ALL_DEPLOYMENTS = "/apis/apps/v1/deployments"
+_ALL_MODELS = "/apis/npuserve.io/v1alpha1/inferencemodels"
 _UNRELATED: dict[str, dict[str, Any]] = {
     "/api/v1/namespaces/{}/pods": {"spec": {"containers": [{"name": "a", "image": "a"}]}},
     "/api/v1/namespaces/{}/secrets": {"stringData": {"key": "x" * 2000}},
@@ -49,6 +51,20 @@ class Fleet:
         page = self.api.call("GET", _ALL_DEPLOYMENTS, limit=1)
         count = len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
         return bool(count == len(self.models))
+
+    def add_ready_pods(self, ip: str) -> None:
+        def add(deployment: Any) -> None:
+            path = f"/api/v1/namespaces/{deployment['metadata']['namespace']}/pods"
+            pod = ready_pod(deployment, ip)
+            name = self.api.call("POST", path, pod)["metadata"]["name"]
+            self.api.call("PATCH", f"{path}/{name}/status", {"status": pod["status"]})
+
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(add, self.api.items(_ALL_DEPLOYMENTS)))
+
+    def is_all_ready(self) -> bool:
+        models = self.api.items(_ALL_MODELS)
+        return all(each.get("status", {}).get("readyReplicas") for each in models)
 
     def time_edit(self, number: int) -> float:
         """From sending a change of `replicas` until a watch on the Deployment shows it."""

@@ -19,7 +19,7 @@ from tests.support.cluster_cards import CardPool
 from tests.support.load import steady_load
 
 _RUNTIMES = ["triton", "ray-serve", "bentoml"]
-# Between one client's requests. The three runtimes share the machine.
+# Between one client's requests. All the models share the machine.
 _PAUSE = 0.1
 
 
@@ -68,7 +68,7 @@ def _measure(
         _each(DeployedModel.settle, models)
     for model, load in zip(models, loads, strict=True):
         for failure in load.failures[:5]:
-            progress(f"{model.runtime}: {failure}")
+            progress(f"{model.title}: {failure}")
     return [f"{len(x.failures)} of {x.answers.total() + len(x.failures):,}" for x in loads]
 
 
@@ -78,14 +78,18 @@ def main() -> None:
     report = Report("rollouts", parser)
     runtimes = report.options.runtimes
     enter_cluster(__package__, runtimes)
-    rows = [["Failed requests", *(f"`{x}`" for x in runtimes)], ["---", *["--:"] * len(runtimes)]]
+    setups = [(runtime, False) for runtime in runtimes]
+    if "triton" in runtimes:
+        setups.insert(runtimes.index("triton") + 1, ("triton", True))
     with contextlib.ExitStack() as stack:
         models = []
-        for runtime in runtimes:
+        for runtime, is_routed in setups:
             pool = CardPool(scenarios.CARDS, {})
             stack.callback(pool.delete)
             pool.create()
-            models.append(DeployedModel(runtime, stack.enter_context(new_namespace()), pool))
+            namespace = stack.enter_context(new_namespace())
+            models.append(DeployedModel(runtime, namespace, pool, is_routed))
+        rows = [["Failed requests", *(x.title for x in models)], ["---", *["--:"] * len(models)]]
         _each(DeployedModel.start, models)
         for title, scenario in _SCENARIOS.items():
             progress(title)

@@ -6,6 +6,7 @@ from tests.support.affine_models import upload_affine, wait_until_old_pods_are_g
 from tests.support.cluster import Namespace, condition
 from tests.support.cluster_cards import CardPool
 from tests.support.load import request_body
+from tests.support.routed_models import LEAST_LOADED
 
 CARDS = {"npu-1": 1, "npu-2": 2}
 _REPLICAS = 2
@@ -16,6 +17,11 @@ class DeployedModel:
     runtime: str
     namespace: Namespace
     pool: CardPool
+    is_routed: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"`{self.runtime}`" + (" behind the router" if self.is_routed else "")
 
     def start(self) -> None:
         backend = {"backend": "simulated"} if self.runtime == "triton" else {}
@@ -26,7 +32,9 @@ class DeployedModel:
             accelerator={"type": self.pool.name},
             runtime={"name": self.runtime} | backend,
             rollout=_expecting(2),
+            routing=LEAST_LOADED if self.is_routed else None,
         )
+        self.namespace.wait_ready("m", timeout=600)
         self.settle()
 
     def settle(self) -> None:

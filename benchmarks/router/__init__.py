@@ -1,0 +1,1 @@
+"""What the router gains over a plain Service, and what it costs."""
