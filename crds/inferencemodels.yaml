@@ -578,6 +578,11 @@ spec:
                     pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
                     type: string
                     default: 5m
+                  yieldAfter:
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                    description: 'With minReplicas 0: idle this long, it sleeps as soon as another model needs its cards.'
                   wakeTimeout:
                     description: 'With minReplicas 0: how long a request waits for the model before it gets a 503.'
                     maxLength: 32
@@ -620,6 +625,10 @@ spec:
                 - fieldPath: .idleAfter
                   message: idleAfter must be between 5s and 720h
                   rule: duration(self.idleAfter) >= duration('5s') && duration(self.idleAfter) <= duration('720h')
+                - fieldPath: .yieldAfter
+                  message: yieldAfter must be between 5s and 720h
+                  rule: '!has(self.yieldAfter) || (duration(self.yieldAfter) >= duration(''5s'') && duration(self.yieldAfter)
+                    <= duration(''720h''))'
                 - fieldPath: .wakeTimeout
                   message: wakeTimeout must be between 1s and 1h
                   rule: duration(self.wakeTimeout) >= duration('1s') && duration(self.wakeTimeout) <= duration('1h')
@@ -1117,7 +1126,7 @@ spec:
                 description: How an update replaces what serves.
                 properties:
                   allowDowntime:
-                    description: Whether the last replica may stop to free its card for the new revision.
+                    description: Whether the last replica may stop before it has a successor, in an update or a drain.
                     type: boolean
                     default: false
                   deadline:
@@ -1619,7 +1628,12 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: The pods' PriorityClass.
+                    description: The pods' PriorityClass. A model gives way to none of lower priority.
+                  schedulerName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: 'The scheduler that places the pods, such as volcano. Default: Kubernetes'' own.'
                   volumes:
                     description: Further volumes.
                     items:
@@ -1811,7 +1825,7 @@ spec:
                   - observedGeneration
                   - lastTransitionTime
                   type: object
-                maxItems: 16
+                maxItems: 24
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -2140,14 +2154,14 @@ spec:
                     - goal
                     type: object
                   claim:
-                    description: The reservation of cards that other models leave to this one.
+                    description: The pool of the handover, for an operator of release 0.1.0.
                     properties:
                       pool:
                         description: The resource or device class of the cards.
                         maxLength: 4096
                         type: string
                       since:
-                        description: When the reservation was made. The oldest one wins.
+                        description: When the handover began.
                         format: date-time
                         maxLength: 40
                         type: string
@@ -2230,6 +2244,7 @@ spec:
                     - Awake
                     - OpeningPort
                     - Diverting
+                    - Dozing
                     - Asleep
                     - Waking
                     type: string
@@ -2250,6 +2265,181 @@ spec:
                 - scaledAt
                 - state
                 - stateSince
+                type: object
+              cards:
+                description: What the model wants of the cards and could spare. Its layout may change.
+                properties:
+                  claims:
+                    description: The replicas that lack cards.
+                    items:
+                      description: A Deployment's replicas that lack cards.
+                      properties:
+                        deployment:
+                          description: The Deployment.
+                          maxLength: 4096
+                          type: string
+                        replicas:
+                          description: How many replicas it should have.
+                          type: integer
+                        placed:
+                          description: How many of them have a node.
+                          type: integer
+                        since:
+                          description: When the next of them began to wait. The oldest claim comes first.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        urgency:
+                          description: Needed, Extra or Passive.
+                          maxLength: 4096
+                          type: string
+                        obstacle:
+                          maxLength: 4096
+                          type: string
+                          description: 'What its pod was last told: Cards, Room, Quota, Gate, Backoff or Other.'
+                        verdict:
+                          maxLength: 4096
+                          type: string
+                          description: The same, in full.
+                        placement:
+                          maxLength: 4096
+                          type: string
+                          description: Its pod's selectors and tolerations, if admission changed which nodes they allow.
+                        isHeldBack:
+                          description: Whether the Deployment asks for fewer pods, so that a card reaches another model.
+                          type: boolean
+                        swap:
+                          maxLength: 4096
+                          type: string
+                          description: 'Whether an old replica frees a card for it: Possible, Due or Begun.'
+                        turnSince:
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                          description: Since when a card is being freed for it.
+                        freedAt:
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                          description: When that card was free.
+                        misses:
+                          description: How many turns brought its pod no node.
+                          type: integer
+                        missedNodes:
+                          description: The nodes of those turns. Others are tried first.
+                          items:
+                            maxLength: 4096
+                            type: string
+                          maxItems: 64
+                          type: array
+                        retryAt:
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                          description: When it may have another turn.
+                      required:
+                      - deployment
+                      - replicas
+                      - since
+                      type: object
+                    maxItems: 32
+                    type: array
+                  failingPods:
+                    description: The pods that keep failing to start.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 64
+                    type: array
+                  spareReplicas:
+                    additionalProperties:
+                      type: integer
+                    description: How many replicas the load no longer needs, by Deployment.
+                    maxProperties: 32
+                    type: object
+                  idleSince:
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                    description: When the last request was seen, once that is longer ago than yieldAfter.
+                  gaveWay:
+                    description: The replicas that last stopped for another model.
+                    properties:
+                      offer:
+                        description: 'Why it was these: Failing, Spare or Idle.'
+                        maxLength: 4096
+                        type: string
+                      pods:
+                        description: Their pods.
+                        items:
+                          maxLength: 4096
+                          type: string
+                        maxItems: 64
+                        type: array
+                      to:
+                        maxLength: 4096
+                        type: string
+                        description: The other model, if it is in this namespace.
+                      at:
+                        description: When they were chosen.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                      replicas:
+                        type: integer
+                        description: How many replicas the autoscaler is to keep, until it has gone down to as many.
+                      isHurried:
+                        description: Whether the pods stop without the usual grace period.
+                        type: boolean
+                    required:
+                    - offer
+                    - pods
+                    - at
+                    type: object
+                  backoffs:
+                    description: The Deployments that pause after failing.
+                    items:
+                      description: A Deployment whose pods kept failing, and gave their cards up.
+                      properties:
+                        deployment:
+                          description: The Deployment.
+                          maxLength: 4096
+                          type: string
+                        generation:
+                          description: The model's generation. An edit ends the pause.
+                          type: integer
+                        attempts:
+                          description: How many times it has given them up.
+                          type: integer
+                        until:
+                          description: When it tries again.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        reason:
+                          description: Why its pods failed, as one word.
+                          maxLength: 4096
+                          type: string
+                        message:
+                          description: Why they failed, in full.
+                          maxLength: 4096
+                          type: string
+                        isFatal:
+                          description: Whether only other bytes or another spec can mend that.
+                          type: boolean
+                      required:
+                      - deployment
+                      - generation
+                      - attempts
+                      - until
+                      - reason
+                      - message
+                      type: object
+                    maxItems: 32
+                    type: array
+                  isPreempted:
+                    description: Whether the scheduler evicted a replica that has no successor yet.
+                    type: boolean
                 type: object
               routing:
                 description: The model's place in the router. Its layout may change, so read the condition Routed.

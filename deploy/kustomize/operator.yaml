@@ -23,6 +23,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - npuserve.io
   resources:
   - inferencemodels
@@ -48,6 +55,7 @@ rules:
   verbs:
   - list
   - watch
+  - patch
   - delete
 - apiGroups:
   - ''
@@ -715,6 +723,12 @@ spec:
                     maxLength: 32
                     pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
                     type: string
+                  yieldAfter:
+                    description: 'With minReplicas 0: idle this long, it sleeps as
+                      soon as another model needs its cards.'
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
                 required:
                 - maxReplicas
                 type: object
@@ -734,6 +748,10 @@ spec:
                   message: idleAfter must be between 5s and 720h
                   rule: duration(self.idleAfter) >= duration('5s') && duration(self.idleAfter)
                     <= duration('720h')
+                - fieldPath: .yieldAfter
+                  message: yieldAfter must be between 5s and 720h
+                  rule: '!has(self.yieldAfter) || (duration(self.yieldAfter) >= duration(''5s'')
+                    && duration(self.yieldAfter) <= duration(''720h''))'
                 - fieldPath: .wakeTimeout
                   message: wakeTimeout must be between 1s and 1h
                   rule: duration(self.wakeTimeout) >= duration('1s') && duration(self.wakeTimeout)
@@ -1815,7 +1833,8 @@ spec:
                     maxProperties: 64
                     type: object
                   priorityClassName:
-                    description: The pods' PriorityClass.
+                    description: The pods' PriorityClass. A model gives way to none
+                      of lower priority.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -1841,6 +1860,12 @@ spec:
                         maxProperties: 16
                         type: object
                     type: object
+                  schedulerName:
+                    description: 'The scheduler that places the pods, such as volcano.
+                      Default: Kubernetes'' own.'
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   securityContext:
                     description: Changes to defaults that meet the `restricted` Pod
                       Security level.
@@ -2087,8 +2112,8 @@ spec:
                 properties:
                   allowDowntime:
                     default: false
-                    description: Whether the last replica may stop to free its card
-                      for the new revision.
+                    description: Whether the last replica may stop before it has a
+                      successor, in an update or a drain.
                     type: boolean
                   canary:
                     description: Holds the first new replicas for a time, and judges
@@ -2367,6 +2392,7 @@ spec:
                     - Awake
                     - OpeningPort
                     - Diverting
+                    - Dozing
                     - Asleep
                     - Waking
                     type: string
@@ -2469,6 +2495,194 @@ spec:
                 - revision
                 - endsAt
                 type: object
+              cards:
+                description: What the model wants of the cards and could spare. Its
+                  layout may change.
+                properties:
+                  backoffs:
+                    description: The Deployments that pause after failing.
+                    items:
+                      description: A Deployment whose pods kept failing, and gave
+                        their cards up.
+                      properties:
+                        attempts:
+                          description: How many times it has given them up.
+                          type: integer
+                        deployment:
+                          description: The Deployment.
+                          maxLength: 4096
+                          type: string
+                        generation:
+                          description: The model's generation. An edit ends the pause.
+                          type: integer
+                        isFatal:
+                          description: Whether only other bytes or another spec can
+                            mend that.
+                          type: boolean
+                        message:
+                          description: Why they failed, in full.
+                          maxLength: 4096
+                          type: string
+                        reason:
+                          description: Why its pods failed, as one word.
+                          maxLength: 4096
+                          type: string
+                        until:
+                          description: When it tries again.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                      required:
+                      - deployment
+                      - generation
+                      - attempts
+                      - until
+                      - reason
+                      - message
+                      type: object
+                    maxItems: 32
+                    type: array
+                  claims:
+                    description: The replicas that lack cards.
+                    items:
+                      description: A Deployment's replicas that lack cards.
+                      properties:
+                        deployment:
+                          description: The Deployment.
+                          maxLength: 4096
+                          type: string
+                        freedAt:
+                          description: When that card was free.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        isHeldBack:
+                          description: Whether the Deployment asks for fewer pods,
+                            so that a card reaches another model.
+                          type: boolean
+                        missedNodes:
+                          description: The nodes of those turns. Others are tried
+                            first.
+                          items:
+                            maxLength: 4096
+                            type: string
+                          maxItems: 64
+                          type: array
+                        misses:
+                          description: How many turns brought its pod no node.
+                          type: integer
+                        obstacle:
+                          description: 'What its pod was last told: Cards, Room, Quota,
+                            Gate, Backoff or Other.'
+                          maxLength: 4096
+                          type: string
+                        placed:
+                          description: How many of them have a node.
+                          type: integer
+                        placement:
+                          description: Its pod's selectors and tolerations, if admission
+                            changed which nodes they allow.
+                          maxLength: 4096
+                          type: string
+                        replicas:
+                          description: How many replicas it should have.
+                          type: integer
+                        retryAt:
+                          description: When it may have another turn.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        since:
+                          description: When the next of them began to wait. The oldest
+                            claim comes first.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        swap:
+                          description: 'Whether an old replica frees a card for it:
+                            Possible, Due or Begun.'
+                          maxLength: 4096
+                          type: string
+                        turnSince:
+                          description: Since when a card is being freed for it.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        urgency:
+                          description: Needed, Extra or Passive.
+                          maxLength: 4096
+                          type: string
+                        verdict:
+                          description: The same, in full.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - deployment
+                      - replicas
+                      - since
+                      type: object
+                    maxItems: 32
+                    type: array
+                  failingPods:
+                    description: The pods that keep failing to start.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 64
+                    type: array
+                  gaveWay:
+                    description: The replicas that last stopped for another model.
+                    properties:
+                      at:
+                        description: When they were chosen.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                      isHurried:
+                        description: Whether the pods stop without the usual grace
+                          period.
+                        type: boolean
+                      offer:
+                        description: 'Why it was these: Failing, Spare or Idle.'
+                        maxLength: 4096
+                        type: string
+                      pods:
+                        description: Their pods.
+                        items:
+                          maxLength: 4096
+                          type: string
+                        maxItems: 64
+                        type: array
+                      replicas:
+                        description: How many replicas the autoscaler is to keep,
+                          until it has gone down to as many.
+                        type: integer
+                      to:
+                        description: The other model, if it is in this namespace.
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - offer
+                    - pods
+                    - at
+                    type: object
+                  idleSince:
+                    description: When the last request was seen, once that is longer
+                      ago than yieldAfter.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  isPreempted:
+                    description: Whether the scheduler evicted a replica that has
+                      no successor yet.
+                    type: boolean
+                  spareReplicas:
+                    additionalProperties:
+                      type: integer
+                    description: How many replicas the load no longer needs, by Deployment.
+                    maxProperties: 32
+                    type: object
+                type: object
               conditions:
                 description: Ready, Reconciling and Stalled as kstatus defines them,
                   and Available.
@@ -2511,7 +2725,7 @@ spec:
                   - observedGeneration
                   - lastTransitionTime
                   type: object
-                maxItems: 16
+                maxItems: 24
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -2626,16 +2840,15 @@ spec:
                     maxLength: 40
                     type: string
                   claim:
-                    description: The reservation of cards that other models leave
-                      to this one.
+                    description: The pool of the handover, for an operator of release
+                      0.1.0.
                     properties:
                       pool:
                         description: The resource or device class of the cards.
                         maxLength: 4096
                         type: string
                       since:
-                        description: When the reservation was made. The oldest one
-                          wins.
+                        description: When the handover began.
                         format: date-time
                         maxLength: 40
                         type: string

@@ -1,4 +1,5 @@
-# Holds no card while nobody calls it, and up to four in a burst.
+# Holds no card while nobody calls it, and up to four in a burst. After 30 idle seconds, it
+# gives its card to any model that needs one.
 apiVersion: npuserve.io/v1alpha1
 kind: InferenceModel
 metadata:
@@ -14,5 +15,6 @@ spec:
     maxReplicas: 4
     targetConcurrency: 16
     idleAfter: 5m
+    yieldAfter: 30s
   batching:
     timeout: 30s

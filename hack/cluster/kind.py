@@ -91,6 +91,9 @@ def cluster_config(api_port: int) -> dict[str, Any]:
         "kind": "Cluster",
         "apiVersion": "kind.x-k8s.io/v1alpha4",
         "networking": {"apiServerAddress": "127.0.0.1", "apiServerPort": api_port},
+        # The tests set scheduling gates with such a policy.
+        "featureGates": {"MutatingAdmissionPolicy": True},
+        "runtimeConfig": {"admissionregistration.k8s.io/v1beta1": "true"},
         "nodes": [node(name, labels) for name, labels in NODE_LABELS.items()],
     }
 

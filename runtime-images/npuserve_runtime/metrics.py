@@ -4,6 +4,7 @@ Dashboards and stored revisions rely on the names.
 """
 
 import math
+import time
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
@@ -44,6 +45,9 @@ BATCH_SIZE = Metric(
     "npuserve_batch_size", "Callers' rows in each batch.", tuple(2**power for power in range(11))
 )
 QUEUE_DEPTH = Metric("npuserve_queue_depth", "Requests that wait for a device.")
+IDLE_SECONDS = Metric(
+    "npuserve_idle_seconds", "Time since the last answer of any model in the pod, or its start."
+)
 INSTANCES = Metric("npuserve_instances", "Batches that can run at once.")
 ROWS = Metric("npuserve_rows_total", "Callers' rows computed.")
 PADDED_ROWS = Metric("npuserve_padded_rows_total", "Rows added to fill buckets.")
@@ -92,6 +96,8 @@ class RequestCounts:
 
     def __init__(self) -> None:
         self.in_flight = 0
+        # On the monotonic clock.
+        self.answered_at = time.monotonic()
         self.outcomes = dict.fromkeys(names.OUTCOMES, 0)
         self.durations = Durations()
         self.steps: defaultdict[str, Durations] = defaultdict(Durations)

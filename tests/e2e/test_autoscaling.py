@@ -266,6 +266,7 @@ def test_the_api_server_refuses_a_policy_that_cannot_work(namespace):
     for policy, saying in [
         ({"minReplicas": 3, "maxReplicas": 2}, "at least minReplicas"),
         (SLEEPY | {"idleAfter": "1s"}, "idleAfter must be between"),
+        (SLEEPY | {"yieldAfter": "1s"}, "yieldAfter must be between"),
         (SLEEPY | {"metrics": {"inFlight": "busy"}}, "needs metrics.requests"),
     ]:
         with pytest.raises(KubectlError, match=saying):

@@ -104,12 +104,15 @@ def test_every_query_of_the_dashboard_and_the_alerts_finds_its_data(offered, nam
     ]
     rules = offered["PrometheusRule"][0]["spec"]["groups"][0]["rules"]
     variables = {"$namespace": namespace.name, "$model": ".*", "$__rate_interval": "5m"}
+    variables["$__range"] = "1h"
 
     with steady_load(namespace, "m", grpc=False):
         for chart in charts:
             expect(re.sub(r"\$\w+", lambda found: variables[found[0]], chart))
         expect(f'npuserve_cards_held{{{here}, class="simulated-npu"}} == 1')
         expect(f'npuserve_cards_wanted{{{here}, class="simulated-npu"}} == 10')
+        expect(f'npuserve_card_seconds_total{{{here}, inference_model="m"}} > 5')
+        expect(f'npuserve_card_seconds_total{{{here}, inference_model="greedy"}} == 0')
         expect(f'npuserve_rollouts_total{{{here}, outcome="promoted"}} == 1')
         expect(f'npuserve_requests_total{{{here}, inference_model="m", revision!=""}} > 0')
         for rule in rules:

@@ -121,6 +121,9 @@ class ApiServer:
         self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
         return name
 
+    def admin_kubeconfig(self):
+        return write_kubeconfig(self.folder / "admin", self.url, self._token, self.authority)
+
     def operator_token(self):
         path = f"/api/v1/namespaces/{SYSTEM}/serviceaccounts/npuserve/token"
         return self.call("POST", path, {"spec": {"expirationSeconds": 86400}})["status"]["token"]

@@ -10,10 +10,11 @@
 - apiGroups: [npuserve.io]
   resources: [inferencemodels/finalizers]
   verbs: [update]
-# A pod that is stuck on a failed card is deleted.
+# A pod is deleted if it is stuck on a failed card, or is hurried to free its card. It is annotated
+# to tell its ReplicaSet which pod to stop.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch, delete]
+  verbs: [list, watch, patch, delete]
 # A failed canary's last log lines are kept in the model's status.
 - apiGroups: [""]
   resources: [pods/log]
@@ -73,6 +74,9 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
     verbs: [list, watch]
   {{- if not .Values.watchNamespaces }}
   {{- include "npuserve.modelRules" . | indent 2 }}

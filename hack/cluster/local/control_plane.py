@@ -48,6 +48,9 @@ def api_server(port: int) -> Daemon:
         token_auth_file=credentials.TOKENS,
         authorization_mode="Node,RBAC",
         enable_admission_plugins="NodeRestriction,OwnerReferencesPermissionEnforcement",
+        # The tests set scheduling gates with such a policy.
+        feature_gates="MutatingAdmissionPolicy=true",
+        runtime_config="admissionregistration.k8s.io/v1beta1=true",
         allow_privileged="true",
         service_account_issuer="https://kubernetes.default.svc.cluster.local",
         service_account_key_file=credentials.SERVICE_ACCOUNT_KEY,

@@ -15,6 +15,8 @@ class Route(BaseModel):
     port: int
     wake_timeout: float
     needs_api_key: bool = False
+    # The model's pod has been turned away, or held back, for want of a card.
+    lacks_card: bool = False
     probe_paths: list[str] = []
     # Whether every pod runs the built-in server, whose routes are known but for a handler's own.
     is_builtin: bool = False

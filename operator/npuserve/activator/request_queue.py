@@ -103,7 +103,9 @@ class RequestQueue:
 
     def refusal(self, outcome: str, why: str) -> RetryLaterError:
         self._outcomes[outcome].inc()
-        return RetryLaterError(f"model {self.route.name} is waking, and {why}")
+        is_stuck = self.route.lacks_card and not self.route.http_backends
+        cause = ": no card is free for it" if is_stuck else ""
+        return RetryLaterError(f"model {self.route.name} is waking, and {why}{cause}")
 
     def count_forwarded(self, waited_seconds: float) -> None:
         self._outcomes["forwarded"].inc()

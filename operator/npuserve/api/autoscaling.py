@@ -18,16 +18,18 @@ from npuserve.api.base import (
 from npuserve.api.runtime import MetricName
 from npuserve_runtime.contract.durations import parse_duration
 
-SleepState = Literal["Awake", "OpeningPort", "Diverting", "Asleep", "Waking"]
+SleepState = Literal["Awake", "OpeningPort", "Diverting", "Dozing", "Asleep", "Waking"]
 
 
-def _between(field: str, least: str, most: str) -> Rule:
+def _between(field: str, least: str, most: str, *, is_optional: bool = False) -> Rule:
     def is_in_range(block: ApiModel) -> bool:
-        seconds = parse_duration(block.model_dump(by_alias=True)[field])
+        seconds = parse_duration(block.model_dump(by_alias=True)[field] or least)
         return parse_duration(least) <= seconds <= parse_duration(most)
 
     value = f"duration(self.{field})"
     cel = f"{value} >= duration('{least}') && {value} <= duration('{most}')"
+    if is_optional:
+        cel = f"!has(self.{field}) || ({cel})"
     return Rule(field, f"{field} must be between {least} and {most}", cel, is_in_range)
 
 
@@ -53,6 +55,8 @@ class Autoscaling(ApiModel):
     """How long the load must stay low before each step down. A step stops at most half."""
     idle_after: Duration = "5m"
     """With minReplicas 0: how long after the last request the model goes to sleep."""
+    yield_after: Duration | None = None
+    """With minReplicas 0: idle this long, it sleeps as soon as another model needs its cards."""
     wake_timeout: Duration = "2m"
     """With minReplicas 0: how long a request waits for the model before it gets a 503."""
     sleep_despite_network_policy: Flag = False
@@ -75,6 +79,7 @@ class Autoscaling(ApiModel):
         ),
         _between("scaleDownAfter", "5s", "1h"),
         _between("idleAfter", "5s", "720h"),
+        _between("yieldAfter", "5s", "720h", is_optional=True),
         _between("wakeTimeout", "1s", "1h"),
     )
 

@@ -221,7 +221,9 @@ class PodSettings(Placement):
     image_pull_secrets: Annotated[list[NameRef], Field(max_length=16)] = []
     """Secrets for pulling the images."""
     priority_class_name: ObjectName | None = None
-    """The pods' PriorityClass."""
+    """The pods' PriorityClass. A model gives way to none of lower priority."""
+    scheduler_name: ObjectName | None = None
+    """The scheduler that places the pods, such as volcano. Default: Kubernetes' own."""
     volumes: Annotated[list[Volume], Field(max_length=16)] = []
     """Further volumes."""
     volume_mounts: Annotated[list[VolumeMount], Field(max_length=16)] = []

@@ -60,7 +60,7 @@ class Rollout(ApiModel):
     """How an update replaces what serves."""
 
     allow_downtime: Flag = False
-    """Whether the last replica may stop to free its card for the new revision."""
+    """Whether the last replica may stop before it has a successor, in an update or a drain."""
     deadline: Duration = "10m"
     """How long an update may go without a further ready replica before it is rolled back."""
     checks: Annotated[list[Check], Field(max_length=16)] = []

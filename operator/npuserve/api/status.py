@@ -6,6 +6,7 @@ from pydantic import Field
 
 from npuserve.api.autoscaling import AutoscalingStatus
 from npuserve.api.base import Moment, StoredModel, Text, TextMap
+from npuserve.api.cards import CardsStatus
 from npuserve.api.routing import RoutingStatus
 from npuserve.api.steering import RequestStatus, RollbackHold, ServedRevision
 
@@ -138,12 +139,12 @@ class Handover(StoredModel):
 
 
 class Reservation(StoredModel):
-    """Other models hold back their waiting pods, so that a freed card stays with this one."""
+    """The pool of a handover, in the form that release 0.1.0 reads."""
 
     pool: Text
     """The resource or device class of the cards."""
     since: Moment
-    """When the reservation was made. The oldest one wins."""
+    """When the handover began."""
 
 
 class RolloutStatus(StoredModel):
@@ -180,7 +181,7 @@ class RolloutStatus(StoredModel):
     handover: Handover | None = None
     """The cards that are passing from old pods to new ones."""
     reservation: Annotated[Reservation | None, Field(alias="claim")] = None
-    """The reservation of cards that other models leave to this one."""
+    """The pool of the handover, for an operator of release 0.1.0."""
     rejected: Annotated[list[Rejection], Field(max_length=MAX_REJECTIONS)] = []
     """Revisions that were rolled back, and are not tried again before a restart."""
     fetch_faults: Annotated[list[FetchFault], Field(max_length=MAX_FETCH_FAULTS)] = []
@@ -195,7 +196,7 @@ class ModelStatus(StoredModel):
     conditions: Annotated[
         list[Condition],
         Field(
-            max_length=16,
+            max_length=24,
             json_schema_extra={
                 "x-kubernetes-list-type": "map",
                 "x-kubernetes-list-map-keys": ["type"],
@@ -241,6 +242,8 @@ class ModelStatus(StoredModel):
     """The rollout's internal state. Its layout may change, so read the conditions and the phase."""
     autoscaling: AutoscalingStatus | None = None
     """The autoscaler's internal state. Its layout may change, so read the conditions."""
+    cards: CardsStatus = CardsStatus()
+    """What the model wants of the cards and could spare. Its layout may change."""
     routing: RoutingStatus | None = None
     """The model's place in the router. Its layout may change, so read the condition Routed."""
 

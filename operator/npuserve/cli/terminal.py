@@ -55,9 +55,22 @@ def show(*parts: Text | Table, stderr: bool = False) -> None:
     print(*lines, sep="\n", file=screen.file, flush=True)
 
 
+def note(sentence: str) -> Text:
+    return text(f"note: {sentence}", "dim")
+
+
 def show_notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        show(text(f"note: {note}", "dim"), stderr=True)
+    for each in notes:
+        show(note(each), stderr=True)
+
+
+def duration_text(seconds: float) -> str:
+    """As kubectl prints an age."""
+    whole = max(0, int(seconds))
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if whole >= 2 * length:
+            return f"{whole // length}{unit}"
+    return f"{whole}s"
 
 
 def counted(count: int, noun: str) -> str:

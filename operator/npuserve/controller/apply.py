@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -97,10 +97,25 @@ class Applier:
             if is_ours and (entry.kind.name, entry.key[1]) not in keep:
                 await self._delete(entry)
 
-    async def delete_pods(self, namespace: str, pods: list[Pod]) -> None:
+    async def delete_pods(
+        self, namespace: str, pods: Sequence[Pod], grace_seconds: int | None = None
+    ) -> None:
         for pod in pods:
             if entry := self._cache.get(kinds.POD, (namespace, pod.name)):
-                await self._delete(entry)
+                await self._delete(entry, grace_seconds)
+
+    async def mark_pods(self, namespace: str, pods: Sequence[Pod]) -> None:
+        """Deleting one would make the ReplicaSet replace it, perhaps by preempting another pod."""
+        for pod in pods:
+            _log.info("Marking Pod %s/%s to stop first", namespace, pod.name)
+            body = {"metadata": {"uid": pod.uid, "annotations": names.STOP_FIRST}}
+            path, merge = kinds.POD.path(namespace, pod.name), "application/merge-patch+json"
+            try:
+                await self._client.request("PATCH", path, body, content_type=merge)
+            except ApiError as error:
+                if error.status not in _REFUSALS:
+                    raise
+                _log.warning("Cannot mark Pod %s/%s: %s", namespace, pod.name, error)
 
     async def _write(self, desired: Json, known: Entry | None) -> int:
         kind, key = kinds.CHILDREN[desired["kind"]], key_of(desired)
@@ -156,9 +171,11 @@ class Applier:
             await self._client.patch(path, existing["resourceVersion"], ours)
         return await self._client.apply(path, _with_metadata(desired, uid=existing["uid"]))
 
-    async def _delete(self, entry: Entry) -> None:
+    async def _delete(self, entry: Entry, grace_seconds: int | None = None) -> None:
         _log.info("Deleting %s %s", entry.kind.name, "/".join(entry.key))
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": entry.uid}}
+        options: Json = {"propagationPolicy": "Background", "preconditions": {"uid": entry.uid}}
+        if grace_seconds:
+            options["gracePeriodSeconds"] = grace_seconds
         try:
             await self._client.request("DELETE", entry.kind.path(*entry.key), options)
         except ApiError as error:

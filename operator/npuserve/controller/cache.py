@@ -13,7 +13,7 @@ from npuserve.api.base import Json
 from npuserve.kube_client.client import FIELD_MANAGER
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key, Kind, key_of
-from npuserve.kube_objects.views import controller_uid, node_view, pod_view
+from npuserve.kube_objects.views import controller_uid, node_view, pod_refusal, pod_view
 from npuserve.plan.observed import Node, Pod
 from npuserve.render import names
 
@@ -81,7 +81,8 @@ class Cache:
         # A watch may deliver an event after the answer to a later write of ours, or the reverse.
         if version <= max(self._deleted_at.get(metadata["uid"], 0), known.version if known else 0):
             return False
-        self.put_entry(_entry(kind, body), is_changed=self._update_view(kind, key[1], body))
+        entry, is_changed = _entry(kind, body), self._update_view(kind, key[1], body)
+        self.put_entry(entry, is_changed=is_changed and not _is_only_progress(known, entry))
         return True
 
     def put_entry(self, entry: Entry, *, is_changed: bool = True) -> None:
@@ -127,6 +128,19 @@ class Cache:
             except ValidationError as error:
                 _log.error("AcceleratorClass %s is ignored: %s", name, error)
         return True
+
+
+def _is_only_progress(before: Entry | None, after: Entry) -> bool:
+    """Kubernetes rewrites these statuses at each step of each pod, and the pods tell us as much."""
+    if before is None or after.kind.name not in ("Deployment", "PodDisruptionBudget"):
+        return False
+
+    def essence(entry: Entry) -> tuple[object, ...]:
+        metadata = entry.body["metadata"] | {"resourceVersion": None}
+        return metadata, entry.edited_by_others, pod_refusal(entry.body)
+
+    # The metadata has the spec's generation.
+    return "generation" in after.body["metadata"] and essence(before) == essence(after)
 
 
 def _entry(kind: Kind, body: Json) -> Entry:

@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 
 # The Ready condition already says what these do.
 _IMPLIED = ("Available", "Reconciling", "Stalled")
+_BAD_IF_TRUE = ("Degraded", "Preempted")
 _MAX_MESSAGE = 1024
 
 
@@ -26,7 +27,7 @@ def _transitions(before: ModelStatus, after: ModelStatus) -> Iterator[tuple[str,
     for each in after.conditions:
         if each.type not in _IMPLIED and (each.type, each.status, each.reason) not in earlier:
             is_false = each.status == "False"
-            is_bad = {"Ready": is_stalled, "Degraded": not is_false}.get(each.type, is_false)
+            is_bad = is_stalled if each.type == "Ready" else is_false != (each.type in _BAD_IF_TRUE)
             yield "Warning" if is_bad else "Normal", each
 
 

@@ -1,8 +1,9 @@
-"""What the leading operator runs: the informers and the workers."""
+"""What the leading operator runs: the informers, the allocator and the workers."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable
+from datetime import UTC, datetime
 
 import aiohttp
 
@@ -74,7 +75,11 @@ class Manager:
         _log.info("Reconciling %d models", len(self._cache.all(kinds.MODEL)))
         reconcile = self.metrics.timed(self._reconcile)
         workers = (self._queue.work(reconcile) for _ in range(_WORKERS))
-        await until_first_ends(self.network.activators.run(), *workers)
+        # A plan made before the first decision would undo the turns that are under way.
+        allocator = self._reconciler.allocator
+        allocator.decide(datetime.now(UTC))
+        allocating = allocator.run(self._queue.add)
+        await until_first_ends(self.network.activators.run(), allocating, *workers)
 
     async def _reconcile(self, key: kinds.Key) -> float | None:
         reconciler = self.network.routers if key[1] == names.ROUTER_KEY else self._reconciler

@@ -1,23 +1,20 @@
 """The operator's Prometheus metrics. The chart's alerts and dashboard rely on their names."""
 
-import json
 from collections import Counter as Tally
 from collections.abc import Awaitable, Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from npuserve.controller.cache import Cache, Entry
+from npuserve.controller.card_seconds import CardSeconds, cards_per_replica
 from npuserve.controller.queue import WorkQueue
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
-from npuserve.render.workload import SUMMARY_ANNOTATION
 
 _Reconcile = Callable[[Key], Awaitable[float | None]]
 _MODEL_LABELS = ("namespace", "inference_model")
-# No spec may ask for more, and a number that no float holds would fail the whole page.
-_MOST_CARDS = 1_000_000
 
 
 class OperatorMetrics(Collector):
@@ -25,6 +22,7 @@ class OperatorMetrics(Collector):
         self._cache, self._queue = cache, queue
         # The last good revision and the rejected ones, as last seen.
         self._rollouts: dict[Key, tuple[str | None, set[str]]] = {}
+        self._card_seconds = CardSeconds(cache)
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -54,6 +52,7 @@ class OperatorMetrics(Collector):
         return timed_reconcile
 
     def on_change(self, entry: Entry) -> None:
+        self._card_seconds.on_change(entry)
         if entry.kind is not kinds.MODEL:
             return
         before = self._rollouts.pop(entry.key, None)
@@ -75,6 +74,14 @@ class OperatorMetrics(Collector):
         )
         yield from self._models()
         yield from self._cards()
+        seconds = CounterMetricFamily(
+            "npuserve_card_seconds",
+            "Cards that a model's pods have held, times for how long.",
+            labels=(*_MODEL_LABELS, "class"),
+        )
+        for key, class_name, total in self._card_seconds.totals():
+            seconds.add_metric((*key, class_name), total)
+        yield seconds
 
     def _models(self) -> Iterator[Metric]:
         conditions = GaugeMetricFamily(
@@ -104,13 +111,20 @@ class OperatorMetrics(Collector):
             for entry in self._cache.all(kinds.POD)
             if entry.pod and entry.pod.node and not entry.pod.has_ended
         )
+        # A Deployment that is held back asks for fewer pods than its model wants.
+        claimed = {
+            (model.key[0], claim["deployment"]): claim["replicas"]
+            for model in self._cache.all(kinds.MODEL)
+            for claim in model.body.get("status", {}).get("cards", {}).get("claims", [])
+        }
         desired: Tally[tuple[str, str]] = Tally()
         held: Tally[tuple[str, str]] = Tally()
         for deployment in self._cache.all(kinds.DEPLOYMENT):
-            class_name, cards = _cards_per_replica(deployment)
+            class_name, cards = cards_per_replica(deployment)
             if cards:
                 labels = class_name, deployment.key[0]
-                desired[labels] += cards * deployment.body["spec"]["replicas"]
+                replicas = claimed.get(deployment.key, deployment.body["spec"]["replicas"])
+                desired[labels] += cards * replicas
                 held[labels] += cards * placed[deployment.key]
         for name, about, tally in (
             ("wanted", "Cards that models ask for, granted or not.", desired),
@@ -122,13 +136,3 @@ class OperatorMetrics(Collector):
             for labels, count in tally.items():
                 family.add_metric(labels, count)
             yield family
-
-
-def _cards_per_replica(deployment: Entry) -> tuple[str, int]:
-    try:
-        summary = json.loads(deployment.body["metadata"]["annotations"][SUMMARY_ANNOTATION])
-        class_name, cards = str(summary["accelerator"]["type"]), int(summary["cards"])
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
-        # It runs on a CPU, or someone has edited the annotation.
-        return "", 0
-    return class_name, cards if 0 <= cards <= _MOST_CARDS else 0

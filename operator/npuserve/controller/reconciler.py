@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.controller.allocator import Allocator
 from npuserve.controller.apply import REFUSAL_REASONS, Applier, WriteLog
 from npuserve.controller.cache import Cache, Entry
-from npuserve.controller.competing_models import CompetingModelIndex
 from npuserve.controller.events import last_warning, post_events
 from npuserve.controller.load.scraper import Scraper
 from npuserve.controller.network import NetworkObserver
@@ -25,6 +25,7 @@ from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
 from npuserve.kube_objects.views import deployment_view, job_view, record_view
 from npuserve.plan import Plan, plan
+from npuserve.plan.cards.giving_way import HURRIED_GRACE_SECONDS
 from npuserve.plan.conditions import Cause
 from npuserve.plan.observed import Observed
 from npuserve.plan.status import unreadable_spec_status
@@ -60,18 +61,19 @@ class Reconciler:
 
     def __post_init__(self) -> None:
         self._applier = Applier(self.client, self.cache, self.is_served)
-        self._competing_models = CompetingModelIndex(self.cache)
+        self.allocator = Allocator(self.cache)
         self._states: dict[Key, _ModelState] = {}
 
     def on_change(self, entry: Entry) -> set[Key]:
         """Takes in a change to the cache. Returns the models to reconcile."""
+        self.allocator.on_change(entry)
         if entry.model:
-            return {entry.model} | self._competing_models.refresh(entry.model)
+            return {entry.model}
         if entry.kind is kinds.CLASS:
             return {model.key for model in self.cache.all(kinds.MODEL)}
         if entry.kind is kinds.NODE:
-            # Those with a pod on this node, or a pod that still looks for one.
-            return {
+            # Those with a pod on this node, or a replica that still looks for one.
+            return self.allocator.claiming | {
                 each.model
                 for each in self.cache.all(kinds.POD)
                 if each.model and each.pod and each.pod.node in (entry.key[1], None)
@@ -152,7 +154,7 @@ class Reconciler:
             jobs=list(map(job_view, bodies(kinds.JOB))),
             pods=self.cache.pods_of(key),
             nodes=self.cache.nodes,
-            competing_models=self._competing_models.competing_with(key),
+            grant=self.allocator.grant_for(key),
             readings=state.scraper.readings,
             load=state.scraper.meter.load,
             network=network,
@@ -165,8 +167,11 @@ class Reconciler:
         # The status holds the rollout's decisions, so it is stored before they are acted on.
         await self._write_status(entry, desired.status.to_json())
         await self._applier.ensure(desired.objects, writes)
+        # Before the ReplicaSet deletes them, since a kubelet keeps to the first grace period.
+        await self._applier.delete_pods(entry.key[0], desired.pods_to_hurry, HURRIED_GRACE_SECONDS)
         await self._applier.prune(entry.key, entry.uid, desired.records + desired.objects, writes)
         await self._applier.delete_pods(entry.key[0], desired.pods_to_delete)
+        await self._applier.mark_pods(entry.key[0], desired.pods_to_mark)
 
     async def _write_status(self, entry: Entry, status: Json) -> None:
         if status != entry.body.get("status"):

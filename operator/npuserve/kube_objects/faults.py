@@ -41,6 +41,16 @@ def is_delayed_by_node(status: Json) -> bool:
     return any(map(_is_delayed, all_containers(status)))
 
 
+def is_backing_off(status: Json) -> bool:
+    """A container's first exit does not count, since the kubelet restarts it at once."""
+    return any(
+        "running" not in each.get("state", {})
+        and (each.get("restartCount") or "terminated" not in each.get("state", {}))
+        and _container_fault(each)
+        for each in all_containers(status)
+    )
+
+
 def all_containers(status: Json) -> list[Json]:
     return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
 

@@ -39,6 +39,9 @@ class Kind:
 MODEL = Kind("InferenceModel", API_VERSION, "inferencemodels")
 CLASS = Kind("AcceleratorClass", API_VERSION, "acceleratorclasses", is_namespaced=False)
 NODE = Kind("Node", "v1", "nodes", is_namespaced=False)
+PRIORITY_CLASS = Kind(
+    "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", is_namespaced=False
+)
 POD = Kind("Pod", "v1", "pods")
 
 CONTROLLER_REVISION = Kind("ControllerRevision", "apps/v1", "controllerrevisions")
@@ -72,7 +75,7 @@ CHILDREN = {
         ),
     )
 }
-WATCHED = (MODEL, CLASS, NODE, POD, *CHILDREN.values())
+WATCHED = (MODEL, CLASS, NODE, PRIORITY_CLASS, POD, *CHILDREN.values())
 
 EVENT = Kind("Event", "v1", "events")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")

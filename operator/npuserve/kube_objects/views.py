@@ -1,14 +1,25 @@
 """Boils the API server's objects down to what the plan needs."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from kubernetes.utils.quantity import parse_quantity
 
 from npuserve.api.base import Json
-from npuserve.kube_objects.faults import all_containers, is_delayed_by_node, plain_text, pod_fault
+from npuserve.kube_objects.faults import (
+    all_containers,
+    is_backing_off,
+    is_delayed_by_node,
+    plain_text,
+    pod_fault,
+)
+from npuserve.plan.fit import placement_of
 from npuserve.plan.observed import ControllerRevision, Deployment, Job, Node, Pod
 from npuserve.render import names
 from npuserve.render.workload import SUMMARY_ANNOTATION
+
+# Distributions that give their nodes a provider's id although no cloud made them.
+_NO_CLOUD = ("", "kind", "k3s", "rke2", "k0s", "baremetalhost", "metal3", "talos")
 
 
 def _moment(text: str | None) -> datetime | None:
@@ -26,26 +37,35 @@ def controller_uid(metadata: Json) -> str | None:
 
 
 def pod_view(body: Json) -> Pod:
-    metadata, status = body["metadata"], body.get("status", {})
+    metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
     containers = status.get("containerStatuses", [])
     ended = containers[0].get("state", {}).get("terminated", {}) if containers else {}
     first: Json = next(iter(status.get("initContainerStatuses") or containers), {})
     verdict = _condition(body, "PodScheduled", "False")
+    disruption = _condition(body, "DisruptionTarget", "True")
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
         created_at=datetime.fromisoformat(metadata["creationTimestamp"]),
         parent=metadata["labels"].get(names.WORKLOAD) or controller_uid(metadata) or "",
-        node=body["spec"].get("nodeName"),
+        node=spec.get("nodeName"),
         last_step_at=_last_step_at(body),
         ip=status.get("podIP"),
         ready_since=_moment(_condition(body, "Ready", "True").get("lastTransitionTime")),
         unready_since=_moment(_condition(body, "Ready", "False").get("lastTransitionTime")),
         deletion_timestamp=_moment(metadata.get("deletionTimestamp")),
+        is_marked=names.STOP_FIRST.items() <= metadata.get("annotations", {}).items(),
+        is_preempted=disruption.get("reason") == "PreemptionByScheduler",
         has_ended=status.get("phase") in ("Succeeded", "Failed"),
         has_started="containerID" in first and not is_delayed_by_node(status),
         is_crash_looping=_is_crash_looping(body),
         unschedulable=_verdict(verdict) if verdict.get("reason") == "Unschedulable" else None,
+        is_backing_off=is_backing_off(status),
+        nominated_node=None if spec.get("nodeName") else status.get("nominatedNodeName") or None,
+        gates=tuple(gate["name"] for gate in spec.get("schedulingGates", [])),
+        placement=placement_of(spec),
+        priority=spec.get("priority", 0),
+        may_preempt=spec.get("priority", 0) > 0 and spec.get("preemptionPolicy") != "Never",
         # A container that was told to stop has not crashed.
         fault=None if "deletionTimestamp" in metadata else pod_fault(status),
         result=ended.get("message") if ended.get("exitCode") == 0 else None,
@@ -77,14 +97,18 @@ def _verdict(condition: Json) -> str:
     return message.partition(" preemption:")[0].removesuffix(" no new claims to deallocate,")
 
 
+def pod_refusal(deployment: Json) -> str | None:
+    message = _condition(deployment, "ReplicaFailure", "True").get("message")
+    return without_pod_name(message) if message else None
+
+
 def deployment_view(body: Json) -> Deployment:
-    refusal = _condition(body, "ReplicaFailure", "True").get("message")
     return Deployment(
         name=body["metadata"]["name"],
         replicas=body["spec"]["replicas"],
         summary=body["metadata"]["annotations"].get(SUMMARY_ANNOTATION, ""),
         template=body["spec"]["template"],
-        pod_refusal=without_pod_name(refusal) if refusal else None,
+        pod_refusal=pod_refusal(body),
     )
 
 
@@ -109,16 +133,29 @@ def record_view(body: Json) -> ControllerRevision:
 
 def node_view(body: Json) -> Node:
     allocatable, capacity = (_devices(body, field) for field in ("allocatable", "capacity"))
+    spec = body.get("spec", {})
     return Node(
         name=body["metadata"]["name"],
         labels=body["metadata"].get("labels", {}),
         allocatable=allocatable,
-        taints=body.get("spec", {}).get("taints", []),
+        taints=spec.get("taints", []),
         is_ready=bool(_condition(body, "Ready", "True")),
         with_failed_cards=frozenset(
             name for name, count in capacity.items() if allocatable.get(name, 0) < count
         ),
+        is_cordoned=spec.get("unschedulable", False),
+        is_in_cloud=spec.get("providerID", "").partition(":")[0] not in _NO_CLOUD,
     )
+
+
+def priorities_view(priority_classes: Iterable[Json]) -> dict[str, int]:
+    """By name, with the cluster's default under the empty name."""
+    values = {}
+    for each in priority_classes:
+        values[each["metadata"]["name"]] = each["value"]
+        if each.get("globalDefault"):
+            values[""] = each["value"]
+    return values
 
 
 def _devices(node: Json, field: str) -> dict[str, int]:

@@ -1,10 +1,13 @@
 """The reconciler's core: a pure function from what is observed, and the time, to what should be."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from npuserve.api.base import Json
 from npuserve.api.status import ModelStatus
+from npuserve.plan.cards.giving_way import share
+from npuserve.plan.cards.notices import card_conditions
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import pods_to_replace
 from npuserve.plan.expose import expose
@@ -13,7 +16,8 @@ from npuserve.plan.observed import Observed, Pod
 from npuserve.plan.revisions.desired import History
 from npuserve.plan.revisions.going_back import revision_to_serve
 from npuserve.plan.revisions.jobs import Jobs
-from npuserve.plan.rollout.groups import Group, min_available
+from npuserve.plan.rollout.draining import min_available
+from npuserve.plan.rollout.groups import Group
 from npuserve.plan.rollout.phases import advance
 from npuserve.plan.rollout.state import Phase, Step
 from npuserve.plan.routing.model import next_routing
@@ -42,18 +46,24 @@ class Plan:
     pods_to_delete: list[Pod] = field(default_factory=list)
     # The pods whose last log lines the next plan needs, by name.
     log_lookups: frozenset[str] = frozenset()
+    # They are deleted with a short grace period.
+    pods_to_hurry: Sequence[Pod] = ()
+    # Their ReplicaSets are told to stop them first. A later plan lowers the count.
+    pods_to_mark: Sequence[Pod] = ()
 
 
 def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
     context = Context(observed, settings, now)
     history, jobs = History(observed), Jobs(context)
     routing = next_routing(context)
-    scaling, exposure = autoscale(context), expose(context, routing.router_port)
+    scaling = autoscale(context)
+    exposure = expose(context, routing.router_port, is_diverted=scaling.is_diverted)
     desired = revision_to_serve(context, history, jobs)
     step = advance(desired, scaling.replicas, context, history, jobs)
     health = judge_health(step, context)
+    sharing = share(step, scaling, context)
 
-    findings = [*health.conditions, *routing.conditions]
+    findings = [*health.conditions, *routing.conditions, *card_conditions(sharing.status, context)]
     status = model_status(desired, step, scaling, exposure, jobs, findings, context)
     objects = [*exposure.objects, *scaling.objects, *jobs.objects]
     in_use, to_read, to_delete = [], [], []
@@ -66,13 +76,19 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
             to_read = [group.workload for group in rollout.groups]
     return Plan(
         history.to_keep(desired.revision, in_use),
-        status.model_copy(update={"routing": routing.status}),
-        objects + route_objects(routing, step, objects, context),
+        status.model_copy(update={"routing": routing.status, "cards": sharing.status}),
+        objects + route_objects(routing, step, objects, context, is_diverted=scaling.is_diverted),
         context.requeue_at,
         frozenset(context.event_lookups),
         to_read,
         to_delete,
         frozenset(context.log_lookups),
+        sharing.pods_to_hurry,
+        [
+            pod
+            for pod in [*sharing.pods_to_mark, *(step.moved if step else [])]
+            if not pod.is_marked
+        ],
     )
 
 
@@ -81,11 +97,10 @@ def _serving_objects(step: Step, context: Context) -> list[Json]:
     for group in rollout.groups:
         count = step.counts[group]
         # A Deployment stays until its last pod has gone, to account for the pod's cards.
-        if count or group.replicas or group.leaving or group is rollout.target[0]:
+        if step.wanted[group] or group.replicas or group.leaving or group is rollout.target[0]:
             retry = _retry(group, step, context)
             objects += workload_objects(context.model, group.workload, count, retry)
-    if rollout.replicas > 1:
-        floor = min_available(rollout.groups, rollout.replicas, context)
+    if (floor := min_available(step, context)) is not None:
         objects.append(disruption_budget(context.model, floor))
     return objects
 
@@ -94,6 +109,6 @@ def _retry(group: Group, step: Step, context: Context) -> int | None:
     """A number that changes as often as pods that the API server refuses should be tried again."""
     if not (group.pod_refusal and group.placed < group.replicas):
         return None
-    seconds = 3 if step.handover else 20
+    seconds = 3 if step.handover or step.has_turn else 20
     context.requeue_after(seconds)
     return int(context.now.timestamp()) // seconds

@@ -40,6 +40,9 @@ class ConditionType(StrEnum):
     ROUTED = "Routed"
     DEGRADED = "Degraded"
     BALANCED = "Balanced"
+    MAKING_ROOM = "MakingRoom"
+    GAVE_WAY = "GaveWay"
+    PREEMPTED = "Preempted"
 
 
 # Exactly one of these is true, as kstatus requires.

@@ -1,16 +1,18 @@
 """Says why replicas are missing, in the user's terms, and finds those stuck on a failed card."""
 
+from npuserve.api.cards import Obstacle
+from npuserve.plan.cards.obstacles import is_quota_refusal
 from npuserve.plan.conditions import Cause
 from npuserve.plan.context import Context
 from npuserve.plan.fit import describe_need, describe_offers
 from npuserve.plan.observed import Pod
-from npuserve.plan.rollout.groups import Group
+from npuserve.plan.rollout.groups import SCHEDULING_GRACE_SECONDS, Group
 from npuserve_runtime.contract.failure import Reason
 
 # A node does not say which card failed, so a pod that merely crashed gets time to come back.
 _FAILED_CARD_GRACE_SECONDS = 30
-# A pod may wait this long in the ordinary course, while another one leaves.
-_SCHEDULING_GRACE_SECONDS = 10
+# Time enough for a node autoscaler to start a machine, and for its device plugin to report.
+_NEW_NODE_SECONDS = 600
 # A failed pod stays listed for long, and an old one does not explain today's missing replica.
 _RECENT_SECONDS = 120
 
@@ -40,13 +42,32 @@ def pods_to_replace(groups: list[Group], context: Context) -> list[Pod]:
     ]
 
 
-def waited_or_requeue(pod: Pod, context: Context) -> bool:
-    return context.due_or_requeue(_SCHEDULING_GRACE_SECONDS, since=pod.created_at)
+def awaits_node(group: Group, context: Context) -> bool:
+    """No object says that a cluster has a node autoscaler, so one is assumed in any cloud."""
+    if not group.waiting or group.obstacle not in (Obstacle.CARDS, Obstacle.ROOM, Obstacle.OTHER):
+        return False
+    could_help = group.lacks_room or not group.could_fit
+    is_in_cloud = any(node.is_in_cloud for node in context.observed.nodes.values())
+    return could_help and is_in_cloud and not group.waited(_NEW_NODE_SECONDS, context)
+
+
+def _gated(what: str, gates: str) -> Cause:
+    return Cause(
+        Reason.SCHEDULING_GATED,
+        f"{what} waits at the scheduling gate {gates}. The controller that set the gate, such as"
+        " Kueue, has yet to admit the pod.",
+    )
+
+
+def _has_waited(pod: Pod, context: Context) -> bool:
+    return context.due_or_requeue(SCHEDULING_GRACE_SECONDS, since=pod.created_at)
 
 
 def stuck_pod_problem(pod: Pod, context: Context) -> Cause | None:
     """For a pod that reports no fault and yet does not start."""
-    if pod.unschedulable and waited_or_requeue(pod, context):
+    if pod.gates and _has_waited(pod, context):
+        return _gated(f"Pod {pod.name}", ", ".join(pod.gates))
+    if pod.unschedulable and not pod.nominated_node and _has_waited(pod, context):
         return Cause(Reason.UNSCHEDULABLE, f"Pod {pod.name} finds no node: {pod.unschedulable}")
     if pod.node and not pod.has_started:
         since = pod.last_step_at or pod.created_at
@@ -66,34 +87,40 @@ def failing_pod_problem(group: Group, context: Context) -> Cause | None:
     for pod in sorted(group.starting_pods, key=lambda pod: pod.name):
         if problem := pod.fault or stuck_pod_problem(pod, context):
             return problem
+    if (backoff := group.backoff) and group.replicas and (group.is_paused or not group.placed):
+        when = f"at {backoff.until:%H:%M:%S} UTC" if group.is_paused else "when a card is free"
+        gave_up = f"It gave up its card to another model, and tries again {when}."
+        return Cause(Reason(backoff.reason), f"{gave_up} {backoff.message}")
     failed = group.last_failed_pod if group.starting else None
     if failed and not context.due_or_requeue(_RECENT_SECONDS, since=failed.created_at):
         return failed.fault
-    if group.pod_refusal and not group.is_over_quota and group.placed < group.replicas:
-        return Cause(Reason.PODS_REFUSED, f"The API server refuses the pods: {group.pod_refusal}")
+    refusal = group.pod_refusal
+    if refusal and not is_quota_refusal(refusal) and group.placed < group.replicas:
+        return Cause(Reason.PODS_REFUSED, f"The API server refuses the pods: {refusal}")
     return None
 
 
 def placement_problem(group: Group, context: Context) -> Cause | None:
     if group.is_over_quota and group.waiting:
-        message = f"A quota leaves no room for a replica: {group.pod_refusal}"
+        message = f"A quota leaves no room for a replica: {group.verdict}"
         return Cause(Reason.QUOTA_EXCEEDED, message)
     if group.lost_pods:
         node = min(pod.node or "" for pod in group.lost_pods)
         return Cause(Reason.NODE_LOST, f"Node {node} runs a replica and no longer answers.")
-    verdicts = [pod.unschedulable for pod in group.waiting_pods if waited_or_requeue(pod, context)]
-    if not (verdicts and group.waiting) or group.leaving:
+    if not group.waited(SCHEDULING_GRACE_SECONDS, context) or group.leaving:
         return None
+    if group.is_gated:
+        return _gated("A replica", group.verdict or "")
 
     workload, nodes = group.workload, context.observed.nodes
-    need = describe_need(workload)
+    need = describe_need(workload, group.placement)
     if not group.could_fit:
-        offers = describe_offers(workload, nodes)
+        offers = describe_offers(workload, nodes, group.placement)
         return Cause(Reason.NO_MATCHING_NODE, f"A replica needs {need}, and no node fits. {offers}")
     if group.lacks_room:
         return Cause(
             Reason.INSUFFICIENT_CAPACITY,
             f"A replica needs {need}, and no node has that much free. Free some, add a node, lower"
-            f" replicas or add spec.fallbacks. The scheduler says: {verdicts[0]}",
+            f" replicas or add spec.fallbacks. The scheduler says: {group.verdict}",
         )
-    return Cause(Reason.UNSCHEDULABLE, f"A replica finds no node: {verdicts[0]}")
+    return Cause(Reason.UNSCHEDULABLE, f"A replica finds no node: {group.verdict}")

@@ -27,13 +27,14 @@ class Exposure:
     conditions: list[Proposal]
 
 
-def expose(context: Context, router_port: int | None) -> Exposure:
+def expose(context: Context, router_port: int | None, *, is_diverted: bool) -> Exposure:
     model, network = context.model, context.observed.network
     spec, url = model.spec.expose, render.service_url(model)
     deployments = context.observed.deployments
     running = [each.template for each in deployments if each.replicas]
     templates = [each.template for each in deployments]
-    objects, conditions = [render.service(model, running or templates, router_port)], []
+    service = render.service(model, running or templates, router_port, is_diverted=is_diverted)
+    objects, conditions = [service], []
     if spec.network_policy:
         objects.append(render.network_policy(model, context.settings, templates))
     if spec.http_route:

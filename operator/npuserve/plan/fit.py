@@ -1,13 +1,19 @@
 """Whether a node could run a workload, were it empty. Free room is the scheduler's to judge."""
 
+import functools
+import json
+import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from npuserve.api.base import Json
 from npuserve.plan.observed import Node
+from npuserve.plan.selectors import selects_node
 from npuserve.render.revision import Workload
 
 _LISTED_KINDS_OF_NODE = 6
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 
 def nodes_with_pool(pool: str, nodes: Mapping[str, Node]) -> list[Node]:
@@ -18,38 +24,76 @@ def _extended_resource(workload: Workload) -> str | None:
     return None if workload.device_claim else workload.pool
 
 
-def fits(workload: Workload, node: Node) -> bool:
-    spec, resource = workload.template["spec"], _extended_resource(workload)
+class Need(NamedTuple):
+    """What a node must have."""
+
+    resource: str | None
+    cards: int
+    placement: str
+
+
+def placement_of(spec: Json) -> str:
+    """What of a PodSpec says which nodes it allows, as text that equal pods share."""
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    parts = {
+        "nodeSelector": spec.get("nodeSelector", {}),
+        "terms": required.get("nodeSelectorTerms", []),
+        "tolerations": spec.get("tolerations", []),
+    }
+    return sys.intern(json.dumps(parts, sort_keys=True, separators=(",", ":")))
+
+
+def with_tolerations_of(others: Iterable[str], placement: str) -> str:
+    """For a pod that admission has yet to finish with. It will get what its siblings got."""
+    parts = json.loads(placement)
+    for toleration in (each for other in others for each in _parsed(other)["tolerations"]):
+        if toleration not in parts["tolerations"]:
+            parts["tolerations"].append(toleration)
+    return json.dumps(parts, sort_keys=True, separators=(",", ":"))
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(placement: str) -> Json:
+    parts: Json = json.loads(placement)
+    return parts
+
+
+def need_of(workload: Workload, placement: str | None = None) -> Need:
+    """`placement` is a live pod's, since admission may add to what the template says."""
+    placement = placement or placement_of(workload.template["spec"])
+    return Need(_extended_resource(workload), workload.cards, placement)
+
+
+def nodes_for(need: Need, nodes: Mapping[str, Node]) -> frozenset[str]:
+    return frozenset(name for name, node in nodes.items() if _meets(node, need))
+
+
+def fits(workload: Workload, node: Node, placement: str | None = None) -> bool:
+    return _meets(node, need_of(workload, placement))
+
+
+def _meets(node: Node, need: Need) -> bool:
+    spec = _parsed(need.placement)
     return (
         node.is_ready
-        and (resource is None or node.allocatable.get(resource, 0) >= workload.cards)
-        and spec.get("nodeSelector", {}).items() <= node.labels.items()
-        and _has_driver(spec, node)
+        and (need.resource is None or node.allocatable.get(need.resource, 0) >= need.cards)
+        and spec["nodeSelector"].items() <= node.labels.items()
+        and (not spec["terms"] or selects_node(spec["terms"], node.name, node.labels))
         and not _untolerated(spec, node)
     )
 
 
-def _has_driver(spec: Json, node: Node) -> bool:
-    if "affinity" not in spec:
-        return True
-    required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
-
-    def exceeds(expression: Json) -> bool:
-        value = node.labels.get(expression["key"], "")
-        return value.isdecimal() and int(value) > int(expression["values"][0])
-
-    return any(
-        all(map(exceeds, term["matchExpressions"])) for term in required["nodeSelectorTerms"]
-    )
-
-
 def _untolerated(spec: Json, node: Node) -> list[str]:
-    return [
+    # The taint of a cordon follows it only after a moment.
+    taints = [*node.taints, _CORDON] if node.is_cordoned else node.taints
+    keys = (
         taint["key"]
-        for taint in node.taints
+        for taint in taints
         if taint["effect"] != "PreferNoSchedule"
-        and not any(_tolerates(toleration, taint) for toleration in spec.get("tolerations", []))
-    ]
+        and not any(_tolerates(toleration, taint) for toleration in spec["tolerations"])
+    )
+    return list(dict.fromkeys(keys))
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:
@@ -61,7 +105,7 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
     )
 
 
-def describe_need(workload: Workload) -> str:
+def describe_need(workload: Workload, placement: str | None = None) -> str:
     accelerator, resource = workload.accelerator, _extended_resource(workload)
     parts = [f"{workload.cards} {accelerator.type}" if workload.cards else "a CPU node"]
     if resource and resource != accelerator.type:
@@ -70,7 +114,7 @@ def describe_need(workload: Workload) -> str:
         parts.append(f"product {accelerator.product}")
     if accelerator.min_driver_version:
         parts.append(f"driver {accelerator.min_driver_version} or newer")
-    selector = workload.template["spec"].get("nodeSelector", {})
+    selector = _parsed(need_of(workload, placement).placement)["nodeSelector"]
     parts += [
         f"label {k}={v}"
         for k, v in selector.items()
@@ -79,14 +123,16 @@ def describe_need(workload: Workload) -> str:
     return ", ".join(parts)
 
 
-def describe_offers(workload: Workload, nodes: Mapping[str, Node]) -> str:
-    resource = _extended_resource(workload)
+def describe_offers(
+    workload: Workload, nodes: Mapping[str, Node], placement: str | None = None
+) -> str:
+    resource, spec = _extended_resource(workload), _parsed(need_of(workload, placement).placement)
     candidates = nodes_with_pool(resource, nodes) if resource else list(nodes.values())
     if not candidates:
         return f"No node advertises {resource}: check that its device plugin runs."
     names_by_offer = defaultdict(list)
     for node in sorted(candidates, key=lambda node: node.name):
-        names_by_offer[_offer(workload, node)].append(node.name)
+        names_by_offer[_offer(workload, spec, node)].append(node.name)
     commonest = sorted(names_by_offer.items(), key=lambda item: -len(item[1]))
     lines = [
         f"{first} and {len(others)} more have {offer}" if others else f"{first} has {offer}"
@@ -95,8 +141,8 @@ def describe_offers(workload: Workload, nodes: Mapping[str, Node]) -> str:
     return f"Of the nodes, {'; '.join(lines)}."
 
 
-def _offer(workload: Workload, node: Node) -> str:
-    spec, resource = workload.template["spec"], _extended_resource(workload)
+def _offer(workload: Workload, spec: Json, node: Node) -> str:
+    resource = _extended_resource(workload)
     parts = [f"{node.allocatable[resource]} devices"] if resource else []
     if workload.product_label:
         parts.append(f"product {node.labels.get(workload.product_label, 'unknown')}")
@@ -105,7 +151,7 @@ def _offer(workload: Workload, node: Node) -> str:
         parts.append(f"driver {'.'.join(numbers)}")
     parts += [
         f"no label {key}={value}"
-        for key, value in spec.get("nodeSelector", {}).items()
+        for key, value in spec["nodeSelector"].items()
         if key != workload.product_label and node.labels.get(key) != value
     ]
     parts += [f"the taint {key}" for key in _untolerated(spec, node)]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.plan.selectors import selects
 from npuserve.render import names
 from npuserve.render.child import child_labels
 from npuserve.render.router import Callers
@@ -12,16 +13,6 @@ from npuserve.render.router import Callers
 def declared_labels(model: InferenceModel) -> dict[str, str]:
     """Those that its pods will have, whatever their revision."""
     return model.spec.pod.labels | child_labels(model) | {names.ROLE: "server"}
-
-
-def selects(selector: Json, labels: Mapping[str, str]) -> bool:
-    def matches(term: Json) -> bool:
-        if term["operator"] in ("Exists", "DoesNotExist"):
-            return bool((term["key"] in labels) == (term["operator"] == "Exists"))
-        return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
-
-    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
-    return has_labels and all(map(matches, selector.get("matchExpressions", [])))
 
 
 def isolating(policies: Iterable[Json], labels: Mapping[str, str], direction: str) -> list[Json]:

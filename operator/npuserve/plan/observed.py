@@ -1,5 +1,6 @@
 """All that the plan knows of the cluster, for one model."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass, field
 from datetime import datetime
@@ -7,8 +8,10 @@ from datetime import datetime
 from npuserve.accelerators import Classes
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.plan.cards.grant import Grant
 from npuserve.plan.conditions import Cause
 from npuserve.plan.signals import Load, Network
+from npuserve.render.revision import Workload
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,27 @@ class Pod:
     unready_since: datetime | None = None
     # The end of its grace period, once it is being deleted.
     deletion_timestamp: datetime | None = None
+    # It has the annotation `names.STOP_FIRST`.
+    is_marked: bool = False
+    # The scheduler is evicting it for a pod of higher priority.
+    is_preempted: bool = False
     has_ended: bool = False
     has_started: bool = False
     # It served once, and a restart has not brought its server back.
     is_crash_looping: bool = False
+    # A container has failed, and the kubelet waits before it tries again.
+    is_backing_off: bool = False
     # The scheduler's verdict, while it finds no node.
     unschedulable: str | None = None
+    # Where the scheduler is evicting other pods for it.
+    nominated_node: str | None = None
+    # The scheduling gates that keep it from the scheduler.
+    gates: tuple[str, ...] = ()
+    # Both as admission left them. See `fit.placement_of`.
+    placement: str | None = None
+    priority: int = 0
+    # The scheduler may evict ordinary pods for one like it.
+    may_preempt: bool = False
     fault: Cause | None = None
     # The termination message of a pod that succeeded.
     result: str | None = None
@@ -52,6 +70,14 @@ class Deployment:
     template: Json
     # Why the API server refuses its pods.
     pod_refusal: str | None = None
+
+    @property
+    def workload(self) -> Workload | None:
+        """None if someone has edited the summary."""
+        try:
+            return Workload.from_json(json.loads(self.summary) | {"template": self.template})
+        except (ValueError, TypeError, RecursionError):
+            return None
 
 
 @dataclass(frozen=True)
@@ -82,25 +108,9 @@ class Node:
     is_ready: bool = True
     # The resources of which a device plugin reports an unhealthy device.
     with_failed_cards: frozenset[str] = frozenset()
-
-
-@dataclass(frozen=True)
-class CompetingReservation:
-    """Another model's reservation of a pool."""
-
-    pool: str
-    model_key: str
-    since: datetime
-    is_handing_over: bool
-
-
-@dataclass(frozen=True)
-class CompetingModels:
-    """What the other models want of the cards."""
-
-    reservations: Sequence[CompetingReservation] = ()
-    # The pools for which one of them has a pod waiting.
-    waiting_pools: frozenset[str] = frozenset()
+    is_cordoned: bool = False
+    # A cloud made it, so an autoscaler may make more.
+    is_in_cloud: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,7 +142,7 @@ class Observed:
     jobs: Sequence[Job] = ()
     pods: Sequence[Pod] = ()
     nodes: Mapping[str, Node] = field(default_factory=dict)
-    competing_models: CompetingModels = CompetingModels()
+    grant: Grant = field(default_factory=Grant)
     # By pod uid. A pod that could not be read is missing.
     readings: Mapping[str, Reading] = field(default_factory=dict)
     load: Load = field(default_factory=Load)
@@ -143,10 +153,6 @@ class Observed:
     logs: Mapping[str, str] = field(default_factory=dict)
     # Why the API server refused a child of the previous plan.
     refusal: Cause | None = None
-
-    @property
-    def key(self) -> str:
-        return f"{self.model.metadata.namespace}/{self.model.metadata.name}"
 
     def pods_of(self, parent: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.parent == parent]

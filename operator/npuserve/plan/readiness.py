@@ -3,7 +3,7 @@
 from npuserve.api.steering import RollbackHold
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
-from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
+from npuserve.plan.diagnosis import awaits_node, failing_pod_problem, placement_problem
 from npuserve.plan.revisions.going_back import describe_hold
 from npuserve.plan.rollout import canary_text
 from npuserve.plan.rollout.groups import serves_on_preferred, total_ready
@@ -11,7 +11,10 @@ from npuserve.plan.rollout.replicas import nodes_in_the_way
 from npuserve.plan.rollout.state import Blocked, Phase, RolloutState, Step
 from npuserve.plan.scaling.autoscale import SUSPENDED, Scaling
 from npuserve.render.revision import Revision
+from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Reason
+
+_ALLOCATION_SECONDS = 3
 
 
 def readiness(
@@ -27,18 +30,23 @@ def readiness(
         return Proposal(ConditionType.READY, scaling.cause_at_zero)
     if phase is Phase.COMPLETE and ready == replicas:
         return _serving(rollout, hold, context)
-    if problem := _update_problem(step) or _pod_problem(step, context):
+    if problem := rollout.prefetch.fetch_problem or _failing_pod(rollout, context):
         return _stalled(problem)
+    shortage = _no_spare_card(step, context) or _placement_problem(step, context)
+    wait = _expected_wait(shortage, step, context)
+    if shortage and not wait:
+        return _stalled(shortage)
 
     progress = f"{ready} of {replicas} replicas of revision {rollout.revision.name} are ready."
     if phase is Phase.CANARY and rollout.canary.status:
         cause = canary_text.describe(rollout.canary.status, progress)
         return _reconciling(cause.reason, cause.message)
-    if step.is_yielding:
-        message = f"Another model's update has first call on the cards for a moment. {progress}"
-        return _reconciling(Reason.WAITING_FOR_CARDS, message)
+    if wait:
+        progress = f"{wait.message} {progress}"
     if phase is Phase.COMPLETE and (growth := scaling.cause_of_growth(ready, progress)):
         return Proposal(ConditionType.READY, growth)
+    if wait:
+        return _reconciling(wait.reason, progress)
     is_replacing = phase not in (Phase.STARTING, Phase.COMPLETE)
     return _reconciling(Reason.ROLLING_OUT if is_replacing else Reason.STARTING, progress)
 
@@ -103,12 +111,37 @@ def _failing_pod(rollout: RolloutState, context: Context) -> Cause | None:
     return next(filter(None, problems), None)
 
 
-def _update_problem(step: Step) -> Cause | None:
-    rollout = step.rollout
-    if rollout.prefetch.fetch_problem:
-        return rollout.prefetch.fetch_problem
-    if step.blocked is not Blocked.LAST_REPLICA or not rollout.target[-1].waiting:
+def _expected_wait(shortage: Cause | None, step: Step, context: Context) -> Cause | None:
+    """A wait that should end by itself. Flux and Argo CD would take Stalled for a failure."""
+    target, policy = step.rollout.target, context.model.spec.autoscaling
+    if any(group.nominated for group in target):
+        message = "The scheduler is evicting pods of lower priority to make room."
+        return Cause(Reason.WAITING_FOR_CARDS, message)
+    if step.has_turn and (shortage or not step.rollout.old):
+        return Cause(Reason.WAITING_FOR_CARDS, "A card is being freed for it.")
+    if shortage is None:
+        message = "Another model has first call on the cards for a moment."
+        return Cause(Reason.WAITING_FOR_CARDS, message) if step.is_held_back else None
+    if policy and policy.min_replicas == 0 and target[0].lacks_room and not step.rollout.old:
+        is_first_turn = step.rollout.last_good is None
+        has_timed_out = target[0].waited(parse_duration(policy.wake_timeout), context)
+        if is_first_turn or (policy.yield_after and not has_timed_out):
+            return Cause(Reason.WAITING_FOR_CARDS, f"It waits for its turn. {shortage.message}")
+    if any(awaits_node(group, context) for group in target):
+        message = f"A node autoscaler may yet add a node. {shortage.message}"
+        return Cause(Reason.WAITING_FOR_NODE, message)
+    return None
+
+
+def _no_spare_card(step: Step, context: Context) -> Cause | None:
+    rollout, last = step.rollout, step.rollout.target[-1]
+    if step.blocked is not Blocked.LAST_REPLICA or not last.waiting:
         return None
+    # `allocate` may be about to find it one.
+    if not (last.is_over_quota or last.waited(_ALLOCATION_SECONDS, context)):
+        return None
+    if last.is_gated:
+        return placement_problem(last, context)
     accelerator = rollout.revision.preferred.accelerator.type
     return Cause(
         Reason.NO_SPARE_CARD,
@@ -118,10 +151,8 @@ def _update_problem(step: Step) -> Cause | None:
     )
 
 
-def _pod_problem(step: Step, context: Context) -> Cause | None:
+def _placement_problem(step: Step, context: Context) -> Cause | None:
     rollout, preferred = step.rollout, step.rollout.target[0]
-    if problem := _failing_pod(rollout, context):
-        return problem
     if _is_making_room(step) or _may_yet_fall_back(step, context):
         return None
     problem = placement_problem(preferred, context)
@@ -138,7 +169,7 @@ def _pod_problem(step: Step, context: Context) -> Cause | None:
 def _is_making_room(step: Step) -> bool:
     """A pod that waits for a card is no problem while an old replica is about to free one."""
     rollout = step.rollout
-    if step.handover or step.reservation or any(group.leaving for group in rollout.old):
+    if step.handover or step.swaps or any(group.leaving for group in rollout.old):
         return True
     if total_ready(rollout.old) == 0:
         return False

@@ -50,6 +50,8 @@ class Load:
     # When a request was last seen, or could not be ruled out.
     active_at: datetime | None = None
     unreadable_since: datetime | None = None
+    # The pods have had requests, and tell that none of them took over a second.
+    is_quick: bool = False
     # Oldest first, of any model with known metrics.
     rounds: Sequence[Round] = ()
     # The patrol has yet to be told which pods to visit.

@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from npuserve.api.base import Json
+from npuserve.api.cards import CardsStatus
 from npuserve.api.status import MAX_VARIANTS, Condition, ModelStatus, VariantStatus
 from npuserve.api.steering import RollbackHold
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank, pick_conditions
@@ -114,7 +115,7 @@ def _variants(step: Step) -> list[VariantStatus]:
             accelerator=group.workload.accelerator.type,
             revision=group.workload.revision,
             deployment=group.workload.name,
-            replicas=step.counts[group],
+            replicas=step.wanted[group],
             ready_replicas=group.ready,
         )
         for group in step.rollout.groups
@@ -163,5 +164,7 @@ def unreadable_spec_status(body: Json, error: ValidationError, now: datetime) ->
             "observed_generation": generation,
             "conditions": conditions,
             "rollout": before.rollout.model_copy(update={"reservation": None}),
+            # It cannot act on a turn, nor give way.
+            "cards": CardsStatus(),
         }
     )

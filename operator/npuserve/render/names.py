@@ -12,6 +12,10 @@ ROLE = f"{GROUP}/role"
 REVISION = f"{GROUP}/revision"
 # The name of the Deployment that a pod belongs to.
 WORKLOAD = f"{GROUP}/workload"
+# Of pods that are otherwise alike, a ReplicaSet stops those with this annotation first.
+STOP_FIRST = {"controller.kubernetes.io/pod-deletion-cost": "-1000000"}
+# No pod has this label, so a Service that selects it leads only to the activators.
+DIVERTED = f"{GROUP}/diverted"
 # Annotations of a pod whose server has one port for several uses: the name that the port goes by.
 PORT_ALIASES = {name: f"{GROUP}/{name}-port" for name in ("grpc", "metrics")}
 

@@ -20,7 +20,11 @@ SERVICE_PORTS = {"http": layout.HTTP_PORT, "grpc": layout.GRPC_PORT, "metrics": 
 
 
 def service_spec(
-    model: InferenceModel, templates: Sequence[Json], router_port: int | None = None
+    model: InferenceModel,
+    templates: Sequence[Json],
+    router_port: int | None = None,
+    *,
+    is_diverted: bool = False,
 ) -> Json:
     """Leads to the pods of these templates, or to the model's ports on the router."""
     ports = [
@@ -34,14 +38,20 @@ def service_spec(
         for offset, (name, port) in enumerate(SERVICE_PORTS.items())
     ]
     pods = names.serving_selector(model.metadata.name)
+    if is_diverted:
+        pods[names.DIVERTED] = "true"
     return {"selector": names.ROUTER_SELECTOR if router_port else pods, "ports": ports}
 
 
 def service(
-    model: InferenceModel, templates: Sequence[Json] = (), router_port: int | None = None
+    model: InferenceModel,
+    templates: Sequence[Json] = (),
+    router_port: int | None = None,
+    *,
+    is_diverted: bool = False,
 ) -> Json:
     spec = {"type": model.spec.expose.service_type or "ClusterIP"}
-    spec |= service_spec(model, templates, router_port)
+    spec |= service_spec(model, templates, router_port, is_diverted=is_diverted)
     name = names.service_name(model.metadata.name)
     annotations = model.spec.expose.service_annotations
     return child(model, "v1", "Service", name, {"spec": spec}, annotations=annotations)

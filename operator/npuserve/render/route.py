@@ -20,11 +20,17 @@ _DEFAULT_CONCURRENCY = 128
 _LEAST_CONCURRENCY = 4
 
 
-def direct_service(model: InferenceModel, request: RouteRequest, templates: Sequence[Json]) -> Json:
+def direct_service(
+    model: InferenceModel,
+    request: RouteRequest,
+    templates: Sequence[Json],
+    *,
+    is_diverted: bool = False,
+) -> Json:
     """What the model's Service would be without the router. The router falls back on it."""
     name = names.direct_service_name(model.metadata.name)
     annotations = {REQUEST_ANNOTATION: request.model_dump_json(exclude_defaults=True)}
-    body = {"spec": service_spec(model, templates)}
+    body = {"spec": service_spec(model, templates, is_diverted=is_diverted)}
     return child(model, "v1", "Service", name, body, annotations=annotations)
 
 

@@ -26,6 +26,8 @@ class Reason(str, Enum):
     NO_MATCHING_NODE = "NoMatchingNode"
     UNSCHEDULABLE = "Unschedulable"
     QUOTA_EXCEEDED = "QuotaExceeded"
+    SCHEDULING_GATED = "SchedulingGated"
+    PREEMPTED = "Preempted"
     CARD_FAILED = "CardFailed"
     NODE_LOST = "NodeLost"
 
@@ -105,7 +107,14 @@ class Reason(str, Enum):
     CANARY = "Canary"
     AWAITING_PROMOTION = "AwaitingPromotion"
     WAITING_FOR_CARDS = "WaitingForCards"
+    WAITING_FOR_NODE = "WaitingForNode"
     NOT_OBSERVED = "NotObserved"
+
+    # Cards change hands
+    MAKING_ROOM = "MakingRoom"
+    GAVE_WAY_FAILING = "GaveWayFailing"
+    GAVE_WAY_SPARE = "GaveWaySpare"
+    GAVE_WAY_IDLE = "GaveWayIdle"
 
     # Other conditions
     NO_READY_REPLICA = "NoReadyReplica"

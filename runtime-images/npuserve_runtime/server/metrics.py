@@ -1,5 +1,6 @@
 """The built-in runtime's metrics port."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -58,6 +59,11 @@ class ServiceCollector(Collector):
                 steps.add_metric((*labels, str(step)), *_histogram(seconds))
             batch_sizes.add_metric(labels, _batch_buckets(model), model.engine.statistics.rows)
         yield from (requests, durations, steps, batch_sizes)
+        if counts := [model.requests for model in models.values()]:
+            since = time.monotonic() - max(each.answered_at for each in counts)
+            idle = 0 if any(each.in_flight for each in counts) else since
+            metric = metrics.IDLE_SECONDS
+            yield GaugeMetricFamily(metric.name, metric.description, idle)
 
 
 def _family(kind: type[Any], metric: metrics.Metric, *more_labels: str) -> Any:

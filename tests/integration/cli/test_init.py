@@ -270,7 +270,7 @@ def test_a_compiled_file_names_its_provider_and_needs_its_binary(tmp_path):
         ("0", {"replicas": 0}, False),
         ("1", {"replicas": 1}, False),
         ("3", {"replicas": 3}, True),
-        ("0-1", {"autoscaling": {"minReplicas": 0, "maxReplicas": 1}}, False),
+        ("0-1", {"autoscaling": {"minReplicas": 0, "maxReplicas": 1, "yieldAfter": "30s"}}, False),
         ("1-4", {"autoscaling": {"minReplicas": 1, "maxReplicas": 4}}, True),
     ],
 )

@@ -69,6 +69,7 @@ def test_a_confined_operator_watches_its_namespace_and_its_activators(stage, tmp
     assert {path for path in read if f"/namespaces/{stage.namespace}/" not in path} == {
         "/api/v1/nodes",
         "/apis/npuserve.io/v1alpha1/acceleratorclasses",
+        "/apis/scheduling.k8s.io/v1/priorityclasses",
         activators,
     }
 

@@ -19,6 +19,8 @@ class SimulatedApi:
         self.events, self.warnings = [], {}
         # What reading a pod's log gives, or raises.
         self.log = ""
+        # What the last deletion of each object asked for.
+        self.grace_seconds = {}
         self.versions = itertools.count(2)
 
     def next_version_of(self, body):
@@ -30,6 +32,7 @@ class SimulatedApi:
         where, body = _located(path), self.next_version_of(body)
         if known := self.objects.get(where):
             body["metadata"]["creationTimestamp"] = known["metadata"]["creationTimestamp"]
+            body |= {"status": known["status"]} if "status" in known else {}
         return self._write(where, body)
 
     async def patch(self, path, resource_version, values):
@@ -38,8 +41,11 @@ class SimulatedApi:
         assert resource_version == model["metadata"]["resourceVersion"]
         return self._write(where, self.next_version_of(model | {"status": values["/status"]}))
 
-    async def request(self, method, path, body=None, *, query=None):
+    async def request(self, method, path, body=None, *, query=None, content_type=None):
+        if method == "PATCH":
+            return self._write(_located(path), body)
         if method == "DELETE":
+            self.grace_seconds[_located(path)] = body.get("gracePeriodSeconds")
             return self._write(_located(path), None)
         assert path.endswith("/events")
         if method == "POST":

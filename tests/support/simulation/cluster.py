@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from npuserve.plan.conditions import Cause
+from npuserve.plan.fit import placement_of
 from npuserve.plan.observed import Job, Node, Pod, Reading, Traffic
 from npuserve_runtime.contract.artifact_request import REQUEST_VARIABLE
 from npuserve_runtime.contract.config import CONFIG_VARIABLE
@@ -30,6 +31,12 @@ def digest_of(content):
     return f"sha256:{hashlib.sha256(content.encode()).hexdigest()}"
 
 
+@dataclass(frozen=True)
+class Priority:
+    value: int
+    preempts: bool = False
+
+
 @dataclass(eq=False)
 class SimulatedPod:
     model: str
@@ -44,6 +51,7 @@ class SimulatedPod:
     has_recovered: bool = False
     # The requests that it has answered, but for its checks.
     answered: float = 0
+    grace_seconds: int | None = None
 
     @property
     def cards(self):
@@ -78,6 +86,17 @@ class Cluster:
     jobs: dict = field(default_factory=dict)
     foreign_cards: dict = field(default_factory=dict)
     on_stop: object = None
+    on_place: object = None
+    # Each model's, by the model's name.
+    namespaces: dict = field(default_factory=dict)
+    priorities: dict = field(default_factory=dict)
+    # The most cards of a namespace, and why Deployments cannot make pods because of that.
+    quotas: dict = field(default_factory=dict)
+    refusals: dict = field(default_factory=dict)
+    # What admission adds to the spec of each serving pod.
+    admitted: dict = field(default_factory=dict)
+    # If set, a queue gates each serving pod, and admits as many as have this many cards.
+    queue_cards: int | None = None
     # The only pods that get requests. None means all.
     called: list | None = None
     # The contents whose pods' metrics cannot be read.
@@ -133,12 +152,17 @@ class Cluster:
         job = self.jobs.pop((model, name))
         self.pods = [pod for pod in self.pods if pod.view.parent != job.uid]
 
-    def stop(self, pod):
+    def stop(self, pod, grace_seconds=None):
         if pod.view.node is None:
             self.pods.remove(pod)
         else:
-            pod.set(deletion_timestamp=self.after(60), fault=None)
-            pod.due = self.after(STOP_SECONDS)
+            pod.grace_seconds = grace_seconds or 60
+            pod.set(deletion_timestamp=self.after(pod.grace_seconds), fault=None)
+            pod.due = self.after(min(STOP_SECONDS, pod.grace_seconds + 1))
+
+    def change_node(self, name, **fields):
+        self.nodes = self.nodes | {name: replace(self.nodes[name], **fields)}
+        self.retry_waiting_pods()
 
     def set_node_ready(self, name, is_ready):
         self.nodes = self.nodes | {name: replace(self.nodes[name], is_ready=is_ready)}
@@ -178,6 +202,7 @@ class Cluster:
             if pod.serves and (self.called is None or pod in self.called):
                 pod.answered += REQUESTS_PER_SECOND * seconds
         self._scale_deployments()
+        self._lift_gates()
         due = [pod for pod in self.pods if pod.due and pod.due <= self.now]
         self.random.shuffle(due)
         for pod in due:
@@ -202,30 +227,90 @@ class Cluster:
                 live.setdefault((pod.model, pod.view.parent), []).append(pod)
         for key in sorted(live.keys() | self.deployments.keys()):
             pods, spec = live.get(key, []), self.deployments.get(key, {"replicas": 0})
+            self.refusals.pop(key, None)
             for _ in range(spec["replicas"] - len(pods)):
-                self._add_pod(*key, spec["template"])
-            # A ReplicaSet keeps ready pods longest, then those that have a node.
-            pods.sort(key=lambda pod: (not pod.serves, not pod.view.node, self.random.random()))
+                self._admit(key, spec["template"])
+            # A ReplicaSet keeps ready pods longest, then those that have a node or are not marked.
+            pods.sort(
+                key=lambda pod: (
+                    not pod.serves,
+                    not pod.view.node,
+                    pod.view.is_marked,
+                    self.random.random(),
+                )
+            )
             for pod in pods[spec["replicas"] :]:
                 served = pod.serves
                 self.stop(pod)
                 if served and self.on_stop:
                     self.on_stop(pod)
 
-    def _schedule(self, pod):
-        selector = pod.template["spec"].get("nodeSelector", {})
-        matching = [
+    def _admit(self, key, template):
+        spec, namespace = template["spec"] | self.admitted, self.namespaces[key[0]]
+        pod = self._add_pod(*key, template | {"spec": spec})
+        pod.set(placement=placement_of(spec), priority=self._priority(pod).value)
+        pod.set(may_preempt=self._priority(pod).preempts)
+        if self.queue_cards is not None and pod.cards:
+            pod.set(gates=("example.com/queue",))
+        if (limit := self.quotas.get(namespace)) is not None:
+            used = sum(p.cards for p in self.pods if self.namespaces[p.model] == namespace)
+            if used > limit:
+                self.pods.remove(pod)
+                amounts = {"requested": pod.cards, "used": used - pod.cards, "limited": limit}
+                listed = ", ".join(f"{name}: requests.{POOL}={n}" for name, n in amounts.items())
+                self.refusals[key] = f"exceeded quota: cards, {listed}"
+
+    def _lift_gates(self):
+        for pod in (pod for pod in self.pods if pod.view.gates):
+            used = sum(each.cards for each in self.pods if not each.view.gates)
+            if self.queue_cards is None or used + pod.cards <= self.queue_cards:
+                pod.set(gates=())
+                pod.due = self.now
+
+    def _priority(self, pod):
+        return self.priorities.get(pod.template["spec"].get("priorityClassName"), Priority(0))
+
+    def matching_nodes(self, pod):
+        spec = pod.template["spec"]
+        tolerated = {each["key"] for each in spec.get("tolerations", [])}
+        return [
             name
             for name, node in self.nodes.items()
-            if node.is_ready and selector.items() <= node.labels.items()
+            if node.is_ready and not node.is_cordoned
+            if spec.get("nodeSelector", {}).items() <= node.labels.items()
+            if {taint["key"] for taint in node.taints} <= tolerated
         ]
-        roomy = [name for name in matching if self.free_cards(name) >= pod.cards]
+
+    def _room_for(self, pod, node):
+        nominated = (p for p in self.pods if p.view.nominated_node == node and p is not pod)
+        promised = sum(p.cards for p in nominated if p.view.priority >= pod.view.priority)
+        return self.free_cards(node) - promised
+
+    def _schedule(self, pod):
+        if pod.view.gates:
+            return
+        matching = self.matching_nodes(pod)
+        roomy = [name for name in matching if self._room_for(pod, name) >= pod.cards]
         if roomy:
             node = self.random.choice(roomy) if pod.cards else roomy[0]
-            pod.set(node=node, unschedulable=None, has_started=True)
+            pod.set(node=node, unschedulable=None, nominated_node=None, has_started=True)
             pod.due = self.after(LOAD_SECONDS)
-        else:
-            pod.set(unschedulable=f"Insufficient {POOL}" if matching else "no node matches")
+            if self.on_place:
+                self.on_place(pod)
+            return
+        pod.set(unschedulable=f"Insufficient {POOL}" if matching else "no node matches")
+        if self._priority(pod).preempts and not pod.view.nominated_node:
+            self._preempt_for(pod, matching)
+
+    def _preempt_for(self, pod, nodes):
+        for victim in self.pods:
+            node = victim.view.node
+            is_lower = victim.view.priority < pod.view.priority
+            if node in nodes and is_lower and self.free_cards(node) + victim.cards >= pod.cards:
+                victim.set(is_preempted=True)
+                self.stop(victim)
+                pod.set(nominated_node=node)
+                return
 
     def _fetch(self, container, node):
         """Returns the content, or else the fault."""
@@ -275,7 +360,8 @@ class Cluster:
             )
         behaviour = pod.content and pod.content.split()[-1]
         if fault or behaviour in FAULTS:
-            pod.set(fault=fault or FAULTS[behaviour])
+            fault = fault or FAULTS[behaviour]
+            pod.set(fault=fault, is_backing_off=fault is not None)
         else:
             pod.has_recovered = pod.view.unready_since is not None
             pod.set(ready_since=self.now, unready_since=None)

@@ -26,6 +26,7 @@ class Controller:
             settings=self.settings,
             now=lambda: world.cluster.now,
         )
+        self.allocator, self.recheck_at = self._reconciler.allocator, None
         for (kind, _), body in world.api.objects.items():
             self.cache.put(kind, body)
 
@@ -33,25 +34,34 @@ class Controller:
         """`pods` holds each one's model and view, by its uid."""
         versions = self._world.api.versions
         for uid in [uid for uid in self._pods if uid not in pods]:
-            self.cache.remove(kinds.POD, (NAMESPACE, uid), uid, next(versions))
+            namespace = self._world.models[self._pods[uid][0]].namespace
+            self.cache.remove(kinds.POD, (namespace, uid), uid, next(versions))
         for uid, (model, pod) in pods.items():
             if self._pods.get(uid) != (model, pod):
-                key, owner = (NAMESPACE, pod.name), (NAMESPACE, model)
+                owner = self._world.models[model].key
+                key = owner[0], pod.name
                 entry = Entry(kinds.POD, key, uid, next(versions), owner, None, {}, pod)
                 self.cache.put_entry(entry)
         self._pods = pods
+
+    def allocate(self):
+        cluster = self._world.cluster
+        if self.allocator.has_news or (self.recheck_at and self.recheck_at <= cluster.now):
+            self.queue.update(name for _, name in self.allocator.decide(cluster.now))
+            seconds = self.allocator.recheck_seconds
+            self.recheck_at = seconds and cluster.after(seconds)
 
     def reconcile(self, name):
         """Returns what the plan was given, and the seconds after which to requeue."""
         self.queue.discard(name)
         try:
-            self._reconciler.reconcile((NAMESPACE, name)).send(None)
+            self._reconciler.reconcile(self._world.models[name].key).send(None)
         except StopIteration as end:
             return self._reconciler.last_observed, end.value
         raise AssertionError("the reconcile waits for something that is not simulated")
 
     async def observe(self, key, model):
-        return self._world.network()
+        return self._world.network(key[1])
 
     def _on_change(self, entry):
         self.queue.update(name for _, name in self._reconciler.on_change(entry))

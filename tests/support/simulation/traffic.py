@@ -56,7 +56,7 @@ class TrafficWorld(World):
             keep = timedelta(seconds=parse_duration(policy.scale_down_after))
             scraper.meter.record(pods, now, keep)
 
-    def network(self):
+    def network(self, name):
         is_held = self.is_routed and not self.cluster.serving("m")
         held = self.concurrency if is_held else self.turned_away
         return Network(replace(self.activation, is_routed=self.is_routed, held=held), self.policies)

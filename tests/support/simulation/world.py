@@ -13,6 +13,7 @@ from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import key_of
 from npuserve.plan.observed import Observed
 from npuserve.plan.signals import Network
+from npuserve.render import names
 from npuserve.render.revision import Revision
 from npuserve.settings import Settings
 from tests.support.simulation.api import SimulatedApi
@@ -29,6 +30,7 @@ _SET_BY_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp")
 class Model:
     name: str
     spec: dict
+    namespace: str = NAMESPACE
     resource: InferenceModel | None = None
     children: dict = field(default_factory=dict)
     # What the last plan was given. None asks for a reconcile.
@@ -46,6 +48,10 @@ class Model:
     committed: str | None = None
     # What it asked for when a rollback by hand was accepted.
     spec_at_rollback: object = None
+
+    @property
+    def key(self):
+        return self.namespace, self.name
 
     @property
     def status(self):
@@ -72,6 +78,8 @@ class Model:
 
 
 class World:
+    rounds_per_second = 1
+
     def __init__(self, cards=(2, 2), seed=0, *, is_unreliable=False, versioned=False, **settings):
         self.random = random.Random(seed)
         self.cluster = Cluster.with_cards(self.random, cards, versioned=versioned)
@@ -88,11 +96,12 @@ class World:
         # The nodes, classes and Jobs as the API server last had them.
         self._published = {}
 
-    def apply(self, name="m", content=None, **changes):
+    def apply(self, name="m", content=None, namespace=NAMESPACE, **changes):
         """Creates or edits a model. `content` is uploaded to a URI of its own."""
         model = self.models.setdefault(
-            name, Model(name, {"accelerator": {"type": "simulated-npu"}})
+            name, Model(name, {"accelerator": {"type": "simulated-npu"}}, namespace)
         )
+        self.cluster.namespaces[name] = model.namespace
         if content:
             changes["artifact"] = {"uri": f"s3://models/{content.replace(' ', '-')}"}
             self.cluster.upload(changes["artifact"]["uri"], content)
@@ -100,7 +109,7 @@ class World:
         before = model.resource
         metadata = {
             "name": name,
-            "namespace": NAMESPACE,
+            "namespace": model.namespace,
             "uid": name,
             "generation": before.metadata.generation + 1 if before else 1,
         }
@@ -125,7 +134,7 @@ class World:
         self.annotate(model, {RESTART_ANNOTATION: f"{self.cluster.now} {self.random.random()}"})
 
     def body(self, model):
-        return self.api.objects[kinds.MODEL, (NAMESPACE, model.name)]
+        return self.api.objects[kinds.MODEL, model.key]
 
     def revisions(self, model):
         """As the command line reads them."""
@@ -173,6 +182,7 @@ class World:
                 return
             # Only its own timers and triggers wake the controller, so a missing one is a hang.
             timers = [self.cluster.next_due, *(m.requeue_at for m in self.models.values()), end]
+            timers.append(self._controller.recheck_at)
             soonest = self.cluster.after(1)
             self.cluster.now = soonest if was_busy else max(soonest, min(filter(None, timers)))
         assert until is None, {name: model.message for name, model in self.models.items()}
@@ -190,7 +200,7 @@ class World:
     def scrape(self, scraper, model):
         scraper.readings = self.cluster.readings(model.metadata.name)
 
-    def network(self):
+    def network(self, name):
         return Network()
 
     def _step(self):
@@ -215,9 +225,14 @@ class World:
             model.least_serving = min(model.least_serving, serving)
             model.entitled = max(model.entitled, min(serving, model.replicas))
             is_busy |= self._reconcile(model)
-        return is_busy
+        # A turn takes several reconciles of several models, and those take no second each.
+        for _ in range(self.rounds_per_second - 1):
+            for model in self.models.values():
+                is_busy |= self._reconcile(model)
+        return is_busy or self._controller.allocator.has_news or bool(self._controller.queue)
 
     def _reconcile(self, model):
+        self._controller.allocate()
         is_due = model.requeue_at and model.requeue_at <= self.cluster.now
         if not (is_due or model.last_seen is None or model.name in self._controller.queue):
             return False
@@ -234,6 +249,23 @@ class World:
             self.restart_controller()
         return bool(writes)
 
+    def drain(self, node):
+        """Cordons the node. Returns a function that evicts what the budgets allow, as kubectl
+        does again and again, and says whether the node is empty."""
+        self.cluster.change_node(node, is_cordoned=True)
+
+        def evict():
+            pods = [p for p in self.cluster.pods if p.view.node == node and not p.is_job]
+            for pod in (pod for pod in pods if not pod.view.deletion_timestamp):
+                model = self.models[pod.model]
+                floors = [b["spec"]["minAvailable"] for b in model.of_kind("PodDisruptionBudget")]
+                if not pod.serves or len(self.cluster.serving(pod.model)) > max(floors, default=0):
+                    self.disturb(model, lost=1)
+                    self.cluster.stop(pod)
+            return not pods
+
+        return evict
+
     def restart_controller(self):
         self._controller = Controller(self)
         self._controller.see_pods(self._seen_pods)
@@ -241,10 +273,16 @@ class World:
     def _carry_out(self, model, kind, key, body):
         """Stores a write, and has the cluster act on it. No body means a deletion."""
         cluster, name = self.cluster, key[1]
-        if kind is kinds.POD:
+        if kind is kinds.POD and body:
             for pod in [pod for pod in cluster.pods if pod.view.name == name]:
+                pod.set(is_marked=body["metadata"]["annotations"] == names.STOP_FIRST)
+        elif kind is kinds.POD:
+            for pod in [pod for pod in cluster.pods if pod.view.name == name]:
+                served, grace = pod.serves, self.api.grace_seconds[kind, key]
                 if not pod.view.deletion_timestamp:
-                    cluster.stop(pod)
+                    cluster.stop(pod, grace)
+                if served and cluster.on_stop:
+                    cluster.on_stop(pod)
         elif body is None:
             del self.api.objects[kind, key], model.children[kind.name, name]
             if kind is kinds.DEPLOYMENT:
@@ -280,7 +318,7 @@ class World:
         self._store(kinds.MODEL, model.resource.to_json() | given)
 
     def _publish(self):
-        """Stores the nodes, classes and Jobs that have changed."""
+        """Stores the nodes, classes, Jobs and Deployments' refusals that have changed."""
 
         def has_changed(key, value):
             before, self._published[key] = self._published.get(key), value
@@ -292,9 +330,19 @@ class World:
         for name, spec in self.classes.items():
             if has_changed((kinds.CLASS, name), spec):
                 self._store(kinds.CLASS, {"metadata": {"name": name}, "spec": spec.to_json()})
-        for (_, name), job in self.cluster.jobs.items():
+        for name, priority in self.cluster.priorities.items():
+            if has_changed((kinds.PRIORITY_CLASS, name), priority):
+                body = {"metadata": {"name": name}, "value": priority.value}
+                self._store(kinds.PRIORITY_CLASS, body)
+        for model, name in self.cluster.deployments if self.cluster.quotas else ():
+            stored = self.api.objects[kinds.DEPLOYMENT, (self.models[model].namespace, name)]
+            refusal = self.cluster.refusals.get((model, name))
+            failure = {"type": "ReplicaFailure", "status": "True", "message": refusal}
+            if stored.get("status", {}) != (status := {"conditions": [failure]} if refusal else {}):
+                self._store(kinds.DEPLOYMENT, stored | {"status": status})
+        for (model, name), job in self.cluster.jobs.items():
             if has_changed((kinds.JOB, name), job):
-                stored = self.api.objects[kinds.JOB, (NAMESPACE, name)]
+                stored = self.api.objects[kinds.JOB, (self.models[model].namespace, name)]
                 status = {
                     "completionTime": job.completed_at and job.completed_at.isoformat(),
                     "conditions": [{"type": "Failed", "status": str(job.has_failed)}],
@@ -323,7 +371,11 @@ def _node_body(node):
     capacity = {name: n + (name in node.with_failed_cards) for name, n in node.allocatable.items()}
     return {
         "metadata": {"name": node.name, "uid": node.name, "labels": node.labels},
-        "spec": {"taints": node.taints},
+        "spec": {
+            "taints": node.taints,
+            "unschedulable": node.is_cordoned,
+            "providerID": f"aws:///{node.name}" if node.is_in_cloud else "",
+        },
         "status": {
             "allocatable": node.allocatable,
             "capacity": capacity,

@@ -6,6 +6,7 @@ from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
 from npuserve.cli.cluster.inventory import inventory_of
 from npuserve.cli.commands.plan.changes import spec_after_apply
+from npuserve.cli.commands.plan.displacing import neighbours_of
 from npuserve.cli.commands.plan.preview import LiveModel, preview
 from npuserve.cli.commands.plan.simulation import CapacityCheck
 from npuserve.cli.manifests.rendering import placeholder_settings
@@ -13,7 +14,7 @@ from npuserve.plan.observed import ControllerRevision, Observed
 from npuserve.plan.revisions.desired import History
 from npuserve.render.revision import render_revision
 from npuserve.render.variants import variants_of
-from tests.support.inventories import node, pod
+from tests.support.inventories import node, pod, running_model
 
 DIGEST = "sha256:" + "ab" * 32
 SETTINGS = placeholder_settings({})
@@ -165,3 +166,54 @@ def test_an_apply_keeps_what_it_never_set_and_removes_what_it_did():
 
 def test_the_explanation_keeps_its_released_key():
     assert update(1, 2, **SLOWER).to_json()["room"].endswith("No downtime.")
+
+
+IDLE = {"idleSince": "2026-01-01T00:00:00Z"}
+CLASSES = [
+    {"metadata": {"name": "urgent"}, "value": 10},
+    {"metadata": {"name": "polite"}, "value": 10, "preemptionPolicy": "Never"},
+]
+
+
+def full_node(*models, others=()):
+    pods = [*(each for model in models for each in model.pods), *others]
+    bodies, deployments = [m.body for m in models], [m.deployment for m in models]
+    inventory = inventory_of([node("npu-1", len(pods))], pods)
+    return CapacityCheck(inventory, neighbours_of(bodies, deployments, pods, CLASSES))
+
+
+def test_each_idle_model_gives_way_to_one_of_the_new_ones():
+    capacity = full_node(
+        running_model("a/busy", ["npu-1"]),
+        running_model("a/idle", ["npu-1"], cards=IDLE),
+        running_model("a/important", ["npu-1"], cards=IDLE, priority=5),
+        running_model("b/scaled", ["npu-1"], spare=1),
+    )
+    planned = [plan(model(name), None, capacity) for name in "xyz"]
+    assert [(each.verdict, list(each.gives_way)) for each in planned] == [
+        ("Fits", ["b/scaled"]),
+        ("Fits", ["a/idle"]),
+        ("Blocked", []),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "evicts"),
+    [
+        ({"priorityClassName": "urgent"}, ["pod lab/notebook"]),
+        ({"priorityClassName": "polite"}, []),
+        ({"priorityClassName": "urgent", "schedulerName": "volcano"}, []),
+        ({}, []),
+    ],
+)
+def test_it_names_the_pod_of_lowest_priority_that_the_scheduler_would_evict(settings, evicts):
+    notebook = pod("pod:lab/notebook", "npu-1", priority=1)
+    capacity = full_node(running_model("a/bert", ["npu-1"], priority=5), others=[notebook])
+    planned = plan(model(pod=settings), None, capacity)
+    assert (list(planned.evicts), planned.verdict) == (evicts, "Fits" if evicts else "Blocked")
+
+
+def test_raising_the_priority_of_the_only_replica_on_the_only_card_is_downtime():
+    capacity = full_node(running_model("us/m", ["npu-1"]))
+    planned = plan(model(pod={"priorityClassName": "urgent"}), serving(1), capacity)
+    assert (planned.verdict, list(planned.evicts)) == ("Downtime", ["us/m"])

@@ -50,7 +50,11 @@ def test_an_unknown_digest_is_marked_and_a_pinned_one_is_used(tmp_path):
     pinned = f"{HEAD}spec: {{artifact: {{uri: 's3://b/m', digest: '{DIGEST}'}}}}"
     text = npuserve("render", "-f", "-", "--settings", tmp_path / "settings.yaml", stdin=pinned)
     assert "PLACEHOLDER" not in text.stdout
-    assert [each["kind"] for each in yaml.safe_load_all(text.stdout)] == ["Deployment", "Service"]
+    assert [each["kind"] for each in yaml.safe_load_all(text.stdout)] == [
+        "Deployment",
+        "PodDisruptionBudget",
+        "Service",
+    ]
 
 
 def test_text_that_kubectl_would_take_for_something_else_is_quoted():

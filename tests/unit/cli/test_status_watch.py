@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from npuserve.cli import watching
 from npuserve.cli.commands.status import watch
 from npuserve.cli.options import Cluster
 from npuserve.kube_objects import kinds
@@ -68,6 +69,7 @@ def world(monkeypatch):
     world = WatchedWorld()
     monkeypatch.setattr(Cluster, "connect", lambda _: world)
     monkeypatch.setattr(watch, "time", world)
+    monkeypatch.setattr(watching, "time", world)
     return world
 
 

@@ -1,5 +1,5 @@
 from npuserve.controller.cache import Cache
-from npuserve.kube_objects.kinds import SERVICE
+from npuserve.kube_objects.kinds import DEPLOYMENT, SERVICE
 
 KEY = ("team", "m")
 
@@ -45,3 +45,15 @@ def test_an_object_that_lost_our_label_can_return():
     cache.remove(SERVICE, KEY, "first", 11)
     cache.put(SERVICE, service(12, port=2))
     assert ports(cache) == [2]
+
+
+def test_a_deployments_status_is_news_only_when_its_pods_are_refused():
+    changes = []
+    cache = Cache(changes.append)
+    refusal = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}
+    steps = [(1, {}), (1, {"readyReplicas": 1}), (1, {"conditions": [refusal]}), (2, {}), (2, {})]
+    for version, (generation, status) in enumerate(steps, start=1):
+        metadata = {"name": "m", "namespace": "us", "uid": "d", "generation": generation}
+        metadata["resourceVersion"] = str(version)
+        cache.put(DEPLOYMENT, {"metadata": metadata, "status": status})
+    assert [each.version for each in changes] == [1, 3, 4]

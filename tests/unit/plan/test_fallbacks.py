@@ -72,8 +72,8 @@ def budget(model):
     return [body["spec"]["minAvailable"] for body in model.of_kind("PodDisruptionBudget")]
 
 
-@pytest.mark.parametrize(("replicas", "expected"), [(1, []), (2, [1]), (4, [3])])
-def test_the_budget_lets_one_replica_go(replicas, expected):
+@pytest.mark.parametrize(("replicas", "expected"), [(0, []), (1, [1]), (2, [1]), (4, [3])])
+def test_the_budget_lets_one_replica_go_unless_it_is_the_only_one(replicas, expected):
     world = World()
     model = world.apply(content="v1", replicas=replicas)
     world.settle()

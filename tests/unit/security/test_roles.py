@@ -60,6 +60,7 @@ def test_the_operator_may_do_only_this(roles):
         ("leases", "create"),
         ("leases", "update"),
         ("pods", "delete"),
+        ("pods", "patch"),
     }
     readable = {resource for resource, _ in granted - writes} - CHILDREN
     assert readable == {
@@ -70,6 +71,7 @@ def test_the_operator_may_do_only_this(roles):
         "nodes",
         "pods",
         "pods/log",
+        "priorityclasses",
     }
 
 

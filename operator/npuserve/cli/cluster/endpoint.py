@@ -17,6 +17,7 @@ from npuserve.cli.cluster.models import annotate_with_time, get_model, pods_of, 
 from npuserve.kube_client.connection import Connection, object_path, root_cause
 from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
+from npuserve.kube_objects.kinds import key_of
 from npuserve.kube_objects.views import pod_view
 from npuserve.plan.scaling.scale_to_zero import WAKE_ANNOTATION
 from npuserve.render import names
@@ -73,8 +74,8 @@ class _Tunnels:
                 ready = _ready_pod(connection, name, status)
                 self._pod = ready or _wake(connection, name, status, self._wait)
                 self._found_at = time.monotonic()
-            pod, port = self._pod["metadata"]["name"], _http_port(self._pod)
-        return _open_tunnel(connection, pod, port), port
+            pod, port = self._pod, _http_port(self._pod)
+        return open_tunnel(connection, pod, port), port
 
 
 def _service_address(connection: Connection, name: str) -> str | None:
@@ -141,10 +142,10 @@ def _http_port(pod: Json) -> int:
 
 
 @contextlib.contextmanager
-def _port_forward(open_tunnel: Callable[[], _Tunnel]) -> Iterator[str]:
+def _port_forward(connect: Callable[[], _Tunnel]) -> Iterator[str]:
     """Yields `127.0.0.1:PORT`, which takes any number of connections."""
     # Opened now, so that an error reaches the caller and not a thread.
-    spare = [open_tunnel()]
+    spare = [connect()]
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
@@ -153,7 +154,7 @@ def _port_forward(open_tunnel: Callable[[], _Tunnel]) -> Iterator[str]:
                 try:
                     tunnel, port = spare.pop()
                 except IndexError:
-                    tunnel, port = open_tunnel()
+                    tunnel, port = connect()
                 with contextlib.closing(tunnel):
                     _relay(self.request, tunnel.socket(port))
 
@@ -170,8 +171,9 @@ def _port_forward(open_tunnel: Callable[[], _Tunnel]) -> Iterator[str]:
                 unused.close()
 
 
-def _open_tunnel(connection: Connection, pod: str, port: int) -> ws_client.PortForward:
-    path = f"{object_path(kinds.POD, connection.namespace, pod)}/portforward"
+def open_tunnel(connection: Connection, pod: Json, port: int) -> ws_client.PortForward:
+    namespace, name = key_of(pod)
+    path = f"{object_path(kinds.POD, namespace, name)}/portforward"
     url, headers = connection.address(path, {"ports": port})
     try:
         websocket = ws_client.create_websocket(
@@ -181,7 +183,7 @@ def _open_tunnel(connection: Connection, pod: str, port: int) -> ws_client.PortF
         raise ApiError.from_response(error.status_code, error.resp_body or b"") from error
     except (WebSocketException, OSError) as error:
         raise Failure(
-            Reason.NO_CLUSTER, f"cannot forward a port to pod {pod}: {root_cause(error)}"
+            Reason.NO_CLUSTER, f"cannot forward a port to pod {name}: {root_cause(error)}"
         ) from error
     return ws_client.PortForward(websocket, [port])
 

@@ -48,6 +48,7 @@ class Allocation:
     pod: str
     # None for a pod that serves no InferenceModel.
     model: str | None
+    priority: int = 0
 
     @property
     def holder(self) -> str:
@@ -58,9 +59,10 @@ def holder_name(namespace: str, pod: str, model: str | None) -> str:
     return f"{namespace}/{model}" if model else f"pod {namespace}/{pod}"
 
 
-def _allocation(metadata: Json, node: str, pool: str, cards: int) -> Allocation:
+def _allocation(holder: Json, node: str, pool: str, cards: int) -> Allocation:
+    metadata, priority = holder["metadata"], holder.get("spec", {}).get("priority", 0)
     model = metadata.get("annotations", {}).get(names.MODEL)
-    return Allocation(node, pool, cards, metadata["namespace"], metadata["name"], model)
+    return Allocation(node, pool, cards, metadata["namespace"], metadata["name"], model, priority)
 
 
 def _pod_allocations(pod: Json) -> list[Allocation]:
@@ -76,7 +78,7 @@ def _pod_allocations(pod: Json) -> list[Allocation]:
         if container.get("restartPolicy") == "Always":
             sidecars += _cards(container)
     peak |= sum(map(_cards, pod["spec"]["containers"]), sidecars)
-    return [_allocation(pod["metadata"], node, pool, cards) for pool, cards in peak.items()]
+    return [_allocation(pod, node, pool, cards) for pool, cards in peak.items()]
 
 
 def _cards(container: Json) -> Counter[str]:
@@ -127,7 +129,7 @@ def dra_devices(
         status = claim.get("status", {})
         results = status.get("allocation", {}).get("devices", {}).get("results", [])
         users = (pods_by_uid.get(user["uid"]) for user in status.get("reservedFor", []))
-        user = next(filter(None, users), claim)["metadata"]
+        user = next(filter(None, users), claim)
         held = Counter((r["driver"], r["pool"]) for r in results if not r.get("adminAccess"))
         for (driver, pool), cards in held.items():
             if node := node_of_pool.get((driver, pool)):
@@ -163,10 +165,10 @@ class Inventory:
     nodes: dict[str, Node]
     # By node and pool.
     capacities: dict[tuple[str, str], NodeCapacity]
-    cordoned: frozenset[str]
     # False if only some namespaces' pods could be read, so that `free` may be too high.
     sees_every_pod: bool
     notes: list[str]
+    pods: list[Json]
 
 
 def read_classes(connection: Connection) -> Classes | None:
@@ -228,29 +230,33 @@ def inventory_of(
     return Inventory(
         {node["metadata"]["name"]: node_view(node) for node in nodes},
         capacities,
-        frozenset(n["metadata"]["name"] for n in nodes if n.get("spec", {}).get("unschedulable")),
         sees_every_pod,
         list(notes),
+        pods,
     )
 
 
-def usable_capacities(workload: Workload, inventory: Inventory) -> list[NodeCapacity]:
+def usable_capacities(
+    workload: Workload, inventory: Inventory, placement: str | None = None
+) -> list[NodeCapacity]:
     """On the nodes that could run the workload if they were empty."""
     pool = workload.pool or ""
     capacities = (
         inventory.capacities.get((node.name, pool)) or NodeCapacity(node.name, pool, 0, 0)
         for node in inventory.nodes.values()
-        if fits(workload, node) and node.name not in inventory.cordoned
+        if fits(workload, node, placement)
     )
     return sorted((c for c in capacities if c.healthy >= workload.cards), key=lambda c: c.node)
 
 
-def explain_capacity(workload: Workload, inventory: Inventory) -> str:
+def explain_capacity(workload: Workload, inventory: Inventory, placement: str | None = None) -> str:
     """Such as: needs 2 rbln-atom; the best node, npu-1, has 1 free; the other is held by a/b."""
-    capacities = usable_capacities(workload, inventory)
+    capacities = usable_capacities(workload, inventory, placement)
     if not capacities:
-        offers = describe_offers(workload, inventory.nodes)
-        return f"needs {describe_need(workload)}; no node fits. {offers}".removesuffix(".")
+        offers = describe_offers(workload, inventory.nodes, placement)
+        return f"needs {describe_need(workload, placement)}; no node fits. {offers}".removesuffix(
+            "."
+        )
     need = f"needs {workload.cards} {workload.accelerator.type}"
     if not workload.cards:
         return f"needs no card, and fits {counted(len(capacities), 'node')}"

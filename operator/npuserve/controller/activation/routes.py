@@ -7,6 +7,7 @@ from aiohttp import web
 from npuserve.activator.messages import Route, Routes
 from npuserve.api.autoscaling import Autoscaling
 from npuserve.api.base import Json
+from npuserve.api.cards import Obstacle
 from npuserve.controller.cache import Cache
 from npuserve.feed import Feed
 from npuserve.kube_objects import kinds
@@ -81,11 +82,12 @@ class RouteTable:
         if model is None:
             del self._owners[self._ports.pop(key)]
         elif _stored_port(model.body) == self._ports[key]:
-            self._routes[key] = self._route(key, model.body["spec"])
+            self._routes[key] = self._route(key, model.body)
         if self._routes.get(key) != before:
             self._feed.announce_change()
 
-    def _route(self, key: Key, spec: Json) -> Route:
+    def _route(self, key: Key, model: Json) -> Route:
+        spec, claims = model["spec"], model["status"].get("cards", {}).get("claims", [])
         wake_timeout = spec.get("autoscaling", {}).get("wakeTimeout", _DEFAULT_WAKE_TIMEOUT)
         runtime = spec.get("runtime", {})
         readiness_path = runtime.get("readinessPath")
@@ -97,6 +99,7 @@ class RouteTable:
             port=self._ports[key],
             wake_timeout=parse_duration(wake_timeout),
             needs_api_key="apiKeySecretRef" in spec.get("expose", {}),
+            lacks_card=any(each.get("obstacle") == Obstacle.CARDS for each in claims),
             # A server may well take its requests at the root, and be probed there too.
             probe_paths=[readiness_path] if readiness_path not in (None, "/") else [],
             is_builtin=is_builtin,

@@ -13,6 +13,8 @@ class Counts:
     # Both since the server started.
     requests: float
     request_seconds: float
+    # Those that took at most a second, if the pod has a histogram that tells.
+    quick_requests: float | None = None
 
 
 @dataclass
@@ -50,6 +52,8 @@ class LoadMeter:
             before,
             samples=[*before.samples[max(0, expired - 1) :], sample],
             active_at=now if is_active else before.active_at,
+            is_quick=any(each.requests for each in read.values())
+            and all(each.quick_requests == each.requests for each in read.values()),
             unreadable_since=(before.unreadable_since or now) if is_unreadable else None,
         )
 

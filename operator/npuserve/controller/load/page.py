@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import aiohttp
@@ -13,11 +14,11 @@ from npuserve.controller.load import Counts
 from npuserve.plan.observed import Pod, Traffic
 from npuserve.render.revision import Workload
 from npuserve.render.runtimes.base import Metrics, Series
-from npuserve_runtime.contract.metrics import CLIENT_ERROR, OUTCOME, SERVER_ERROR
+from npuserve_runtime.contract.metrics import CLIENT_ERROR, OUTCOME, REQUEST_DURATION, SERVER_ERROR
 
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
 # The pod is a tenant's, and may send anything.
-_MAX_BYTES = 4 << 20
+MAX_PAGE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -43,22 +44,27 @@ async def read_pod(
             text = bytearray()
             async for chunk in response.content.iter_any():
                 text += chunk
-                if len(text) > _MAX_BYTES:
+                if len(text) > MAX_PAGE_BYTES:
                     return None
         return parse_metrics(text.decode(), workload.metrics, named)
     return None
 
 
-def parse_metrics(text: str, metrics: Metrics, named: LoadMetrics | None = None) -> PodMetrics:
-    """The named metrics tell the load if the pod has them. A fallback's runtime may not."""
-    figures = (metrics.successes, metrics.errors, metrics.duration_seconds, metrics.duration_count)
-    names = [series.name for figure in (*figures, metrics.in_flight) for series in figure]
-    prefixes = (*names, *(named.to_json().values() if named else ()))
-    # Without its TYPE line, the parser leaves a counter's name as the server wrote it.
-    lines = "\n".join(line for line in text.splitlines() if line.startswith(prefixes))
+def totals_in(text: str, figures: Sequence[Sequence[Series]]) -> list[float | None]:
+    """Each figure's sum on a metrics page, or None if the page has none of its series."""
+    wanted = [series for figure in figures for series in figure]
+    prefixes = tuple(series.name for series in wanted)
+    bounds = [f'le="{series.labels["le"]}"' for series in wanted if "le" in series.labels]
+    # Without its TYPE line, the parser leaves a counter's name as the server wrote it. Parsing is
+    # most of the cost, so a histogram's other buckets are left out too.
+    lines = "\n".join(
+        line
+        for line in text.splitlines()
+        if line.startswith(prefixes) and ("_bucket{" not in line or any(b in line for b in bounds))
+    )
     samples = [s for family in text_string_to_metric_families(lines) for s in family.samples]
 
-    def total(figure: list[Series]) -> float | None:
+    def total(figure: Sequence[Series]) -> float | None:
         values = [
             sample.value * series.scale
             for series in figure
@@ -69,23 +75,41 @@ def parse_metrics(text: str, metrics: Metrics, named: LoadMetrics | None = None)
         ]
         return sum(values) if values and math.isfinite(sum(values)) else None
 
-    successes, errors, seconds, timed = map(total, figures)
-    refused = total(_client_errors(metrics))
+    return list(map(total, figures))
+
+
+def parse_metrics(text: str, metrics: Metrics, named: LoadMetrics | None = None) -> PodMetrics:
+    """The named metrics tell the load if the pod has them. A fallback's runtime may not."""
+    own_names = (named.in_flight, named.requests) if named else (None, None)
+    figures = [
+        *(metrics.successes, metrics.errors, metrics.duration_seconds, metrics.duration_count),
+        *(_client_errors(metrics), metrics.in_flight),
+        _quick_requests(metrics),
+        *([Series(name=name)] if name else [] for name in own_names),
+    ]
+    totals = totals_in(text, figures)
+    successes, errors, seconds, timed, refused, in_flight, quick, gauge, counter = totals
     # Many client libraries write an outcome's series only once it has happened.
     traffic = Traffic(successes or 0, errors or 0, seconds or 0, timed or 0, refused or 0)
     counts = None
-    if named and (in_flight := total([Series(name=named.in_flight)])) is not None:
-        requests = total([Series(name=named.requests)]) if named.requests else 0
-        counts = None if requests is None else Counts(in_flight, requests, 0)
-    elif (in_flight := total(metrics.in_flight)) is not None:
+    if named and gauge is not None:
+        requests = counter if named.requests else 0
+        counts = None if requests is None else Counts(gauge, requests, 0)
+    elif in_flight is not None:
         # Some runtimes time every request, and others only the successes.
         answered = max(traffic.duration_count, traffic.successes + traffic.errors)
-        counts = Counts(in_flight, answered, traffic.duration_seconds)
+        counts = Counts(in_flight, answered, traffic.duration_seconds, quick)
     return PodMetrics(
         None if successes is None and errors is None and refused is None else traffic,
         counts,
         has_durations=seconds is not None and timed is not None,
     )
+
+
+def _quick_requests(metrics: Metrics) -> list[Series]:
+    """Stored revisions name no bucket, so it is found beside the count of our own histogram."""
+    is_ours = any(series.name == f"{REQUEST_DURATION}_count" for series in metrics.duration_count)
+    return [Series(name=f"{REQUEST_DURATION}_bucket", labels={"le": "1.0"})] if is_ours else []
 
 
 def _client_errors(metrics: Metrics) -> list[Series]:

@@ -1,7 +1,5 @@
 """The revisions that are stored in the cluster, and the one that the spec asks for."""
 
-import contextlib
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -89,10 +87,7 @@ class History:
     def _workloads(self) -> Iterator[Workload]:
         for _, revision in self._newest_first:
             yield from revision.workloads
-        for deployment in self._observed.deployments:
-            with contextlib.suppress(ValueError, TypeError, RecursionError):
-                fields = json.loads(deployment.summary) | {"template": deployment.template}
-                yield Workload.from_json(fields)
+        yield from filter(None, (each.workload for each in self._observed.deployments))
 
     def to_keep(self, desired: Revision | None, in_use: list[Revision]) -> list[Json]:
         """The ControllerRevisions to keep, with the desired revision's as the newest."""
@@ -213,6 +208,9 @@ def _poll_interval(variant: Variant, context: Context) -> float | None:
     if variant.artifact.digest:
         return None
     failing = [pod for pod in context.observed.pods if pod.fault and pod.fault.is_fatal]
+    has_given_up = any(each.is_fatal for each in context.model.status.cards.backoffs)
+    if has_given_up and _has_never_served(context):
+        return _SLOW_REPAIR_POLL_SECONDS
     if failing and _has_never_served(context):
         age = (context.now - min(pod.created_at for pod in failing)).total_seconds()
         return _REPAIR_POLL_SECONDS if age < _EAGER_REPAIR_SECONDS else _SLOW_REPAIR_POLL_SECONDS

@@ -15,7 +15,7 @@ from npuserve.api.artifact import Artifact
 from npuserve.api.model import InferenceModel, ModelSpec
 from npuserve.api.steering import Action, Request, RequestStatus, RollbackHold
 from npuserve.plan.context import Context
-from npuserve.plan.fit import fits
+from npuserve.plan.fit import need_of, nodes_for
 from npuserve.plan.revisions.desired import Desired, History, desired_revision, last_restart
 from npuserve.plan.revisions.jobs import JobResult, Jobs, fetch_stored, nodes_to_fill
 from npuserve.plan.revisions.served import has_served
@@ -166,8 +166,8 @@ def _nodes_with_cache(workloads: list[Workload], context: Context) -> list[str]:
     """Where their pods could start. Empty if those pods would not ask a node's cache."""
     if not (context.settings.node_cache and all(map(_mounts_cache, workloads))):
         return []
-    nodes = context.observed.nodes.values()
-    return sorted(node.name for node in nodes if any(fits(each, node) for each in workloads))
+    needs = (need_of(each, group_of(each, context).placement) for each in workloads)
+    return sorted({node for need in needs for node in nodes_for(need, context.observed.nodes)})
 
 
 def _mounts_cache(workload: Workload) -> bool:

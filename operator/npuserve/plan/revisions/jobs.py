@@ -15,7 +15,7 @@ from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import stuck_pod_problem
 from npuserve.plan.fit import fits
 from npuserve.plan.observed import Job, Pod
-from npuserve.plan.rollout.groups import Group, total_ready
+from npuserve.plan.rollout.groups import Group, group_of, total_ready
 from npuserve.render import names
 from npuserve.render.pods.job import artifact_job, job_inputs
 from npuserve.render.revision import Revision, Workload
@@ -194,4 +194,5 @@ def nodes_to_fill(new: Workload, old: list[Group], context: Context) -> list[str
         return []
     in_use = {pod.node for group in old for pod in group.ready_pods}
     nodes = context.observed.nodes.values()
-    return sorted(node.name for node in nodes if node.name in in_use and fits(new, node))
+    placement = group_of(new, context).placement
+    return sorted(n.name for n in nodes if n.name in in_use and fits(new, n, placement))

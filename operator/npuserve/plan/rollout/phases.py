@@ -6,7 +6,7 @@ from datetime import datetime
 from npuserve.api.status import MAX_REJECTIONS, MAX_VARIANTS, Rejection, RolloutStatus
 from npuserve.plan.conditions import Cause
 from npuserve.plan.context import Context
-from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
+from npuserve.plan.diagnosis import awaits_node, failing_pod_problem, placement_problem
 from npuserve.plan.revisions.desired import Desired, History
 from npuserve.plan.revisions.jobs import Jobs, Prefetch, prefetch
 from npuserve.plan.rollout.canary import canary_size, judge_canary, last_log_lines, start_canary
@@ -265,7 +265,7 @@ def _is_complete(step: Step) -> bool:
     rollout, changed = step.rollout, step.rollout.changed
     if rollout.old or step.handover or any(group.starting for group in changed):
         return False
-    is_growing = any(step.counts[group] > group.replicas for group in changed)
+    is_growing = any(step.wanted[group] > group.replicas for group in changed)
     return rollout.changes_only_fallbacks or (total_ready(changed) > 0 and not is_growing)
 
 
@@ -275,7 +275,7 @@ def _outage_in_vain(step: Step, context: Context) -> Cause | None:
     has_expired = status.handover and status.handover.freed_at and step.handover is None
     if not (has_expired and status.ready_before_swap and step.rollout.replicas):
         return None
-    if any(group.placed for group in step.rollout.groups):
+    if any(group.placed for group in step.rollout.groups) or _is_queued(step, context):
         return None
     return Cause(
         Reason.INSUFFICIENT_CAPACITY,
@@ -287,7 +287,7 @@ def _outage_in_vain(step: Step, context: Context) -> Cause | None:
 def _deadline_start(step: Step, context: Context) -> datetime | None:
     """When the update last made progress. None while no deadline runs."""
     rollout = step.rollout
-    if not rollout.phase.is_update or _is_waiting_on_others(step):
+    if not rollout.phase.is_update or _is_waiting_on_others(step, context):
         return None
     if rollout.phase is Phase.CANARY and not rollout.canary.obstacle:
         return None
@@ -296,10 +296,22 @@ def _deadline_start(step: Step, context: Context) -> datetime | None:
     return rollout.stored.progress_at or context.timestamp
 
 
-def _is_waiting_on_others(step: Step) -> bool:
+def _is_queued(step: Step, context: Context) -> bool:
+    """The new pod waits for what no rollback would bring sooner."""
+    is_preempted = context.model.status.cards.is_preempted
+    return any(
+        group.is_gated or group.nominated or (is_preempted and group.waiting)
+        for group in step.rollout.target
+    )
+
+
+def _is_waiting_on_others(step: Step, context: Context) -> bool:
     """The deadline is for the revision's own faults, not for a full cluster or no demand."""
     rollout = step.rollout
-    if rollout.replicas == 0 or rollout.to_start_first or step.is_yielding:
+    if rollout.replicas == 0 or rollout.to_start_first or step.is_held_back or step.has_turn:
+        return True
+    is_queued = _is_queued(step, context) or any(awaits_node(g, context) for g in rollout.target)
+    if is_queued and not any(group.starting_pods for group in rollout.target):
         return True
     if step.is_short:
         return False

@@ -1,18 +1,25 @@
 """The arithmetic of a rollout: how many replicas each Deployment gets in this step.
 
 The target grows by one replica at a time, and an old replica stops for each new one that is ready.
-When the scheduler finds no room for the new one, an old one stops first: a swap.
+When there is no room for the new one and no other model gives way, an old one stops first: a swap.
 """
 
 from dataclasses import replace
 
 from npuserve.plan.context import Context
-from npuserve.plan.diagnosis import waited_or_requeue
 from npuserve.plan.fit import fits
 from npuserve.plan.observed import Pod
 from npuserve.plan.rollout.canary import canary_size
-from npuserve.plan.rollout.groups import Counts, Group, serves_on_preferred, total_ready
-from npuserve.plan.rollout.reservations import reserve
+from npuserve.plan.rollout.claims import with_claims
+from npuserve.plan.rollout.draining import with_successor
+from npuserve.plan.rollout.groups import (
+    SCHEDULING_GRACE_SECONDS,
+    Counts,
+    Group,
+    serves_on_preferred,
+    total_ready,
+)
+from npuserve.plan.rollout.handover import hand_over
 from npuserve.plan.rollout.state import Blocked, RolloutState, Step
 
 # An old pod that is still not ready after this long no longer keeps its card from the target.
@@ -24,7 +31,8 @@ _SETTLING_SECONDS = 10
 def next_step(rollout: RolloutState, context: Context) -> Step:
     if first := rollout.to_start_first:
         counts = _spread(first, rollout.replicas, context, may_fall_back=True)
-        return reserve(Step(rollout, dict.fromkeys(rollout.groups, 0) | counts, None), context)
+        step = Step(rollout, dict.fromkeys(rollout.groups, 0) | counts, None)
+        return with_claims(hand_over(step, None, context), context)
     status = context.model.status.rollout
     size = _target_size(rollout, context)
     victim, blocked = _find_swap(rollout, size, context)
@@ -39,7 +47,8 @@ def next_step(rollout: RolloutState, context: Context) -> Step:
         victim = None
     if victim:
         counts[victim] = victim.ready - 1
-    step = reserve(Step(rollout, counts, blocked), context)
+    step = with_successor(Step(rollout, counts, blocked), context)
+    step = with_claims(hand_over(step, victim, context), context)
 
     if victim and step.counts[victim] < victim.ready:
         return replace(step, ready_before_swap=min(total_ready(rollout.groups), rollout.replicas))
@@ -100,7 +109,7 @@ def _find_swap(
 
 def _could_replace(new: Group, pod: Pod, context: Context) -> bool:
     node = context.observed.nodes.get(pod.node or "")
-    return node is not None and fits(new.workload, node)
+    return node is not None and fits(new.workload, node, new.placement)
 
 
 def _would_make_room(old: Group, new: Group, context: Context) -> bool:
@@ -205,7 +214,7 @@ def _without_hardware(group: Group, desired: int, context: Context) -> int:
     """How many of the desired replicas have no hardware to run on."""
     # The cards of pods that are leaving are about to be free.
     waiting = 0 if group.leaving else group.waiting
-    if not (group.leaving or group.is_over_quota):
-        waiting = min(waiting, sum(waited_or_requeue(pod, context) for pod in group.waiting_pods))
+    if not (group.leaving or group.is_over_quota or group.is_paused):
+        waiting = group.waited(SCHEDULING_GRACE_SECONDS, context)
     unplaced = desired - group.ready - len(group.starting_pods)
     return max(0, min(waiting + len(group.lost_pods), unplaced))

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
+from npuserve.api.cards import Claim, Swap
 from npuserve.api.status import Handover, Rejection, Reservation, RolloutStatus
 from npuserve.api.steering import RequestStatus
 from npuserve.plan.conditions import Cause
+from npuserve.plan.observed import Pod
 from npuserve.plan.revisions.jobs import Prefetch
 from npuserve.plan.rollout.canary import CanaryResult
 from npuserve.plan.rollout.groups import Counts, Group, total_ready
@@ -147,8 +149,19 @@ class Step:
     ready_before_swap: int = 0
     handover: Handover | None = None
     reservation: Reservation | None = None
-    # Held back for another model's reservation.
-    is_yielding: bool = False
+    swaps: dict[Group, Swap] = field(default_factory=dict)
+    # The counts before any pod was held back.
+    wanted: Counts = field(default_factory=dict)
+    claims: list[Claim] = field(default_factory=list)
+    # Another model is freeing a card for it.
+    has_turn: bool = False
+    # The pods of a lone replica that must leave their cordoned nodes.
+    moved: list[Pod] = field(default_factory=list)
+
+    @property
+    def is_held_back(self) -> bool:
+        """For another model's turn, and with no word yet of whether there is room."""
+        return any(claim.is_held_back and not claim.obstacle for claim in self.claims)
 
     @property
     def is_short(self) -> bool:

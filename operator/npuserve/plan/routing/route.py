@@ -22,7 +22,12 @@ _DEFAULT_QUEUE_SIZE = 256
 
 
 def route_objects(
-    routing: Routing, step: Step | None, others: Sequence[Json], context: Context
+    routing: Routing,
+    step: Step | None,
+    others: Sequence[Json],
+    context: Context,
+    *,
+    is_diverted: bool,
 ) -> list[Json]:
     """`others` are the rest of the model's objects."""
     if routing.status is None:
@@ -60,7 +65,7 @@ def route_objects(
         objects.append(render.router_admission(model))
     # A sleeping model's direct Service leads to the activators too.
     objects += [render.for_direct_service(model, s) for s in others if s["kind"] == "EndpointSlice"]
-    return [*objects, render.direct_service(model, request, templates)]
+    return [*objects, render.direct_service(model, request, templates, is_diverted=is_diverted)]
 
 
 def _canary(step: Step, context: Context) -> tuple[list[Group], int, list[Group]]:

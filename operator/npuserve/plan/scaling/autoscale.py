@@ -18,6 +18,8 @@ _READ_EVERY_SECONDS = 2
 # Load this far above the target adds no replica. Going down has no such margin, so a load that
 # hovers at a boundary moves nothing.
 _TOLERANCE = 1.1
+# A replica that the load has not needed for this long gives way to a model that lacks a card.
+_SPARE_AFTER_SECONDS = 15
 # One reading that fails is not reported.
 _UNREADABLE_SECONDS = 10
 _SCALED_TO_ZERO = Cause(Reason.SCALED_TO_ZERO, "No replica is wanted.")
@@ -36,6 +38,13 @@ class Scaling:
     needs_readings: bool = False
     # Why the model is ready although it has no replica.
     cause_at_zero: Cause = _SCALED_TO_ZERO
+    # As in `Sleep`.
+    is_diverted: bool = False
+    is_yielding: bool = False
+    # The fewest replicas that the latest load needs, if that is known.
+    needed: int | None = None
+    # Set while it dozes, and so would give way.
+    idle_since: datetime | None = None
 
     def cause_of_growth(self, ready: int, progress: str) -> Cause | None:
         """Why the model is ready although replicas are missing: it wakes or grows by its policy."""
@@ -82,7 +91,23 @@ def autoscale(context: Context) -> Scaling:
         context.requeue_after(_READ_EVERY_SECONDS)
     conditions = list(_conditions(sleep, context))
     at_zero = _asleep(sleep) if policy else _SCALED_TO_ZERO
-    return Scaling(replicas, policy, status, objects, conditions, needs_readings, at_zero)
+    idle_since = None
+    if sleep.state == "Dozing":
+        active_at = context.observed.load.active_at or stamp
+        idle_since = model.status.cards.idle_since or active_at.replace(microsecond=0)
+    return Scaling(
+        replicas,
+        policy,
+        status,
+        objects,
+        conditions,
+        needs_readings,
+        at_zero,
+        is_diverted=sleep.is_diverted and bool(objects),
+        is_yielding=sleep.is_yielding,
+        needed=_needed(policy, status, context) if policy and replicas > 1 else None,
+        idle_since=idle_since,
+    )
 
 
 def _follow_load(policy: Autoscaling, context: Context) -> int:
@@ -94,23 +119,39 @@ def _follow_load(policy: Autoscaling, context: Context) -> int:
         # A model that serves already goes on from the size that it has.
         current = model.spec.replicas if model.status.rollout.last_good else 0
 
+    window = parse_duration(policy.scale_down_after)
     # Two readings in a row, so that one spike takes no card.
     latest = [sample.concurrency for sample in observed.load.samples[-2:]]
     demand = (min(latest) if len(latest) == 2 else 0) + observed.network.activation.held
     if demand > current * policy.target_concurrency * _TOLERANCE:
         desired = math.ceil(min(demand / policy.target_concurrency, policy.max_replicas))
-    elif before and (peak := _peak(policy, before.scaled_at, context)) is not None:
+    elif before and (peak := _peak(window, before.scaled_at, context)) is not None:
         needed = math.ceil(min(peak / policy.target_concurrency, current))
         desired = max(needed, math.ceil(current / 2))
     else:
         desired = current
+    gave_way = model.status.cards.gave_way
+    # The count falls only once the chosen pods are marked, or the ReplicaSet might choose others.
+    if gave_way and gave_way.replicas is not None:
+        chosen = (pod for pod in observed.pods if pod.name in gave_way.pods)
+        desired = min(desired, gave_way.replicas) if all(p.is_marked for p in chosen) else current
     return max(1, policy.min_replicas, min(desired, policy.max_replicas))
 
 
-def _peak(policy: Autoscaling, scaled_at: datetime, context: Context) -> float | None:
-    """The highest load of the last `scaleDownAfter`, if all of it was seen at the present size."""
+def _needed(policy: Autoscaling, status: AutoscalingStatus, context: Context) -> int | None:
+    if status.state == "Dozing":
+        return 1
+    window = min(_SPARE_AFTER_SECONDS, parse_duration(policy.scale_down_after))
+    if (peak := _peak(window, status.scaled_at, context)) is None:
+        return None
+    needed = math.ceil(min(peak / policy.target_concurrency, status.replicas))
+    return max(1, policy.min_replicas, needed)
+
+
+def _peak(seconds: float, scaled_at: datetime, context: Context) -> float | None:
+    """The highest load of the last so many seconds, if all of it was seen at the present size."""
     samples = context.observed.load.samples
-    start = context.now - timedelta(seconds=parse_duration(policy.scale_down_after))
+    start = context.now - timedelta(seconds=seconds)
     window = [sample for sample in samples if sample.at > start]
     if not window or samples[0].at > start or scaled_at > start:
         return None

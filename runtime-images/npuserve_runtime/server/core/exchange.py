@@ -206,6 +206,7 @@ class Exchange(RequestContext):
             service.replies.release(self._reply_bytes)
         if model:
             model.requests.in_flight -= self._is_in_flight
+            model.requests.answered_at = now
             model.requests.record(self.status, seconds, seconds_by_step(self.spans, now))
         if self.status >= 400 or seconds >= service.report_threshold:
             service.report(self._report(now))

@@ -82,7 +82,7 @@ def _devices(capacity: NodeCapacity, inventory: Inventory, classes: Classes) -> 
     }
     products = (node.labels.get(spec.product_label or "") for spec in matching.values())
     drivers = (_driver(spec, node) for spec in matching.values())
-    state = "Cordoned" if node.name in inventory.cordoned else "Ready"
+    state = "Cordoned" if node.is_cordoned else "Ready"
     return NodeDevices(
         node=node.name,
         node_state=state if node.is_ready else "NotReady",

@@ -20,6 +20,7 @@ from npuserve_runtime.models.repository import CONFIG_NAME
 from npuserve_runtime.models.selection import listed
 
 _DEFAULT_SECRET = "s3-credentials"
+_YIELD_AFTER = "30s"
 # Names that say nothing of the model, where the folder above them may.
 _GENERIC_NAMES = {
     *("", "model", "models", "artifact", "executable", "programqpc"),
@@ -66,7 +67,7 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
     spec = {
         "artifact": artifact,
         "accelerator": {"type": draft.accelerator},
-        **(size := _size(options.replicas)),
+        **(size := _size(options.replicas, draft)),
         "routing": _routing(size, draft),
         "runtime": draft.runtime,
         "batching": draft.batching,
@@ -86,7 +87,7 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
     return text
 
 
-def _size(replicas: str | None) -> Json:
+def _size(replicas: str | None, draft: Draft) -> Json:
     if replicas is None:
         return {}
     if not (found := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9})", replicas)):
@@ -94,7 +95,14 @@ def _size(replicas: str | None) -> Json:
     least, most = found[1], int(found[2])
     if least is None:
         return {"replicas": most}
-    return {"autoscaling": {"minReplicas": int(least), "maxReplicas": most}}
+    policy: Json = {"minReplicas": int(least), "maxReplicas": most}
+    if int(least) == 0:
+        policy["yieldAfter"] = _YIELD_AFTER
+        draft.remarks.append(
+            f"Once idle for {_YIELD_AFTER}, it gives its cards to a model that needs them."
+            " Raise yieldAfter if it loads slowly."
+        )
+    return {"autoscaling": policy}
 
 
 def _routing(size: Json, draft: Draft) -> Json | None:

@@ -1,6 +1,6 @@
 """What applying one manifest would do. It makes no call to the cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +13,7 @@ from npuserve.cli.cluster.changes import Change, changes_between
 from npuserve.cli.cluster.models import desired_replicas
 from npuserve.cli.commands.plan.simulation import (
     CapacityCheck,
+    Outcome,
     PlannedRollout,
     PlanVerdict,
     worst_case,
@@ -39,6 +40,9 @@ class Preview(OutputModel):
     pods: str
     verdict: PlanVerdict
     explanation: str | None = Field(serialization_alias="room")
+    # The holders of cards that the scheduler would evict, and those that would give way.
+    evicts: Sequence[str] = ()
+    gives_way: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ def preview(
     kept = {workload.revision for workload in revision.workloads}
     outdated = sum(each not in kept for each in pod_revisions)
     rollout = PlannedRollout(
-        f"{model.metadata.namespace}/{model.metadata.name}",
+        (model.metadata.namespace, model.metadata.name),
         revision.workloads,
         replicas=desired_replicas(model.spec.to_json(), model.status),
         running=len(pod_revisions),
@@ -101,15 +105,13 @@ def preview(
         allow_downtime=model.spec.rollout.allow_downtime,
     )
     is_resolved = all(each.digest != PLACEHOLDER_DIGEST for each in revision.workloads)
-    verdict, explanation = _verdict(rollout, capacity)
     notes = _notes(model, revision)
     return report.model_copy(
         update={
             "restarts_pods": outdated > 0 and rollout.replicas > 0,
             "revision": revision.name if is_resolved else None,
             "pods": " ".join([_describe_pods(rollout, is_resolved), *notes]),
-            "verdict": verdict,
-            "explanation": explanation,
+            **_outcome(rollout, capacity)._asdict(),
         }
     )
 
@@ -145,14 +147,12 @@ def _notes(model: InferenceModel, revision: Revision) -> Iterator[str]:
             yield f"This ends the rollback by hand to revision {hold.revision}."
 
 
-def _verdict(
-    rollout: PlannedRollout, capacity: CapacityCheck | None
-) -> tuple[PlanVerdict, str | None]:
+def _outcome(rollout: PlannedRollout, capacity: CapacityCheck | None) -> Outcome:
     if rollout.replicas == 0 and rollout.running:
-        return "Downtime", "Every replica stops, and nothing answers."
+        return Outcome("Downtime", "Every replica stops, and nothing answers.")
     if not rollout.outdated and rollout.replicas <= rollout.running:
-        return "NoChange", None
-    return capacity.check(rollout) if capacity else ("Unknown", worst_case(rollout))
+        return Outcome("NoChange", None)
+    return capacity.check(rollout) if capacity else Outcome("Unknown", worst_case(rollout))
 
 
 def _describe_pods(rollout: PlannedRollout, is_resolved: bool) -> str:

@@ -14,6 +14,7 @@ from npuserve.cli.cluster.changes import change_line
 from npuserve.cli.cluster.inventory import NO_CLASSES, NO_NODES, read_classes, read_inventory
 from npuserve.cli.cluster.models import list_models, pods_of, read_history
 from npuserve.cli.commands.plan.changes import spec_after_apply
+from npuserve.cli.commands.plan.displacing import Neighbours, read_neighbours
 from npuserve.cli.commands.plan.preview import LiveModel, Preview, preview
 from npuserve.cli.commands.plan.simulation import FAILING_VERDICTS, CapacityCheck
 from npuserve.cli.manifests.documents import Document
@@ -52,7 +53,11 @@ def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
         for name, spec in manifests.classes.items()
         if own is not None and own.get(name) != spec
     ]
-    capacity = CapacityCheck(inventory) if inventory else None
+    capacity = None
+    if inventory:
+        sees_all = inventory.sees_every_pod
+        neighbours = read_neighbours(connection, inventory, notes) if sees_all else Neighbours()
+        capacity = CapacityCheck(inventory, neighbours)
     settings = _read_settings(connection)
 
     previews = []
@@ -145,4 +150,8 @@ def details(preview: Preview) -> list[Text]:
         style = "red" if preview.verdict in FAILING_VERDICTS else style
         verdict = text(f"{preview.verdict}: ", style)
         lines.append(Text.assemble("  ", verdict, text(preview.explanation)))
+    if preview.gives_way:
+        lines.append(text(f"  Gives way: {', '.join(preview.gives_way)}", "yellow"))
+    if preview.evicts:
+        lines.append(text(f"  Evicts: {', '.join(preview.evicts)}", "red"))
     return lines

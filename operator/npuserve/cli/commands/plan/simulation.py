@@ -1,9 +1,10 @@
 """Simulates a rollout over the cards that are free now, pod by pod, as the operator would."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from npuserve.cli.cluster.inventory import (
     Allocation,
@@ -11,13 +12,25 @@ from npuserve.cli.cluster.inventory import (
     explain_capacity,
     usable_capacities,
 )
+from npuserve.cli.commands.plan.displacing import Displacer, Neighbours
 from npuserve.cli.terminal import counted
+from npuserve.kube_objects.kinds import Key
+from npuserve.plan.fit import placement_of, with_tolerations_of
+from npuserve.render import names
 from npuserve.render.revision import Workload
 
 PlanVerdict = Literal[
     "NoChange", "Fits", "Surge", "Swap", "Fallback", "Downtime", "Blocked", "Unknown"
 ]
 FAILING_VERDICTS = ("Downtime", "Blocked")
+
+
+class Outcome(NamedTuple):
+    verdict: PlanVerdict
+    explanation: str | None
+    # The holders that would lose cards: to the scheduler's preemption, and by giving way.
+    evicts: Sequence[str] = ()
+    gives_way: Sequence[str] = ()
 
 
 class StallCause(Enum):
@@ -37,6 +50,8 @@ class RolloutSimulation:
     # The old pods that hold the same kind of card, and how many old pods there are in all.
     allocations: list[Allocation]
     old: int
+    # Given the free cards, it names the pods that would make room for one more.
+    displace: Callable[[Counter[str]], list[Allocation]]
     placed: int = 0
     fewest_serving: int = 0
 
@@ -47,7 +62,7 @@ class RolloutSimulation:
         if max(self.free.values(), default=0) < self.cards_per_pod:
             self._scale_up_old(replicas)
         while self.placed < replicas:
-            if not self._place_one() and (stall := self._swap(may_stop_last)):
+            if not (self._place_one() or self._displace()) and (stall := self._swap(may_stop_last)):
                 return stall
             if self.old + self.placed > replicas:
                 self._stop_one()
@@ -60,6 +75,16 @@ class RolloutSimulation:
                 self.free[each.node] -= each.cards
                 self.allocations.append(each)
                 self.old += 1
+
+    def _displace(self) -> bool:
+        for each in self.displace(self.free):
+            self.free[each.node] += each.cards
+            # A priority that was raised lets the new pod evict one of the model's own.
+            if each in self.allocations:
+                self.allocations.remove(each)
+                self.old -= 1
+                self.fewest_serving = min(self.fewest_serving, self.old + self.placed)
+        return self._place_one()
 
     def _swap(self, may_stop_last: bool) -> StallCause | None:
         # Kubernetes chooses which pod stops, so each must be on a node that a new one fits.
@@ -92,8 +117,7 @@ class RolloutSimulation:
 
 @dataclass(frozen=True)
 class PlannedRollout:
-    # NAMESPACE/NAME, as holders are named.
-    model: str
+    model: Key
     # The preferred workload first, then the fallbacks.
     workloads: list[Workload]
     replicas: int
@@ -112,21 +136,46 @@ class CapacityCheck:
     """Checks one rollout after another. Cards that one takes are not free for the next."""
 
     inventory: Inventory
+    neighbours: Neighbours = field(default_factory=Neighbours)
     _reserved: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def check(self, rollout: PlannedRollout) -> tuple[PlanVerdict, str]:
-        preferred = rollout.workloads[0]
-        free = self._free(preferred)
+    def __post_init__(self) -> None:
+        self._displacer = Displacer(self.inventory, self.neighbours)
+
+    def check(self, rollout: PlannedRollout) -> Outcome:
+        evicted: list[Allocation] = []
+        givers: list[Allocation] = []
+
+        def displace(free: Counter[str]) -> list[Allocation]:
+            # The scheduler evicts as soon as it turns a pod away, before the operator hears of it.
+            if found := self._displacer.evicted_for(rollout.workloads[0], free):
+                evicted.extend(found)
+            elif found := self._displacer.giving_way_to(rollout.model, rollout.workloads[0], free):
+                givers.extend(found)
+            return found
+
+        verdict, explanation = self._check(rollout, displace)
+        evicts, gives_way = (sorted({a.holder for a in each}) for each in (evicted, givers))
+        if "/".join(rollout.model) in evicts and rollout.running == 1:
+            verdict = "Downtime"
+            explanation = "The new pod's higher priority evicts the only replica. Downtime follows."
+        return Outcome(verdict, explanation, evicts, gives_way)
+
+    def _check(
+        self, rollout: PlannedRollout, displace: Callable[[Counter[str]], list[Allocation]]
+    ) -> tuple[PlanVerdict, str]:
+        preferred, placement = rollout.workloads[0], self._placement(rollout)
+        free = self._free(preferred, placement)
         if preferred.cards and free and not self.inventory.sees_every_pod:
             return "Unknown", worst_case(rollout)
         own = [
             each
             for capacity in self.inventory.capacities.values()
             for each in capacity.allocations
-            if (each.holder, each.pool) == (rollout.model, preferred.pool)
+            if (each.holder, each.pool) == ("/".join(rollout.model), preferred.pool)
         ]
         simulation = RolloutSimulation(
-            free.copy(), preferred.cards, own[: rollout.outdated], rollout.outdated
+            free.copy(), preferred.cards, own[: rollout.outdated], rollout.outdated, displace
         )
         fallback = next((each for each in rollout.workloads[1:] if self._fits(each)), None)
         may_stop_last = (
@@ -134,8 +183,8 @@ class CapacityCheck:
         )
         stall = simulation.run(rollout.new_pods, may_stop_last=may_stop_last)
 
-        why = f"a replica {explain_capacity(preferred, self.inventory)}"
-        if any(self._reserved[node, preferred.pool or ""] for node in free):
+        why = f"a replica {explain_capacity(preferred, self.inventory, placement)}"
+        if any(self._reserved[node, preferred.pool or ""] > 0 for node in free):
             why += "; models earlier in this plan take cards too"
         for node, taken in (free - simulation.free).items():
             self._reserved[node, preferred.pool or ""] += taken
@@ -143,9 +192,22 @@ class CapacityCheck:
             return _stalled_verdict(stall, rollout, simulation, fallback, why)
         return _finished_verdict(rollout, simulation, fallback, why)
 
-    def _free(self, workload: Workload) -> Counter[str]:
+    def _placement(self, rollout: PlannedRollout) -> str:
+        """Admission will give the new pods the tolerations that it gave the running ones."""
+        running = (
+            placement_of(pod["spec"])
+            for pod in self.inventory.pods
+            if (
+                pod["metadata"]["namespace"],
+                pod["metadata"].get("annotations", {}).get(names.MODEL),
+            )
+            == rollout.model
+        )
+        return with_tolerations_of(running, placement_of(rollout.workloads[0].template["spec"]))
+
+    def _free(self, workload: Workload, placement: str | None = None) -> Counter[str]:
         """By node. CPU and memory are left to the scheduler."""
-        capacities = usable_capacities(workload, self.inventory)
+        capacities = usable_capacities(workload, self.inventory, placement)
         return Counter({c.node: c.free - self._reserved[c.node, c.pool] for c in capacities})
 
     def _fits(self, workload: Workload) -> bool:

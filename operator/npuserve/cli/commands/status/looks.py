@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from npuserve.api.base import Json
 from npuserve.cli.cluster.logs import containers_of
+from npuserve.cli.cluster.models import status_of
 from npuserve.cli.commands.status.summary import Summary
 from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
@@ -92,14 +93,20 @@ def _may_be_cured(model: Summary, body: Json, pods: list[Json]) -> bool:
         return True
     faults = (pod_view(pod).fault for pod in pods)
     is_a_pods = any(fault and fault.is_fatal and fault.reason == model.reason for fault in faults)
-    return is_a_pods and _polls_for_repair(body, pods)
+    return (is_a_pods or _has_given_up(body)) and _polls_for_repair(body, pods)
 
 
 def _polls_for_repair(body: Json, pods: list[Json]) -> bool:
     """As the operator does while a model that has never served cannot start."""
     if _is_pinned(body["spec"]) or body["status"].get("rollout", {}).get("lastGood"):
         return False
-    return any(view.fault and view.fault.is_fatal for view in map(pod_view, pods))
+    is_fatal = any(view.fault and view.fault.is_fatal for view in map(pod_view, pods))
+    return is_fatal or _has_given_up(body)
+
+
+def _has_given_up(body: Json) -> bool:
+    """Its pods could not load the bytes, and are gone because another model needed their cards."""
+    return any(each.is_fatal for each in status_of(body).cards.backoffs)
 
 
 def _lacks_its_bytes(pod: Json) -> bool:

@@ -5,7 +5,8 @@ from npuserve_runtime.contract.failure import Reason
 
 _EDIT = "kubectl edit im {model}"
 _STEPS = {
-    "Free a card, add a node or add spec.fallbacks. `npuserve devices` shows who holds each.": (
+    "Free a card, add a node or add spec.fallbacks. `npuserve devices` shows who holds each, and"
+    " `npuserve top -A` which could be reclaimed.": (
         Reason.INSUFFICIENT_CAPACITY,
         Reason.SERVING_ON_FALLBACK,
     ),
@@ -18,6 +19,8 @@ _STEPS = {
         Reason.INVALID_ACCELERATOR,
     ),
     "See the limits with `kubectl describe quota -n {namespace}`.": (Reason.QUOTA_EXCEEDED,),
+    "Ask the controller that set the gate, as with `kubectl get workloads -n {namespace}` for"
+    " Kueue.": (Reason.SCHEDULING_GATED,),
     "Check the node with `kubectl get nodes`. The replica moves once its pod is evicted.": (
         Reason.NODE_LOST,
     ),

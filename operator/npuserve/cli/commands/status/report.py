@@ -5,17 +5,28 @@ from http import HTTPStatus
 
 from npuserve.accelerators import with_shipped
 from npuserve.api.base import Json
-from npuserve.cli.cluster.inventory import NO_NODES, explain_capacity, read_classes, read_inventory
+from npuserve.api.cards import Obstacle
+from npuserve.cli.cluster.inventory import (
+    NO_NODES,
+    explain_capacity,
+    read_classes,
+    read_inventory,
+    usable_capacities,
+)
 from npuserve.cli.cluster.logs import Container, LogOptions, containers_of, log_lines
-from npuserve.cli.cluster.models import get_model, pods_of, read_history
+from npuserve.cli.cluster.models import get_model, pods_of, read_history, status_of
+from npuserve.cli.cluster.usage import read_usage
+from npuserve.cli.commands.status.holders import CardHolder, holders_of
 from npuserve.cli.commands.status.next_steps import next_step
 from npuserve.cli.commands.status.summary import Summary, summarise
 from npuserve.cli.output import OutputModel
 from npuserve.kube_client.connection import Connection
 from npuserve.kube_client.protocol import ApiError
+from npuserve.kube_objects import kinds
 from npuserve.kube_objects.faults import pod_fault
 from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
+from npuserve_runtime.contract.failure import Reason
 
 _LOG_LINES = 15
 
@@ -39,6 +50,7 @@ class StatusReport(Summary):
     pods: list[PodReport]
     # For each kind of pod that finds no node.
     cards: list[str]
+    holders: list[CardHolder] = []
     log: LogTail | None
     next_step: str | None
     # What the caller's rights hide.
@@ -61,19 +73,23 @@ def visible_pods(connection: Connection, name: str) -> list[Json] | None:
         return None
 
 
-def explain(connection: Connection, body: Json, pods: list[Json] | None) -> StatusReport:
+def explain(
+    connection: Connection, body: Json, pods: list[Json] | None, *, reads_holders: bool = True
+) -> StatusReport:
+    """A watch does not read the holders' pods, since each reading takes a port-forward."""
     summary = summarise(body)
     notes: list[str] = []
     if pods is None:
         notes.append("you may not list pods, so they and their logs are left out.")
     # A Job's pod stays after it has succeeded, to hold its result.
     pods = [pod for pod in pods or [] if pod.get("status", {}).get("phase") != "Succeeded"]
-    cards = _cards(connection, body, pods, notes)
+    cards, holders = _cards(connection, body, pods, notes, reads_holders)
     log = _log_tail(connection, pods, notes) if summary.state != "Ready" else None
     return StatusReport(
         **dict(summary),
         pods=list(map(_pod_report, pods)),
         cards=cards,
+        holders=holders,
         log=log,
         next_step=next_step(summary, has_log=log is not None),
         notes=notes,
@@ -93,7 +109,7 @@ def _pod_report(pod: Json) -> PodReport:
     elif view.has_ended:
         state = pod["status"].get("reason", "Failed")
     elif view.node is None:
-        state = "WaitingForNode"
+        state = Reason.SCHEDULING_GATED if view.gates else "WaitingForNode"
     else:
         state = "Fetching" if running == names.FETCH_CONTAINER else "Starting"
     return PodReport(
@@ -106,18 +122,32 @@ def _pod_report(pod: Json) -> PodReport:
     )
 
 
-def _cards(connection: Connection, body: Json, pods: list[Json], notes: list[str]) -> list[str]:
-    waiting = dict.fromkeys(view.parent for view in map(pod_view, pods) if view.unschedulable)
+def _cards(
+    connection: Connection, body: Json, pods: list[Json], notes: list[str], reads_holders: bool
+) -> tuple[list[str], list[CardHolder]]:
+    # A claim that is held back for another model's turn has no pod.
+    claims = [each for each in status_of(body).cards.claims if each.obstacle == Obstacle.CARDS]
+    waiting = {each.deployment: each.placement for each in claims}
+    waiting |= {view.parent: view.placement for view in map(pod_view, pods) if view.unschedulable}
     history = read_history(connection, body) if waiting else None
     workloads = [w for w in map(history.workload_named, waiting) if w and w.pool] if history else []
     if not workloads:
-        return []
+        return [], []
     inventory = read_inventory(connection, with_shipped(read_classes(connection) or {}))
     if inventory is None:
         notes.append(NO_NODES)
-        return []
+        return [], []
     notes += inventory.notes
-    return list(dict.fromkeys(explain_capacity(w, inventory) for w in workloads))
+    sentences = dict.fromkeys(explain_capacity(w, inventory, waiting[w.name]) for w in workloads)
+    namespace = None if inventory.sees_every_pod else connection.namespace
+    holders = holders_of(
+        (each for w in workloads for each in usable_capacities(w, inventory, waiting[w.name])),
+        inventory,
+        connection.items_if_allowed(kinds.MODEL, namespace) or [],
+        # Idle times are a bonus here, so a missing right is not worth a note.
+        lambda held: read_usage(connection, held if reads_holders else [], []),
+    )
+    return list(sentences), holders
 
 
 def _log_tail(connection: Connection, pods: list[Json], notes: list[str]) -> LogTail | None:

@@ -6,10 +6,11 @@ from rich.table import Table
 from rich.text import Text
 
 from npuserve.cli import terminal
+from npuserve.cli.commands.status.holders import CardHolder
 from npuserve.cli.commands.status.report import StatusReport
 from npuserve.cli.commands.status.summary import CanarySummary, Summary
 from npuserve.cli.output import print_data
-from npuserve.cli.terminal import Parts, counted, table, text
+from npuserve.cli.terminal import Parts, counted, duration_text, table, text
 from npuserve.plan.conditions import ConditionType
 from npuserve_runtime.contract.failure import Reason
 
@@ -27,15 +28,7 @@ def print_model(report: StatusReport, output: str | None, *, in_stream: bool = F
 
 
 def _age(moment: datetime) -> str:
-    return _length(datetime.now(UTC) - moment)
-
-
-def _length(time: timedelta) -> str:
-    seconds = max(0, int(time.total_seconds()))
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length}{unit}"
-    return f"{seconds}s"
+    return duration_text((datetime.now(UTC) - moment).total_seconds())
 
 
 def _fraction(ready: int, wanted: int) -> str:
@@ -83,6 +76,9 @@ def details(report: StatusReport) -> Parts:
             for p in report.pods
         ]
         parts += [Text(), table(["POD", "STATE", "REVISION", "NODE", "RESTARTS", "AGE"], pods)]
+    if report.holders:
+        holders = [(h.holder, h.cards, ", ".join(h.nodes), _idle(h)) for h in report.holders]
+        parts += [Text(), table(["HOLDER", "CARDS", "NODES", "IDLE"], holders)]
     if log := report.log:
         parts += [Text(), text(f"Last lines of {log.pod}/{log.container}:", "bold")]
         parts += [text(f"  {line}") for line in log.lines]
@@ -92,6 +88,12 @@ def details(report: StatusReport) -> Parts:
     if diagnosis := _diagnosis(report):
         parts += [Text(), table(["", ""], diagnosis)]
     return parts
+
+
+def _idle(holder: CardHolder) -> str:
+    if holder.is_failing:
+        return "keeps failing"
+    return "-" if holder.idle_seconds is None else duration_text(holder.idle_seconds)
 
 
 def _headline(report: Summary) -> Text:
@@ -147,7 +149,11 @@ def _routing(report: Summary) -> str:
 def _canary(canary: CanarySummary) -> dict[str, str | None]:
     share = f"{canary.traffic_percent}%" if canary.traffic_percent else "its replicas' share"
     left = canary.ends_at - datetime.now(UTC)
-    time = f"{_length(left)} left" if left > timedelta(0) else "its duration is over"
+    time = (
+        f"{duration_text(left.total_seconds())} left"
+        if left > timedelta(0)
+        else "its duration is over"
+    )
     return {
         "Canary": f"{canary.revision} gets {share} of the requests; {time}",
         "Answers": f"{counted(canary.errors, 'error')} in {counted(canary.requests, 'request')},"

@@ -5,9 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from rich.console import Group
-from rich.live import Live
-
 from npuserve.cli import terminal
 from npuserve.cli.cluster.models import get_model, list_models
 from npuserve.cli.commands.status.looks import NextLook
@@ -16,14 +13,11 @@ from npuserve.cli.commands.status.summary import Summary, summarise
 from npuserve.cli.commands.status.view import details, overview, print_model, progress_line
 from npuserve.cli.output import print_data
 from npuserve.cli.terminal import Parts, text
+from npuserve.cli.watching import poll, redraw
 from npuserve.kube_client.connection import Connection
-from npuserve_runtime.contract.failure import Failure, Reason
+from npuserve_runtime.contract.failure import Reason
 
 T = TypeVar("T")
-
-_POLL_SECONDS = 1
-# An API server that restarts, or a laptop that changes networks, should not end a watch.
-_RECONNECT_TIMEOUT_SECONDS = 30
 
 
 def watch_model(
@@ -35,17 +29,17 @@ def watch_model(
     def read() -> StatusReport:
         body = get_model(connection, name)
         pods = visible_pods(connection, name)
-        report = explain(connection, body, pods)
+        report = explain(connection, body, pods, reads_holders=False)
         is_awaited = next_look.is_awaited(report, body, pods or [], time.monotonic())
         return report.model_copy(update={"awaits_look": is_awaited})
 
-    reports = _poll(read, _is_final, timeout)
+    reports = poll(read, _is_final, timeout)
     if output:
         return _print_changes(
             reports, StatusReport.to_json, lambda each: print_model(each, output, in_stream=True)
         )
     if sys.stdout.isatty():
-        report = _redraw(reports, details)
+        report = redraw(reports, details)
     else:
         report = _print_changes(
             reports, progress_line, lambda each: terminal.show(progress_line(each))
@@ -84,42 +78,15 @@ def show_models(
             where = f"the namespace {namespace}" if namespace else "any namespace"
             terminal.show(text(f"There is no model in {where}."), stderr=True)
 
-    lists = _poll(
+    lists = poll(
         lambda: list(map(summarise, list_models(connection, namespace))),
         lambda _: not watch,
         timeout,
     )
     if watch and not output and sys.stdout.isatty():
-        show(_redraw(lists, draw))
+        show(redraw(lists, draw))
     else:
         _print_changes(lists, lambda models: models, show)
-
-
-def _poll(
-    read: Callable[[], T], is_final: Callable[[T], bool], timeout: float | None
-) -> Iterator[T]:
-    """Yields at least once. The last result is final unless the time ran out."""
-    started = time.monotonic()
-    latest, read_at = read(), started
-    yield latest
-    while not is_final(latest) and not (timeout and time.monotonic() - started >= timeout):
-        time.sleep(_POLL_SECONDS)
-        try:
-            latest, read_at = read(), time.monotonic()
-        except Failure as failure:
-            if (
-                failure.reason != Reason.NO_CLUSTER
-                or time.monotonic() - read_at > _RECONNECT_TIMEOUT_SECONDS
-            ):
-                raise
-        yield latest
-
-
-def _redraw(source: Iterator[T], draw: Callable[[T], Parts]) -> T:
-    with Live(console=terminal.console(), auto_refresh=False, transient=True) as screen:
-        for latest in source:
-            screen.update(Group(*draw(latest)), refresh=True)
-    return latest
 
 
 def _print_changes(source: Iterator[T], key: Callable[[T], object], show: Callable[[T], None]) -> T:

@@ -1,0 +1,235 @@
+"""Decides whose turn it is for each card, and who gives way. The scheduler still places the pods.
+
+The scheduler gives a freed card to whichever pod asks first. So a turn has three steps: the
+models that could take the card withdraw their waiting pods, a replica stops, and the claim's pod
+gets a node. Models whose pods could not share a node never wait for each other.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from npuserve.api.cards import Claim, Obstacle, Swap, Urgency
+from npuserve.plan.cards.demand import Demand, Request
+from npuserve.plan.cards.grant import Grant, ModelKey, Release, Scope, Turn
+from npuserve.plan.cards.inventory import Inventory, Place
+from npuserve.plan.cards.room import Room, Rooms
+from npuserve.plan.fit import Need, nodes_for
+
+# A model that cannot withdraw its pods must not hold the others up.
+_WITHDRAWAL = timedelta(seconds=30)
+# A claim that needs several cards at once keeps later claims off a node for as long as the holders
+# take to start and go idle, but for less than the default wakeTimeout.
+_START_SECONDS = 30
+_LONGEST_HOPE_SECONDS = 100
+_LONGEST_PAUSE_SECONDS = 900
+# Each turn withdraws the waiting pods of its scope and makes them again, so only the first claims
+# in line have any.
+_MOST_ASKING = 16
+
+# A model, and one of its Deployments.
+_Slot = tuple[ModelKey, str]
+
+
+@dataclass(frozen=True)
+class Allocation:
+    # A model that is not here has nothing to do.
+    grants: Mapping[ModelKey, Grant] = field(default_factory=dict)
+    # The scope of each turn, and whose it is.
+    reserved: Sequence[tuple[Scope, ModelKey]] = ()
+
+    def grant_for(self, model: ModelKey) -> Grant:
+        reserved = tuple(dict.fromkeys(scope for scope, owner in self.reserved if owner != model))
+        return replace(self.grants.get(model, Grant()), reserved=reserved)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A request in line."""
+
+    request: Request
+    scope: Scope
+    # None for a swap.
+    room: Room | None = None
+
+    def is_open_to(self, other: "_Entry") -> bool:
+        return self.scope.is_open_to(other.scope, other.request.model[0])
+
+    def conflicts_with(self, other: "_Entry") -> bool:
+        return self.is_open_to(other) or other.is_open_to(self)
+
+    @property
+    def shape(self) -> tuple[Scope, int, int]:
+        """Pods of one shape can use each other's room, so their turns can run side by side."""
+        return self.scope, self.request.over_quota or self.request.need.cards, self.request.priority
+
+
+def allocate(demands: Sequence[Demand], inventory: Inventory, now: datetime) -> Allocation:
+    fitting: dict[Need, frozenset[str]] = {}
+    entries = []
+    for request in (request for demand in demands for request in demand.requests):
+        if request.need not in fitting:
+            fitting[request.need] = nodes_for(request.need, inventory.nodes)
+        quota_of = request.model[0] if request.over_quota else None
+        entries.append(_Entry(request, Scope(request.pool, fitting[request.need], quota_of)))
+    if not any(each.request.claim for each in entries):
+        return Allocation()
+    line = sorted(
+        ((each, claim) for each in entries if (claim := each.request.claim)),
+        key=lambda pair: _rank(pair[0].request, pair[1]),
+    )
+    turns = _choose_turns(line, Rooms(demands, inventory, now), now)
+    ceilings = _ceilings(entries, turns) | _end_of_the_line(line, turns)
+    return Allocation(
+        _grants(entries, turns, ceilings, now), [(each.scope, each.request.model) for each in turns]
+    )
+
+
+def _rank(request: Request, claim: Claim) -> tuple[object, ...]:
+    """A turn that has begun is not overtaken, so that a card reaches the pod it was freed for."""
+    return (
+        claim.swap != Swap.BEGUN,
+        claim.turn_since.timestamp() if claim.turn_since else math.inf,
+        -request.priority,
+        claim.urgency != Urgency.NEEDED,
+        claim.since,
+        request.model,
+        request.deployment,
+    )
+
+
+def _choose_turns(line: list[tuple[_Entry, Claim]], rooms: Rooms, now: datetime) -> list[_Entry]:
+    turns: list[_Entry] = []
+    # The turns, and the claims whose turn is next. Those must not be overtaken for ever.
+    ahead: dict[object, _Entry] = {}
+    hopeless: set[object] = set()
+    hoped_for: set[Place] = set()
+    giving: set[ModelKey] = set()
+    for entry, claim in line:
+        request, room = entry.request, None
+        if request.model in giving and claim.swap != Swap.BEGUN:
+            continue
+        # A pod that no node could run would only sit on the quota that was freed for it.
+        if entry.scope.nodes and entry.shape not in hopeless and _may_displace(request, claim, now):
+            exempt = {each.request.model for each in turns}
+            room = rooms.find(request, entry.scope, exempt, () if claim.turn_since else hoped_for)
+            if room is None and not rooms.has_offer(request.model):
+                hopeless.add(entry.shape)
+            is_wide = request.need.cards > 1 and claim.obstacle == Obstacle.CARDS
+            hope = rooms.best_hope(request, entry.scope) if room is None and is_wide else None
+            if hope and _is_hoping(now - claim.since, yield_after=hope[1]):
+                hoped_for.add(hope[0])
+        if not (room or claim.swap):
+            continue
+        entry = replace(entry, room=room)
+        kind = entry.shape if room else request.model
+        is_next = any(entry.conflicts_with(each) for key, each in ahead.items() if key != kind)
+        ahead.setdefault(kind, entry)
+        if is_next and claim.swap != Swap.BEGUN:
+            continue
+        turns.append(entry)
+        if room:
+            rooms.take(request.pool, room)
+            giving.update(giver.holding.model for giver in room.givers)
+    return turns
+
+
+def _is_hoping(waited: timedelta, yield_after: float) -> bool:
+    """A holder may never go idle, so the spells of hope have growing pauses between them."""
+    spell = min(yield_after + _START_SECONDS, _LONGEST_HOPE_SECONDS)
+    left, pause = waited.total_seconds(), spell
+    while pause < _LONGEST_PAUSE_SECONDS and left >= spell + pause:
+        left, pause = left - spell - pause, 2 * pause
+    return left % (spell + pause) < spell
+
+
+def _may_displace(request: Request, claim: Claim, now: datetime) -> bool:
+    """Only if cards are what it lacks. Until its pod has been judged, that is assumed."""
+    if claim.urgency == Urgency.PASSIVE or claim.swap in (Swap.DUE, Swap.BEGUN):
+        return False
+    if claim.retry_at and claim.retry_at > now:
+        return False
+    return claim.obstacle in (None, Obstacle.CARDS) or request.over_quota is not None
+
+
+def _ceilings(entries: list[_Entry], turns: list[_Entry]) -> dict[_Slot, int]:
+    ceilings = {}
+    with_turn = {_slot(each): each for each in turns}
+    in_shape = Counter(each.shape for each in turns if each.room)
+    distinct = {each.shape if each.room else each.request.model: each for each in turns}.values()
+    for entry in entries:
+        slot, placed = _slot(entry), entry.request.placed
+        if turn := with_turn.get(slot):
+            # Its further pods would take the cards of the turns beside it.
+            if turn.room and in_shape[entry.shape] > 1:
+                ceilings[slot] = placed + 1
+        elif any(_is_rival(entry, each) for each in distinct):
+            ceilings[slot] = placed
+    return ceilings
+
+
+def _is_rival(entry: _Entry, turn: _Entry) -> bool:
+    # A rollout decides for itself what its other Deployments ask for during its swap.
+    is_own_swap = turn.room is None and turn.request.model == entry.request.model
+    return turn.is_open_to(entry) and not is_own_swap
+
+
+def _end_of_the_line(line: list[tuple[_Entry, Claim]], turns: list[_Entry]) -> dict[_Slot, int]:
+    """Among pods that are alike, the first in line would find any room that the others could."""
+    ceilings, with_turn, ahead = {}, set(map(_slot, turns)), Counter[object]()
+    for entry, claim in line:
+        if entry.scope.nodes and claim.obstacle == Obstacle.CARDS and _slot(entry) not in with_turn:
+            kind = entry.shape, entry.request.extras
+            ahead[kind] += 1
+            if ahead[kind] > _MOST_ASKING:
+                ceilings[_slot(entry)] = entry.request.placed
+    return ceilings
+
+
+def _grants(
+    entries: list[_Entry],
+    turns: list[_Entry],
+    ceilings: Mapping[_Slot, int],
+    now: datetime,
+) -> dict[ModelKey, Grant]:
+    own_turns: dict[ModelKey, dict[str, Turn]] = defaultdict(dict)
+    own_ceilings: dict[ModelKey, dict[str, int]] = defaultdict(dict)
+    releases: dict[ModelKey, list[Release]] = defaultdict(list)
+    for (model, deployment), ceiling in ceilings.items():
+        own_ceilings[model][deployment] = ceiling
+    with_turn = set(map(_slot, turns))
+    asking = [each for each in entries if each.request.is_asking and _slot(each) not in with_turn]
+    for entry in turns:
+        request, room = entry.request, entry.room
+        is_clear = _is_clear(entry, asking, now)
+        givers = room.givers if room and is_clear else ()
+        models = [*(room.earlier_givers if room else ()), *(each.holding.model for each in givers)]
+        own_turns[request.model][request.deployment] = Turn(
+            node=room.where if room and not entry.scope.quota_of else None,
+            givers=tuple(dict.fromkeys(models)),
+            is_freed=bool(room and room.is_freed),
+            is_swap=room is None,
+            is_clear=is_clear,
+        )
+        for holding, offer, _ in givers:
+            releases[holding.model].append(Release(holding.pod, offer, request.model))
+    return {
+        model: Grant(own_turns[model], own_ceilings[model], tuple(releases[model]))
+        for model in {*own_turns, *own_ceilings, *releases}
+    }
+
+
+def _is_clear(turn: _Entry, asking: list[_Entry], now: datetime) -> bool:
+    """Nothing stops for a pod that does not exist, so nobody gets past a quota this way."""
+    claim = turn.request.claim
+    assert claim, "only a claim has a turn"
+    if not (claim.turn_since and (turn.request.is_judged or claim.swap in (Swap.DUE, Swap.BEGUN))):
+        return False
+    has_rival = any(_is_rival(each, turn) for each in asking)
+    return not has_rival or now - claim.turn_since >= _WITHDRAWAL
+
+
+def _slot(entry: _Entry) -> _Slot:
+    return entry.request.model, entry.request.deployment
