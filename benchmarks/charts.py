@@ -124,17 +124,17 @@ CHARTS = {
         },
     ),
     ("scaling", "trace"): Chart(
-        "Eight models on four cards, with bursty traffic",
-        "1,700 requests in 100 s, on simulated cards. With fixed replicas, the four busiest models "
-        "have one replica each and the others have none. With minReplicas: 0, every model starts "
-        "asleep, with maxReplicas: 1 and idleAfter: 5s. Less is better in each panel.",
+        "Twelve models on four cards, with skewed, bursty traffic",
+        "2,600 requests in 200 s, on simulated cards. With fixed replicas, the four busiest models "
+        "have one replica each and the others have none. Otherwise every model starts asleep, with "
+        "minReplicas: 0 and maxReplicas: 1. Less is better in each panel.",
         label="{Replicas}",
         columns={
             "Card-seconds": "Card time, card-seconds",
             "Failed": "Failed requests",
             "p99, s": "p99 latency, seconds",
         },
-        highlight="minReplicas",
+        highlight="yieldAfter",
     ),
     ("fleet", "sync"): Chart(
         "What the operator uses to deploy many models",

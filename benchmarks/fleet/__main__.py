@@ -9,9 +9,10 @@ import sys
 import time
 from pathlib import Path
 
+from benchmarks.fleet import waiting
 from benchmarks.fleet.fleet import Fleet, fleet_of
 from benchmarks.fleet.pods import metrics_pages
-from benchmarks.report import Report
+from benchmarks.report import Report, median_and_range
 from benchmarks.usage import cpu_seconds, peak_rss_mib, wait_until_idle
 from hack.common import HackError, progress, reporting_errors, wait_until
 from tests.support.api_server import write_kubeconfig
@@ -21,7 +22,8 @@ _EDITS = 300
 _REST_SECONDS = 30
 # Two of the patrol's rounds.
 _SERVING_SECONDS = 120
-_TABLES = ("sync", "serving")
+_TABLES = ("sync", "serving", "waiting")
+_TURNS = 10
 
 
 def _initial_sync(title: str, fleet: Fleet, pid: int) -> str:
@@ -65,9 +67,13 @@ def _wait_for_full_reconcile(operator: OperatorProcess, fleet: Fleet) -> None:
     wait_until_idle(operator.process.pid)
 
 
-def _edits(fleet: Fleet) -> dict[str, str]:
-    chosen = random.Random(0).choices(range(len(fleet.models)), k=_EDITS)
-    percentiles = statistics.quantiles(map(fleet.time_edit, chosen), n=100, method="inclusive")
+def _edits(fleet: Fleet, chosen: list[int] | None = None, pause: float = 0) -> dict[str, str]:
+    chosen = chosen or random.Random(0).choices(range(len(fleet.models)), k=_EDITS)
+    times = []
+    for number in chosen:
+        times.append(fleet.time_edit(number))
+        time.sleep(pause)
+    percentiles = statistics.quantiles(times, n=100, method="inclusive")
     result = f"p50 {percentiles[49] * 1000:.0f} ms, p99 {percentiles[98] * 1000:.0f} ms"
     return {"Time for an edit to reach its Deployment": result}
 
@@ -104,7 +110,7 @@ def _steady_state(fleet: Fleet, operator: OperatorProcess) -> dict[str, str]:
     return figures
 
 
-def _wait_for_last_reconcile(operator: OperatorProcess) -> None:
+def _wait_for_last_reconcile(operator: OperatorProcess, interval: float = 5) -> None:
     """An operator that reads pods is never quite idle."""
     counts = [0.0]
 
@@ -112,7 +118,7 @@ def _wait_for_last_reconcile(operator: OperatorProcess) -> None:
         counts.append(operator.reconciles)
         return 0 < counts[-1] == counts[-2]
 
-    wait_until("the reconciles to end", has_stopped, interval=5)
+    wait_until("the reconciles to end", has_stopped, interval=interval)
 
 
 def _serving(size: int) -> dict[str, str]:
@@ -145,6 +151,42 @@ def _serving(size: int) -> dict[str, str]:
             }
 
 
+def _waiting(size: int) -> dict[str, str]:
+    with fleet_of(size) as fleet, waiting.scheduling(fleet):
+        waiting.add_nodes(fleet)
+        with OperatorProcess(fleet.kubeconfig) as operator:
+            pid = operator.process.pid
+            wait_until("every Deployment", fleet.has_every_deployment, timeout=3600, interval=2)
+            deployed_cpu = cpu_seconds(pid)
+            wait_until("every card to be taken", lambda: waiting.make_ready(fleet) == waiting.CARDS)
+            # A model stalls only after it has waited for ten seconds.
+            _wait_for_last_reconcile(operator, interval=15)
+            holders = waiting.pods(fleet, have_nodes=True)
+            figures = {
+                "CPU until every model has its Deployment": f"{deployed_cpu:.1f} s",
+                "CPU until every model has a card or waits": f"{cpu_seconds(pid):.1f} s",
+                "Writes until then": f"{len(fleet.api.writes()):,}",
+                "Pending pods": f"{len(waiting.pods(fleet, have_nodes=False))}",
+            }
+            progress("Resting, turns and edits")
+            writes, cpu = len(fleet.api.writes()), cpu_seconds(pid)
+            time.sleep(_REST_SECONDS)
+            share = (cpu_seconds(pid) - cpu) / _REST_SECONDS
+            rest = f"Writes in {_REST_SECONDS} s with no change"
+            figures[rest] = f"{len(fleet.api.writes()) - writes}"
+            figures["CPU meanwhile"] = f"{share:.1%} of one core"
+            writes = len(fleet.api.writes())
+            turns = [waiting.time_turn(fleet, holder) for holder in holders[:_TURNS]]
+            _wait_for_last_reconcile(operator)
+            figures["Time until a freed card is taken, s"] = median_and_range(turns, 2)
+            figures["Writes for each turn"] = f"{(len(fleet.api.writes()) - writes) / _TURNS:.0f}"
+            names = (each["metadata"]["labels"]["npuserve.io/model"] for each in holders[_TURNS:])
+            # Each edit makes a pod, which the controllers and the scheduler handle on these cores.
+            numbers = [int(name.removeprefix("model-")) for name in names]
+            figures |= _edits(fleet, numbers, pause=0.5)
+            return figures | {"Peak memory": f"{peak_rss_mib(pid):.0f} MiB"}
+
+
 def _figures_table(subject: str, figures: dict[str, str]) -> list[str]:
     lines = (f"| {name} | {value} |" for name, value in figures.items())
     return [f"| With {subject} | Result |", "|---|---|", *lines]
@@ -173,6 +215,9 @@ def main() -> None:
         _sync(report, *sizes)
     if "serving" in report.options.tables:
         report.table("serving", _figures_table(f"{sizes[0]:,} ready models", _serving(sizes[0])))
+    if "waiting" in report.options.tables:
+        subject = f"{sizes[0]:,} models that want {waiting.CARDS} cards"
+        report.table("waiting", _figures_table(subject, _waiting(sizes[0])))
 
 
 if __name__ == "__main__":

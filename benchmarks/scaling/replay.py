@@ -1,4 +1,4 @@
-"""A bursty trace over eight models on the cluster's four cards, and how soon one scales up."""
+"""A bursty trace over twelve models on the cluster's four cards, and how soon one scales up."""
 
 import asyncio
 import math
@@ -19,17 +19,23 @@ from tests.support.affine_models import scale_served
 from tests.support.cluster import Namespace
 from tests.support.load import request_body
 
-_MODELS = [f"model-{number}" for number in range(8)]
+_MODELS = [f"model-{number}" for number in range(12)]
 _CARDS = 4
 _CALLERS = 8
 _STEADY_PER_SECOND = 10
-_BURST_PER_SECOND = 20
-_BURST_SECONDS = 5
+_BURST_PER_SECOND = 10
+_BURST_SECONDS = 3
+_BURST_EVERY_SECONDS = 10
 _SPEC: Json = {
     "accelerator": {"type": "simulated-npu"},
     "runtime": {"parameters": {"latency": "20ms"}},
 }
-_AUTOSCALING = {"minReplicas": 0, "maxReplicas": 1, "idleAfter": "5s"}
+_SLEEPS = {"minReplicas": 0, "maxReplicas": 1}
+_POLICIES = {
+    "`idleAfter: 5m`": _SLEEPS,
+    "`idleAfter: 10s`": _SLEEPS | {"idleAfter": "10s"},
+    "`yieldAfter: 10s`": _SLEEPS | {"yieldAfter": "10s"},
+}
 _SERVERS = "npuserve.io/role=server"
 
 # When each request is sent, and to which model.
@@ -45,11 +51,15 @@ class Outcome:
 
 
 def bursty_trace(seconds: int) -> Trace:
-    """The first model is called all the time. Each of the others has one burst, at random."""
-    generator = random.Random(0)
+    """The first model is called all the time. The others have bursts, the first of them most."""
+    generator, others = random.Random(0), _MODELS[1:]
+    starts = range(0, seconds - _BURST_SECONDS, _BURST_EVERY_SECONDS)
+    weights = [1 / rank**2 for rank in range(1, len(others) + 1)]
+    called = [*others, *generator.choices(others, weights, k=len(starts))][: len(starts)]
+    generator.shuffle(called)
     periods = [(_MODELS[0], 0.0, seconds, _STEADY_PER_SECOND)] + [
-        (model, generator.uniform(0, seconds - _BURST_SECONDS), _BURST_SECONDS, _BURST_PER_SECOND)
-        for model in _MODELS[1:]
+        (model, start + generator.uniform(0, 4), _BURST_SECONDS, _BURST_PER_SECOND)
+        for model, start in zip(called, starts, strict=True)
     ]
     return sorted(
         (start + generator.uniform(0, length), model)
@@ -63,33 +73,41 @@ def compare_on_trace(namespace: Namespace, seconds: int) -> Iterator[str]:
     spec = _SPEC | {"artifact": {"digest": digest}}
     busiest = [model for model, _ in Counter(model for _, model in trace).most_common(_CARDS)]
 
+    def apply(fields: Json) -> None:
+        sized = ((name, {"replicas": int(name in busiest)} | fields) for name in _MODELS)
+        namespace.apply(*(namespace.manifest(name, uri, **spec, **own) for name, own in sized))
+
+    def row(title: str) -> str:
+        outcome = asyncio.run(_replay(namespace, trace))
+        latencies = outcome.latencies
+        waited = sum(seconds > 1 for seconds in latencies)
+        times = f"{_percentile(latencies, 0.99):.2f} | {latencies[-1]:.1f}"
+        return f"| {title} | {outcome.card_seconds:.0f} | {waited} | {times} | {outcome.failed} |"
+
+    yield "| Replicas | Card-seconds | Waited over 1 s | p99, s | Longest, s | Failed |"
+    yield "|---|--:|--:|--:|--:|--:|"
     progress("Replaying on fixed replicas")
-    namespace.apply(
-        *(namespace.manifest(name, uri, replicas=int(name in busiest), **spec) for name in _MODELS)
-    )
+    apply({})
     for name in busiest:
         namespace.wait_ready(name)
-    fixed = asyncio.run(_replay(namespace, trace))
+    yield row("Fixed replicas")
 
-    progress("Replaying with autoscaling")
-    namespace.apply(
-        *(namespace.manifest(name, uri, autoscaling=_AUTOSCALING, **spec) for name in _MODELS)
-    )
-    for name in _MODELS:
-        namespace.wait_condition(name, "Ready", reason="Asleep")
-    namespace.wait_for("the cards to be free", lambda: not _cards_held(namespace))
-    scaled = asyncio.run(_replay(namespace, trace))
-
-    yield "| Replicas | Card-seconds | p50, s | p99, s | Failed |"
-    yield "|---|--:|--:|--:|--:|"
-    for title, outcome in ("Fixed replicas", fixed), ("`minReplicas: 0`", scaled):
-        p50, p99 = (_percentile(outcome.latencies, share) for share in (0.5, 0.99))
-        yield f"| {title} | {outcome.card_seconds:.0f} | {p50:.3f} | {p99:.3f} | {outcome.failed} |"
+    for title, policy in _POLICIES.items():
+        progress(f"Replaying with {title}")
+        apply({"autoscaling": _SLEEPS | {"idleAfter": "5s"}})
+        for name in _MODELS:
+            namespace.wait_condition(name, "Ready", reason="Asleep")
+        namespace.wait_for("the cards to be free", lambda: not _cards_held(namespace))
+        apply({"autoscaling": policy})
+        for name in _MODELS:
+            namespace.wait_ready(name)
+        yield row(title)
 
 
 def time_scale_up(namespace: Namespace) -> list[str]:
     """How soon a burst gets a second pod. It uses a model that `compare_on_trace` deployed."""
     name = _MODELS[0]
+    namespace.kubectl("delete", "inferencemodels", *_MODELS[1:])
     policy = {"minReplicas": 1, "maxReplicas": 2, "targetConcurrency": 2}
     namespace.patch_model(name, autoscaling=policy)
     url, stop = namespace.wait_ready(name), threading.Event()

@@ -15,6 +15,7 @@ from benchmarks.scaling.by_hand import deployment_and_service
 from hack.common import HackError, progress
 from npuserve_runtime.contract.digest import folder_digest
 from tests.support import tiny_models
+from tests.support.affine_models import scale_served
 from tests.support.cluster import Namespace
 from tests.support.load import request_body
 
@@ -75,14 +76,55 @@ def _round(namespace: Namespace, number: int, uri: str, digest: str) -> dict[str
     namespace.patch_model(name, autoscaling={"minReplicas": 0, "maxReplicas": 1, "idleAfter": "5s"})
     namespace.wait_condition(name, "Ready", reason="Asleep")
     _delete_pods(namespace)
+    times["wake"] = _time_wake(namespace, name)
+    namespace.kubectl("delete", f"inferencemodel/{name}")
+    _delete_pods(namespace)
+    return times
+
+
+def compare_wakes(namespace: Namespace, rounds: int) -> Iterator[str]:
+    """One model has a node to itself. Three others share the two cards of the other node."""
+    (uri, digest), sharing = upload_model(namespace), ["a", "b", "c"]
+
+    def apply(name: str, product: str, timer: str) -> None:
+        policy = {"minReplicas": 0, "maxReplicas": 1, timer: "5s"}
+        card = _CARD | {"product": product}
+        namespace.apply_model(
+            name, uri, artifact={"digest": digest}, accelerator=card, autoscaling=policy
+        )
+        scale_served(namespace.wait_ready(name), name)
+
+    def states() -> dict[str, str]:
+        return {n: namespace.model(n)["status"]["autoscaling"]["state"] for n in ["free", *sharing]}
+
+    def is_quiet() -> bool:
+        has_settled = sorted(states().values()) == ["Asleep", "Asleep", "Dozing", "Dozing"]
+        return has_settled and len(namespace.list("pods")) == 2
+
+    apply("free", "SIM-1", "idleAfter")
+    for name in sharing:
+        apply(name, "SIM-2", "yieldAfter")
+    free, taken = list[float](), list[float]()
+    for number in range(rounds):
+        progress(f"Wakes, round {number + 1} of {rounds}")
+        namespace.wait_for("the models to be idle", is_quiet)
+        free.append(_time_wake(namespace, "free"))
+        namespace.wait_for("the models to be idle", is_quiet)
+        taken.append(_time_wake(namespace, next(n for n in sharing if states()[n] == "Asleep")))
+
+    ratio = statistics.median(taken) / statistics.median(free)
+    yield "| Waking | Time to the answer, s | Ratio |"
+    yield "|---|--:|--:|"
+    yield f"| On a free card | {median_and_range(free, 1)} | 1.00 |"
+    yield f"| On a card that an idle model gives up | {median_and_range(taken, 1)} | {ratio:.2f} |"
+
+
+def _time_wake(namespace: Namespace, name: str) -> float:
     url = _infer_url(namespace, name)
     started = time.monotonic()
     # One request, which is never sent again.
     requests.post(url, json=request_body(), timeout=_TIMEOUT_SECONDS).raise_for_status()
-    times["wake"] = time.monotonic() - started
-    namespace.kubectl("delete", f"inferencemodel/{name}")
-    _delete_pods(namespace)
-    return times
+    return time.monotonic() - started
 
 
 def _time_command(namespace: Namespace, name: str, command: Callable[[], object]) -> float:
