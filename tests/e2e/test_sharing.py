@@ -11,7 +11,7 @@ import requests
 from npuserve.cli.manifests.dialect import to_yaml
 from tests.support.affine_models import scale_served, upload_affine, wait_until_old_pods_are_gone
 from tests.support.cli import npuserve, report
-from tests.support.cluster import KubectlError, condition, kubectl
+from tests.support.cluster import TIMEOUT, KubectlError, condition, kubectl
 from tests.support.load import grpc_sender, http_sender, request_body, steady_load
 
 SLEEPER = {"minReplicas": 0, "maxReplicas": 1, "yieldAfter": "5s"}
@@ -48,8 +48,8 @@ def test_two_tenants_take_turns_on_one_card_and_lose_no_request(new_namespace, c
     here.apply_model("first", upload_affine(here, 2), accelerator=card, autoscaling=SLEEPER)
     here.wait_ready("first")
     kept = [
-        http_sender(here.address("first"), "first", keep_alive=True),
-        grpc_sender(here.address("first", 8001), "first"),
+        http_sender(here.address("first"), "first", keep_alive=True, timeout=TIMEOUT),
+        grpc_sender(here.address("first", 8001), "first", timeout=TIMEOUT),
     ]
     assert kept[1]() == 3
     wait_until_dozing(here, "first")

@@ -6,6 +6,7 @@ from pathlib import Path
 import requests
 
 from tests.support import tiny_models
+from tests.support.cluster import TIMEOUT
 from tests.support.load import request_body
 
 # Gets through its warm-up and a sample check, and then fails every request.
@@ -33,7 +34,8 @@ def upload_affine(namespace, scale, prefix=None):
 
 
 def scale_served(url, model="m"):
-    answer = requests.post(f"{url}/v2/models/{model}/infer", json=request_body(), timeout=30)
+    """The request may be held while a pod starts, which takes long beside other tests."""
+    answer = requests.post(f"{url}/v2/models/{model}/infer", json=request_body(), timeout=TIMEOUT)
     answer.raise_for_status()
     return answer.json()["outputs"][0]["data"][0] - 1
 

@@ -34,8 +34,8 @@ class Tally:
         return {protocol for protocol, _ in list(self.answers)}
 
 
-def http_sender(address, model, *, keep_alive):
-    connection = http.client.HTTPConnection(address, timeout=30)
+def http_sender(address, model, *, keep_alive, timeout=30):
+    connection = http.client.HTTPConnection(address, timeout=timeout)
     body = json.dumps(request_body())
 
     def send():
@@ -61,10 +61,10 @@ def http_sender(address, model, *, keep_alive):
     return send
 
 
-def grpc_sender(address, model):
+def grpc_sender(address, model, *, timeout=30):
     client = triton.InferenceServerClient(address)
     tensor = triton.InferInput("x", [1, 4], "FP32").set_data_from_numpy(np.ones((1, 4), np.float32))
-    return lambda: float(client.infer(model, [tensor], client_timeout=30).as_numpy("y")[0, 0])
+    return lambda: float(client.infer(model, [tensor], client_timeout=timeout).as_numpy("y")[0, 0])
 
 
 @contextlib.contextmanager
