@@ -123,6 +123,21 @@ def duration(text: str) -> float:
         raise ValueError(f"write a number and a unit, such as 30s or 5m, not {text!r}") from None
 
 
+def end_update_options(command: Command) -> Command:
+    """Adds --revision and --timeout."""
+    revision = click.option(
+        "--revision", metavar="REVISION", help="Fail if the update is to another revision."
+    )
+    timeout = click.option(
+        "--timeout",
+        type=duration,
+        default="30s",
+        help="For the operator's answer.",
+        show_default=True,
+    )
+    return revision(timeout(command))
+
+
 output_option = click.option(
     "-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data instead of a report."
 )

@@ -1,15 +1,12 @@
 import click
 
-from npuserve.cli.options import Cluster, cluster_options, duration, model_argument
+from npuserve.cli.options import Cluster, cluster_options, end_update_options, model_argument
 
 
 @click.command("promote")
 @model_argument()
 @cluster_options
-@click.option("--revision", metavar="REVISION", help="Fail if the update is to another revision.")
-@click.option(
-    "--timeout", type=duration, default="30s", help="For the operator's answer.", show_default=True
-)
+@end_update_options
 def command(name: str, cluster: Cluster, revision: str | None, timeout: float) -> None:
     """Let a canary pass now, whatever it still waits for.
 
