@@ -1,8 +1,6 @@
 """Runs the controller against the simulated cluster, and checks it at every step."""
 
 import random
-from dataclasses import dataclass, field
-from datetime import datetime
 
 from npuserve.api import API_VERSION, REQUEST_ANNOTATION, RESTART_ANNOTATION
 from npuserve.api.model import InferenceModel
@@ -11,70 +9,19 @@ from npuserve.cli.cluster.requests import request_for
 from npuserve.cli.cluster.revisions import Revisions
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import key_of
-from npuserve.plan.observed import Observed
 from npuserve.plan.signals import Network
 from npuserve.render import names
-from npuserve.render.revision import Revision
 from npuserve.settings import Settings
 from tests.support.simulation.api import SimulatedApi
 from tests.support.simulation.cluster import Cluster
 from tests.support.simulation.controller import NAMESPACE, Controller
+from tests.support.simulation.model import Model, check_conditions, check_last_good_is_kept
+from tests.support.simulation.publisher import Publisher
 from tests.support.simulation.steering import check_steering
 
 # The longest that the operator's view of pods lags behind.
 STALE_SECONDS = 2
 _SET_BY_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp")
-
-
-@dataclass
-class Model:
-    name: str
-    spec: dict
-    namespace: str = NAMESPACE
-    resource: InferenceModel | None = None
-    children: dict = field(default_factory=dict)
-    # What the last plan was given. None asks for a reconcile.
-    last_seen: Observed | None = None
-    requeue_at: datetime | None = None
-    writes: int = 0
-    # How many replicas a rollout must keep, but for one. Faults and scaling lower it.
-    entitled: int = 0
-    disturbed_at: datetime | None = None
-    least_serving: int = 0
-    reasons: list = field(default_factory=list)
-    # What served first, and so was never judged.
-    first_content: str | None = None
-    # The revision that the latest edit was made to ask for, after a rollback by hand.
-    committed: str | None = None
-    # What it asked for when a rollback by hand was accepted.
-    spec_at_rollback: object = None
-
-    @property
-    def key(self):
-        return self.namespace, self.name
-
-    @property
-    def status(self):
-        return self.resource.status
-
-    @property
-    def replicas(self):
-        return 0 if self.resource.spec.suspend else self.resource.spec.replicas
-
-    @property
-    def reason(self):
-        return self.status.condition("Ready").reason
-
-    @property
-    def message(self):
-        return self.status.condition("Ready").message
-
-    def holds(self, condition):
-        found = self.status.condition(condition)
-        return found is not None and found.status == "True"
-
-    def of_kind(self, kind):
-        return [body for (each, _), body in self.children.items() if each == kind]
 
 
 class World:
@@ -93,8 +40,7 @@ class World:
         self._view_time, self._seen_pods = self.cluster.now, {}
         self.api = SimulatedApi(self.cluster)
         self._controller = Controller(self)
-        # The nodes, classes and Jobs as the API server last had them.
-        self._published = {}
+        self._publisher = Publisher()
 
     def apply(self, name="m", content=None, namespace=NAMESPACE, **changes):
         """Creates or edits a model. `content` is uploaded to a URI of its own."""
@@ -215,7 +161,7 @@ class World:
         self._seen_pods = seen
         if self._controller.settings is not self.settings:
             self.restart_controller()
-        self._publish()
+        self._publisher.publish(self)
         self._controller.see_pods(seen)
 
         is_busy = seen != pods
@@ -244,7 +190,7 @@ class World:
         for write in writes[: self.random.randrange(len(writes))] if is_killed else writes:
             self._carry_out(model, *write)
             model.writes += 1
-            _check_last_good_is_kept(model)
+            check_last_good_is_kept(model)
         if is_killed:
             self.restart_controller()
         return bool(writes)
@@ -302,52 +248,20 @@ class World:
                 cluster.create_job(model.name, body)
 
     def _set_status(self, model, status):
-        _check_conditions(status)
+        check_conditions(status)
         check_steering(model, status, self.cluster)
         model.resource = model.resource.model_copy(update={"status": status})
         if model.reason not in model.reasons[-1:]:
             model.reasons.append(model.reason)
 
-    def _store(self, kind, body):
+    def store(self, kind, body):
         """A write by someone other than the controller, which its watch then shows."""
         body = self.api.objects[kind, key_of(body)] = self.api.next_version_of(body)
         self._controller.cache.put(kind, body)
 
     def _store_model(self, model):
         given = {"metadata": model.resource.metadata.model_dump(), "spec": model.spec}
-        self._store(kinds.MODEL, model.resource.to_json() | given)
-
-    def _publish(self):
-        """Stores the nodes, classes, Jobs and Deployments' refusals that have changed."""
-
-        def has_changed(key, value):
-            before, self._published[key] = self._published.get(key), value
-            return before is not value
-
-        for name, node in self.cluster.nodes.items():
-            if has_changed((kinds.NODE, name), node):
-                self._store(kinds.NODE, _node_body(node))
-        for name, spec in self.classes.items():
-            if has_changed((kinds.CLASS, name), spec):
-                self._store(kinds.CLASS, {"metadata": {"name": name}, "spec": spec.to_json()})
-        for name, priority in self.cluster.priorities.items():
-            if has_changed((kinds.PRIORITY_CLASS, name), priority):
-                body = {"metadata": {"name": name}, "value": priority.value}
-                self._store(kinds.PRIORITY_CLASS, body)
-        for model, name in self.cluster.deployments if self.cluster.quotas else ():
-            stored = self.api.objects[kinds.DEPLOYMENT, (self.models[model].namespace, name)]
-            refusal = self.cluster.refusals.get((model, name))
-            failure = {"type": "ReplicaFailure", "status": "True", "message": refusal}
-            if stored.get("status", {}) != (status := {"conditions": [failure]} if refusal else {}):
-                self._store(kinds.DEPLOYMENT, stored | {"status": status})
-        for (model, name), job in self.cluster.jobs.items():
-            if has_changed((kinds.JOB, name), job):
-                stored = self.api.objects[kinds.JOB, (self.models[model].namespace, name)]
-                status = {
-                    "completionTime": job.completed_at and job.completed_at.isoformat(),
-                    "conditions": [{"type": "Failed", "status": str(job.has_failed)}],
-                }
-                self._store(kinds.JOB, stored | {"status": status})
+        self.store(kinds.MODEL, model.resource.to_json() | given)
 
     def _check_stop(self, pod):
         """The availability that the policy allows, each time the plan stops a serving pod."""
@@ -365,36 +279,3 @@ class World:
 
 def _policy(spec):
     return spec.replicas, spec.rollout, spec.suspend
-
-
-def _node_body(node):
-    capacity = {name: n + (name in node.with_failed_cards) for name, n in node.allocatable.items()}
-    return {
-        "metadata": {"name": node.name, "uid": node.name, "labels": node.labels},
-        "spec": {
-            "taints": node.taints,
-            "unschedulable": node.is_cordoned,
-            "providerID": f"aws:///{node.name}" if node.is_in_cloud else "",
-        },
-        "status": {
-            "allocatable": node.allocatable,
-            "capacity": capacity,
-            "conditions": [{"type": "Ready", "status": str(node.is_ready)}],
-        },
-    }
-
-
-def _check_conditions(status):
-    holding = [c.type for c in status.conditions if c.status == "True"]
-    assert len({"Ready", "Reconciling", "Stalled"}.intersection(holding)) == 1
-    assert ("Available" in holding) == (status.ready_replicas > 0)
-    assert status.condition("Ready").message
-
-
-def _check_last_good_is_kept(model):
-    last_good = model.status.rollout.last_good
-    stored = (Revision.from_json(body["data"]).name for body in model.of_kind("ControllerRevision"))
-    running = (
-        body["metadata"]["labels"]["npuserve.io/revision"] for body in model.of_kind("Deployment")
-    )
-    assert last_good is None or last_good in running or last_good in stored
