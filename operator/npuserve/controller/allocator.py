@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 # Some of the rules wait for a time to pass.
 _RECHECK_SECONDS = 2
 # It rests this many times as long as it ran, so that a large fleet leaves the workers their share.
-_REST = 9
+_REST = 19
 _KINDS = (kinds.MODEL, kinds.DEPLOYMENT, kinds.POD)
 
 
@@ -65,11 +65,12 @@ class Allocator:
         self._read_stale_demands()
         inventory = self._ledger.take_stock(self._cache.nodes, now)
         before = self._allocation.grants
-        demands = list(self._demands.values()) if self.claiming else []
+        demands = list(self._demands.values()) if self.claiming or inventory.full_pools else []
         self._allocation = allocate(demands, inventory, now)
         after = self._allocation.grants
-        changed = {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
-        return changed | set(filter(self._is_held_back_in_vain, self.claiming))
+        changed = {key for key, grant in before.items() if grant != after.get(key)}
+        new = {key for key in after.keys() - before.keys() if not self._obeys(key, after[key])}
+        return changed | new | set(filter(self._is_held_back_in_vain, self.claiming))
 
     async def run(self, notify: Callable[[Key], None]) -> None:
         while True:
@@ -80,9 +81,15 @@ class Allocator:
                 notify(key)
             await asyncio.sleep(max(0.02, _REST * (time.thread_time() - started)))
 
+    def _obeys(self, key: Key, grant: Grant) -> bool:
+        """It is only held back, as it already is."""
+        is_asking = any(each.is_asking for each in self._demands[key].requests)
+        return not (grant.turns or grant.releases or is_asking)
+
     def _is_held_back_in_vain(self, key: Key) -> bool:
-        """It made way for a turn that was over before its own claim was seen."""
-        ceilings = self._allocation.grants.get(key, Grant()).ceilings
+        """It made way for a turn or a line that was over before its own claim was seen."""
+        grant = self._allocation.grants.get(key)
+        ceilings = grant.ceilings if grant else {}
         return any(
             each.claim and each.claim.is_held_back and each.deployment not in ceilings
             for each in self._demands[key].requests

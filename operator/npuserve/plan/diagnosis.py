@@ -118,9 +118,11 @@ def placement_problem(group: Group, context: Context) -> Cause | None:
         offers = describe_offers(workload, nodes, group.placement)
         return Cause(Reason.NO_MATCHING_NODE, f"A replica needs {need}, and no node fits. {offers}")
     if group.lacks_room:
+        # A replica that joined a long line has had no pod for the scheduler to judge.
+        verdict = f" The scheduler says: {group.verdict}" if group.verdict else ""
         return Cause(
             Reason.INSUFFICIENT_CAPACITY,
             f"A replica needs {need}, and no node has that much free. Free some, add a node, lower"
-            f" replicas or add spec.fallbacks. The scheduler says: {group.verdict}",
+            f" replicas or add spec.fallbacks.{verdict}",
         )
     return Cause(Reason.UNSCHEDULABLE, f"A replica finds no node: {group.verdict}")

@@ -13,6 +13,9 @@ from npuserve.plan.conditions import Cause
 from npuserve.plan.signals import Load, Network
 from npuserve.render.revision import Workload
 
+# A pod that outstays its grace period by this much is stuck, and nobody waits for its cards.
+STUCK_TERMINATING_SECONDS = 10
+
 
 @dataclass(frozen=True)
 class Pod:

@@ -62,7 +62,7 @@ def test_a_node_is_in_a_cloud_by_its_provider(provider, expected):
 @pytest.mark.parametrize(
     ("requested", "used", "limited", "expected"),
     [
-        ("requests.{}=2", "requests.{}=3", "requests.{}=4", 1),
+        ("requests.{}=2", "requests.{}=3", "requests.{}=4", (1, 4)),
         ("requests.{}=2", "requests.{}=0", "requests.{}=1", None),
         ("pods=1", "pods=3", "pods=3", None),
         ("pods=1,requests.{}=1", "pods=3,requests.{}=3", "pods=3,requests.{}=3", None),

@@ -7,7 +7,7 @@ gets a node. Models whose pods could not share a node never wait for each other.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
@@ -39,10 +39,14 @@ class Allocation:
     grants: Mapping[ModelKey, Grant] = field(default_factory=dict)
     # The scope of each turn, and whose it is.
     reserved: Sequence[tuple[Scope, ModelKey]] = ()
+    crowded_pools: frozenset[str] = frozenset()
+    # The models whose claims it has judged.
+    in_line: frozenset[ModelKey] = frozenset()
 
     def grant_for(self, model: ModelKey) -> Grant:
         reserved = tuple(dict.fromkeys(scope for scope, owner in self.reserved if owner != model))
-        return replace(self.grants.get(model, Grant()), reserved=reserved)
+        crowded = frozenset() if model in self.in_line else self.crowded_pools
+        return replace(self.grants.get(model, Grant()), reserved=reserved, crowded_pools=crowded)
 
 
 @dataclass(frozen=True)
@@ -74,16 +78,29 @@ def allocate(demands: Sequence[Demand], inventory: Inventory, now: datetime) -> 
             fitting[request.need] = nodes_for(request.need, inventory.nodes)
         quota_of = request.model[0] if request.over_quota else None
         entries.append(_Entry(request, Scope(request.pool, fitting[request.need], quota_of)))
+    wanting = Counter(each.request.pool for each in entries)
+    crowded = frozenset(pool for pool in inventory.full_pools if wanting[pool] > _MOST_ASKING)
     if not any(each.request.claim for each in entries):
-        return Allocation()
+        return Allocation(crowded_pools=crowded)
     line = sorted(
         ((each, claim) for each in entries if (claim := each.request.claim)),
         key=lambda pair: _rank(pair[0].request, pair[1]),
     )
-    turns = _choose_turns(line, Rooms(demands, inventory, now), now)
-    ceilings = _ceilings(entries, turns) | _end_of_the_line(line, turns)
+    rooms = Rooms(demands, inventory, now)
+    turns = _choose_turns(line, rooms, now)
+    with_turn = set(map(_slot, turns))
+    turned_away = [
+        each
+        for each, claim in line
+        if claim.obstacle == Obstacle.CARDS and _slot(each) not in with_turn
+    ]
+    held_back = [*_end_of_the_line(turned_away), *_in_the_way_of_quota(turned_away, line, rooms)]
+    ceilings = _ceilings(entries, turns) | {_slot(each): each.request.placed for each in held_back}
     return Allocation(
-        _grants(entries, turns, ceilings, now), [(each.scope, each.request.model) for each in turns]
+        _grants(entries, turns, ceilings, now),
+        [(each.scope, each.request.model) for each in turns],
+        crowded,
+        frozenset(each.request.model for each, _ in line),
     )
 
 
@@ -176,16 +193,35 @@ def _is_rival(entry: _Entry, turn: _Entry) -> bool:
     return turn.is_open_to(entry) and not is_own_swap
 
 
-def _end_of_the_line(line: list[tuple[_Entry, Claim]], turns: list[_Entry]) -> dict[_Slot, int]:
+def _end_of_the_line(turned_away: list[_Entry]) -> list[_Entry]:
     """Among pods that are alike, the first in line would find any room that the others could."""
-    ceilings, with_turn, ahead = {}, set(map(_slot, turns)), Counter[object]()
+    lines = defaultdict(list)
+    for entry in turned_away:
+        if entry.scope.nodes:
+            lines[entry.shape, entry.request.extras].append(entry)
+    return [entry for alike in lines.values() for entry in alike[_MOST_ASKING:]]
+
+
+def _in_the_way_of_quota(
+    turned_away: list[_Entry], line: list[tuple[_Entry, Claim]], rooms: Rooms
+) -> Iterator[_Entry]:
+    """A pending pod uses up quota, which a pod with better prospects may need."""
+    refused = defaultdict(list)
     for entry, claim in line:
-        if entry.scope.nodes and claim.obstacle == Obstacle.CARDS and _slot(entry) not in with_turn:
-            kind = entry.shape, entry.request.extras
-            ahead[kind] += 1
-            if ahead[kind] > _MOST_ASKING:
-                ceilings[_slot(entry)] = entry.request.placed
-    return ceilings
+        if entry.scope.quota_of and entry.scope.nodes and claim.urgency != Urgency.PASSIVE:
+            refused[entry.scope.quota_of, entry.request.pool].append(entry.request)
+
+    def comes_first(other: Request, entry: _Entry) -> bool:
+        pending = entry.request
+        if other.priority != pending.priority:
+            return other.priority > pending.priority
+        return other.need.cards < pending.need.cards and not rooms.best_hope(pending, entry.scope)
+
+    for entry in turned_away:
+        others = refused.get((entry.request.model[0], entry.request.pool), ())
+        ahead = (r for r in others if r.model != entry.request.model and comes_first(r, entry))
+        if any(map(rooms.could_fit_quota, ahead)):
+            yield entry
 
 
 def _grants(

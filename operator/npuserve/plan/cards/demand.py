@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from npuserve.api.base import Json
 from npuserve.api.cards import CardsStatus, Claim, Obstacle
@@ -57,6 +58,7 @@ class Request:
     is_judged: bool = False
     # How many cards stand between its namespace and room in its quota.
     over_quota: int | None = None
+    quota_limit: int = 0
     # What else its pod asks of a node, as text. Pods that differ in it may fare differently.
     extras: str = ""
 
@@ -72,7 +74,7 @@ class Demand:
     # In seconds, if it will be on offer once it is idle.
     yield_after: float | None = None
 
-    @property
+    @cached_property
     def has_offer(self) -> bool:
         is_failing = any(each.is_failing for each in self.holdings)
         return is_failing or bool(self.spare_replicas or self.idle_since)
@@ -157,6 +159,7 @@ def _request(
     extras = [each.get("resources") for each in spec["containers"]]
     extras += [each.get("persistentVolumeClaim") for each in spec.get("volumes", [])]
     is_over_quota = claim is not None and claim.obstacle == Obstacle.QUOTA
+    shortfall = quota_shortfall(claim.verdict or "", pool) if claim and is_over_quota else None
     return Request(
         key,
         deployment.name,
@@ -167,6 +170,7 @@ def _request(
         claim,
         is_asking,
         is_judged=bool(verdict and claim and verdict.obstacle == claim.obstacle),
-        over_quota=quota_shortfall(claim.verdict or "", pool) if claim and is_over_quota else None,
+        over_quota=shortfall.cards_to_free if shortfall else None,
+        quota_limit=shortfall.limit if shortfall else 0,
         extras=str(list(filter(None, extras))),
     )

@@ -58,3 +58,5 @@ class Grant:
     releases: tuple[Release, ...] = ()
     # The scopes of the other models' turns, for a pod that `allocate` has yet to hear of.
     reserved: tuple[Scope, ...] = ()
+    # No card of these pools is free and their lines are long, so a newcomer need not make a pod.
+    crowded_pools: frozenset[str] = frozenset()

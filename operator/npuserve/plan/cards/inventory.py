@@ -30,6 +30,8 @@ class Inventory:
     free: Mapping[Place, int] = field(default_factory=dict)
     # Free, or held by pods that are not ours.
     unaccounted: Mapping[Place, int] = field(default_factory=dict)
+    # Our own pods hold every card of these pools, whatever the nodes' taints.
+    full_pools: frozenset[str] = frozenset()
 
 
 class Ledger:
@@ -74,4 +76,7 @@ class Ledger:
             for place, earlier in self._earlier.items()
         }
         unaccounted = {place: max(0, n - free.get(place, 0)) for place, n in levels.items()}
-        return Inventory(nodes, free, unaccounted)
+        # No node says how many devices a DRA driver has, so its pool is never known to be full.
+        held = {pool for pool, at in self._held if at in nodes and pool in nodes[at].allocatable}
+        with_room = {pool for (pool, _), level in levels.items() if level > 0}
+        return Inventory(nodes, free, unaccounted, frozenset(held - with_room))

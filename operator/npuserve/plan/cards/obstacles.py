@@ -18,6 +18,11 @@ class Verdict(NamedTuple):
     text: str
 
 
+class Shortfall(NamedTuple):
+    cards_to_free: int
+    limit: int
+
+
 def verdict_on(pods: Sequence[Pod], refusal: str | None, pool: str | None) -> Verdict | None:
     """`pods` are the waiting ones of a Deployment, and `refusal` is why it cannot make more."""
     texts = sorted(pod.unschedulable for pod in pods if pod.unschedulable)
@@ -40,10 +45,10 @@ def is_quota_refusal(refusal: str) -> bool:
     return "exceeded quota" in refusal
 
 
-def quota_shortfall(refusal: str, pool: str) -> int | None:
-    """How many cards the namespace must free. None unless that alone would admit the pod."""
+def quota_shortfall(refusal: str, pool: str) -> Shortfall | None:
+    """None unless freeing cards in the namespace would admit the pod."""
     found = _QUOTA.search(refusal)
     if not (found and pool in found[1]):
         return None
     requested, used, limit = map(int, found.groups()[1:])
-    return used + requested - limit if requested <= limit else None
+    return Shortfall(used + requested - limit, limit) if requested <= limit else None

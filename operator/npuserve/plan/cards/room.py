@@ -10,9 +10,10 @@ from npuserve.api.cards import Offer
 from npuserve.plan.cards.demand import Demand, Holding, Request
 from npuserve.plan.cards.grant import ModelKey, Scope
 from npuserve.plan.cards.inventory import Inventory, Place, quota_place
+from npuserve.plan.observed import STUCK_TERMINATING_SECONDS
 
-# A pod that outstays its grace period is stuck, and one with a very long period is not waited for.
-_STUCK = timedelta(seconds=10)
+_STUCK = timedelta(seconds=STUCK_TERMINATING_SECONDS)
+# A pod with a very long grace period is not waited for.
 _LONGEST_STOP = timedelta(seconds=90)
 _ORDER = {offer: index for index, offer in enumerate(Offer)}
 
@@ -99,6 +100,17 @@ class Rooms:
 
     def has_offer(self, model: ModelKey) -> bool:
         return self._demands[model].has_offer
+
+    def could_fit_quota(self, request: Request) -> bool:
+        """Whether it would, if its namespace had no pending pods and all on offer were gone."""
+        kept = sum(
+            holding.cards
+            for (namespace, _), demand in self._demands.items()
+            if namespace == request.model[0] and not demand.has_offer
+            for holding in demand.holdings
+            if holding.pool == request.pool
+        )
+        return kept + request.need.cards <= request.quota_limit
 
     def best_hope(self, request: Request, scope: Scope) -> tuple[Place, float] | None:
         """Where the pod would fit if the holders were all idle, and their longest yieldAfter."""

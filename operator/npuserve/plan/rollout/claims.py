@@ -11,11 +11,12 @@ from npuserve.plan.fit import need_of, nodes_for
 from npuserve.plan.rollout.groups import Group, total_ready
 from npuserve.plan.rollout.state import Step
 
-# A turn is missed if its pod has no node this long after the card was free, has not even been
-# judged in the first of these times, or is still waiting for the card after the second.
-_PLACING_SECONDS = 15
+# A turn is missed if the scheduler has not judged its pod this long after the turn began,
 _JUDGING_SECONDS = 15
+# or if the card is not free this long after the turn began,
 _LONGEST_TURN_SECONDS = 120
+# or if the pod has no node this long after the card was free.
+_PLACING_SECONDS = 15
 _FIRST_PAUSE_SECONDS = 10
 _LONGEST_PAUSE_SECONDS = 600
 
@@ -46,15 +47,24 @@ def with_claims(step: Step, context: Context) -> Step:
         held = _kept(group, context)
         if group.pool is None or wanted <= held:
             continue
-        ceiling = held if group.is_paused else ceiling_of(group, context)
+        is_crowded_out = _is_crowded_out(group, held, step, context)
+        ceiling = held if group.is_paused or is_crowded_out else ceiling_of(group, context)
         counts[group] = wanted if ceiling is None else min(wanted, ceiling)
         is_held_back = counts[group] < wanted
         if group.obstacle or group.claim or is_held_back or group in step.swaps:
-            claims.append(_claim(group, step, is_held_back, context))
+            obstacle = group.obstacle or (Obstacle.CARDS if is_crowded_out else None)
+            claims.append(_claim(group, step, obstacle, is_held_back, context))
     turns = context.observed.grant.turns
     has_turn = any(each.turn_since and not turns[each.deployment].is_swap for each in claims)
     claims = claims[:MAX_CLAIMS]
     return replace(step, counts=counts, wanted=step.counts, claims=claims, has_turn=has_turn)
+
+
+def _is_crowded_out(group: Group, held: int, step: Step, context: Context) -> bool:
+    """Its pod would only be turned away and withdrawn. An update asks, since it may swap."""
+    is_asking = not group.claim.is_held_back if group.claim else group.replicas > held
+    is_crowded = group.pool in context.observed.grant.crowded_pools
+    return is_crowded and not (is_asking or step.rollout.old)
 
 
 def _kept(group: Group, context: Context) -> int:
@@ -65,7 +75,9 @@ def _kept(group: Group, context: Context) -> int:
     return min(group.placed, group.pods_on_nodes - going) + group.nominated
 
 
-def _claim(group: Group, step: Step, is_held_back: bool, context: Context) -> Claim:
+def _claim(
+    group: Group, step: Step, obstacle: str | None, is_held_back: bool, context: Context
+) -> Claim:
     name, swap = group.workload.name, step.swaps.get(group)
     before = group.claim or Claim(deployment=name, replicas=0, since=context.timestamp)
     claim = before.model_copy(
@@ -73,8 +85,8 @@ def _claim(group: Group, step: Step, is_held_back: bool, context: Context) -> Cl
             "replicas": step.counts[group],
             "placed": group.placed + group.nominated,
             "urgency": _urgency(group, step, context).value,
-            "obstacle": group.obstacle and str(group.obstacle),
-            "verdict": group.verdict and group.verdict[:MAX_MESSAGE],
+            "obstacle": obstacle and str(obstacle),
+            "verdict": group.verdict[:MAX_MESSAGE] if group.verdict else None,
             "placement": _changed_placement(group, context),
             "is_held_back": is_held_back,
             "swap": swap and swap.value,
@@ -115,7 +127,7 @@ def _in_turn(claim: Claim, turn: Turn | None, context: Context) -> Claim:
         return claim.model_copy(update={"turn_since": None, "freed_at": None})
     since = claim.turn_since or context.timestamp
     freed_at = (claim.freed_at or context.timestamp) if turn.is_freed else None
-    limit = _LONGEST_TURN_SECONDS if claim.obstacle else _JUDGING_SECONDS
+    limit = _LONGEST_TURN_SECONDS if claim.verdict else _JUDGING_SECONDS
     # A swap ends by its handover's own timer.
     is_missed = not turn.is_swap and (
         context.due_or_requeue(_PLACING_SECONDS, since=freed_at)

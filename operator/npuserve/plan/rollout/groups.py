@@ -7,13 +7,11 @@ from npuserve.api.cards import Backoff, Claim, Obstacle
 from npuserve.plan.cards.obstacles import Verdict, verdict_on
 from npuserve.plan.context import Context
 from npuserve.plan.fit import need_of, nodes_for, placement_of, with_tolerations_of
-from npuserve.plan.observed import Pod
+from npuserve.plan.observed import STUCK_TERMINATING_SECONDS, Pod
 from npuserve.render.revision import Workload
 
 # A pod may wait this long in the ordinary course, while another one leaves or a queue admits it.
 SCHEDULING_GRACE_SECONDS = 10
-# A pod that outstays its grace period by this much is stuck, and must not hold a rollout up.
-_STUCK_TERMINATING_SECONDS = 10
 _NO_ROOM = (Obstacle.CARDS, Obstacle.ROOM, Obstacle.QUOTA, Obstacle.GATE)
 
 
@@ -201,7 +199,7 @@ def _is_lost(node_name: str, context: Context) -> bool:
 def _still_holds_cards(pod: Pod, context: Context) -> bool:
     if pod.deletion_timestamp is None or pod.node is None or _is_lost(pod.node, context):
         return False
-    return not context.due_or_requeue(_STUCK_TERMINATING_SECONDS, since=pod.deletion_timestamp)
+    return not context.due_or_requeue(STUCK_TERMINATING_SECONDS, since=pod.deletion_timestamp)
 
 
 def total_ready(groups: Iterable[Group]) -> int:
