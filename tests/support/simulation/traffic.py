@@ -16,7 +16,7 @@ class TrafficWorld(World):
     def __init__(self, monkeypatch, *arguments, **options):
         super().__init__(*arguments, **options)
         # The world's own checks are of a model with fixed replicas.
-        monkeypatch.setattr(world_module, "_check_conditions", lambda status: None)
+        monkeypatch.setattr(world_module, "check_conditions", lambda status: None)
         self.cluster.on_stop = None
         self.concurrency = 0
         self.answered = 0
