@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 from npuserve.controller.cache import Cache, Entry
+from npuserve.controller.queue import WorkQueue
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
 from npuserve.kube_objects.views import deployment_view, priorities_view
@@ -23,6 +23,8 @@ _log = logging.getLogger(__name__)
 _RECHECK_SECONDS = 2
 # It rests this many times as long as it ran, so that a large fleet leaves the workers their share.
 _REST = 19
+# It also rests for part of the time that its notices would wait in the queue.
+_REST_SECONDS_PER_QUEUED = 0.002
 _KINDS = (kinds.MODEL, kinds.DEPLOYMENT, kinds.POD)
 
 
@@ -72,14 +74,15 @@ class Allocator:
         new = {key for key in after.keys() - before.keys() if not self._obeys(key, after[key])}
         return changed | new | set(filter(self._is_held_back_in_vain, self.claiming))
 
-    async def run(self, notify: Callable[[Key], None]) -> None:
+    async def run(self, queue: WorkQueue) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), self.recheck_seconds)
             started = time.thread_time()
             for key in self.decide(datetime.now(UTC)):
-                notify(key)
-            await asyncio.sleep(max(0.02, _REST * (time.thread_time() - started)))
+                queue.add(key)
+            rest = _REST * (time.thread_time() - started)
+            await asyncio.sleep(max(0.02, rest, _REST_SECONDS_PER_QUEUED * len(queue)))
 
     def _obeys(self, key: Key, grant: Grant) -> bool:
         """It is only held back, as it already is."""

@@ -22,7 +22,8 @@ from npuserve_runtime.contract.failure import Failure, Reason
 
 async def run_operator(settings: Settings, lease_namespace: str, port: int) -> None:
     # The cache holds very many objects that never become garbage, and a full collection stalls all.
-    gc.set_threshold(5000)
+    # With this threshold, most of a page of a list is gone again before any collection sees it.
+    gc.set_threshold(50_000)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

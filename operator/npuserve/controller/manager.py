@@ -78,7 +78,7 @@ class Manager:
         # A plan made before the first decision would undo the turns that are under way.
         allocator = self._reconciler.allocator
         allocator.decide(datetime.now(UTC))
-        allocating = allocator.run(self._queue.add)
+        allocating = allocator.run(self._queue)
         await until_first_ends(self.network.activators.run(), allocating, *workers)
 
     async def _reconcile(self, key: kinds.Key) -> float | None:

@@ -26,7 +26,7 @@ from npuserve.kube_objects.kinds import Key
 from npuserve.kube_objects.views import deployment_view, job_view, record_view
 from npuserve.plan import Plan, plan
 from npuserve.plan.cards.giving_way import HURRIED_GRACE_SECONDS
-from npuserve.plan.conditions import Cause
+from npuserve.plan.conditions import READINESS, Cause
 from npuserve.plan.observed import Observed
 from npuserve.plan.status import unreadable_spec_status
 from npuserve.render.revision import Workload
@@ -63,9 +63,14 @@ class Reconciler:
         self._applier = Applier(self.client, self.cache, self.is_served)
         self.allocator = Allocator(self.cache)
         self._states: dict[Key, _ModelState] = {}
+        # What a model will be after a write of ours that calls for no further reconcile.
+        self._echoes: dict[Key, Json] = {}
 
     def on_change(self, entry: Entry) -> set[Key]:
         """Takes in a change to the cache. Returns the models to reconcile."""
+        echo = self._echoes.pop(entry.key, None) if entry.kind is kinds.MODEL else None
+        if echo and echo == _without_version(entry.body):
+            return set()
         self.allocator.on_change(entry)
         if entry.model:
             return {entry.model}
@@ -174,7 +179,18 @@ class Reconciler:
         await self._applier.mark_pods(entry.key[0], desired.pods_to_mark)
 
     async def _write_status(self, entry: Entry, status: Json) -> None:
-        if status != entry.body.get("status"):
+        if status != (before := entry.body.get("status", {})):
+            if _read_by_plans(status) == _read_by_plans(before):
+                self._echoes[entry.key] = _without_version(entry.body) | {"status": status}
             path = f"{kinds.MODEL.path(*entry.key)}/status"
             stored = await self.client.patch(path, str(entry.version), {"/status": status})
             self.cache.put(kinds.MODEL, stored)
+
+
+def _read_by_plans(status: Json) -> Json:
+    conditions = status.get("conditions", [])
+    return status | {"conditions": [each for each in conditions if each["type"] not in READINESS]}
+
+
+def _without_version(body: Json) -> Json:
+    return body | {"metadata": body["metadata"] | {"resourceVersion": None}}

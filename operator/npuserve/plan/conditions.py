@@ -45,8 +45,8 @@ class ConditionType(StrEnum):
     PREEMPTED = "Preempted"
 
 
-# Exactly one of these is true, as kstatus requires.
-_READINESS = (ConditionType.READY, ConditionType.RECONCILING, ConditionType.STALLED)
+# Exactly one of these is true, as kstatus requires. No plan reads them back.
+READINESS = (ConditionType.READY, ConditionType.RECONCILING, ConditionType.STALLED)
 
 
 class Rank(IntEnum):
@@ -78,7 +78,7 @@ class Proposal:
 def pick_conditions(proposals: Iterable[Proposal]) -> list[Proposal]:
     """The highest-ranked of each type. Ready, Reconciling and Stalled compete as one type."""
     ranked = sorted(proposals, key=lambda each: each.rank, reverse=True)
-    readiness = next(each for each in ranked if each.type in _READINESS)
+    readiness = next(each for each in ranked if each.type in READINESS)
     # `kubectl get` shows Ready, so it has the winner's message even while it is false.
     losers = [
         Proposal(ConditionType.READY, readiness.cause, is_true=False),

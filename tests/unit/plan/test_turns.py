@@ -231,3 +231,12 @@ def test_a_newcomer_whose_pods_are_refused_holds_a_line_up_only_for_a_moment(mon
     world.run(25)
     answer(world, "called", within=60)
     assert "PodsRefused" in refused.reasons
+
+
+def test_a_model_that_stalls_is_not_planned_again_for_its_own_write():
+    world = SharingWorld(cards=[1])
+    start(world, "holder")
+    waiting = world.apply("waiting", "v1")
+    world.run(60)
+    assert waiting.holds("Stalled")
+    assert waiting.last_seen.model.status.condition("Stalled").status == "False"

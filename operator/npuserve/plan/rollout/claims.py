@@ -47,7 +47,7 @@ def with_claims(step: Step, context: Context) -> Step:
         held = _kept(group, context)
         if group.pool is None or wanted <= held:
             continue
-        is_crowded_out = _is_crowded_out(group, held, step, context)
+        is_crowded_out = _is_crowded_out(group, step, context)
         ceiling = held if group.is_paused or is_crowded_out else ceiling_of(group, context)
         counts[group] = wanted if ceiling is None else min(wanted, ceiling)
         is_held_back = counts[group] < wanted
@@ -60,11 +60,11 @@ def with_claims(step: Step, context: Context) -> Step:
     return replace(step, counts=counts, wanted=step.counts, claims=claims, has_turn=has_turn)
 
 
-def _is_crowded_out(group: Group, held: int, step: Step, context: Context) -> bool:
-    """Its pod would only be turned away and withdrawn. An update asks, since it may swap."""
-    is_asking = not group.claim.is_held_back if group.claim else group.replicas > held
+def _is_crowded_out(group: Group, step: Step, context: Context) -> bool:
+    """Its first pod would only be turned away and withdrawn. An update asks, since it may swap."""
+    is_asking = not group.claim.is_held_back if group.claim else group.replicas > 0
     is_crowded = group.pool in context.observed.grant.crowded_pools
-    return is_crowded and not (is_asking or step.rollout.old)
+    return is_crowded and not (is_asking or group.placed or step.rollout.old)
 
 
 def _kept(group: Group, context: Context) -> int:
