@@ -143,5 +143,10 @@ class CardsStatus(StoredModel):
     is_preempted: bool = False
     """Whether the scheduler evicted a replica that has no successor yet."""
 
+    @property
+    def has_given_up(self) -> bool:
+        """Its pods could not load the bytes, and have gone since another model needed cards."""
+        return any(each.is_fatal for each in self.backoffs)
+
     def claim_of(self, deployment: str) -> Claim | None:
         return next((each for each in self.claims if each.deployment == deployment), None)

@@ -46,6 +46,11 @@ class Entry:
     pod: Pod | None = None
     edited_by_others: tuple[str, ...] = ()
 
+    @property
+    def unversioned_body(self) -> Json:
+        """For comparing two versions of an object."""
+        return self.body | {"metadata": self.body["metadata"] | {"resourceVersion": None}}
+
 
 class Cache:
     def __init__(self, on_change: Callable[[Entry], None]) -> None:
@@ -136,8 +141,7 @@ def _is_only_progress(before: Entry | None, after: Entry) -> bool:
         return False
 
     def essence(entry: Entry) -> tuple[object, ...]:
-        metadata = entry.body["metadata"] | {"resourceVersion": None}
-        return metadata, entry.edited_by_others, pod_refusal(entry.body)
+        return entry.unversioned_body["metadata"], entry.edited_by_others, pod_refusal(entry.body)
 
     # The metadata has the spec's generation.
     return "generation" in after.body["metadata"] and essence(before) == essence(after)

@@ -69,7 +69,7 @@ class Reconciler:
     def on_change(self, entry: Entry) -> set[Key]:
         """Takes in a change to the cache. Returns the models to reconcile."""
         echo = self._echoes.pop(entry.key, None) if entry.kind is kinds.MODEL else None
-        if echo and echo == _without_version(entry.body):
+        if echo and echo == entry.unversioned_body:
             return set()
         self.allocator.on_change(entry)
         if entry.model:
@@ -181,7 +181,7 @@ class Reconciler:
     async def _write_status(self, entry: Entry, status: Json) -> None:
         if status != (before := entry.body.get("status", {})):
             if _read_by_plans(status) == _read_by_plans(before):
-                self._echoes[entry.key] = _without_version(entry.body) | {"status": status}
+                self._echoes[entry.key] = entry.unversioned_body | {"status": status}
             path = f"{kinds.MODEL.path(*entry.key)}/status"
             stored = await self.client.patch(path, str(entry.version), {"/status": status})
             self.cache.put(kinds.MODEL, stored)
@@ -190,7 +190,3 @@ class Reconciler:
 def _read_by_plans(status: Json) -> Json:
     conditions = status.get("conditions", [])
     return status | {"conditions": [each for each in conditions if each["type"] not in READINESS]}
-
-
-def _without_version(body: Json) -> Json:
-    return body | {"metadata": body["metadata"] | {"resourceVersion": None}}

@@ -15,6 +15,8 @@ from npuserve.render.revision import Workload
 
 # A pod that outstays its grace period by this much is stuck, and nobody waits for its cards.
 STUCK_TERMINATING_SECONDS = 10
+# A waiting pod has had every chance at a freed card: twice the scheduler's longest back-off.
+SCHEDULER_RETRY_SECONDS = 20
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from npuserve.plan.cards.demand import Demand, Request
 from npuserve.plan.cards.grant import Grant, ModelKey, Release, Scope, Turn
 from npuserve.plan.cards.inventory import Inventory, Place
 from npuserve.plan.cards.room import Room, Rooms
-from npuserve.plan.fit import Need, nodes_for
+from npuserve.plan.fit import nodes_for
 
 # A model that cannot withdraw its pods must not hold the others up.
 _WITHDRAWAL = timedelta(seconds=30)
@@ -71,17 +71,16 @@ class _Entry:
 
 
 def allocate(demands: Sequence[Demand], inventory: Inventory, now: datetime) -> Allocation:
-    fitting: dict[Need, frozenset[str]] = {}
+    requests = [request for demand in demands for request in demand.requests]
+    wanting = Counter(request.pool for request in requests)
+    crowded = frozenset(pool for pool in inventory.full_pools if wanting[pool] > _MOST_ASKING)
+    if not any(request.claim for request in requests):
+        return Allocation(crowded_pools=crowded)
+    fitting = {need: nodes_for(need, inventory.nodes) for need in {each.need for each in requests}}
     entries = []
-    for request in (request for demand in demands for request in demand.requests):
-        if request.need not in fitting:
-            fitting[request.need] = nodes_for(request.need, inventory.nodes)
+    for request in requests:
         quota_of = request.model[0] if request.over_quota else None
         entries.append(_Entry(request, Scope(request.pool, fitting[request.need], quota_of)))
-    wanting = Counter(each.request.pool for each in entries)
-    crowded = frozenset(pool for pool in inventory.full_pools if wanting[pool] > _MOST_ASKING)
-    if not any(each.request.claim for each in entries):
-        return Allocation(crowded_pools=crowded)
     line = sorted(
         ((each, claim) for each in entries if (claim := each.request.claim)),
         key=lambda pair: _rank(pair[0].request, pair[1]),

@@ -80,6 +80,10 @@ class Demand:
         return is_failing or bool(self.spare_replicas or self.idle_since)
 
 
+def declared_priority(workload: Workload, priorities: Priorities) -> int:
+    return priorities.get(workload.template["spec"].get("priorityClassName", ""), 0)
+
+
 def demand_of(
     model: Json, deployments: Sequence[Deployment], pods: Sequence[Pod], priorities: Priorities
 ) -> Demand:
@@ -96,7 +100,7 @@ def demand_of(
             continue
         own = [pod for pod in pods if pod.parent == deployment.name and not pod.has_ended]
         # Admission has the last word on a pod's priority.
-        declared = priorities.get(workload.template["spec"].get("priorityClassName", ""), 0)
+        declared = declared_priority(workload, priorities)
         priority = max((pod.priority for pod in own), default=declared)
         holdings += _holdings(key, deployment, workload, own, status)
         live = [pod for pod in own if not pod.deletion_timestamp]

@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from npuserve.plan.cards.demand import Holding
-from npuserve.plan.observed import Node
+from npuserve.plan.observed import SCHEDULER_RETRY_SECONDS, Node
 
 # A pool, and a node or a namespace's quota.
 Place = tuple[str, str]
 
-# Twice the scheduler's longest wait before it tries a pod again.
-_JUST_FREED = timedelta(seconds=20)
+_JUST_FREED = timedelta(seconds=SCHEDULER_RETRY_SECONDS)
 
 
 def quota_place(namespace: str) -> str:

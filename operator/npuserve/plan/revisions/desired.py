@@ -208,8 +208,7 @@ def _poll_interval(variant: Variant, context: Context) -> float | None:
     if variant.artifact.digest:
         return None
     failing = [pod for pod in context.observed.pods if pod.fault and pod.fault.is_fatal]
-    has_given_up = any(each.is_fatal for each in context.model.status.cards.backoffs)
-    if has_given_up and _has_never_served(context):
+    if context.model.status.cards.has_given_up and _has_never_served(context):
         return _SLOW_REPAIR_POLL_SECONDS
     if failing and _has_never_served(context):
         age = (context.now - min(pod.created_at for pod in failing)).total_seconds()

@@ -9,12 +9,10 @@ from dataclasses import replace
 from npuserve.api.cards import Swap
 from npuserve.api.status import Handover, Reservation
 from npuserve.plan.context import Context
+from npuserve.plan.observed import SCHEDULER_RETRY_SECONDS
 from npuserve.plan.rollout.claims import ceiling_of
 from npuserve.plan.rollout.groups import Group
 from npuserve.plan.rollout.state import Step
-
-# Twice the scheduler's longest wait before it tries a pod again.
-_HANDOVER_TIMEOUT_SECONDS = 20
 
 
 def hand_over(step: Step, victim: Group | None, context: Context) -> Step:
@@ -78,6 +76,6 @@ def _reservation(pool: str | None, context: Context) -> Reservation | None:
 def _unless_timed_out(handover: Handover, leaving: int, context: Context) -> Handover | None:
     """None once the new pods have had every chance to take the freed cards."""
     freed_at = None if leaving else handover.freed_at or context.timestamp
-    if freed_at and context.due_or_requeue(_HANDOVER_TIMEOUT_SECONDS, since=freed_at):
+    if freed_at and context.due_or_requeue(SCHEDULER_RETRY_SECONDS, since=freed_at):
         return None
     return Handover(pool=handover.pool, goal=handover.goal, freed_at=freed_at)

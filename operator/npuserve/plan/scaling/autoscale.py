@@ -125,8 +125,7 @@ def _follow_load(policy: Autoscaling, context: Context) -> int:
     demand = (min(latest) if len(latest) == 2 else 0) + observed.network.activation.held
     if demand > current * policy.target_concurrency * _TOLERANCE:
         desired = math.ceil(min(demand / policy.target_concurrency, policy.max_replicas))
-    elif before and (peak := _peak(window, before.scaled_at, context)) is not None:
-        needed = math.ceil(min(peak / policy.target_concurrency, current))
+    elif before and (needed := _replicas_for_peak(window, policy, before, context)) is not None:
         desired = max(needed, math.ceil(current / 2))
     else:
         desired = current
@@ -142,22 +141,23 @@ def _needed(policy: Autoscaling, status: AutoscalingStatus, context: Context) ->
     if status.state == "Dozing":
         return 1
     window = min(_SPARE_AFTER_SECONDS, parse_duration(policy.scale_down_after))
-    if (peak := _peak(window, status.scaled_at, context)) is None:
-        return None
-    needed = math.ceil(min(peak / policy.target_concurrency, status.replicas))
-    return max(1, policy.min_replicas, needed)
+    needed = _replicas_for_peak(window, policy, status, context)
+    return None if needed is None else max(1, policy.min_replicas, needed)
 
 
-def _peak(seconds: float, scaled_at: datetime, context: Context) -> float | None:
-    """The highest load of the last so many seconds, if all of it was seen at the present size."""
+def _replicas_for_peak(
+    seconds: float, policy: Autoscaling, status: AutoscalingStatus, context: Context
+) -> int | None:
+    """For the highest load of the last so many seconds, if all was seen at the present size."""
     samples = context.observed.load.samples
     start = context.now - timedelta(seconds=seconds)
     window = [sample for sample in samples if sample.at > start]
-    if not window or samples[0].at > start or scaled_at > start:
+    if not window or samples[0].at > start or status.scaled_at > start:
         return None
     if not all(sample.is_complete for sample in window):
         return None
-    return max(sample.concurrency for sample in window)
+    peak = max(sample.concurrency for sample in window)
+    return math.ceil(min(peak / policy.target_concurrency, status.replicas))
 
 
 def _asleep(sleep: Sleep) -> Cause:

@@ -13,7 +13,7 @@ from npuserve.kube_objects.kinds import Key, key_of
 from npuserve.kube_objects.views import deployment_view, pod_view, priorities_view
 from npuserve.plan.cards import inventory as cards
 from npuserve.plan.cards.allocate import allocate
-from npuserve.plan.cards.demand import Demand, Request, demand_of
+from npuserve.plan.cards.demand import Demand, Request, declared_priority, demand_of
 from npuserve.plan.fit import need_of
 from npuserve.render import names
 from npuserve.render.revision import Workload
@@ -115,8 +115,7 @@ class Displacer:
     def giving_way_to(self, model: Key, workload: Workload, free: Counter[str]) -> list[Allocation]:
         """Asks `allocate`, as the operator will once the pod has been turned away."""
         now, pool = datetime.now(UTC), workload.pool or ""
-        priorities = priorities_view(self.neighbours.priority_classes)
-        priority = priorities.get(workload.template["spec"].get("priorityClassName", ""), 0)
+        priority = declared_priority(workload, priorities_view(self.neighbours.priority_classes))
         claim = Claim(
             deployment=workload.name, replicas=1, since=now, obstacle=Obstacle.CARDS, turn_since=now
         )

@@ -93,7 +93,7 @@ def _may_be_cured(model: Summary, body: Json, pods: list[Json]) -> bool:
         return True
     faults = (pod_view(pod).fault for pod in pods)
     is_a_pods = any(fault and fault.is_fatal and fault.reason == model.reason for fault in faults)
-    return (is_a_pods or _has_given_up(body)) and _polls_for_repair(body, pods)
+    return (is_a_pods or status_of(body).cards.has_given_up) and _polls_for_repair(body, pods)
 
 
 def _polls_for_repair(body: Json, pods: list[Json]) -> bool:
@@ -101,12 +101,7 @@ def _polls_for_repair(body: Json, pods: list[Json]) -> bool:
     if _is_pinned(body["spec"]) or body["status"].get("rollout", {}).get("lastGood"):
         return False
     is_fatal = any(view.fault and view.fault.is_fatal for view in map(pod_view, pods))
-    return is_fatal or _has_given_up(body)
-
-
-def _has_given_up(body: Json) -> bool:
-    """Its pods could not load the bytes, and are gone because another model needed their cards."""
-    return any(each.is_fatal for each in status_of(body).cards.backoffs)
+    return is_fatal or status_of(body).cards.has_given_up
 
 
 def _lacks_its_bytes(pod: Json) -> bool:
