@@ -67,6 +67,14 @@ spec:
                   type: integer
                 maxItems: 32
                 type: array
+              sharing:
+                enum:
+                - OneModel
+                - OneProcess
+                - ManyProcesses
+                type: string
+                description: 'What a card allows: one model, several in a process, or several processes. A ModelPool needs
+                  one of the last two. Default: not known, unless the class has no cards.'
               productLabel:
                 maxLength: 317
                 pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$

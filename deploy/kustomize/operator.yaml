@@ -33,6 +33,7 @@ rules:
   - npuserve.io
   resources:
   - inferencemodels
+  - modelpools
   verbs:
   - list
   - watch
@@ -40,12 +41,14 @@ rules:
   - npuserve.io
   resources:
   - inferencemodels/status
+  - modelpools/status
   verbs:
   - patch
 - apiGroups:
   - npuserve.io
   resources:
   - inferencemodels/finalizers
+  - modelpools/finalizers
   verbs:
   - update
 - apiGroups:
@@ -74,6 +77,7 @@ rules:
   - ''
   resourceNames:
   - npuserve-router
+  - npuserve-pools
   resources:
   - configmaps
   verbs:
@@ -189,6 +193,8 @@ rules:
   resources:
   - inferencemodels
   - inferencemodels/scale
+  - modelpools
+  - modelpools/scale
   verbs:
   - create
   - update
@@ -211,6 +217,8 @@ rules:
   resources:
   - inferencemodels
   - inferencemodels/scale
+  - modelpools
+  - modelpools/scale
   verbs:
   - get
   - list
@@ -370,6 +378,15 @@ spec:
                 minimum: 0
                 pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$
                 x-kubernetes-int-or-string: true
+              sharing:
+                description: 'What a card allows: one model, several in a process,
+                  or several processes. A ModelPool needs one of the last two. Default:
+                  not known, unless the class has no cards.'
+                enum:
+                - OneModel
+                - OneProcess
+                - ManyProcesses
+                type: string
               supplementalGroups:
                 description: The groups that own its device nodes.
                 items:
@@ -478,6 +495,10 @@ spec:
       type: string
     - jsonPath: .status.phase
       name: Phase
+      priority: 1
+      type: string
+    - jsonPath: .spec.pool.name
+      name: Pool
       priority: 1
       type: string
     - jsonPath: .metadata.creationTimestamp
@@ -2100,6 +2121,24 @@ spec:
                   message: each of volumeMounts must name one of volumes
                   rule: '!has(self.volumeMounts) || self.volumeMounts.all(mount, has(self.volumes)
                     && self.volumes.exists(volume, volume.name == mount.name))'
+              pool:
+                description: The ModelPool that runs the model, in place of pods of
+                  its own.
+                properties:
+                  memory:
+                    description: What the model takes of the card, such as 200Mi.
+                      It counts where no SDK tells that.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,15}(?:\.[0-9]{1,9})?)(k|[MGT]|[KMGT]i)?$
+                    type: string
+                  name:
+                    description: A ModelPool in the model's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
               replicas:
                 default: 1
                 description: How many pods serve, unless autoscaling is set.
@@ -2734,6 +2773,9 @@ spec:
                 description: The URI that the spec asks for.
                 maxLength: 4096
                 type: string
+              members:
+                description: 'For a ModelPool: how many models it is asked to serve.'
+                type: integer
               modelName:
                 description: The name in request paths of the revision that serves.
                 maxLength: 4096
@@ -2747,6 +2789,1628 @@ spec:
                   The conditions say whether the model is well.'
                 maxLength: 4096
                 type: string
+              pool:
+                description: The model's place in a pool. Its layout may change, so
+                  read the conditions.
+                properties:
+                  name:
+                    description: The pool that the Service leads to.
+                    maxLength: 4096
+                    type: string
+                  port:
+                    description: The pool's port for its HTTP requests. The next two
+                      are for gRPC and metrics.
+                    type: integer
+                  revisions:
+                    description: The revisions that pools are asked to serve, or are
+                      letting go of.
+                    items:
+                      description: A revision that a pool is asked to serve, or is
+                        letting go of.
+                      properties:
+                        fault:
+                          description: Why a pod of the pool does not serve it.
+                          properties:
+                            isBarred:
+                              description: Whether it took a pod's server down, so
+                                that no pod loads it again.
+                              type: boolean
+                            isFatal:
+                              description: Whether only other bytes or another spec
+                                can mend that.
+                              type: boolean
+                            message:
+                              description: Why, in full.
+                              maxLength: 4096
+                              type: string
+                            reason:
+                              description: Why, as one word.
+                              maxLength: 4096
+                              type: string
+                          required:
+                          - reason
+                          - message
+                          type: object
+                        hasPassed:
+                          description: Whether it has passed its checks in every pod.
+                          type: boolean
+                        isWanted:
+                          description: False once it is only being let go of.
+                          type: boolean
+                        name:
+                          description: What the pool calls it.
+                          maxLength: 4096
+                          type: string
+                        pool:
+                          description: The pool.
+                          maxLength: 4096
+                          type: string
+                        since:
+                          description: When it was first asked for.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                      required:
+                      - name
+                      - pool
+                      - since
+                      type: object
+                    maxItems: 16
+                    type: array
+                type: object
+              readyReplicas:
+                description: How many pods serve.
+                type: integer
+              replicas:
+                description: How many pods exist.
+                type: integer
+              request:
+                description: The last request of `npuserve promote`, `abort` or `rollback`,
+                  and the operator's answer.
+                properties:
+                  action:
+                    description: Promote, Abort or Rollback.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  generation:
+                    description: 'For a rollback: the model''s generation when it
+                      was asked for.'
+                    type: integer
+                  message:
+                    description: What was done, or why it was not.
+                    maxLength: 4096
+                    type: string
+                  number:
+                    description: One more than that of the request before. No number
+                      is acted on twice.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  outcome:
+                    description: Done or Refused. Absent while the operator works
+                      on it.
+                    maxLength: 4096
+                    type: string
+                  restartedAt:
+                    description: 'For a rollback: the last restart before it was asked
+                      for.'
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  revision:
+                    description: The revision to promote, to abort or to return to.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  specHash:
+                    description: What the spec asked for when the request came.
+                    maxLength: 4096
+                    type: string
+                required:
+                - number
+                - action
+                - revision
+                type: object
+              revision:
+                description: The revision that serves.
+                maxLength: 4096
+                type: string
+              rollback:
+                description: The rollback by hand that overrides the spec, while one
+                  does.
+                properties:
+                  failed:
+                    description: Whether the revision was given up, so that the last
+                      good one serves instead.
+                    type: boolean
+                  insteadOf:
+                    description: The revision that the spec asks for, if it is known.
+                    maxLength: 4096
+                    type: string
+                  revision:
+                    description: The revision that was asked for.
+                    maxLength: 4096
+                    type: string
+                  specHash:
+                    description: What the spec asks for. The rollback ends when this
+                      changes.
+                    maxLength: 4096
+                    type: string
+                required:
+                - revision
+                - specHash
+                type: object
+              rollout:
+                description: The rollout's internal state. Its layout may change,
+                  so read the conditions and the phase.
+                properties:
+                  canaryStartedAt:
+                    description: When the canary replicas were all ready.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  claim:
+                    description: The pool of the handover, for an operator of release
+                      0.1.0.
+                    properties:
+                      pool:
+                        description: The resource or device class of the cards.
+                        maxLength: 4096
+                        type: string
+                      since:
+                        description: When the handover began.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                    required:
+                    - pool
+                    - since
+                    type: object
+                  fetchFaults:
+                    description: Why the Jobs that fetch the artifact last failed.
+                    items:
+                      description: Why a Job that fetches the artifact failed. It
+                        outlives the Job, which is run again.
+                      properties:
+                        job:
+                          description: The Job's name.
+                          maxLength: 4096
+                          type: string
+                        message:
+                          description: Why, in full.
+                          maxLength: 4096
+                          type: string
+                        reason:
+                          description: Why, as one word.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - job
+                      - reason
+                      - message
+                      type: object
+                    maxItems: 16
+                    type: array
+                  fetched:
+                    description: Whether a Job fetched the target's artifact as this
+                      update began.
+                    type: boolean
+                  goingBack:
+                    description: Whether the target is that of a rollback by hand
+                      which has yet to finish.
+                    type: boolean
+                  handover:
+                    description: The cards that are passing from old pods to new ones.
+                    properties:
+                      freedAt:
+                        description: When the old pods were gone.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                      goal:
+                        description: How many new pods will have such cards once it
+                          is done.
+                        type: integer
+                      pool:
+                        description: The resource or device class of the cards.
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - goal
+                    type: object
+                  keyAliases:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: The artifact keys of the revision that a rollback
+                      returned to, by their keys of today.
+                    maxProperties: 64
+                    type: object
+                  lastGood:
+                    description: The revision that a rollback returns to.
+                    maxLength: 4096
+                    type: string
+                  lastGoodFirst:
+                    description: Whether the last good revision must have a ready
+                      replica before a canary starts.
+                    type: boolean
+                  peakReady:
+                    description: The most replicas of the target that have been ready.
+                    type: integer
+                  progressAt:
+                    description: When the deadline last started. Absent while it is
+                      paused.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  proven:
+                    description: Whether the target has passed its checks and its
+                      canary.
+                    type: boolean
+                  provenOnFallback:
+                    description: Whether only a fallback passed the canary, so that
+                      the preferred variant has yet to.
+                    type: boolean
+                  readyBeforeSwap:
+                    description: How many replicas served before one was stopped for
+                      its cards. The next waits for as many.
+                    type: integer
+                  rejected:
+                    description: Revisions that were rolled back, and are not tried
+                      again before a restart.
+                    items:
+                      description: A revision that was rolled back.
+                      properties:
+                        at:
+                          description: When it was rolled back.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        log:
+                          description: The last log lines of its canary, if that failed.
+                          maxLength: 4096
+                          type: string
+                        message:
+                          description: Why, in full.
+                          maxLength: 4096
+                          type: string
+                        reason:
+                          description: Why, as one word.
+                          maxLength: 4096
+                          type: string
+                        revision:
+                          description: The revision.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - revision
+                      - reason
+                      - message
+                      type: object
+                    maxItems: 16
+                    type: array
+                  restartedAt:
+                    description: The last restart that was asked for.
+                    maxLength: 4096
+                    type: string
+                  target:
+                    description: The revision that the replicas move to.
+                    maxLength: 4096
+                    type: string
+                  unverified:
+                    description: The Deployments whose revisions have not passed,
+                      the target's and those that it followed.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 32
+                    type: array
+                type: object
+              routing:
+                description: The model's place in the router. Its layout may change,
+                  so read the condition Routed.
+                properties:
+                  port:
+                    description: The routers' port for its HTTP requests. The next
+                      two are for gRPC and metrics.
+                    type: integer
+                  state:
+                    description: The Service leads to the router only while this is
+                      Routed.
+                    enum:
+                    - Joining
+                    - Routed
+                    - Leaving
+                    type: string
+                  stateSince:
+                    description: When that last changed.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                required:
+                - state
+                - stateSince
+                type: object
+              selector:
+                description: The label selector of the serving pods.
+                maxLength: 4096
+                type: string
+              served:
+                description: The revisions that finished a rollout, oldest first.
+                  `npuserve history` shows them.
+                items:
+                  description: The last period in which a revision was the last good
+                    one.
+                  properties:
+                    revision:
+                      description: The revision.
+                      maxLength: 4096
+                      type: string
+                    since:
+                      description: When its rollout was finished. Absent if an earlier
+                        release finished it.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      description: When the next revision's rollout was finished.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                  required:
+                  - revision
+                  type: object
+                maxItems: 16
+                type: array
+              serviceName:
+                description: The Service, with the ports http 8000, grpc 8001 and
+                  metrics 8002.
+                maxLength: 4096
+                type: string
+              url:
+                description: Where to send HTTP requests.
+                maxLength: 4096
+                type: string
+              variants:
+                description: The replicas by revision and hardware.
+                items:
+                  description: The replicas of one revision on one kind of hardware.
+                  properties:
+                    accelerator:
+                      description: The accelerator's type.
+                      maxLength: 4096
+                      type: string
+                    deployment:
+                      description: Their Deployment.
+                      maxLength: 4096
+                      type: string
+                    readyReplicas:
+                      description: How many serve.
+                      type: integer
+                    replicas:
+                      description: How many are desired.
+                      type: integer
+                    revision:
+                      description: The revision that they run.
+                      maxLength: 4096
+                      type: string
+                  required:
+                  - accelerator
+                  - revision
+                  - deployment
+                  - replicas
+                  - readyReplicas
+                  type: object
+                maxItems: 32
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/instance: npuserve
+    app.kubernetes.io/name: npuserve
+    app.kubernetes.io/version: 0.1.0
+  name: modelpools.npuserve.io
+spec:
+  group: npuserve.io
+  names:
+    categories:
+    - npuserve
+    kind: ModelPool
+    plural: modelpools
+    singular: modelpool
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.readyReplicas
+      name: Serving
+      type: integer
+    - jsonPath: .spec.accelerator.type
+      name: Accelerator
+      type: string
+    - jsonPath: .status.members
+      name: Members
+      type: integer
+    - jsonPath: .status.revision
+      name: Revision
+      priority: 1
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Pods that serve many small models of their namespace, which share
+          the pods' cards.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which hardware the members share, and how much of it.
+            properties:
+              accelerator:
+                default: {}
+                description: 'The hardware of one replica. Default: a CPU.'
+                properties:
+                  count:
+                    description: Devices per replica. Default 1.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  minDriverVersion:
+                    description: The oldest driver that can run the artifact, such
+                      as 1.2.92.
+                    maxLength: 40
+                    pattern: ^[0-9]{1,9}(\.[0-9]{1,9}){0,3}$
+                    type: string
+                  product:
+                    description: The chip that the artifact was compiled for, such
+                      as RBLN-CA22.
+                    maxLength: 63
+                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    type: string
+                  type:
+                    default: cpu
+                    description: An AcceleratorClass, or an extended resource such
+                      as vendor.com/npu.
+                    maxLength: 317
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    type: string
+                type: object
+              autoscaling:
+                description: Follows the load of all members together, down to no
+                  replica at all if you wish.
+                properties:
+                  idleAfter:
+                    default: 5m
+                    description: 'With minReplicas 0: how long after the last request
+                      the model goes to sleep.'
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                  maxReplicas:
+                    description: The most replicas, those on fallbacks included.
+                    maximum: 100000
+                    minimum: 1
+                    type: integer
+                  metrics:
+                    description: 'For the custom runtime: the metrics to follow.'
+                    properties:
+                      inFlight:
+                        description: A gauge of the requests that are running or queued.
+                        maxLength: 253
+                        pattern: ^[A-Za-z_:][A-Za-z0-9_:]*$
+                        type: string
+                      requests:
+                        description: A counter of requests. It shows those that begin
+                          and end between two readings.
+                        maxLength: 253
+                        pattern: ^[A-Za-z_:][A-Za-z0-9_:]*$
+                        type: string
+                    required:
+                    - inFlight
+                    type: object
+                  minReplicas:
+                    default: 1
+                    description: The fewest replicas. With 0, an idle model frees
+                      its cards until the next request.
+                    maximum: 100000
+                    minimum: 0
+                    type: integer
+                  scaleDownAfter:
+                    default: 2m
+                    description: How long the load must stay low before each step
+                      down. A step stops at most half.
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                  sleepDespiteNetworkPolicy:
+                    default: false
+                    description: Sleep even if a NetworkPolicy selects the pods. The
+                      activator ignores such policies.
+                    type: boolean
+                  targetConcurrency:
+                    default: 16
+                    description: How many running and queued requests one replica
+                      should have.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  wakeTimeout:
+                    default: 2m
+                    description: 'With minReplicas 0: how long a request waits for
+                      the model before it gets a 503.'
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                  yieldAfter:
+                    description: 'With minReplicas 0: idle this long, it sleeps as
+                      soon as another model needs its cards.'
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                required:
+                - maxReplicas
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .maxReplicas
+                  message: maxReplicas must be at least minReplicas
+                  rule: self.maxReplicas >= self.minReplicas
+                - fieldPath: .metrics
+                  message: minReplicas 0 needs metrics.requests, or a busy model could
+                    be taken for idle
+                  rule: self.minReplicas > 0 || !has(self.metrics) || has(self.metrics.requests)
+                - fieldPath: .scaleDownAfter
+                  message: scaleDownAfter must be between 5s and 1h
+                  rule: duration(self.scaleDownAfter) >= duration('5s') && duration(self.scaleDownAfter)
+                    <= duration('1h')
+                - fieldPath: .idleAfter
+                  message: idleAfter must be between 5s and 720h
+                  rule: duration(self.idleAfter) >= duration('5s') && duration(self.idleAfter)
+                    <= duration('720h')
+                - fieldPath: .yieldAfter
+                  message: yieldAfter must be between 5s and 720h
+                  rule: '!has(self.yieldAfter) || (duration(self.yieldAfter) >= duration(''5s'')
+                    && duration(self.yieldAfter) <= duration(''720h''))'
+                - fieldPath: .wakeTimeout
+                  message: wakeTimeout must be between 1s and 1h
+                  rule: duration(self.wakeTimeout) >= duration('1s') && duration(self.wakeTimeout)
+                    <= duration('1h')
+              capacity:
+                description: What one replica keeps loaded. Past it, the least recently
+                  used member is unloaded.
+                properties:
+                  memory:
+                    description: 'How much of its cards'' memory they may take together,
+                      such as 14Gi. Default: any.'
+                    maxLength: 32
+                    pattern: ^([0-9]{1,15}(?:\.[0-9]{1,9})?)(k|[MGT]|[KMGT]i)?$
+                    type: string
+                  models:
+                    description: 'How many members. Default: any number.'
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                type: object
+              credentials:
+                description: What the members may refer to. A running pod cannot be
+                  given a further Secret.
+                properties:
+                  apiKeySecretRefs:
+                    description: The Secrets that hold their API keys.
+                    items:
+                      description: An object in the model's namespace.
+                      properties:
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                  caBundleRef:
+                    description: The ConfigMap key that holds the CA certificates
+                      of their stores.
+                    properties:
+                      key:
+                        description: The key within the object.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    - key
+                    type: object
+                  secretRef:
+                    description: A Secret with the credentials of the members' artifacts.
+                    properties:
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+              pod:
+                description: Settings of the pool's pods.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: Further annotations of the pods.
+                    maxProperties: 64
+                    type: object
+                  env:
+                    description: Variables of the serving container.
+                    items:
+                      description: A variable of the serving container.
+                      properties:
+                        name:
+                          description: The variable's name.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
+                          type: string
+                        value:
+                          description: Its value.
+                          maxLength: 4096
+                          type: string
+                        valueFrom:
+                          description: Where its value comes from.
+                          properties:
+                            configMapKeyRef:
+                              description: A key of a ConfigMap.
+                              properties:
+                                key:
+                                  description: The key within the object.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                            fieldRef:
+                              description: A field of the pod.
+                              properties:
+                                fieldPath:
+                                  description: The field's path, such as metadata.name.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - fieldPath
+                              type: object
+                            secretKeyRef:
+                              description: A key of a Secret.
+                              properties:
+                                key:
+                                  description: The key within the object.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - name
+                              - key
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .secretKeyRef
+                            message: set exactly one of secretKeyRef, configMapKeyRef,
+                              fieldRef
+                            rule: '[has(self.secretKeyRef), has(self.configMapKeyRef),
+                              has(self.fieldRef)].exists_one(given, given)'
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .value
+                        message: set exactly one of value, valueFrom
+                        rule: '[has(self.value), has(self.valueFrom)].exists_one(given,
+                          given)'
+                    maxItems: 64
+                    type: array
+                  imagePullSecrets:
+                    description: Secrets for pulling the images.
+                    items:
+                      description: An object in the model's namespace.
+                      properties:
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 16
+                    type: array
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Further labels of the pods.
+                    maxProperties: 64
+                    type: object
+                  nodeSelector:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that a node must have, besides those of the
+                      class.
+                    maxProperties: 64
+                    type: object
+                  priorityClassName:
+                    description: The pods' PriorityClass. A model gives way to none
+                      of lower priority.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  resources:
+                    description: CPU and memory of the serving container.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          maxLength: 32
+                          minimum: 0
+                          pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$
+                          x-kubernetes-int-or-string: true
+                        description: What the container may use at most.
+                        maxProperties: 16
+                        type: object
+                      requests:
+                        additionalProperties:
+                          maxLength: 32
+                          minimum: 0
+                          pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$
+                          x-kubernetes-int-or-string: true
+                        description: What the scheduler reserves.
+                        maxProperties: 16
+                        type: object
+                    type: object
+                  schedulerName:
+                    description: 'The scheduler that places the pods, such as volcano.
+                      Default: Kubernetes'' own.'
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  securityContext:
+                    description: Changes to defaults that meet the `restricted` Pod
+                      Security level.
+                    properties:
+                      allowPrivilegeEscalation:
+                        description: Default false, unless privileged is set.
+                        type: boolean
+                      capabilities:
+                        description: 'Linux capabilities. Default: all are dropped.'
+                        properties:
+                          add:
+                            description: Capabilities to add.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 48
+                            type: array
+                          drop:
+                            description: Capabilities to drop.
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 48
+                            type: array
+                        type: object
+                      fsGroup:
+                        description: The group that owns mounted volumes.
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      privileged:
+                        description: Default false.
+                        type: boolean
+                      readOnlyRootFilesystem:
+                        description: Default true. The home folder and /tmp are always
+                          writable.
+                        type: boolean
+                      runAsGroup:
+                        description: The group. Default 65532.
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      runAsNonRoot:
+                        description: Default true, unless runAsUser is 0. Set false
+                          alone to keep the image's own user.
+                        type: boolean
+                      runAsUser:
+                        description: The user. Default 65532.
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      supplementalGroups:
+                        description: Further groups, such as the one that owns the
+                          device nodes.
+                        items:
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        maxItems: 16
+                        type: array
+                    type: object
+                  serviceAccountName:
+                    description: The identity of the model's pods and of the Jobs
+                      that fetch its artifact.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  tolerations:
+                    description: Taints that the pods tolerate, besides those of the
+                      class.
+                    items:
+                      description: A node taint that the pods tolerate.
+                      properties:
+                        effect:
+                          description: 'The taint''s effect. Default: any.'
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          description: The taint's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: Equal (the default) compares the value; Exists
+                            takes any.
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                        tolerationSeconds:
+                          description: How long a NoExecute taint is tolerated.
+                          maximum: 100000
+                          minimum: 0
+                          type: integer
+                        value:
+                          description: The taint's value.
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                      type: object
+                    maxItems: 32
+                    type: array
+                  volumeMounts:
+                    description: Where the serving container sees them.
+                    items:
+                      description: Where the serving container sees a volume.
+                      properties:
+                        mountPath:
+                          description: The path in the container.
+                          maxLength: 1024
+                          pattern: ^/[^\t\n\f\r ]*$
+                          type: string
+                        name:
+                          description: The name of an entry in volumes.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        readOnly:
+                          description: Mount it read-only.
+                          type: boolean
+                        subPath:
+                          description: The part of the volume to mount.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      - mountPath
+                      type: object
+                    maxItems: 16
+                    type: array
+                  volumes:
+                    description: Further volumes.
+                    items:
+                      description: A further volume of the pod.
+                      properties:
+                        configMap:
+                          description: A ConfigMap's keys as files.
+                          properties:
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        emptyDir:
+                          description: A scratch folder.
+                          properties:
+                            medium:
+                              description: 'Memory or HugePages. Default: the node''s
+                                disk.'
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            sizeLimit:
+                              description: The most that it may hold.
+                              maxLength: 32
+                              minimum: 0
+                              pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        hostPath:
+                          description: A path on the node. The namespace's Pod Security
+                            level must allow it.
+                          properties:
+                            path:
+                              description: The path on the node.
+                              maxLength: 1024
+                              pattern: ^/[^\t\n\f\r ]*$
+                              type: string
+                            type:
+                              description: What must be there, such as Directory or
+                                CharDevice.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - path
+                          type: object
+                        name:
+                          description: The name that volumeMounts refers to.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        persistentVolumeClaim:
+                          description: A PersistentVolumeClaim.
+                          properties:
+                            claimName:
+                              description: The claim's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            readOnly:
+                              description: Mount it read-only.
+                              type: boolean
+                          required:
+                          - claimName
+                          type: object
+                        secret:
+                          description: A Secret's keys as files.
+                          properties:
+                            secretName:
+                              description: The Secret's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - secretName
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .configMap
+                        message: set exactly one of configMap, secret, persistentVolumeClaim,
+                          emptyDir, hostPath
+                        rule: '[has(self.configMap), has(self.secret), has(self.persistentVolumeClaim),
+                          has(self.emptyDir), has(self.hostPath)].exists_one(given,
+                          given)'
+                    maxItems: 16
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .volumeMounts
+                  message: each of volumeMounts must name one of volumes
+                  rule: '!has(self.volumeMounts) || self.volumeMounts.all(mount, has(self.volumes)
+                    && self.volumes.exists(volume, volume.name == mount.name))'
+              replicas:
+                default: 1
+                description: How many pods serve, unless autoscaling is set. Each
+                  of them serves every member.
+                maximum: 100000
+                minimum: 0
+                type: integer
+              rollout:
+                default: {}
+                description: How a change to the pool replaces its pods.
+                properties:
+                  allowDowntime:
+                    default: false
+                    description: Whether the last replica may stop before it has a
+                      successor, in an update or a drain.
+                    type: boolean
+                  deadline:
+                    default: 10m
+                    description: How long an update may go without a further ready
+                      replica before it is rolled back.
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .deadline
+                  message: deadline must be between 10s and 720h
+                  rule: '!has(self.deadline) || (duration(self.deadline) >= duration(''10s'')
+                    && duration(self.deadline) <= duration(''720h''))'
+              routing:
+                description: How requests are spread over the replicas, for each member
+                  that does not say.
+                properties:
+                  maxConcurrency:
+                    description: 'How many requests each router gives one replica
+                      at a time. The rest wait in the router. Default: enough for
+                      two batches if `batching` states their size, else 128.'
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  maxQueueSize:
+                    description: How many requests may wait in each router. Further
+                      ones get a 503. Default 256.
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  mode:
+                    description: 'LeastLoaded sends each request to the replica with
+                      the most room, through the namespace''s router. Default Connection:
+                      the Service spreads connections.'
+                    enum:
+                    - Connection
+                    - LeastLoaded
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .mode
+                  message: maxConcurrency and maxQueueSize need mode LeastLoaded
+                  rule: '!(has(self.maxConcurrency) || has(self.maxQueueSize)) ||
+                    (has(self.mode) && self.mode != ''Connection'')'
+              runtime:
+                description: The built-in server that runs the members.
+                properties:
+                  image:
+                    description: 'The server''s image. Default: from the class.'
+                    maxLength: 512
+                    pattern: ^[!-~]+$
+                    type: string
+                  python:
+                    description: Run each member's backend in a worker process under
+                      this interpreter.
+                    maxLength: 1024
+                    pattern: ^/[^\t\n\f\r ]*$
+                    type: string
+                type: object
+              suspend:
+                description: While true, the pool holds no card and wakes for nothing.
+                type: boolean
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .autoscaling
+              message: autoscaling.metrics is for the custom runtime, which a pool
+                cannot run
+              rule: '!has(self.autoscaling) || !has(self.autoscaling.metrics)'
+          status:
+            default:
+              observedGeneration: -1
+            description: What serves now, and what is wrong.
+            properties:
+              artifactDigest:
+                description: The digest of the bytes that serve.
+                maxLength: 4096
+                type: string
+              artifactUri:
+                description: The URI that those bytes came from.
+                maxLength: 4096
+                type: string
+              autoscaling:
+                description: The autoscaler's internal state. Its layout may change,
+                  so read the conditions.
+                properties:
+                  activatorPort:
+                    description: 'Unless it is awake: the activators'' port for its
+                      HTTP requests. The next one is for gRPC.'
+                    type: integer
+                  replicas:
+                    description: How many replicas are desired.
+                    type: integer
+                  scaledAt:
+                    description: When that last changed.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  state:
+                    description: Where the model stands between awake and asleep.
+                    enum:
+                    - Awake
+                    - OpeningPort
+                    - Diverting
+                    - Dozing
+                    - Asleep
+                    - Waking
+                    type: string
+                  stateSince:
+                    description: When that last changed.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  wokenAt:
+                    description: The last value of the annotation npuserve.io/woken-at.
+                    maxLength: 4096
+                    type: string
+                required:
+                - replicas
+                - scaledAt
+                - state
+                - stateSince
+                type: object
+              canary:
+                description: The canary, while one is being judged.
+                properties:
+                  clientErrors:
+                    description: How many further requests it has refused with a client
+                      error.
+                    type: integer
+                  endsAt:
+                    description: When its duration is over.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  errors:
+                    description: How many of those answers were server errors.
+                    type: integer
+                  oldErrors:
+                    description: How many of those answers were server errors.
+                    type: integer
+                  oldRequests:
+                    description: How many requests the old revision has answered meanwhile.
+                    type: integer
+                  requests:
+                    description: How many requests it has answered.
+                    type: integer
+                  revision:
+                    description: Its revision.
+                    maxLength: 4096
+                    type: string
+                  tally:
+                    description: What the counts grow from. Its layout may change.
+                    properties:
+                      calledAt:
+                        description: When a pod last showed that the model has callers.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                      pods:
+                        description: The pods of both revisions.
+                        items:
+                          description: A pod's counters, as they were last read.
+                          properties:
+                            clientErrors:
+                              description: How many it had refused with a client error.
+                              type: integer
+                            errors:
+                              description: How many it had answered with a server
+                                error.
+                              type: integer
+                            since:
+                              description: When it was first read.
+                              format: date-time
+                              maxLength: 40
+                              type: string
+                            successes:
+                              description: How many requests it had answered well.
+                              type: integer
+                            uid:
+                              description: The pod.
+                              maxLength: 4096
+                              type: string
+                          required:
+                          - uid
+                          - since
+                          type: object
+                        maxItems: 1000
+                        type: array
+                      unreadableSince:
+                        description: Since when metrics that the verdict needs cannot
+                          be read.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                    type: object
+                  trafficPercent:
+                    description: The share of the requests that the router gives it.
+                    type: integer
+                  waitingFor:
+                    description: What it still needs in order to pass, in words.
+                    maxLength: 4096
+                    type: string
+                required:
+                - revision
+                - endsAt
+                type: object
+              cards:
+                description: What the model wants of the cards and could spare. Its
+                  layout may change.
+                properties:
+                  backoffs:
+                    description: The Deployments that pause after failing.
+                    items:
+                      description: A Deployment whose pods kept failing, and gave
+                        their cards up.
+                      properties:
+                        attempts:
+                          description: How many times it has given them up.
+                          type: integer
+                        deployment:
+                          description: The Deployment.
+                          maxLength: 4096
+                          type: string
+                        generation:
+                          description: The model's generation. An edit ends the pause.
+                          type: integer
+                        isFatal:
+                          description: Whether only other bytes or another spec can
+                            mend that.
+                          type: boolean
+                        message:
+                          description: Why they failed, in full.
+                          maxLength: 4096
+                          type: string
+                        reason:
+                          description: Why its pods failed, as one word.
+                          maxLength: 4096
+                          type: string
+                        until:
+                          description: When it tries again.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                      required:
+                      - deployment
+                      - generation
+                      - attempts
+                      - until
+                      - reason
+                      - message
+                      type: object
+                    maxItems: 32
+                    type: array
+                  claims:
+                    description: The replicas that lack cards.
+                    items:
+                      description: A Deployment's replicas that lack cards.
+                      properties:
+                        deployment:
+                          description: The Deployment.
+                          maxLength: 4096
+                          type: string
+                        freedAt:
+                          description: When that card was free.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        isHeldBack:
+                          description: Whether the Deployment asks for fewer pods,
+                            so that a card reaches another model.
+                          type: boolean
+                        missedNodes:
+                          description: The nodes of those turns. Others are tried
+                            first.
+                          items:
+                            maxLength: 4096
+                            type: string
+                          maxItems: 64
+                          type: array
+                        misses:
+                          description: How many turns brought its pod no node.
+                          type: integer
+                        obstacle:
+                          description: 'What its pod was last told: Cards, Room, Quota,
+                            Gate, Backoff or Other.'
+                          maxLength: 4096
+                          type: string
+                        placed:
+                          description: How many of them have a node.
+                          type: integer
+                        placement:
+                          description: Its pod's selectors and tolerations, if admission
+                            changed which nodes they allow.
+                          maxLength: 4096
+                          type: string
+                        replicas:
+                          description: How many replicas it should have.
+                          type: integer
+                        retryAt:
+                          description: When it may have another turn.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        since:
+                          description: When the next of them began to wait. The oldest
+                            claim comes first.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        swap:
+                          description: 'Whether an old replica frees a card for it:
+                            Possible, Due or Begun.'
+                          maxLength: 4096
+                          type: string
+                        turnSince:
+                          description: Since when a card is being freed for it.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        urgency:
+                          description: Needed, Extra or Passive.
+                          maxLength: 4096
+                          type: string
+                        verdict:
+                          description: The same, in full.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - deployment
+                      - replicas
+                      - since
+                      type: object
+                    maxItems: 32
+                    type: array
+                  failingPods:
+                    description: The pods that keep failing to start.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 64
+                    type: array
+                  gaveWay:
+                    description: The replicas that last stopped for another model.
+                    properties:
+                      at:
+                        description: When they were chosen.
+                        format: date-time
+                        maxLength: 40
+                        type: string
+                      isHurried:
+                        description: Whether the pods stop without the usual grace
+                          period.
+                        type: boolean
+                      offer:
+                        description: 'Why it was these: Failing, Spare or Idle.'
+                        maxLength: 4096
+                        type: string
+                      pods:
+                        description: Their pods.
+                        items:
+                          maxLength: 4096
+                          type: string
+                        maxItems: 64
+                        type: array
+                      replicas:
+                        description: How many replicas the autoscaler is to keep,
+                          until it has gone down to as many.
+                        type: integer
+                      to:
+                        description: The other model, if it is in this namespace.
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - offer
+                    - pods
+                    - at
+                    type: object
+                  idleSince:
+                    description: When the last request was seen, once that is longer
+                      ago than yieldAfter.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  isPreempted:
+                    description: Whether the scheduler evicted a replica that has
+                      no successor yet.
+                    type: boolean
+                  spareReplicas:
+                    additionalProperties:
+                      type: integer
+                    description: How many replicas the load no longer needs, by Deployment.
+                    maxProperties: 32
+                    type: object
+                type: object
+              conditions:
+                description: Ready, Reconciling and Stalled as kstatus defines them,
+                  and Available.
+                items:
+                  description: One aspect of the model's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    message:
+                      description: The cause in full, and what to do next.
+                      maxLength: 4096
+                      type: string
+                    observedGeneration:
+                      description: The generation that it describes.
+                      type: integer
+                    reason:
+                      description: The cause, as one word.
+                      maxLength: 4096
+                      type: string
+                    status:
+                      description: Whether the condition is true.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      description: Ready, Available, Reconciling or Stalled, and others
+                        while they apply.
+                      maxLength: 4096
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                maxItems: 24
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              desiredArtifactUri:
+                description: The URI that the spec asks for.
+                maxLength: 4096
+                type: string
+              members:
+                description: 'For a ModelPool: how many models it is asked to serve.'
+                type: integer
+              modelName:
+                description: The name in request paths of the revision that serves.
+                maxLength: 4096
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              phase:
+                description: 'The rollout''s phase: Resolving, Starting, Verifying,
+                  Canary, Progressing, Finishing, Complete, RollingBack or RolledBack.
+                  The conditions say whether the model is well.'
+                maxLength: 4096
+                type: string
+              pool:
+                description: The model's place in a pool. Its layout may change, so
+                  read the conditions.
+                properties:
+                  name:
+                    description: The pool that the Service leads to.
+                    maxLength: 4096
+                    type: string
+                  port:
+                    description: The pool's port for its HTTP requests. The next two
+                      are for gRPC and metrics.
+                    type: integer
+                  revisions:
+                    description: The revisions that pools are asked to serve, or are
+                      letting go of.
+                    items:
+                      description: A revision that a pool is asked to serve, or is
+                        letting go of.
+                      properties:
+                        fault:
+                          description: Why a pod of the pool does not serve it.
+                          properties:
+                            isBarred:
+                              description: Whether it took a pod's server down, so
+                                that no pod loads it again.
+                              type: boolean
+                            isFatal:
+                              description: Whether only other bytes or another spec
+                                can mend that.
+                              type: boolean
+                            message:
+                              description: Why, in full.
+                              maxLength: 4096
+                              type: string
+                            reason:
+                              description: Why, as one word.
+                              maxLength: 4096
+                              type: string
+                          required:
+                          - reason
+                          - message
+                          type: object
+                        hasPassed:
+                          description: Whether it has passed its checks in every pod.
+                          type: boolean
+                        isWanted:
+                          description: False once it is only being let go of.
+                          type: boolean
+                        name:
+                          description: What the pool calls it.
+                          maxLength: 4096
+                          type: string
+                        pool:
+                          description: The pool.
+                          maxLength: 4096
+                          type: string
+                        since:
+                          description: When it was first asked for.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                      required:
+                      - name
+                      - pool
+                      - since
+                      type: object
+                    maxItems: 16
+                    type: array
+                type: object
               readyReplicas:
                 description: How many pods serve.
                 type: integer

@@ -14,6 +14,8 @@ from npuserve_runtime.first_process import obey_sigterm
 # Imported on demand: each image installs only what its own commands need.
 _MODULES = {
     "serve": "server",
+    "pool": "pool",
+    "fetch-members": "fetcher.members",
     "resolve": "fetcher.resolve",
     "fetch": "fetcher.fetch",
     "node-cache": "node_cache.daemon",

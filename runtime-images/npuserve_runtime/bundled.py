@@ -25,6 +25,21 @@ def packages_folder(root: str | Path, python_version: str) -> Path:
     return Path(root, FOLDER, PACKAGES, f"python{python_version}")
 
 
+def package_paths(root: Path) -> list[str]:
+    packages = packages_folder(folder_with(root.resolve(), FOLDER), _THIS_PYTHON)
+    return [str(packages)] if packages.is_dir() else []
+
+
+def hub_variables(root: Path) -> dict[str, str]:
+    cache = folder_with(root, FOLDER) / FOLDER / HUB_CACHE
+    return {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"} if cache.is_dir() else {}
+
+
+def environment_for(root: Path) -> dict[str, str]:
+    """Of a worker whose artifact is not the process's own. Its `activate()` does the rest."""
+    return {**os.environ, _ROOT_VARIABLE: str(root)}
+
+
 def activate(root: str | Path | None = None) -> None:
     """Call before NumPy or any other package is imported. Does nothing without a bundle.
 
@@ -38,8 +53,7 @@ def activate(root: str | Path | None = None) -> None:
     if not (root / FOLDER).is_dir():
         return
     os.environ[_ROOT_VARIABLE] = str(root)
-    if (root / FOLDER / HUB_CACHE).is_dir():
-        os.environ.update(HF_HUB_CACHE=str(root / FOLDER / HUB_CACHE), HF_HUB_OFFLINE="1")
+    os.environ.update(hub_variables(root))
 
     every_version = str(root / FOLDER / PACKAGES)
     inherited = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]

@@ -9,6 +9,8 @@ from contextvars import ContextVar
 
 # The requests that this thread or task works on. A batch has several.
 REQUEST_IDS: ContextVar[Sequence[str]] = ContextVar("request_ids", default=())
+# The member of a pool that it works for. `npuserve logs` finds a member's lines by it.
+MEMBER: ContextVar[str] = ContextVar("member", default="")
 
 _LINES_PER_WINDOW, _WINDOW_SECONDS = 50, 10
 _MOST_IDS = 32
@@ -25,6 +27,15 @@ def working_on(request_id: str) -> Iterator[None]:
         yield
     finally:
         REQUEST_IDS.reset(token)
+
+
+@contextlib.contextmanager
+def for_member(name: str) -> Iterator[None]:
+    token = MEMBER.set(name)
+    try:
+        yield
+    finally:
+        MEMBER.reset(token)
 
 
 class RateLimit:
@@ -81,6 +92,8 @@ class _Formatter(logging.Formatter):
         ids = REQUEST_IDS.get()
         more = " ..." if len(ids) > _MOST_IDS else ""
         record.requests = tag = f"[{' '.join(ids[:_MOST_IDS])}{more}] " if any(ids) else ""
+        if member := MEMBER.get():
+            record.requests = f"<{member}> {tag}"
         text = super().format(record)
         if len(text) > _LONGEST_RECORD:
             text = f"{text[: _LONGEST_RECORD // 2]} ... {text[-_LONGEST_RECORD // 2 :]}"

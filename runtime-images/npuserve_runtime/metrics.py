@@ -57,6 +57,11 @@ QUEUE_SECONDS = Metric(
 DEVICE_BUSY_SECONDS = Metric(
     "npuserve_device_busy_seconds_total", "Time spent in device calls, summed over the instances."
 )
+POOL_LOADED = Metric("npuserve_pool_member_loaded", "1 while the member is loaded.")
+POOL_MEMBER_BYTES = Metric("npuserve_pool_member_bytes", "The member's size, or 0 if unknown.")
+POOL_LOADS = Metric("npuserve_pool_member_loads_total", "Loads of the revision that serves.")
+POOL_UNLOADS = Metric("npuserve_pool_unloads_total", "Unloads of any member, by their cause.")
+POOL_BYTES = Metric("npuserve_pool_loaded_bytes", "The sizes of all that is loaded.")
 
 
 def outcome_of(http_status: int) -> str:

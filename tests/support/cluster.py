@@ -103,7 +103,7 @@ class Namespace:
     def delete(self):
         # The pods go first and at once, so that the next test finds their cards free.
         delete("Namespace", name=self.name)
-        for owner in "InferenceModel", "Deployment", "DaemonSet", "Job":
+        for owner in "InferenceModel", "ModelPool", "Deployment", "DaemonSet", "Job":
             delete(owner, self.name)
         delete("Pod", self.name, gracePeriodSeconds=1)
         for page in self.s3.get_paginator("list_objects_v2").paginate(Bucket=self.name):
@@ -156,16 +156,22 @@ class Namespace:
         """Apply an InferenceModel. The keywords are fields of its spec."""
         self.apply(self.manifest(name, uri, **spec))
 
+    def apply_pool(self, name, /, **spec):
+        """Apply a ModelPool that may read the bucket. The other methods call it `pool/NAME`."""
+        spec = merged({"credentials": {"secretRef": {"name": SECRET}}}, spec)
+        self.apply(self.manifest(name, "") | {"kind": "ModelPool", "spec": spec})
+
     def patch_model(self, name, /, **spec):
         patch = json.dumps({"spec": spec})
-        self.kubectl("patch", "inferencemodel", name, "--type=merge", f"--patch={patch}")
+        self.kubectl("patch", *_resource(name), "--type=merge", f"--patch={patch}")
 
     def model(self, name):
-        return self.get("inferencemodel", name)
+        return self.get(*_resource(name))
 
     def pods(self, name):
         """The model's serving pods, without those that are stopping."""
-        pods = self.list("pods", f"npuserve.io/model={name},npuserve.io/role=server")
+        label = name.replace("/", "_")
+        pods = self.list("pods", f"npuserve.io/model={label},npuserve.io/role=server")
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     def wait_for(self, what, check, *, timeout=TIMEOUT):
@@ -197,7 +203,7 @@ class Namespace:
     def dump(self):
         """Everything that may explain a failure."""
         commands = [
-            ("get", "inferencemodels", "--output=yaml"),
+            ("get", "modelpools,inferencemodels", "--output=yaml"),
             ("get", "deployments,jobs,pods,services", "--output=wide"),
             ("get", "events", "--sort-by=.lastTimestamp"),
         ]
@@ -209,6 +215,10 @@ class Namespace:
         operator = kubectl(f"--namespace={SYSTEM_NAMESPACE}", *logs, check=False).splitlines()
         relevant = [line for line in operator if self.name in line][-20:]
         return "\n".join([*parts, "The operator, on this namespace:", *relevant])
+
+
+def _resource(name):
+    return "modelpool" if name.startswith("pool/") else "inferencemodel", name.removeprefix("pool/")
 
 
 def _object(kind, name, **metadata):

@@ -17,6 +17,7 @@ _KINDS = {
     "Event": "v1",
     "InferenceModel": "npuserve.io/v1alpha1",
     "Job": "batch/v1",
+    "ModelPool": "npuserve.io/v1alpha1",
     "Namespace": "v1",
     "Node": "v1",
     "Pod": "v1",

@@ -53,6 +53,7 @@ class CardPool:
         spec = {
             "resourceName": self.resource,
             "backend": "simulated",
+            "sharing": "ManyProcesses",
             "productLabel": f"{SIMULATED_NPU}.product",
             "driverVersionLabels": driver,
             "rayResource": "SIMULATED_NPU",

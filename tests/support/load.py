@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import tritonclient.grpc as triton
 
+from tests.support.cluster import wait_for
+
 _PAUSE_SECONDS = 0.02
 _LONGEST_RUN_SECONDS = 900
 
@@ -67,15 +69,21 @@ def grpc_sender(address, model, *, timeout=30):
     return lambda: float(client.infer(model, [tensor], client_timeout=timeout).as_numpy("y")[0, 0])
 
 
-@contextlib.contextmanager
 def steady_load(namespace, model, *, grpc=True, pause=_PAUSE_SECONDS):
-    """Two busy keep-alive connections, one connection per request, and a gRPC channel."""
+    grpc_address = namespace.address(model, 8001) if grpc else None
     address = namespace.address(model)
+    return load_on(address, grpc_address, model, pause=pause, wait_for=namespace.wait_for)
+
+
+@contextlib.contextmanager
+def load_on(address, grpc_address, model, *, pause=_PAUSE_SECONDS, wait_for=wait_for):
+    """Two busy keep-alive connections, one connection per request, and a gRPC channel."""
+    grpc = grpc_address is not None
     senders = [
         ("http", http_sender(address, model, keep_alive=keep)) for keep in (True, True, False)
     ]
     if grpc:
-        senders.append(("grpc", grpc_sender(namespace.address(model, 8001), model)))
+        senders.append(("grpc", grpc_sender(grpc_address, model)))
     tally, stop, lock = Tally(), threading.Event(), threading.Lock()
     end = time.monotonic() + _LONGEST_RUN_SECONDS
 
@@ -93,7 +101,7 @@ def steady_load(namespace, model, *, grpc=True, pause=_PAUSE_SECONDS):
     for thread in threads:
         thread.start()
     try:
-        namespace.wait_for("the first answers", lambda: len(tally.protocols) == 1 + grpc)
+        wait_for("the first answers", lambda: len(tally.protocols) == 1 + grpc)
         yield tally
     finally:
         stop.set()

@@ -56,6 +56,10 @@ spec:
       type: string
       jsonPath: .status.phase
       priority: 1
+    - name: Pool
+      type: string
+      jsonPath: .spec.pool.name
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -222,6 +226,22 @@ spec:
                     description: The oldest driver that can run the artifact, such as 1.2.92.
                 type: object
                 default: {}
+              pool:
+                description: The ModelPool that runs the model, in place of pods of its own.
+                properties:
+                  name:
+                    description: A ModelPool in the model's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  memory:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,15}(?:\.[0-9]{1,9})?)(k|[MGT]|[KMGT]i)?$
+                    type: string
+                    description: What the model takes of the card, such as 200Mi. It counts where no SDK tells that.
+                required:
+                - name
+                type: object
               runtime:
                 description: The server that runs the model.
                 properties:
@@ -2463,6 +2483,72 @@ spec:
                 - state
                 - stateSince
                 type: object
+              pool:
+                description: The model's place in a pool. Its layout may change, so read the conditions.
+                properties:
+                  name:
+                    maxLength: 4096
+                    type: string
+                    description: The pool that the Service leads to.
+                  port:
+                    type: integer
+                    description: The pool's port for its HTTP requests. The next two are for gRPC and metrics.
+                  revisions:
+                    description: The revisions that pools are asked to serve, or are letting go of.
+                    items:
+                      description: A revision that a pool is asked to serve, or is letting go of.
+                      properties:
+                        name:
+                          description: What the pool calls it.
+                          maxLength: 4096
+                          type: string
+                        pool:
+                          description: The pool.
+                          maxLength: 4096
+                          type: string
+                        isWanted:
+                          description: False once it is only being let go of.
+                          type: boolean
+                        since:
+                          description: When it was first asked for.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        hasPassed:
+                          description: Whether it has passed its checks in every pod.
+                          type: boolean
+                        fault:
+                          description: Why a pod of the pool does not serve it.
+                          properties:
+                            reason:
+                              description: Why, as one word.
+                              maxLength: 4096
+                              type: string
+                            message:
+                              description: Why, in full.
+                              maxLength: 4096
+                              type: string
+                            isFatal:
+                              description: Whether only other bytes or another spec can mend that.
+                              type: boolean
+                            isBarred:
+                              description: Whether it took a pod's server down, so that no pod loads it again.
+                              type: boolean
+                          required:
+                          - reason
+                          - message
+                          type: object
+                      required:
+                      - name
+                      - pool
+                      - since
+                      type: object
+                    maxItems: 16
+                    type: array
+                type: object
+              members:
+                type: integer
+                description: 'For a ModelPool: how many models it is asked to serve.'
             type: object
             default:
               observedGeneration: -1

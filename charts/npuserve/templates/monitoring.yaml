@@ -48,6 +48,11 @@ spec:
           targetLabel: inference_model
         - sourceLabels: [__meta_kubernetes_pod_label_npuserve_io_revision]
           targetLabel: revision
+      # A pool's pod exports the series of all its members.
+      metricRelabelings:
+        - sourceLabels: [member]
+          regex: (.+)
+          targetLabel: inference_model
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

@@ -1,17 +1,17 @@
 {{- /* The operator reads no Secret, and creates no pod itself. */}}
 {{- define "npuserve.modelRules" }}
 - apiGroups: [npuserve.io]
-  resources: [inferencemodels]
+  resources: [inferencemodels, modelpools]
   verbs: [list, watch]
 - apiGroups: [npuserve.io]
-  resources: [inferencemodels/status]
+  resources: [inferencemodels/status, modelpools/status]
   verbs: [patch]
 # Lets an owner reference block deletion, on clusters that check for that right.
 - apiGroups: [npuserve.io]
-  resources: [inferencemodels/finalizers]
+  resources: [inferencemodels/finalizers, modelpools/finalizers]
   verbs: [update]
 # A pod is deleted if it is stuck on a failed card, or is hurried to free its card. It is annotated
-# to tell its ReplicaSet which pod to stop.
+# to tell its ReplicaSet which pod to stop, or to make its kubelet read the pools' table at once.
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, patch, delete]
@@ -22,10 +22,10 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create, list]
-# The table that a router starts from. The operator can read no other ConfigMap.
+# The tables that routers and pools start from. The operator can read no other ConfigMap.
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [npuserve-router]
+  resourceNames: [npuserve-router, npuserve-pools]
   verbs: [get, list, watch, create, patch, delete]
 {{- $children := dict
   "" (list "services")
@@ -118,7 +118,7 @@ rules:
   {{- end }}
 {{- include "npuserve.binding" (dict "root" . "kind" "Role" "name" (printf "%s-lease" $name) "namespace" .Release.Namespace) }}
 
-{{- /* Whoever may view or edit a namespace's Deployments may do the same with its models. */}}
+{{- /* Whoever may view or edit a namespace's Deployments may do the same with its models and pools. */}}
 {{- range $role := list "view" "edit" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -130,7 +130,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [npuserve.io]
-    resources: [inferencemodels, inferencemodels/scale]
+    resources: [inferencemodels, inferencemodels/scale, modelpools, modelpools/scale]
     {{- if eq $role "view" }}
     verbs: [get, list, watch]
     {{- else }}

@@ -13,6 +13,7 @@ simulated-npu:
   tolerations: [{key: npuserve.io/simulated-npu, operator: Exists, effect: NoSchedule}]
   rayResource: SIMULATED_NPU
   backend: simulated
+  sharing: ManyProcesses
 
 rbln-atom: &rebellions
   description: Rebellions ATOM.
@@ -24,6 +25,7 @@ rbln-atom: &rebellions
     - rebellions.ai/driver-version.patch
   rayResource: RBLN
   backend: rbln
+  sharing: OneProcess
   sdk: rbln
 
 rbln-rebel:
@@ -42,6 +44,7 @@ qualcomm-ai100:
   supplementalGroups: [995]  # The qaic group of Qualcomm's images.
   sharedMemory: 4Gi
   backend: qaic
+  sharing: ManyProcesses
   sdk: qaic
 
 graphcore-c600:
@@ -50,12 +53,14 @@ graphcore-c600:
   allowedCounts: [1, 2, 4, 8, 16]
   sharedMemory: 1Gi
   backend: poprt
+  sharing: OneModel
   sdk: poprt
 
 aws-neuron: &neuron
   description: AWS Inferentia and Trainium, by the device.
   resourceName: aws.amazon.com/neuron
   tolerations: [{key: aws.amazon.com/neuron, operator: Exists, effect: NoSchedule}]
+  sharing: OneProcess
   sdk: neuron
 
 aws-neuroncore:
@@ -131,6 +136,7 @@ nvidia-gpu:
   productLabel: nvidia.com/gpu.product
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
   rayResource: GPU
+  sharing: ManyProcesses
   sdk: cuda
 
 amd-gpu:
@@ -138,4 +144,5 @@ amd-gpu:
   resourceName: amd.com/gpu
   productLabel: amd.com/gpu.product-name
   rayResource: GPU
+  sharing: ManyProcesses
   sdk: rocm

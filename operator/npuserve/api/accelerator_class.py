@@ -36,6 +36,9 @@ class AcceleratorClassSpec(ApiModel):
     """The DRA DeviceClass to claim devices from, instead of an extended resource."""
     allowed_counts: Annotated[list[PositiveCount], Field(max_length=32)] = []
     """The numbers of devices that a replica may ask for. Default: any."""
+    sharing: Literal["OneModel", "OneProcess", "ManyProcesses"] | None = None
+    """What a card allows: one model, several in a process, or several processes. A ModelPool needs
+    one of the last two. Default: not known, unless the class has no cards."""
     product_label: LabelKey | None = None
     """The node label that accelerator.product is matched against."""
     driver_version_labels: Annotated[list[LabelKey], Field(max_length=4)] = []
@@ -67,6 +70,10 @@ class AcceleratorClassSpec(ApiModel):
     def pool(self) -> str | None:
         """What its pods compete for. None for hardware without cards."""
         return self.resource_name or self.device_class_name
+
+    @property
+    def allows_workers(self) -> bool:
+        return self.sharing == "ManyProcesses" or not (self.sharing or self.pool)
 
 
 class AcceleratorClass(ApiModel):

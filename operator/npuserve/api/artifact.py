@@ -6,9 +6,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from npuserve.api.base import ApiModel, Duration, Flag, KeyRef, NameRef, Rule, ShortText
+from npuserve.api.base import ApiModel, Duration, Flag, KeyRef, NameRef, Rule, ShortText, Size
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
-from npuserve_runtime.contract.sizes import SIZE_PATTERN
 from npuserve_runtime.contract.uri import S3_CONSOLE
 
 Digest = Annotated[str, Field(max_length=71, pattern=DIGEST_PATTERN)]
@@ -66,7 +65,7 @@ class Artifact(ApiModel):
     """How to reach an S3 store."""
     ca_bundle_ref: KeyRef | None = None
     """The ConfigMap key that holds the CA certificates of an https:// server or a Hub mirror."""
-    max_unpacked_size: Annotated[str, Field(max_length=32, pattern=SIZE_PATTERN)] | None = None
+    max_unpacked_size: Size | None = None
     """Refuse an archive that unpacks to more than this. Default 64Gi."""
     poll_interval: Duration | None = None
     """How often to look for new bytes at the URI and roll them out. Default: never."""

@@ -18,6 +18,7 @@ from pydantic.alias_generators import to_camel, to_snake
 from pydantic_core import PydanticCustomError
 
 from npuserve_runtime.contract.durations import DURATION_PATTERN
+from npuserve_runtime.contract.sizes import SIZE_PATTERN
 
 Json = dict[str, Any]
 
@@ -116,6 +117,7 @@ TextMap = Annotated[dict[str, Text], Field(max_length=64)]
 Image = Annotated[str, Field(max_length=512, pattern=r"^[!-~]+$")]
 AbsolutePath = Annotated[str, Field(max_length=1024, pattern=r"^/[^\t\n\f\r ]*$")]
 Duration = Annotated[str, Field(max_length=32, pattern=DURATION_PATTERN)]
+Size = Annotated[str, Field(max_length=32, pattern=SIZE_PATTERN)]
 Moment = Annotated[datetime, Field(json_schema_extra={"maxLength": 40})]
 Quantity = Annotated[
     Annotated[StrictInt, Field(ge=0, le=2**63 - 1)]

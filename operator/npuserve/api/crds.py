@@ -6,6 +6,7 @@ from npuserve.api import GROUP, VERSION
 from npuserve.api.accelerator_class import AcceleratorClass, AcceleratorClassSpec
 from npuserve.api.base import ApiModel, Json
 from npuserve.api.model import InferenceModel, ModelSpec
+from npuserve.api.pool import ModelPool, PoolSpec
 from npuserve.api.status import ModelStatus
 
 # Keywords that the API server rejects, or that only add bulk.
@@ -82,15 +83,17 @@ def _definition(names: Json, scope: str, about: str | None, fields: Json, versio
     }
 
 
-def inference_model_crd() -> Json:
+def _served_crd(
+    names: Json, resource: type[ApiModel], spec: type[ApiModel], columns: list[Json]
+) -> Json:
     # kstatus takes a resource with no observedGeneration for a finished one.
     unobserved = {"default": {"observedGeneration": -1}}
     return _definition(
-        {"kind": "InferenceModel", "plural": "inferencemodels", "shortNames": ["im"]},
+        names,
         "Namespaced",
-        InferenceModel.__doc__,
+        resource.__doc__,
         {
-            "spec": structural_schema(ModelSpec),
+            "spec": structural_schema(spec),
             "status": structural_schema(ModelStatus, with_defaults=False) | unobserved,
         },
         {
@@ -107,16 +110,35 @@ def inference_model_crd() -> Json:
                 _column("Reason", "string", f"{_READY}.reason"),
                 _column("Serving", "integer", ".status.readyReplicas"),
                 _column("Accelerator", "string", ".spec.accelerator.type"),
-                _column("URL", "string", ".status.url"),
-                _column("Revision", "string", ".status.revision", wide=True),
-                _column("Digest", "string", ".status.artifactDigest", wide=True),
-                _column("Message", "string", f"{_READY}.message", wide=True),
-                # Late, so that scripts find the older columns where they were.
-                _column("Phase", "string", ".status.phase", wide=True),
+                *columns,
                 _AGE,
             ],
         },
     )
+
+
+def inference_model_crd() -> Json:
+    names = {"kind": "InferenceModel", "plural": "inferencemodels", "shortNames": ["im"]}
+    columns = [
+        _column("URL", "string", ".status.url"),
+        _column("Revision", "string", ".status.revision", wide=True),
+        _column("Digest", "string", ".status.artifactDigest", wide=True),
+        _column("Message", "string", f"{_READY}.message", wide=True),
+        # Late, so that scripts find the older columns where they were.
+        _column("Phase", "string", ".status.phase", wide=True),
+        _column("Pool", "string", ".spec.pool.name", wide=True),
+    ]
+    return _served_crd(names, InferenceModel, ModelSpec, columns)
+
+
+def model_pool_crd() -> Json:
+    columns = [
+        _column("Members", "integer", ".status.members"),
+        _column("Revision", "string", ".status.revision", wide=True),
+        _column("Phase", "string", ".status.phase", wide=True),
+        _column("Message", "string", f"{_READY}.message", wide=True),
+    ]
+    return _served_crd({"kind": "ModelPool", "plural": "modelpools"}, ModelPool, PoolSpec, columns)
 
 
 def accelerator_class_crd() -> Json:
@@ -137,7 +159,7 @@ def accelerator_class_crd() -> Json:
 
 
 def all_crds() -> list[Json]:
-    return [inference_model_crd(), accelerator_class_crd()]
+    return [inference_model_crd(), model_pool_crd(), accelerator_class_crd()]
 
 
 class _DumperWithoutAnchors(yaml.SafeDumper):

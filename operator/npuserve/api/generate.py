@@ -71,12 +71,17 @@ def _field_rows(path: str, schema: Json, described: dict[str, str]) -> Iterator[
 
 def _reference(schemas: dict[str, Json]) -> str:
     lines = [f"<!-- {_NOTICE} -->", "# Field reference"]
+    parts: dict[str, str] = {}
     for kind, schema in schemas.items():
         lines += ["", f"## {kind}", "", schema["description"], ""]
         lines += ["| Field | Type | Meaning |", "|---|---|---|"]
         for part in ("spec", "status"):
-            if part in schema["properties"]:
-                lines += _field_rows(part, schema["properties"][part], {})
+            if (block := schema["properties"].get(part)) is None:
+                continue
+            if (first := parts.setdefault(json.dumps(block), kind)) == kind:
+                lines += _field_rows(part, block, {})
+            else:
+                lines.append(f"| `{part}` | object | Its fields are those of an {first}'s. |")
     return "\n".join(lines) + "\n"
 
 

@@ -18,6 +18,7 @@ from npuserve.api.base import (
 )
 from npuserve.api.batching import Batching, Tensors
 from npuserve.api.expose import Expose
+from npuserve.api.membership import Membership
 from npuserve.api.metadata import Metadata
 from npuserve.api.pod import Placement, PodSettings
 from npuserve.api.rollout import Rollout
@@ -67,6 +68,8 @@ class ModelSpec(ApiModel):
     """The compiled model: one object or a whole folder."""
     accelerator: Accelerator = Accelerator()
     """The hardware of one replica. Default: a CPU."""
+    pool: Membership | None = None
+    """The ModelPool that runs the model, in place of pods of its own."""
     runtime: Runtime = Runtime()
     """The server that runs the model."""
     inputs: Tensors = []

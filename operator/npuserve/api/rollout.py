@@ -56,17 +56,13 @@ class Canary(ApiModel):
     """Manual holds them until `npuserve promote` or `npuserve abort`. Default Automatic."""
 
 
-class Rollout(ApiModel):
-    """How an update replaces what serves."""
+class Replacing(ApiModel):
+    """How an update replaces pods."""
 
     allow_downtime: Flag = False
     """Whether the last replica may stop before it has a successor, in an update or a drain."""
     deadline: Duration = "10m"
     """How long an update may go without a further ready replica before it is rolled back."""
-    checks: Annotated[list[Check], Field(max_length=16)] = []
-    """Sample requests with their expected answers."""
-    canary: Canary | None = None
-    """Holds the first new replicas for a time, and judges them on real traffic."""
 
     rules = (
         Rule(
@@ -77,3 +73,12 @@ class Rollout(ApiModel):
             lambda self: 10 <= parse_duration(self.deadline) <= 720 * 3600,
         ),
     )
+
+
+class Rollout(Replacing):
+    """How an update replaces what serves."""
+
+    checks: Annotated[list[Check], Field(max_length=16)] = []
+    """Sample requests with their expected answers."""
+    canary: Canary | None = None
+    """Holds the first new replicas for a time, and judges them on real traffic."""

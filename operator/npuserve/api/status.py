@@ -7,6 +7,7 @@ from pydantic import Field
 from npuserve.api.autoscaling import AutoscalingStatus
 from npuserve.api.base import Moment, StoredModel, Text, TextMap
 from npuserve.api.cards import CardsStatus
+from npuserve.api.membership import MemberStatus
 from npuserve.api.routing import RoutingStatus
 from npuserve.api.steering import RequestStatus, RollbackHold, ServedRevision
 
@@ -246,6 +247,10 @@ class ModelStatus(StoredModel):
     """What the model wants of the cards and could spare. Its layout may change."""
     routing: RoutingStatus | None = None
     """The model's place in the router. Its layout may change, so read the condition Routed."""
+    pool: MemberStatus | None = None
+    """The model's place in a pool. Its layout may change, so read the conditions."""
+    members: int | None = None
+    """For a ModelPool: how many models it is asked to serve."""
 
     def condition(self, condition_type: str) -> Condition | None:
         return next((each for each in self.conditions if each.type == condition_type), None)

@@ -25,7 +25,7 @@ _RECHECK_SECONDS = 2
 _REST = 19
 # It also rests for part of the time that its notices would wait in the queue.
 _REST_SECONDS_PER_QUEUED = 0.002
-_KINDS = (kinds.MODEL, kinds.DEPLOYMENT, kinds.POD)
+_KINDS = (*kinds.RESOURCES, kinds.DEPLOYMENT, kinds.POD)
 
 
 class Allocator:
@@ -108,7 +108,7 @@ class Allocator:
                 for each in self._cache.belonging_to(key, kinds.DEPLOYMENT)
                 if POOL_ANNOTATION in each.body["metadata"]["annotations"]
             ]
-            if deployments and (model := self._cache.get(kinds.MODEL, key)):
+            if deployments and (model := self._cache.resource(key)):
                 try:
                     after = demand_of(model.body, deployments, self._cache.pods_of(key), priorities)
                 except Exception:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -32,6 +32,7 @@ _WRITTEN_ONCE = ("Job", "ResourceClaimTemplate")
 # No stored object has this version, so an apply that states it can create but never overwrite.
 _ONLY_IF_ABSENT = "1"
 _RETRY_REFUSED_SECONDS = 10
+_CONFLICT_RETRY_SECONDS = 1
 # Comparing fields cannot show that we stopped asking for one. This does.
 HASH_ANNOTATION = f"{GROUP}/applied"
 
@@ -60,6 +61,16 @@ class WriteLog:
         return _RETRY_REFUSED_SECONDS if self.refused else None
 
 
+async def retrying_conflicts(reconcile: Awaitable[float | None]) -> float | None:
+    """Someone else wrote first. The watch brings their change, and with it another reconcile."""
+    try:
+        return await reconcile
+    except ApiError as error:
+        if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            return _CONFLICT_RETRY_SECONDS
+        raise
+
+
 class Applier:
     def __init__(self, client: Client, cache: Cache, is_served: Callable[[Kind], bool]) -> None:
         self._client, self._cache, self._is_served = client, cache, is_served
@@ -73,7 +84,7 @@ class Applier:
             was_just_refused = time.monotonic() - refused_at < _RETRY_REFUSED_SECONDS - 1
             if refused_digest == digest and was_just_refused:
                 continue
-            known = self._cache.get(kinds.CHILDREN[desired["kind"]], key_of(desired))
+            known = self._cache.get(kinds.child_kind(desired), key_of(desired))
             is_current = known and (
                 _matches(desired, known) or writes.applied.get(slot) == (digest, known.version)
             )
@@ -87,7 +98,7 @@ class Applier:
     async def prune(
         self, model: Key, model_uid: str | None, objects: list[Json], writes: WriteLog
     ) -> None:
-        """No uid stands for a router, whose objects have no one controller."""
+        """No uid stands for a router or the pools' table, which have no one controller."""
         keep = {(each["kind"], each["metadata"]["name"]) for each in objects}
         writes.applied = {slot: value for slot, value in writes.applied.items() if slot in keep}
         writes.refused = {slot: value for slot, value in writes.refused.items() if slot in keep}
@@ -108,17 +119,20 @@ class Applier:
         """Deleting one would make the ReplicaSet replace it, perhaps by preempting another pod."""
         for pod in pods:
             _log.info("Marking Pod %s/%s to stop first", namespace, pod.name)
-            body = {"metadata": {"uid": pod.uid, "annotations": names.STOP_FIRST}}
-            path, merge = kinds.POD.path(namespace, pod.name), "application/merge-patch+json"
-            try:
-                await self._client.request("PATCH", path, body, content_type=merge)
-            except ApiError as error:
-                if error.status not in _REFUSALS:
-                    raise
-                _log.warning("Cannot mark Pod %s/%s: %s", namespace, pod.name, error)
+            await self.annotate_pod(namespace, pod, names.STOP_FIRST)
+
+    async def annotate_pod(self, namespace: str, pod: Pod, annotations: Mapping[str, str]) -> None:
+        body = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+        path, merge = kinds.POD.path(namespace, pod.name), "application/merge-patch+json"
+        try:
+            await self._client.request("PATCH", path, body, content_type=merge)
+        except ApiError as error:
+            if error.status not in _REFUSALS:
+                raise
+            _log.warning("Cannot annotate Pod %s/%s: %s", namespace, pod.name, error)
 
     async def _write(self, desired: Json, known: Entry | None) -> int:
-        kind, key = kinds.CHILDREN[desired["kind"]], key_of(desired)
+        kind, key = kinds.child_kind(desired), key_of(desired)
         if not self._is_served(kind):
             raise _RefusedError(
                 Reason.CHILD_REFUSED,
@@ -159,7 +173,7 @@ class Applier:
     ) -> Json:
         if not _is_ours(desired, existing):
             is_models = names.MODEL in desired["metadata"]["annotations"]
-            owner, other = ("this model", "the model") if is_models else ("the router", "it")
+            owner, other = ("this model", "the model") if is_models else (_shared_by(kind), "it")
             raise _RefusedError(
                 Reason.NAME_CONFLICT,
                 f"A {kind.name} named {existing['name']} already exists and does not belong to"
@@ -184,6 +198,10 @@ class Applier:
         # A pod holds its cards until it has stopped, which its watch will tell.
         if entry.kind is not kinds.POD:
             self._cache.remove(entry.kind, entry.key, entry.uid, version=math.inf)
+
+
+def _shared_by(kind: Kind) -> str:
+    return "the pools" if kind is kinds.POOL_TABLE else "the router"
 
 
 def _with_metadata(desired: Json, **fields: object) -> Json:

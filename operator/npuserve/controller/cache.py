@@ -38,7 +38,7 @@ class Entry:
     key: Key
     uid: str
     version: int
-    # The model that it is, or belongs to. For a router's objects, `names.ROUTER_KEY` is the name.
+    # The model or pool that it is, or belongs to. A router's objects have `names.ROUTER_KEY`.
     model: Key | None
     owner_uid: str | None
     # Empty for pods and nodes, of which only a view is kept.
@@ -68,6 +68,13 @@ class Cache:
     def all(self, kind: Kind) -> list[Entry]:
         return list(self._entries[kind].values())
 
+    def resource(self, key: Key) -> Entry | None:
+        """The model or the pool."""
+        return self.get(kinds.resource_kind(key[1]), key)
+
+    def resources(self) -> list[Entry]:
+        return [entry for kind in kinds.RESOURCES for entry in self._entries[kind].values()]
+
     def uids(self, kind: Kind, namespace: str) -> dict[Key, str]:
         entries = self._entries[kind].items()
         return {key: entry.uid for key, entry in entries if namespace in ("", key[0])}
@@ -94,7 +101,7 @@ class Cache:
         if known := self.get(entry.kind, entry.key):
             self._unindex(known)
         self._entries[entry.kind][entry.key] = entry
-        if entry.model and entry.kind is not kinds.MODEL:
+        if entry.model and entry.kind not in kinds.RESOURCES:
             self._by_model.setdefault(entry.model, {})[entry.kind, entry.key[1]] = entry
         if known and known.model != entry.model:
             self._on_change(known)
@@ -114,7 +121,7 @@ class Cache:
             self._on_change(known)
 
     def _unindex(self, entry: Entry) -> None:
-        if entry.model in self._by_model and entry.kind is not kinds.MODEL:
+        if entry.model in self._by_model and entry.kind not in kinds.RESOURCES:
             del self._by_model[entry.model][entry.kind, entry.key[1]]
             if not self._by_model[entry.model]:
                 del self._by_model[entry.model]
@@ -150,9 +157,11 @@ def _is_only_progress(before: Entry | None, after: Entry) -> bool:
 def _entry(kind: Kind, body: Json) -> Entry:
     metadata, key = body["metadata"], key_of(body)
     annotations = {k: v for k, v in metadata.get("annotations", {}).items() if k != _LAST_APPLIED}
-    model_name = key[1] if kind is kinds.MODEL else annotations.get(names.MODEL)
+    model_name = key[1] if kind in kinds.RESOURCES else annotations.get(names.MODEL)
     if names.ROUTER_SELECTOR.items() <= metadata.get("labels", {}).items():
         model_name = model_name or names.ROUTER_KEY
+    if kind is kinds.POOL_TABLE:
+        model_name = names.POOL_TABLE_KEY
     # The items of a list carry no kind.
     body = body | {"apiVersion": kind.api_version, "kind": kind.name}
     slim = {k: v for k, v in metadata.items() if k != "managedFields"}

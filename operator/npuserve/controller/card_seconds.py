@@ -51,7 +51,7 @@ class CardSeconds:
         self._accounts: dict[Key, _Account] = {}
 
     def on_change(self, entry: Entry) -> None:
-        if not (entry.model and entry.kind in (kinds.MODEL, kinds.DEPLOYMENT, kinds.POD)):
+        if not (entry.model and entry.kind in (*kinds.RESOURCES, kinds.DEPLOYMENT, kinds.POD)):
             return
         key, held = entry.model, Counter[str]()
         pods = (pod for pod in self._cache.pods_of(key) if pod.node and not pod.has_ended)
@@ -61,7 +61,7 @@ class CardSeconds:
             if cards:
                 # Also at zero, so that Prometheus sees the series before its first growth.
                 held[class_name] += cards * placed[deployment.key[1]]
-        if self._cache.get(kinds.MODEL, key) is None:
+        if self._cache.resource(key) is None:
             self._accounts.pop(key, None)
         elif held or key in self._accounts:
             account = self._accounts.setdefault(key, _Account(self._clock()))

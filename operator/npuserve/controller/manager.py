@@ -82,6 +82,8 @@ class Manager:
         await until_first_ends(self.network.activators.run(), allocating, *workers)
 
     async def _reconcile(self, key: kinds.Key) -> float | None:
+        if key[1] == names.POOL_TABLE_KEY:
+            return await self.network.pools.tables.reconcile(key)
         reconciler = self.network.routers if key[1] == names.ROUTER_KEY else self._reconciler
         return await reconciler.reconcile(key)
 

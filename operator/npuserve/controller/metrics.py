@@ -53,10 +53,10 @@ class OperatorMetrics(Collector):
 
     def on_change(self, entry: Entry) -> None:
         self._card_seconds.on_change(entry)
-        if entry.kind is not kinds.MODEL:
+        if entry.kind not in kinds.RESOURCES:
             return
         before = self._rollouts.pop(entry.key, None)
-        if self._cache.get(kinds.MODEL, entry.key) is None:
+        if self._cache.resource(entry.key) is None:
             return
         rollout = entry.body.get("status", {}).get("rollout", {})
         last_good = rollout.get("lastGood")
@@ -95,7 +95,7 @@ class OperatorMetrics(Collector):
         ready = GaugeMetricFamily(
             "npuserve_model_replicas_ready", "Replicas that serve.", labels=_MODEL_LABELS
         )
-        for model in self._cache.all(kinds.MODEL):
+        for model in self._cache.resources():
             status = model.body.get("status", {})
             for each in status.get("conditions", []):
                 labels = (*model.key, each["type"], each["reason"])
@@ -114,7 +114,7 @@ class OperatorMetrics(Collector):
         # A Deployment that is held back asks for fewer pods than its model wants.
         claimed = {
             (model.key[0], claim["deployment"]): claim["replicas"]
-            for model in self._cache.all(kinds.MODEL)
+            for model in self._cache.resources()
             for claim in model.body.get("status", {}).get("cards", {}).get("claims", [])
         }
         desired: Tally[tuple[str, str]] = Tally()

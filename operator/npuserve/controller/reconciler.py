@@ -6,21 +6,20 @@ Its clock and all that it calls are given to it, so that the tests' simulator ru
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from http import HTTPStatus
 
 from pydantic import ValidationError
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.api.pool import read_resource
 from npuserve.controller.allocator import Allocator
-from npuserve.controller.apply import REFUSAL_REASONS, Applier, WriteLog
+from npuserve.controller.apply import REFUSAL_REASONS, Applier, WriteLog, retrying_conflicts
 from npuserve.controller.cache import Cache, Entry
 from npuserve.controller.events import last_warning, post_events
 from npuserve.controller.load.scraper import Scraper
 from npuserve.controller.network import NetworkObserver
 from npuserve.controller.pod_logs import last_log_lines
 from npuserve.kube_client.client import Client
-from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
 from npuserve.kube_objects.views import deployment_view, job_view, record_view
@@ -28,13 +27,11 @@ from npuserve.plan import Plan, plan
 from npuserve.plan.cards.giving_way import HURRIED_GRACE_SECONDS
 from npuserve.plan.conditions import READINESS, Cause
 from npuserve.plan.observed import Observed
+from npuserve.plan.pools.replicas import pods_to_read
 from npuserve.plan.status import unreadable_spec_status
 from npuserve.render.revision import Workload
 from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Reason
-
-# Someone else wrote first. The watch brings their change, and with it another reconcile.
-_CONFLICT_RETRY_SECONDS = 1
 
 
 @dataclass
@@ -68,14 +65,14 @@ class Reconciler:
 
     def on_change(self, entry: Entry) -> set[Key]:
         """Takes in a change to the cache. Returns the models to reconcile."""
-        echo = self._echoes.pop(entry.key, None) if entry.kind is kinds.MODEL else None
+        echo = self._echoes.pop(entry.key, None) if entry.kind in kinds.RESOURCES else None
         if echo and echo == entry.unversioned_body:
             return set()
         self.allocator.on_change(entry)
         if entry.model:
             return {entry.model}
         if entry.kind is kinds.CLASS:
-            return {model.key for model in self.cache.all(kinds.MODEL)}
+            return {model.key for model in self.cache.resources()}
         if entry.kind is kinds.NODE:
             # Those with a pod on this node, or a replica that still looks for one.
             return self.allocator.claiming | {
@@ -87,21 +84,16 @@ class Reconciler:
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns the seconds after which to requeue the model, if nothing changes before."""
-        entry = self.cache.get(kinds.MODEL, key)
+        entry = self.cache.resource(key)
         if entry is None or "deletionTimestamp" in entry.body["metadata"]:
             # Kubernetes deletes the children, through their owner references.
             self._states.pop(key, None)
             return None
-        try:
-            return await self._reconcile(entry)
-        except ApiError as error:
-            if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                return _CONFLICT_RETRY_SECONDS
-            raise
+        return await retrying_conflicts(self._reconcile(entry))
 
     async def _reconcile(self, entry: Entry) -> float | None:
         try:
-            model = InferenceModel.from_json(entry.body)
+            model = read_resource(entry.body)
         except ValidationError as error:
             status = unreadable_spec_status(entry.body, error, self.now())
             await self._write_status(entry, status.to_json())
@@ -146,9 +138,10 @@ class Reconciler:
             uid: await last_warning(self.client, key[0], uid) for uid in state.event_lookups
         }
         network = await self.network.observe(key, model)
-        if state.workloads_to_read:
-            pods, queued = self.cache.pods_of(key), network.router.queued
-            await state.scraper.refresh(model, state.workloads_to_read, pods, queued)
+        if workloads := state.workloads_to_read:
+            pods = self.cache.pods_of(key)
+            pods += pods_to_read(workloads, self.network.pools.observe(key, model))
+            await state.scraper.refresh(model, workloads, pods, network.router.queued)
         else:
             state.scraper = self.new_scraper()
         return Observed(
@@ -163,6 +156,7 @@ class Reconciler:
             readings=state.scraper.readings,
             load=state.scraper.meter.load,
             network=network,
+            pools=self.network.pools.observe(key, model),
             warnings=warnings,
             refusal=state.refusal,
         )
@@ -171,6 +165,7 @@ class Reconciler:
         await self._applier.ensure(desired.records, writes)
         # The status holds the rollout's decisions, so it is stored before they are acted on.
         await self._write_status(entry, desired.status.to_json())
+        self.network.pools.take(entry.key, entry.uid, desired.member)
         await self._applier.ensure(desired.objects, writes)
         # Before the ReplicaSet deletes them, since a kubelet keeps to the first grace period.
         await self._applier.delete_pods(entry.key[0], desired.pods_to_hurry, HURRIED_GRACE_SECONDS)
@@ -182,9 +177,9 @@ class Reconciler:
         if status != (before := entry.body.get("status", {})):
             if _read_by_plans(status) == _read_by_plans(before):
                 self._echoes[entry.key] = entry.unversioned_body | {"status": status}
-            path = f"{kinds.MODEL.path(*entry.key)}/status"
+            path = f"{entry.kind.path(*entry.key)}/status"
             stored = await self.client.patch(path, str(entry.version), {"/status": status})
-            self.cache.put(kinds.MODEL, stored)
+            self.cache.put(entry.kind, stored)
 
 
 def _read_by_plans(status: Json) -> Json:

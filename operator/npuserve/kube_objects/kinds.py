@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from npuserve.api import API_VERSION, GROUP
 from npuserve.api.base import Json
+from npuserve.api.pool import POOL_PREFIX, resource_name
 from npuserve.render import names
 from npuserve.render.network import SLICE_MANAGER
 
@@ -33,10 +34,14 @@ class Kind:
 
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
         scope = f"namespaces/{namespace}" if namespace and self.is_namespaced else None
+        name = name and name.removeprefix(POOL_PREFIX) if self is POOL else name
         return "/".join(filter(None, [self.group_path, scope, self.plural, name]))
 
 
 MODEL = Kind("InferenceModel", API_VERSION, "inferencemodels")
+POOL = Kind("ModelPool", API_VERSION, "modelpools")
+# What has a plan. A pool's key has a prefix, so the two kinds share none.
+RESOURCES = (MODEL, POOL)
 CLASS = Kind("AcceleratorClass", API_VERSION, "acceleratorclasses", is_namespaced=False)
 NODE = Kind("Node", "v1", "nodes", is_namespaced=False)
 PRIORITY_CLASS = Kind(
@@ -51,6 +56,7 @@ SERVICE = Kind("Service", "v1", "services")
 ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies")
 ROUTER_TABLE = Kind("ConfigMap", "v1", "configmaps", only_name=names.ROUTER)
+POOL_TABLE = Kind("ConfigMap", "v1", "configmaps", only_name=names.POOL_TABLE)
 HTTP_ROUTE = Kind("HTTPRoute", "gateway.networking.k8s.io/v1", "httproutes", is_optional=True)
 
 # What a plan may hold, by kind.
@@ -75,14 +81,23 @@ CHILDREN = {
         ),
     )
 }
-WATCHED = (MODEL, CLASS, NODE, PRIORITY_CLASS, POD, *CHILDREN.values())
+WATCHED = (*RESOURCES, CLASS, NODE, PRIORITY_CLASS, POD, *CHILDREN.values(), POOL_TABLE)
 
 EVENT = Kind("Event", "v1", "events")
 LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
 
 
 def key_of(body: Json) -> Key:
-    return body["metadata"].get("namespace", ""), body["metadata"]["name"]
+    return body["metadata"].get("namespace", ""), resource_name(body)
+
+
+def resource_kind(name: str) -> Kind:
+    return POOL if name.startswith(POOL_PREFIX) else MODEL
+
+
+def child_kind(body: Json) -> Kind:
+    is_table = (body["kind"], body["metadata"]["name"]) == (POOL_TABLE.name, POOL_TABLE.only_name)
+    return POOL_TABLE if is_table else CHILDREN[body["kind"]]
 
 
 def label_selector(kind: Kind) -> str | None:

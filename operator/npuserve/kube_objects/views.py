@@ -6,6 +6,7 @@ from datetime import datetime
 from kubernetes.utils.quantity import parse_quantity
 
 from npuserve.api.base import Json
+from npuserve.api.pool import pool_key
 from npuserve.kube_objects.faults import (
     all_containers,
     is_backing_off,
@@ -161,3 +162,16 @@ def priorities_view(priority_classes: Iterable[Json]) -> dict[str, int]:
 def _devices(node: Json, field: str) -> dict[str, int]:
     amounts = node.get("status", {}).get(field, {})
     return {name: int(parse_quantity(amount)) for name, amount in amounts.items() if "/" in name}
+
+
+def pools_named_in(model: Json) -> list[str]:
+    """The one that it asks for, and those that it still has a revision in."""
+    hosted = model.get("status", {}).get("pool", {}).get("revisions", [])
+    asked = model["spec"].get("pool") or {}
+    return list(dict.fromkeys(filter(None, [asked.get("name"), *(e["pool"] for e in hosted)])))
+
+
+def hosting_pool(model: Json) -> tuple[str, int] | None:
+    """The pool that a member's Service leads to, by its key, and the member's first port there."""
+    status = model.get("status", {}).get("pool", {})
+    return (pool_key(status["name"]), status["port"]) if "name" in status else None

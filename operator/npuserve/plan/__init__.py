@@ -13,6 +13,10 @@ from npuserve.plan.diagnosis import pods_to_replace
 from npuserve.plan.expose import expose
 from npuserve.plan.health import judge_health
 from npuserve.plan.observed import Observed, Pod
+from npuserve.plan.pools.conditions import member_conditions
+from npuserve.plan.pools.member import Hosted, MemberRequest, host_member
+from npuserve.plan.pools.replicas import with_hosted_revisions
+from npuserve.plan.pools.sleep import follow_pool
 from npuserve.plan.revisions.desired import History
 from npuserve.plan.revisions.going_back import revision_to_serve
 from npuserve.plan.revisions.jobs import Jobs
@@ -26,6 +30,7 @@ from npuserve.plan.scaling.autoscale import autoscale
 from npuserve.plan.status import model_status
 from npuserve.render.network import disruption_budget
 from npuserve.render.revision import Workload
+from npuserve.render.route import pods_service
 from npuserve.render.workload import workload_objects
 from npuserve.settings import Settings
 
@@ -50,21 +55,26 @@ class Plan:
     pods_to_hurry: Sequence[Pod] = ()
     # Their ReplicaSets are told to stop them first. A later plan lowers the count.
     pods_to_mark: Sequence[Pod] = ()
+    # What it asks of pools.
+    member: MemberRequest = field(default_factory=MemberRequest)
 
 
 def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
+    observed = with_hosted_revisions(observed, now)
     context = Context(observed, settings, now)
     history, jobs = History(observed), Jobs(context)
     routing = next_routing(context)
-    scaling = autoscale(context)
-    exposure = expose(context, routing.router_port, is_diverted=scaling.is_diverted)
+    scaling = follow_pool(context) or autoscale(context)
     desired = revision_to_serve(context, history, jobs)
     step = advance(desired, scaling.replicas, context, history, jobs)
+    hosted = host_member(desired, step, jobs, context)
+    exposure = expose(context, routing.router_port, hosted.host, is_diverted=scaling.is_diverted)
     health = judge_health(step, context)
     sharing = share(step, scaling, context)
 
     findings = [*health.conditions, *routing.conditions, *card_conditions(sharing.status, context)]
-    status = model_status(desired, step, scaling, exposure, jobs, findings, context)
+    findings += member_conditions(hosted, step, context)
+    status = model_status(desired, step, scaling, exposure, jobs, hosted, findings, context)
     objects = [*exposure.objects, *scaling.objects, *jobs.objects]
     in_use, to_read, to_delete = [], [], []
     if step:
@@ -73,11 +83,14 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
         in_use = [*filter(None, [rollout.last_good]), rollout.revision]
         to_delete = pods_to_replace(rollout.groups, context)
         if rollout.phase is Phase.CANARY or scaling.needs_readings or health.needs_readings:
-            to_read = [group.workload for group in rollout.groups]
+            to_read = [_readable(group.workload, hosted) for group in rollout.groups]
+    objects += route_objects(
+        routing, step, objects, hosted, context, is_diverted=scaling.is_diverted
+    )
     return Plan(
         history.to_keep(desired.revision, in_use),
         status.model_copy(update={"routing": routing.status, "cards": sharing.status}),
-        objects + route_objects(routing, step, objects, context, is_diverted=scaling.is_diverted),
+        objects,
         context.requeue_at,
         frozenset(context.event_lookups),
         to_read,
@@ -89,18 +102,29 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
             for pod in [*sharing.pods_to_mark, *(step.moved if step else [])]
             if not pod.is_marked
         ],
+        hosted.request,
     )
+
+
+def _readable(workload: Workload, hosted: Hosted) -> Workload:
+    """A member's metrics are on the last of its three ports."""
+    port = hosted.status.port if workload.hosting and hosted.status else None
+    return workload.model_copy(update={"metrics_port": port + 2}) if port else workload
 
 
 def _serving_objects(step: Step, context: Context) -> list[Json]:
     rollout, objects = step.rollout, []
-    for group in rollout.groups:
+    groups = [group for group in rollout.groups if not group.workload.hosting]
+    for group in groups:
         count = step.counts[group]
         # A Deployment stays until its last pod has gone, to account for the pod's cards.
         if step.wanted[group] or group.replicas or group.leaving or group is rollout.target[0]:
             retry = _retry(group, step, context)
             objects += workload_objects(context.model, group.workload, count, retry)
-    if (floor := min_available(step, context)) is not None:
+            if group.workload.is_of_pool:
+                # For the router of any member.
+                objects.append(pods_service(context.model, group.workload))
+    if groups and (floor := min_available(step, context)) is not None:
         objects.append(disruption_budget(context.model, floor))
     return objects
 

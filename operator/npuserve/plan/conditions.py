@@ -60,6 +60,8 @@ class Rank(IntEnum):
     # Replicas are missing, failing or being replaced.
     REPLICAS = auto()
     RESOLVING = auto()
+    # A member's pool is missing, or has no pod.
+    POOL = auto()
     # The API server refuses a child.
     REFUSAL = auto()
     SPEC = auto()

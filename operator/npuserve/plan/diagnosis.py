@@ -120,9 +120,10 @@ def placement_problem(group: Group, context: Context) -> Cause | None:
     if group.lacks_room:
         # A replica that joined a long line has had no pod for the scheduler to judge.
         verdict = f" The scheduler says: {group.verdict}" if group.verdict else ""
+        ways = ", lower replicas or add spec.fallbacks"
         return Cause(
             Reason.INSUFFICIENT_CAPACITY,
-            f"A replica needs {need}, and no node has that much free. Free some, add a node, lower"
-            f" replicas or add spec.fallbacks.{verdict}",
+            f"A replica needs {need}, and no node has that much free. Free some, add a node"
+            f"{' or lower replicas' if workload.is_of_pool else ways}.{verdict}",
         )
     return Cause(Reason.UNSCHEDULABLE, f"A replica finds no node: {group.verdict}")

@@ -27,13 +27,17 @@ class Exposure:
     conditions: list[Proposal]
 
 
-def expose(context: Context, router_port: int | None, *, is_diverted: bool) -> Exposure:
+def expose(
+    context: Context, router_port: int | None, host: render.Host | None, *, is_diverted: bool
+) -> Exposure:
     model, network = context.model, context.observed.network
     spec, url = model.spec.expose, render.service_url(model)
     deployments = context.observed.deployments
     running = [each.template for each in deployments if each.replicas]
     templates = [each.template for each in deployments]
-    service = render.service(model, running or templates, router_port, is_diverted=is_diverted)
+    service = render.service(
+        model, running or templates, router_port, host=host, is_diverted=is_diverted
+    )
     objects, conditions = [service], []
     if spec.network_policy:
         objects.append(render.network_policy(model, context.settings, templates))
@@ -51,8 +55,8 @@ def expose(context: Context, router_port: int | None, *, is_diverted: bool) -> E
         url = f"{spec.http_route.scheme}://{spec.http_route.host}"
         conditions.append(_route_condition(spec.http_route, context))
     elif spec.service_type == "LoadBalancer":
-        if host := _balancer_host(network.service):
-            url = f"http://{host}:{layout.HTTP_PORT}"
+        if address := _balancer_host(network.service):
+            url = f"http://{address}:{layout.HTTP_PORT}"
         else:
             message = "No load balancer has given the Service an address."
             conditions.append(_exposed(False, Reason.AWAITING_ADDRESS, message))

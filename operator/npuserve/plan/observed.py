@@ -10,6 +10,7 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.plan.cards.grant import Grant
 from npuserve.plan.conditions import Cause
+from npuserve.plan.pools.view import Pools
 from npuserve.plan.signals import Load, Network
 from npuserve.render.revision import Workload
 
@@ -64,6 +65,10 @@ class Pod:
     def __post_init__(self, gone_by: datetime | None) -> None:
         if gone_by:
             object.__setattr__(self, "deletion_timestamp", gone_by)
+
+    @property
+    def is_in_rotation(self) -> bool:
+        return bool(self.ready_since and not (self.deletion_timestamp or self.has_ended))
 
 
 @dataclass(frozen=True)
@@ -152,6 +157,7 @@ class Observed:
     readings: Mapping[str, Reading] = field(default_factory=dict)
     load: Load = field(default_factory=Load)
     network: Network = field(default_factory=Network)
+    pools: Pools = field(default_factory=Pools)
     # The last warning Event of each object that the previous plan asked about, by uid.
     warnings: Mapping[str, str] = field(default_factory=dict)
     # The last log lines of each pod that the previous plan asked about, by name.

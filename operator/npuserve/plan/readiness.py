@@ -38,6 +38,9 @@ def readiness(
         return _stalled(shortage)
 
     progress = f"{ready} of {replicas} replicas of revision {rollout.revision.name} are ready."
+    if hosting := rollout.revision.preferred.hosting:
+        doing = "is handing over to" if ready else "loads and checks"
+        progress = f"The pool {hosting.pool} {doing} revision {rollout.revision.name}."
     if phase is Phase.CANARY and rollout.canary.status:
         cause = canary_text.describe(rollout.canary.status, progress)
         return _reconciling(cause.reason, cause.message)
@@ -69,6 +72,8 @@ def _suspended(rollout: RolloutState) -> Proposal:
 def _serving(rollout: RolloutState, hold: RollbackHold | None, context: Context) -> Proposal:
     replicas, preferred = rollout.replicas, rollout.target[0]
     message = f"{replicas} of {replicas} replicas serve revision {rollout.revision.name}."
+    if hosting := preferred.workload.hosting:
+        message = f"The pool {hosting.pool} serves revision {rollout.revision.name}."
     if preferred.ready >= replicas and hold:
         # Not Stalled: Flux or Helm would answer that with a remediation of their own.
         message += f" {describe_hold(hold, context)}"
@@ -143,10 +148,11 @@ def _no_spare_card(step: Step, context: Context) -> Cause | None:
     if last.is_gated:
         return placement_problem(last, context)
     accelerator = rollout.revision.preferred.accelerator.type
+    fallbacks = " add spec.fallbacks to serve from other hardware meanwhile,"
     return Cause(
         Reason.NO_SPARE_CARD,
         f"The update needs a free {accelerator}, and the only replica that serves holds the one it"
-        " could have. Free a card, add spec.fallbacks to serve from other hardware meanwhile, or"
+        f" could have. Free a card,{'' if last.workload.is_of_pool else fallbacks} or"
         " set spec.rollout.allowDowntime to stop the old replica first.",
     )
 

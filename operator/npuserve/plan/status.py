@@ -7,11 +7,13 @@ from pydantic import ValidationError
 
 from npuserve.api.base import Json
 from npuserve.api.cards import CardsStatus
+from npuserve.api.pool import pool_key, pool_spec_of
 from npuserve.api.status import MAX_VARIANTS, Condition, ModelStatus, VariantStatus
 from npuserve.api.steering import RollbackHold
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank, pick_conditions
 from npuserve.plan.context import Context
 from npuserve.plan.expose import Exposure
+from npuserve.plan.pools.member import Hosted
 from npuserve.plan.readiness import readiness
 from npuserve.plan.revisions.desired import Desired, last_restart
 from npuserve.plan.revisions.going_back import describe_hold
@@ -25,6 +27,8 @@ from npuserve.plan.scaling.autoscale import SUSPENDED, Scaling
 from npuserve.render import names
 from npuserve_runtime.contract.failure import Reason
 
+_NOT_OF_POOLS = ("url", "artifact_digest", "artifact_uri", "desired_artifact_uri", "model_name")
+
 
 def model_status(
     desired: Desired,
@@ -32,6 +36,7 @@ def model_status(
     scaling: Scaling,
     exposure: Exposure,
     jobs: Jobs,
+    hosted: Hosted,
     findings: list[Proposal],
     context: Context,
 ) -> ModelStatus:
@@ -43,7 +48,8 @@ def model_status(
     if hold and not hold.failed:
         cause = Cause(Reason.ROLLED_BACK_BY_HAND, describe_hold(hold, context))
         proposals.append(Proposal(ConditionType.SPEC_OVERRIDDEN, cause))
-    if refusal := context.observed.refusal:
+    pools = context.observed.pools
+    if refusal := context.observed.refusal or (pools.refusal if pool_spec_of(model) else None):
         proposals.append(Proposal(ConditionType.STALLED, refusal, rank=Rank.REFUSAL))
     if step:
         proposals += step.rollout.prefetch.conditions
@@ -62,7 +68,10 @@ def model_status(
         "fetch_faults": jobs.faults,
     }
     selector = names.serving_selector(model.metadata.name)
-    return ModelStatus(
+    own = [group for group in groups if not group.workload.hosting]
+    ready = max(hosted.serving, total_ready(groups) - total_ready(own))
+    view = pools.views.get(hosted.host.pool) if hosted.host else None
+    status = ModelStatus(
         observed_generation=generation,
         conditions=_conditions(proposals, model.status, generation, context.timestamp),
         phase=step.rollout.phase if step else Phase.RESOLVING,
@@ -77,13 +86,17 @@ def model_status(
         rollback=hold,
         request=step.rollout.request if step else desired.request,
         served=served_revisions(model.status, rollout.last_good, context.timestamp),
-        replicas=sum(group.placed + group.waiting for group in groups),
-        ready_replicas=total_ready(groups),
+        replicas=sum(each.placed + each.waiting for each in own)
+        + len(view.replicas if view else ()),
+        ready_replicas=total_ready(own) + ready,
         selector=",".join(f"{key}={value}" for key, value in selector.items()),
         variants=_variants(step)[:MAX_VARIANTS] if step else [],
         rollout=rollout.model_copy(update=remembered),
         autoscaling=scaling.status,
+        pool=hosted.status,
+        members=pools.members,
     )
+    return status.model_copy(update=dict.fromkeys(_NOT_OF_POOLS)) if pool_spec_of(model) else status
 
 
 def _hold(desired: Desired, step: Step | None) -> RollbackHold | None:
@@ -112,7 +125,9 @@ def _replica_conditions(groups: list[Group], context: Context) -> Iterator[Propo
 def _variants(step: Step) -> list[VariantStatus]:
     return [
         VariantStatus(
-            accelerator=group.workload.accelerator.type,
+            accelerator=pool_key(hosting.pool)
+            if (hosting := group.workload.hosting)
+            else group.workload.accelerator.type,
             revision=group.workload.revision,
             deployment=group.workload.name,
             replicas=step.wanted[group],

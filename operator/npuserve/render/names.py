@@ -25,6 +25,13 @@ ROUTER_SELECTOR = {ROLE: "router"}
 # Stands in for a model's name where the router is queued and indexed. No model can have it.
 ROUTER_KEY = f"{GROUP}/router"
 
+# The ConfigMap that lists the members of a namespace's pools. It is queued like a router.
+POOL_TABLE = "npuserve-pools"
+POOL_TABLE_LABELS = {ROLE: "pool-table"}
+POOL_TABLE_KEY = f"{GROUP}/pool-table"
+# A kubelet updates a mounted ConfigMap about once a minute, and whenever its pod has changed.
+POOL_TABLE_SEEN = f"{GROUP}/pool-table"
+
 SERVER_CONTAINER = "server"
 FETCH_CONTAINER = "fetch"
 PREPARE_CONTAINER = "prepare"
@@ -38,7 +45,7 @@ def fingerprint(value: object, length: int = 10) -> str:
 
 
 def _stem(model_name: str, length: int) -> str:
-    stem = model_name.replace(".", "-")
+    stem = model_name.replace(".", "-").replace("/", "-")
     if not stem[0].isalpha():
         stem = f"m-{stem}"
     return stem[:length].rstrip("-")
@@ -61,10 +68,9 @@ def direct_service_name(model_name: str) -> str:
 
 
 def model_label(model_name: str) -> str:
-    if len(model_name) <= _MAX_LABEL:
-        return model_name
-    # No name can hold an underscore, so this is no other model's label.
-    return f"{model_name[:46]}_{fingerprint(model_name, 16)}"
+    # No name can hold an underscore, so neither of these is another model's label.
+    label = model_name.replace("/", "_")
+    return label if len(label) <= _MAX_LABEL else f"{label[:46]}_{fingerprint(model_name, 16)}"
 
 
 def serving_selector(model_name: str) -> dict[str, str]:

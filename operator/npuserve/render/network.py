@@ -1,13 +1,16 @@
 """The objects that span a model's revisions: its Service, the routes to it, and its policies."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from npuserve.api import GROUP
 from npuserve.api.base import Json
 from npuserve.api.expose import Caller, HttpRoute, Ingress
 from npuserve.api.model import InferenceModel
+from npuserve.api.pool import pool_key
 from npuserve.render import names
 from npuserve.render.child import child, without_empty
+from npuserve.render.member import NO_POD
 from npuserve.render.pods.ports import server_ports, shared_numbers, target_port
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
@@ -19,25 +22,38 @@ SLICE_SERVICE = "kubernetes.io/service-name"
 SERVICE_PORTS = {"http": layout.HTTP_PORT, "grpc": layout.GRPC_PORT, "metrics": layout.METRICS_PORT}
 
 
+class Host(NamedTuple):
+    """The pool that a member's Service leads to, and the first of the member's ports there."""
+
+    pool: str
+    port: int
+
+
+def pods_selector(model: InferenceModel, host: Host | None) -> dict[str, str]:
+    return names.serving_selector(pool_key(host.pool) if host else model.metadata.name)
+
+
 def service_spec(
     model: InferenceModel,
     templates: Sequence[Json],
     router_port: int | None = None,
     *,
+    host: Host | None = None,
     is_diverted: bool = False,
 ) -> Json:
-    """Leads to the pods of these templates, or to the model's ports on the router."""
+    """Leads to the pods of these templates, or to the model's ports on the router or in a pool."""
+    first = router_port or (host and host.port)
     ports = [
         {
             "name": name,
             "port": port,
             # The pods' go by name, since each variant's server may listen somewhere else.
-            "targetPort": router_port + offset if router_port else target_port(name, templates),
+            "targetPort": first + offset if first else target_port(name, templates),
             "protocol": "TCP",
         }
         for offset, (name, port) in enumerate(SERVICE_PORTS.items())
     ]
-    pods = names.serving_selector(model.metadata.name)
+    pods = pods_selector(model, host)
     if is_diverted:
         pods[names.DIVERTED] = "true"
     return {"selector": names.ROUTER_SELECTOR if router_port else pods, "ports": ports}
@@ -48,10 +64,11 @@ def service(
     templates: Sequence[Json] = (),
     router_port: int | None = None,
     *,
+    host: Host | None = None,
     is_diverted: bool = False,
 ) -> Json:
     spec = {"type": model.spec.expose.service_type or "ClusterIP"}
-    spec |= service_spec(model, templates, router_port, is_diverted=is_diverted)
+    spec |= service_spec(model, templates, router_port, host=host, is_diverted=is_diverted)
     name = names.service_name(model.metadata.name)
     annotations = model.spec.expose.service_annotations
     return child(model, "v1", "Service", name, {"spec": spec}, annotations=annotations)
@@ -149,7 +166,7 @@ def activator_slice(
 ) -> Json:
     # With no metrics port here, a scrape of the Service reaches nothing that it could wake.
     ports = {"http": port}
-    if any("grpc" in server_ports(template) for template in templates):
+    if any(template == NO_POD or "grpc" in server_ports(template) for template in templates):
         ports["grpc"] = port + 1
     body = {
         "addressType": "IPv6" if ":" in addresses[0] else "IPv4",

@@ -13,12 +13,15 @@ from npuserve.api.base import Json, StoredModel
 from npuserve.api.model import Accelerator, InferenceModel, ModelSpec
 from npuserve.render import names
 from npuserve.render.child import child
+from npuserve.render.member import NO_POD, check_member, member_revision
 from npuserve.render.pods.placement import DEVICE_CLAIM, check_accelerator, device_claim
+from npuserve.render.pods.pool import check_pool
 from npuserve.render.pods.serving import server_image, serving_pod
 from npuserve.render.runtimes import check_traffic_fields, render_server
 from npuserve.render.runtimes.base import Metrics, Server
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
+from npuserve_runtime.contract import pool as contract
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, CONFIG_VARIABLE
 from npuserve_runtime.contract.parameters import is_on
 
@@ -27,10 +30,19 @@ _EMULATE = re.compile(r'[".]emulate":"(\w+)"')
 # What `_revision_name` reads of a spec, in the form of pydantic's `include`.
 _DECLARED: Json = {
     **dict.fromkeys(("artifact", "accelerator", "runtime", "batching", "pod", "fallbacks"), True),
-    **dict.fromkeys(("inputs", "outputs", "model_name"), True),
+    **dict.fromkeys(("inputs", "outputs", "model_name", "pool"), True),
+    "of_pool": {"capacity", "credentials"},
     "rollout": {"checks"},
     "expose": {"api_key_secret_ref"},
 }
+
+
+class Hosting(StoredModel):
+    """What a member's revision has in place of a pod."""
+
+    pool: str
+    # A `contract.pool.Revision` as JSON text, which no API server reshapes.
+    entry: str
 
 
 class Workload(StoredModel):
@@ -55,6 +67,20 @@ class Workload(StoredModel):
     metrics: Metrics | None = None
     metrics_port: int | None = None
     template: Json
+    # Set for a member of a ModelPool, which has no Deployment.
+    hosting: Hosting | None = None
+
+    @property
+    def entry(self) -> contract.Revision | None:
+        if self.hosting is None:
+            return None
+        stored = contract.Revision.model_validate_json(self.hosting.entry)
+        return stored.model_copy(update={"name": self.name})
+
+    @property
+    def is_of_pool(self) -> bool:
+        """A ModelPool's own replicas, which have no artifact."""
+        return not self.digest
 
     @property
     def resolved(self) -> ResolvedArtifact:
@@ -62,6 +88,8 @@ class Workload(StoredModel):
 
     @property
     def needs_api_key(self) -> bool:
+        if entry := self.entry:
+            return entry.api_key_file is not None
         containers = self.template["spec"]["containers"]
         return any(
             v["name"] == API_KEY_VARIABLE for each in containers for v in each.get("env", [])
@@ -70,12 +98,13 @@ class Workload(StoredModel):
     @property
     def may_emulate(self) -> bool:
         """Whether its pods have the parameter `emulate`, for the model or a pipeline's stage."""
-        configs = (
+        configs = [
             variable.get("value", "")
             for container in self.template["spec"]["containers"]
             for variable in container.get("env", [])
             if variable["name"] == CONFIG_VARIABLE
-        )
+        ]
+        configs += [self.hosting.entry] if self.hosting else []
         return any(is_on(value) for config in configs for value in _EMULATE.findall(config))
 
 
@@ -118,7 +147,12 @@ def source_key(artifact: Artifact, restarted_at: str | None) -> str:
 
 def check_variant(variant: Variant, settings: Settings) -> Server:
     """Raises Failure for all that can be refused before the artifact is known."""
+    if variant.model.spec.pool:
+        check_member(variant)
+        return render_server(variant)
     check_accelerator(variant)
+    if variant.pool_spec:
+        check_pool(variant)
     server = render_server(variant)
     server_image(variant, settings)
     check_traffic_fields(variant, server)
@@ -151,6 +185,10 @@ def _revision_name(variant: Variant, key: str, digest: str, earlier: list[Worklo
     }
     if api_key := model.spec.expose.api_key_secret_ref:
         declared["apiKey"] = api_key.to_json()
+    if membership := model.spec.pool:
+        declared["pool"] = membership.to_json()
+    if variant.pool_spec:
+        declared["ofPool"] = declared_fields(model.spec).get("ofPool", {})
     if earlier:
         return f"{earlier[0].revision}-{names.fingerprint([earlier[-1].revision, declared], 6)}"
     return names.fingerprint(declared)
@@ -181,6 +219,20 @@ def _workload(
 ) -> Workload:
     hardware = variant.accelerator_class
     server = check_variant(variant, settings)
+    common: Json = {
+        "revision": revision,
+        "accelerator": variant.accelerator,
+        "artifact": variant.artifact.to_json(),
+        "artifact_key": key,
+        "digest": resolved.digest,
+        "pin": resolved.pin,
+        "metrics": server.metrics,
+    }
+    if membership := variant.model.spec.pool:
+        entry = member_revision(variant, resolved).model_dump_json(exclude_defaults=True)
+        name = names.child_name(variant.model.metadata.name, [revision, entry])
+        hosting = Hosting(pool=membership.name, entry=entry)
+        return Workload(name=name, template=NO_POD, hosting=hosting, **common)
     template = serving_pod(variant, server, resolved, settings)
     claim = device_claim(variant)
     name = names.child_name(variant.model.metadata.name, [revision, template, claim])
@@ -201,21 +253,15 @@ def _workload(
         ]
     return Workload(
         name=name,
-        revision=revision,
         is_fallback=variant.path != "spec",
-        accelerator=variant.accelerator,
         pool=hardware.pool,
         cards=variant.cards,
         product_label=hardware.product_label,
         driver_version_labels=hardware.driver_version_labels,
         device_claim=claim,
-        artifact=variant.artifact.to_json(),
-        artifact_key=key,
-        digest=resolved.digest,
-        pin=resolved.pin,
-        metrics=server.metrics,
         metrics_port=server.metrics_port,
         template=template,
+        **common,
     )
 
 

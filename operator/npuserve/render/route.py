@@ -7,7 +7,7 @@ from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
 from npuserve.render import names
 from npuserve.render.child import child
-from npuserve.render.network import SLICE_SERVICE, service_spec
+from npuserve.render.network import SERVICE_PORTS, SLICE_SERVICE, Host, pods_selector, service_spec
 from npuserve.render.pods.ports import server_ports
 from npuserve.render.revision import Workload
 from npuserve.render.router import REQUEST_ANNOTATION, RouteRequest
@@ -25,12 +25,13 @@ def direct_service(
     request: RouteRequest,
     templates: Sequence[Json],
     *,
+    host: Host | None = None,
     is_diverted: bool = False,
 ) -> Json:
     """What the model's Service would be without the router. The router falls back on it."""
     name = names.direct_service_name(model.metadata.name)
     annotations = {REQUEST_ANNOTATION: request.model_dump_json(exclude_defaults=True)}
-    body = {"spec": service_spec(model, templates, is_diverted=is_diverted)}
+    body = {"spec": service_spec(model, templates, host=host, is_diverted=is_diverted)}
     return child(model, "v1", "Service", name, body, annotations=annotations)
 
 
@@ -55,15 +56,30 @@ def router_admission_name(model: InferenceModel) -> str:
     return names.child_name(model.metadata.name, "router", "router")
 
 
-def router_admission(model: InferenceModel) -> Json:
+def router_admission(model: InferenceModel, host: Host | None = None) -> Json:
     """Only for pods that another policy isolates, since this one would shut out all others."""
     spec = {
-        "podSelector": {"matchLabels": names.serving_selector(model.metadata.name)},
+        "podSelector": {"matchLabels": pods_selector(model, host)},
         "policyTypes": ["Ingress"],
         "ingress": [{"from": [{"podSelector": {"matchLabels": names.ROUTER_SELECTOR}}]}],
     }
     name = router_admission_name(model)
     return child(model, "networking.k8s.io/v1", "NetworkPolicy", name, {"spec": spec})
+
+
+def as_hosted(of_pool: Workload, member: Workload, port: int) -> Workload:
+    """A pool's pods as the router of one member sees them, with that member's ports."""
+    assert member.entry
+    container = {
+        "ports": [
+            {"name": name, "containerPort": port + offset}
+            for offset, name in enumerate(SERVICE_PORTS)
+        ],
+        "readinessProbe": {"httpGet": {"port": port, "path": "/v2/health/ready"}},
+        "env": [{"name": CONFIG_VARIABLE, "value": json.dumps(member.entry.config)}],
+    }
+    template = {"metadata": of_pool.template["metadata"], "spec": {"containers": [container]}}
+    return of_pool.model_copy(update={"template": template})
 
 
 def group(model: InferenceModel, workload: Workload, *, is_canary: bool) -> Group:

@@ -9,6 +9,7 @@ from npuserve.api.base import Json
 from npuserve.api.batching import BATCHED_ONLY, Batching
 from npuserve.api.model import Accelerator, InferenceModel
 from npuserve.api.pod import Placement, PodSettings
+from npuserve.api.pool import PoolSpec, pool_spec_of
 from npuserve.api.runtime import Runtime, RuntimeName
 
 _BATCH_SIZES = ("maxBatchSize", "buckets", "preferredBatchSizes")
@@ -31,13 +32,19 @@ class Variant:
         return self.runtime.name or "builtin"
 
     @property
+    def pool_spec(self) -> PoolSpec | None:
+        """Set if these are a ModelPool's own replicas."""
+        return pool_spec_of(self.model)
+
+    @property
     def cards(self) -> int:
         return (self.accelerator.count or 1) if self.accelerator_class.pool else 0
 
 
 def preferred_variant(model: InferenceModel, classes: Classes) -> Variant:
     spec = model.spec
-    found = find_class(spec.accelerator.type, classes)
+    # A member's revision does not depend on its pool's hardware, which the pool's pod adds.
+    found = AcceleratorClassSpec() if spec.pool else find_class(spec.accelerator.type, classes)
     return Variant(
         model, "spec", spec.accelerator, found, spec.artifact, spec.runtime, spec.batching, spec.pod
     )

@@ -87,6 +87,15 @@ class Cards:
 
 
 @dataclass(frozen=True)
+class Footprint:
+    """What a model takes of the cards' memory."""
+
+    bytes_per_copy: int
+    # As in `Description`.
+    copies: int = 1
+
+
+@dataclass(frozen=True)
 class BackendOptions:
     """All that a backend is built from. It is pickled on its way to a worker process."""
 
@@ -124,6 +133,11 @@ class Backend(ABC):
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
+
+    @classmethod
+    def footprint(cls, options: BackendOptions) -> Footprint | None:
+        """Without loading the model. None unless the SDK tells it."""
+        return None
 
     @abstractmethod
     def describe(self) -> Description:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+from npuserve_runtime import module_scope
 from npuserve_runtime.backends.base import ErrorCause, InferenceError
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.sdk.handler import BadRequest
@@ -94,7 +95,8 @@ def loading(what: str) -> Iterator[None]:
 @contextlib.contextmanager
 def starting_user_code(what: str) -> Iterator[None]:
     try:
-        yield
+        with module_scope.entered():
+            yield
     except Failure:
         raise
     except (Exception, SystemExit) as error:

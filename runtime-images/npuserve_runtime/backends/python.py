@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from npuserve_runtime.backends.base import Arrays, Backend, BackendOptions, Description, ModelTensor
@@ -11,10 +12,12 @@ from npuserve_runtime.backends.datatypes import DTYPES, plain_buffer
 from npuserve_runtime.backends.errors import HandlerFailure, for_caller
 from npuserve_runtime.backends.user_code import (
     Infer,
+    Role,
     as_handler,
     call_route,
     defines,
     import_object,
+    role_of,
     start_handler,
 )
 from npuserve_runtime.contract.failure import Failure, Reason
@@ -23,7 +26,41 @@ from npuserve_runtime.sdk.pipeline import Pipeline
 from npuserve_runtime.sdk.routes import DeclaredRoute, declared_routes
 
 
-class PythonBackend(Backend):
+class HandlerHost:
+    """What the server calls of a handler in a worker process.
+
+    `Request.state` makes the round trip as bytes, since the server may lack the classes in it.
+    """
+
+    def __init__(self, reference: str, directory: Path, parameters: Mapping[str, str]) -> None:
+        cls = as_handler(import_object(reference, directory), reference)
+        self.handler = start_handler(cls, directory, parameters)
+
+    def defines(self, method: str) -> bool:
+        return defines(type(self.handler), method)
+
+    def preprocess(self, request: Request) -> tuple[Any, bytes]:
+        return self.handler.preprocess(request), pickle.dumps(request.state)
+
+    def postprocess(self, outputs: Arrays, request: Request, state: bytes) -> Any:
+        request.state.update(pickle.loads(state))
+        return self.handler.postprocess(outputs, request)
+
+    def routes(self) -> list[DeclaredRoute]:
+        return list(declared_routes(type(self.handler)))
+
+    def route(self, name: str, request: Request, infer: Infer) -> Any:
+        return call_route(self.handler, name, request, infer)
+
+
+class RoleFinder:
+    """Imports a handler in a worker process, so that the server need not."""
+
+    def role(self, reference: str, directory: Path) -> Role:
+        return role_of(as_handler(import_object(reference, directory), reference))
+
+
+class PythonBackend(Backend, HandlerHost):
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
         if options.handler is None:
@@ -50,25 +87,6 @@ class PythonBackend(Backend):
             return self.handler.predict(writable)
         except (Exception, SystemExit) as error:
             raise for_caller(error, "the handler's predict") from None
-
-    # The server calls the rest when this backend is in a worker process. `Request.state` makes
-    # the round trip as bytes, since the server's interpreter may lack the classes in it.
-
-    def defines(self, method: str) -> bool:
-        return defines(type(self.handler), method)
-
-    def preprocess(self, request: Request) -> tuple[Any, bytes]:
-        return self.handler.preprocess(request), pickle.dumps(request.state)
-
-    def postprocess(self, outputs: Arrays, request: Request, state: bytes) -> Any:
-        request.state.update(pickle.loads(state))
-        return self.handler.postprocess(outputs, request)
-
-    def routes(self) -> list[DeclaredRoute]:
-        return list(declared_routes(type(self.handler)))
-
-    def route(self, name: str, request: Request, infer: Infer) -> Any:
-        return call_route(self.handler, name, request, infer)
 
 
 def describe_tensors(tensors: Sequence[Tensor]) -> tuple[ModelTensor, ...]:

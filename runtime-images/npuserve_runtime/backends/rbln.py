@@ -11,6 +11,7 @@ from npuserve_runtime.backends.base import (
     BackendOptions,
     Cards,
     Description,
+    Footprint,
     ModelTensor,
 )
 from npuserve_runtime.backends.datatypes import datatype_of, plain_buffer
@@ -24,11 +25,9 @@ _log = logging.getLogger(__name__)
 class RblnBackend(Backend):
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
-        rebel: Any = import_sdk("rebel", "The Rebellions SDK, rebel-compiler", "rbln")
+        rebel = _import_rebel()
         summary = _inspect(rebel, options.path)
-        compiled_for = len(summary.get("alloc_per_node") or ()) or options.device_count or 1
-        cards_per_copy = whole_number(options.parameters, "cards_per_copy", compiled_for)
-        copies = max(1, options.device_count // cards_per_copy)
+        cards_per_copy, copies = _spread(summary, options)
         devices = _devices(rebel, options, options.instance % copies, cards_per_copy)
         self._cards = Cards(tuple(devices))
         declared, bucketed = options.declared, bool(options.declared.buckets)
@@ -45,6 +44,14 @@ class RblnBackend(Backend):
                 options.path, device=devices if len(devices) > 1 else devices[0], tensor_type="np"
             )
 
+    @classmethod
+    def footprint(cls, options: BackendOptions) -> Footprint | None:
+        summary = _inspect(_import_rebel(), options.path)
+        sizes = summary.get("alloc_per_node")
+        if not (sizes and all(type(size) is int for size in sizes)):
+            return None
+        return Footprint(sum(sizes), _spread(summary, options)[1])
+
     def describe(self) -> Description:
         return self._description
 
@@ -59,6 +66,17 @@ class RblnBackend(Backend):
 
     def close(self) -> None:
         self._runtime = None  # The SDK has no call for it.
+
+
+def _import_rebel() -> Any:
+    return import_sdk("rebel", "The Rebellions SDK, rebel-compiler", "rbln")
+
+
+def _spread(summary: dict[str, Any], options: BackendOptions) -> tuple[int, int]:
+    """How many cards one copy takes, and how many copies the pod's cards hold."""
+    compiled_for = len(summary.get("alloc_per_node") or ()) or options.device_count or 1
+    cards_per_copy = whole_number(options.parameters, "cards_per_copy", compiled_for)
+    return cards_per_copy, max(1, options.device_count // cards_per_copy)
 
 
 def _devices(rebel: Any, options: BackendOptions, copy: int, cards_per_copy: int) -> list[int]:

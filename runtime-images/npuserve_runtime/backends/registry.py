@@ -62,7 +62,9 @@ BACKENDS = {
         ("openvino",),
     ),
     "simulated": BackendKind(
-        "simulated:SimulatedBackend", _ONNX_FILES, (*onnx_options.PARAMETERS, "latency")
+        "simulated:SimulatedBackend",
+        _ONNX_FILES,
+        (*onnx_options.PARAMETERS, "latency", "memory", "card_memory"),
     ),
     "python": BackendKind("python:PythonBackend", parameters=("*",)),
 }
@@ -81,11 +83,14 @@ def _open_file(name: str, options: BackendOptions) -> Backend:
             Reason.MODEL_LOAD_FAILED,
             f"{options.file.name} is a Git LFS pointer, not the model. Run `git lfs pull`",
         )
-    module, _, class_name = BACKENDS[name].implementation.partition(":")
     with loading(f"the {name} backend cannot load {options.file.name}"):
-        implementation = getattr(importlib.import_module(f"{__package__}.{module}"), class_name)
-        backend: Backend = implementation(options)
-    return backend
+        return backend_class(name)(options)
+
+
+def backend_class(name: str) -> type[Backend]:
+    module, _, class_name = BACKENDS[name].implementation.partition(":")
+    found: type[Backend] = getattr(importlib.import_module(f"{__package__}.{module}"), class_name)
+    return found
 
 
 def _is_lfs_pointer(file: Path) -> bool:

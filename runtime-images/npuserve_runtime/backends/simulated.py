@@ -1,9 +1,10 @@
-"""The simulated NPU: real answers from ONNX Runtime, with a card's fixed shapes and latency."""
+"""The simulated NPU: ONNX Runtime's real answers, with a card's shapes, latency and memory."""
 
 from __future__ import annotations
 
 import threading
 import time
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -12,15 +13,22 @@ from npuserve_runtime.backends.base import (
     BackendOptions,
     Cards,
     Description,
+    Footprint,
     InferenceError,
 )
 from npuserve_runtime.backends.onnx.backend import OnnxBackend
 from npuserve_runtime.backends.onnx.providers import CPU
 from npuserve_runtime.backends.shapes import length_axes
-from npuserve_runtime.contract.parameters import seconds
+from npuserve_runtime.contract.failure import Failure, Reason
+from npuserve_runtime.contract.parameters import seconds, size
+from npuserve_runtime.contract.sizes import format_size
 
 # A card runs one batch at a time, whichever model or instance in this process it is from.
 _CARDS: dict[int, threading.Lock] = {}
+# The bytes of each loaded model, and its card.
+_ALLOCATIONS: weakref.WeakKeyDictionary[SimulatedBackend, tuple[int, int]]
+_ALLOCATIONS = weakref.WeakKeyDictionary()
+_ALLOCATING = threading.Lock()
 
 
 class SimulatedBackend(OnnxBackend):
@@ -32,6 +40,11 @@ class SimulatedBackend(OnnxBackend):
         self._card = _CARDS.setdefault(self._number, threading.Lock())
         super().__init__(options)
         self._length_axes = length_axes(super().describe().inputs, options.declared)
+        self._allocate(_bytes_on_card(options), size(options.parameters, "card_memory"))
+
+    @classmethod
+    def footprint(cls, options: BackendOptions) -> Footprint:
+        return Footprint(_bytes_on_card(options), max(1, options.device_count))
 
     def describe(self) -> Description:
         return replace(super().describe(), copies=self._card_count)
@@ -58,3 +71,25 @@ class SimulatedBackend(OnnxBackend):
             if (remaining := done_at - time.monotonic()) > 0:
                 time.sleep(remaining)
         return outputs
+
+    def close(self) -> None:
+        super().close()
+        with _ALLOCATING:
+            _ALLOCATIONS.pop(self, None)
+
+    def _allocate(self, needed: int, limit: int | None) -> None:
+        with _ALLOCATING:
+            used = sum(taken for taken, card in _ALLOCATIONS.values() if card == self._number)
+            if limit is not None and used + needed > limit:
+                raise Failure(
+                    Reason.OUT_OF_MEMORY,
+                    f"the model needs {format_size(needed)} of the simulated NPU's"
+                    f" {format_size(limit)} (card_memory), and {format_size(used)} is taken",
+                )
+            _ALLOCATIONS[self] = needed, self._number
+
+
+def _bytes_on_card(options: BackendOptions) -> int:
+    """This card keeps a model's file as it is, unless `memory` says that it takes more."""
+    declared = size(options.parameters, "memory")
+    return options.file.stat().st_size if declared is None else declared

@@ -8,6 +8,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Mapping
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,10 +16,19 @@ from npuserve_runtime import bundled
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.backends.errors import HandlerFailure, for_caller, starting_user_code
 from npuserve_runtime.sdk.handler import Handler, Request
+from npuserve_runtime.sdk.pipeline import Pipeline
 from npuserve_runtime.sdk.routes import DeclaredRoute, declared_routes, path_pattern
 
 # Has `infer` while this thread runs a route.
 _in_route = threading.local()
+
+
+class Role(Enum):
+    PIPELINE = auto()
+    # Its predict stands in for the model.
+    MODEL = auto()
+    AROUND_MODEL = auto()
+    NONE = auto()
 
 
 class Infer(Protocol):
@@ -42,11 +52,11 @@ def import_object(reference: str, directory: Path) -> Any:
         raise HandlerFailure(f"runtime.handler is {reference!r}; write module:Class")
     # A __pycache__ folder would change the digest of a local artifact.
     sys.dont_write_bytecode = True
-    if str(directory) not in sys.path:
-        sys.path.insert(0, str(directory))
     if problem := bundled.mismatch(directory):
         raise HandlerFailure(problem) from ImportError(problem)
     with starting_user_code(f"importing the handler's module {module_name}"):
+        if str(directory) not in sys.path:
+            sys.path.insert(0, str(directory))
         try:
             module = importlib.import_module(module_name)
         except ModuleNotFoundError as error:
@@ -73,6 +83,15 @@ def as_handler(found: object, reference: str) -> type[Handler]:
         if inspect.iscoroutinefunction(getattr(found, method)):
             raise HandlerFailure(f"{reference}.{method} runs in a thread, so it must not be async")
     return found
+
+
+def role_of(cls: type[Handler]) -> Role:
+    if issubclass(cls, Pipeline):
+        return Role.PIPELINE
+    if defines(cls, "predict"):
+        return Role.MODEL
+    has_steps = defines(cls, "preprocess") or any(declared_routes(cls))
+    return Role.AROUND_MODEL if has_steps else Role.NONE
 
 
 def start_handler(cls: type[Handler], directory: Path, parameters: Mapping[str, str]) -> Handler:

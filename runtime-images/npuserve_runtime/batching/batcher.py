@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from npuserve_runtime.batching.request import (
     size_in_bytes,
 )
 from npuserve_runtime.batching.statistics import Statistics
+from npuserve_runtime.batching.turns import Seat
 from npuserve_runtime.batching.wakeup import CompletionQueue
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.models.policy import BatchingPolicy
@@ -58,7 +60,9 @@ class Batcher:
         policy: BatchingPolicy,
         max_queue_bytes: int = DEFAULT_MAX_QUEUE_BYTES,
         allocate: Allocate = np.empty,
+        seats: Sequence[Seat] = (),
     ) -> None:
+        """In a pool, each instance has one of `seats`."""
         self.policy = policy
         self.statistics = Statistics()
         self._max_queue_size = policy.max_queue_size or sys.maxsize
@@ -77,7 +81,10 @@ class Batcher:
         self._closed = self._has_loop = False
         self._last_shapes: list[object] | None = None
         self._last_measure: tuple[int, Layout, int, int]
-        self._devices = [DeviceThread(run, self._queue, self) for run in instances]
+        self._devices = [
+            DeviceThread(run, self._queue, self, seat)
+            for run, seat in zip_longest(instances, seats)
+        ]
         for device in self._devices:
             device.start()
 
@@ -153,7 +160,7 @@ class Batcher:
         self._queue.close()
         # Polled, because a thread that waited on a hung device would hold up the exit.
         while any(device.is_alive() for device in self._devices):
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(0.001)
         if self._has_loop:
             self._completions.close()
         self._sweep()

@@ -10,8 +10,9 @@ from npuserve_runtime.backends.base import Arrays, InferenceError, WorkerLost
 from npuserve_runtime.batching.batch import Batch
 from npuserve_runtime.batching.queue import RequestQueue
 from npuserve_runtime.batching.request import Execution, PendingRequest
+from npuserve_runtime.batching.turns import Seat
 from npuserve_runtime.batching.wakeup import SelfPipe
-from npuserve_runtime.logs import REQUEST_IDS
+from npuserve_runtime.logs import MEMBER, REQUEST_IDS
 from npuserve_runtime.sdk.errors import Busy
 from npuserve_runtime.sdk.handler import BadRequest
 
@@ -40,12 +41,16 @@ class Scheduler(Protocol):
 class DeviceThread(threading.Thread):
     """It takes its next batch itself, so that a busy event loop never leaves the device idle."""
 
-    def __init__(self, run_batch: Run, queue: RequestQueue, scheduler: Scheduler) -> None:
+    def __init__(
+        self, run_batch: Run, queue: RequestQueue, scheduler: Scheduler, seat: Seat | None
+    ) -> None:
         # A daemon, because a call that hangs must not keep the process from ending.
         super().__init__(name="device", daemon=True)
         self._run_batch = run_batch
         self._queue = queue
         self._scheduler = scheduler
+        self._seat = seat
+        self._member = MEMBER.get()
         self._pipe = SelfPipe()
         # Reporting wakes the event loop, which then competes with us for the interpreter. So a
         # batch is reported at the last moment: just before the next one starts, or we sleep.
@@ -54,16 +59,34 @@ class DeviceThread(threading.Thread):
         self.busy_seconds = 0.0
 
     def run(self) -> None:
+        MEMBER.set(self._member)
         while requests := self._next_requests():
             self._execute(requests)
             # Lets go of the inputs while the thread waits.
             del requests
+        # The batcher refers to us too. A pool unloads too often to wait for the collector.
+        del self._scheduler, self._run_batch
 
     def _next_requests(self) -> list[PendingRequest]:
+        if self._seat:
+            return self._next_in_turn(self._seat)
         if self._queue and (requests := self._queue.take(None)):
             return requests
         self._report(more_to_run=False)
         return self._queue.take(self._pipe)
+
+    def _next_in_turn(self, seat: Seat) -> list[PendingRequest]:
+        """The batch is taken only in its turn, so that it grows meanwhile."""
+        if self._queue and seat.may_stay() and (requests := self._queue.take(None)):
+            return requests
+        seat.leave()
+        self._report(more_to_run=False)
+        while self._queue.take(self._pipe, only_look=True):
+            seat.enter()
+            if requests := self._queue.take(None):
+                return requests
+            seat.leave()
+        return []
 
     def _report(self, more_to_run: bool) -> None:
         if self._unreported:
@@ -112,5 +135,8 @@ class DeviceThread(threading.Thread):
             return
         middle = len(requests) // 2
         for half in requests[:middle], requests[middle:]:
+            if self._seat and not self._seat.may_stay():
+                self._seat.leave()
+                self._seat.enter()
             if eligible := [request for request in half if not request.outputs.done()]:
                 self._execute(eligible)

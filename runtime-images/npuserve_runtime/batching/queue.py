@@ -48,7 +48,7 @@ class RequestQueue:
         sleeper.wake()
         return True
 
-    def take(self, pipe: SelfPipe | None) -> list[PendingRequest]:
+    def take(self, pipe: SelfPipe | None, *, only_look: bool = False) -> list[PendingRequest]:
         """The next batch. With a pipe it waits until one is due, or the queue is closed."""
         while True:
             with self._lock:
@@ -57,6 +57,8 @@ class RequestQueue:
                 candidate = self._candidate()
                 requests = candidate.requests
                 if candidate.due:
+                    if only_look:
+                        return requests
                     self._lanes.take(requests)
                     self._forget(requests)
                     if self._requests and self._sleepers:

@@ -23,6 +23,12 @@ class Timings:
         self.computing += times * (execution.finished - execution.started)
         self.delivering += times * (time.monotonic() - execution.finished)
 
+    def include(self, other: "Timings") -> None:
+        self.count += other.count
+        self.assembling += other.assembling
+        self.computing += other.computing
+        self.delivering += other.delivering
+
 
 @dataclass(slots=True)
 class Statistics:
@@ -38,6 +44,20 @@ class Statistics:
     failure_seconds: float = 0.0
     # Seconds since the epoch.
     last_execution: float = 0.0
+
+    def include_batches(self, other: "Statistics") -> None:
+        self.rows += other.rows
+        self.padded_rows += other.padded_rows
+        for size, timings in other.batches.copy().items():
+            self.batches[size].include(timings)
+
+    def include(self, other: "Statistics") -> None:
+        self.include_batches(other)
+        self.requests.include(other.requests)
+        self.queue_seconds += other.queue_seconds
+        self.failures += other.failures
+        self.failure_seconds += other.failure_seconds
+        self.last_execution = max(self.last_execution, other.last_execution)
 
     def record_success(self, requests: Sequence[PendingRequest], execution: Execution) -> None:
         self.batches[execution.rows].add(execution, 1)

@@ -5,9 +5,10 @@ Stored revisions hold this JSON and these paths, so keys are only ever added.
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.uri import Uri, parse_uri
@@ -58,7 +59,10 @@ class PodRequest:
                 Reason.INVALID_REQUEST,
                 f"{REQUEST_VARIABLE} is not set; outside a pod use npuserve fetch",
             )
-        fields = json.loads(os.environ[REQUEST_VARIABLE])
+        return cls.from_dict(json.loads(os.environ[REQUEST_VARIABLE]))
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         s3 = fields.get("s3", {})
         previous = fields.get("previous", {})
         artifact = ArtifactRequest(

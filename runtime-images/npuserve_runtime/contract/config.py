@@ -8,10 +8,11 @@ import json
 import os
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from npuserve_runtime.contract.durations import parse_duration
+from npuserve_runtime.contract.failure import Failure, Reason
 
 CONFIG_VARIABLE = "NPUSERVE_CONFIG"
 # Apart from the JSON, since it comes from a Secret.
@@ -126,6 +127,21 @@ class Hardware:
 
 
 @dataclass(frozen=True)
+class PoolSettings:
+    name: str
+    # `capacity`: how many members, and how many bytes of them, a pod keeps loaded.
+    models: int | None = None
+    memory: int | None = None
+    # Whether several processes may use a card.
+    allows_workers: bool = False
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        limits = fields.get("models"), fields.get("memory")
+        return cls(fields["name"], *limits, fields.get("allowsWorkers", False))
+
+
+@dataclass(frozen=True)
 class ServingConfig:
     # The name in request paths. None, without a manifest, takes it from the files.
     model_name: str | None = None
@@ -147,6 +163,8 @@ class ServingConfig:
     checks: tuple[Mapping[str, Any], ...] = ()
     # Set by `npuserve verify`, which measures even a model that is refused for mixing rows.
     verifying: bool = False
+    # For a pool's server, and for each of its members.
+    pool: PoolSettings | None = None
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
@@ -166,11 +184,27 @@ class ServingConfig:
             outputs=tuple(map(DeclaredTensor.from_dict, fields.get("outputs", ()))),
             batching=DeclaredBatching.from_dict(fields.get("batching", {})),
             checks=tuple(fields.get("checks", ())),
+            pool=PoolSettings.from_dict(fields["pool"]) if "pool" in fields else None,
         )
 
     @classmethod
     def from_environment(cls) -> Self:
         return cls.from_dict(json.loads(os.environ.get(CONFIG_VARIABLE, "{}")))
+
+    def of_member(self, fields: Mapping[str, Any]) -> Self:
+        """`self` is a pool's, and gives the member its cards, interpreter and defaults."""
+        own = self.from_dict(fields)
+        inherited = self.parameters if own.backend in (None, self.hardware.default_backend) else {}
+        own = replace(own, parameters={**inherited, **own.parameters})
+        return replace(own, hardware=self.hardware, python=self.python, pool=self.pool)
+
+    def require_workers(self, what: str) -> None:
+        if self.pool and self.hardware.count and not self.pool.allows_workers:
+            raise Failure(
+                Reason.UNSUPPORTED_CONFIG,
+                f"{what} needs a worker process, and the class {self.hardware.type} gives a card to"
+                f" one process, which is the server of the pool {self.pool.name}",
+            )
 
 
 def _optional_seconds(text: str | None) -> float | None:

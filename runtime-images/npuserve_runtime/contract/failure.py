@@ -142,6 +142,15 @@ class Reason(str, Enum):
     ROUTER_BYPASSES_POLICY = "RouterBypassesPolicy"
     LEAVING_ROUTER = "LeavingRouter"
 
+    # Pools
+    POOL_NOT_FOUND = "PoolNotFound"
+    POOL_UNAVAILABLE = "PoolUnavailable"
+    POOL_FULL = "PoolFull"
+    CARD_NOT_SHAREABLE = "CardNotShareable"
+    SIZE_UNKNOWN = "SizeUnknown"
+    NEVER_FITS = "NeverFits"
+    MEMBER_FAILED = "MemberFailed"
+
     # The operator
     CRDS_MISSING = "CrdsMissing"
     INVALID_SETTINGS = "InvalidSettings"

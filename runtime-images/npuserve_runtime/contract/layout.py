@@ -4,6 +4,8 @@
 MODEL_DIR = "/mnt/model"
 # Writable, and shared by the pod's containers: for what an init container prepares.
 WORK_DIR = "/mnt/work"
+# In a pool's pod: the members' verified artifacts.
+MEMBERS_DIR = "/mnt/members"
 HOME_DIR = "/home/npuserve"
 USER_ID = 65532
 # The CSI driver whose inline volume leads to the node cache.

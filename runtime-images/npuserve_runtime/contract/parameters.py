@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Failure, Reason
+from npuserve_runtime.contract.sizes import parse_size
 
 T = TypeVar("T")
 _SWITCHES = {"true": True, "1": True, "false": False, "0": False}
@@ -35,6 +36,14 @@ def seconds(parameters: Mapping[str, str], key: str, default: float) -> float:
         return parse_duration(value)
     except ValueError:
         raise bad_parameter(key, value, "a number with a unit, such as 10ms") from None
+
+
+def size(parameters: Mapping[str, str], key: str) -> int | None:
+    value = parameters.get(key)
+    try:
+        return None if value is None else parse_size(value)
+    except ValueError:
+        raise bad_parameter(key, value or "", "a size such as 200Mi") from None
 
 
 def is_on(value: str) -> bool:

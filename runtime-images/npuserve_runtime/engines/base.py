@@ -1,8 +1,9 @@
 """What a server needs of anything that it serves."""
 
+import contextlib
 import logging
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
@@ -91,6 +92,18 @@ def warm_up(engine: Engine) -> None:
     """Only the compiled models: made-up input would mean nothing to a user's own code."""
     for model in engine.models:
         model.warm_up()
+
+
+@contextlib.contextmanager
+def failing_to_load() -> Iterator[None]:
+    """Lets nothing out but `Failure`."""
+    try:
+        yield
+    except Failure:
+        raise
+    except (Exception, SystemExit) as error:
+        _log.exception("the model failed to load")
+        raise Failure(Reason.MODEL_LOAD_FAILED, f"{type(error).__name__}: {error}") from error
 
 
 def diagnose(

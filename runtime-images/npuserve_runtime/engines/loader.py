@@ -16,7 +16,7 @@ from npuserve_runtime.engines.base import Engine
 from npuserve_runtime.engines.pipeline.engine import PipelineEngine
 from npuserve_runtime.engines.tensor import TensorEngine
 from npuserve_runtime.models.handlers import find_pipeline
-from npuserve_runtime.models.loading import load_models
+from npuserve_runtime.models.loading import card_memory, load_models
 from npuserve_runtime.models.repository import CONFIG_NAME, artifact_root, model_files
 from npuserve_runtime.top_folder import code_folder, folder_with
 
@@ -40,6 +40,14 @@ def load_artifact(path: Path, config: ServingConfig) -> list[Engine]:
         _warn_of_config(directory, "a pipeline")
         return [PipelineEngine(pipeline, directory, config)]
     return [TensorEngine(model, config) for model in load_models(path, config)]
+
+
+def artifact_memory(path: Path, config: ServingConfig) -> int | None:
+    """What `load_artifact` would take of the cards, where the SDK tells it of every model."""
+    code = code_folder(artifact_root(path), config.handler)
+    if find_wrapper(_wrappers_place(path, config), config) or find_pipeline(code, config):
+        return None
+    return card_memory(path, config)
 
 
 def _wrappers_place(path: Path, config: ServingConfig) -> Path:

@@ -25,7 +25,7 @@ from npuserve_runtime.batching.request import (
     Span,
     Step,
 )
-from npuserve_runtime.logs import REQUEST_IDS
+from npuserve_runtime.logs import MEMBER, REQUEST_IDS
 from npuserve_runtime.sdk.errors import Busy
 
 _T = TypeVar("_T")
@@ -136,6 +136,7 @@ class StepThreads:
         """
         self._step, self._stage = step, stage
         self.name = stage or step.value
+        self._member = MEMBER.get()
         # Calls that wait or run, whether or not their callers are still there.
         self.unfinished = 0
         self._thread_count, self._max_threads = 0, threads or turns
@@ -249,6 +250,7 @@ class StepThreads:
             self._end_turn()
             return
         CURRENT.set(call)
+        MEMBER.set(self._member)
         REQUEST_IDS.set((call.context.id,))
         call._end_turn = self._end_turn
         if span := call.span:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from npuserve_runtime.batching.batcher import Batcher, max_queue_bytes
+from npuserve_runtime.batching.turns import seats_for
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure
 from npuserve_runtime.engines.base import ModelInfo, Route, diagnose
@@ -14,7 +15,9 @@ from npuserve_runtime.models.loaded import LoadedModel
 class TensorEngine(Batcher):
     def __init__(self, model: LoadedModel, config: ServingConfig) -> None:
         runs = [instance.run for instance in model.instances]
-        super().__init__(runs, model.policy, max_queue_bytes(config), model.allocate)
+        super().__init__(
+            runs, model.policy, max_queue_bytes(config), model.allocate, seats_for(model)
+        )
         self._model = model
         self.models: Sequence[LoadedModel] = (model,)
         self._handler = None

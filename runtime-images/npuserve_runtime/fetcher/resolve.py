@@ -7,7 +7,7 @@ from npuserve_runtime.artifacts.archive import to_model_folder
 from npuserve_runtime.artifacts.download import download
 from npuserve_runtime.artifacts.progress import LoggedProgress, log
 from npuserve_runtime.artifacts.sources import open_source
-from npuserve_runtime.artifacts.sources.base import Pin
+from npuserve_runtime.artifacts.sources.base import Listing, Pin, Source
 from npuserve_runtime.contract.artifact_request import PodRequest
 from npuserve_runtime.contract.failure import Failure, Reason, write_termination_message
 from npuserve_runtime.fetcher.fetch import working_folder
@@ -22,6 +22,16 @@ def main(arguments: list[str]) -> None:
     write_termination_message({"digest": digest, "pin": pin, "sizeBytes": size})
 
 
+def unchanged_listing(pod: PodRequest, source: Source) -> Listing | None:
+    """For a poll that need not download anything."""
+    if pod.artifact.digest or not pod.previous_digest:
+        return None
+    listing = source.current()
+    # A push that is under way does not count as a change yet.
+    is_same = listing.matches(Pin.parse(pod.previous_pin)) or listing.is_being_pushed
+    return listing if is_same else None
+
+
 def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
     request = pod.artifact
     with CacheClient(pod.cache_dir) if pod.cache_dir else nullcontext() as cache:
@@ -30,12 +40,9 @@ def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
             return request.digest, request.pin, size
 
         source = open_source(request)
-        if pod.previous_digest and not request.digest:
-            listing = source.current()
-            # A push that is under way does not count as a change yet.
-            if listing.matches(Pin.parse(pod.previous_pin)) or listing.is_being_pushed:
-                log("Unchanged since the last look")
-                return pod.previous_digest, pod.previous_pin, listing.size
+        if pod.previous_digest and (listing := unchanged_listing(pod, source)):
+            log("Unchanged since the last look")
+            return pod.previous_digest, pod.previous_pin, listing.size
 
         result = download(source, request, work, LoggedProgress())
         try:

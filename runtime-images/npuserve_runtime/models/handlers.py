@@ -1,37 +1,47 @@
 """A user's handler: where it is, and what part it plays."""
 
+import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from npuserve_runtime.backends.base import Backend
+from npuserve_runtime.backends.base import Backend, WorkerLost
 from npuserve_runtime.backends.errors import HandlerFailure
-from npuserve_runtime.backends.python import PythonBackend
+from npuserve_runtime.backends.python import HandlerHost, PythonBackend
 from npuserve_runtime.backends.registry import BACKENDS
 from npuserve_runtime.backends.user_code import (
+    Role,
     as_handler,
-    defines,
     holds_module,
     import_object,
-    start_handler,
+    role_of,
 )
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
+from npuserve_runtime.contract.parameters import is_on
 from npuserve_runtime.models.processing import Steps, StepsInServer, StepsInWorker
-from npuserve_runtime.sdk.handler import Handler
 from npuserve_runtime.sdk.pipeline import Pipeline
-from npuserve_runtime.sdk.routes import declared_routes
 from npuserve_runtime.top_folder import code_folder, module_files
-from npuserve_runtime.workers.worker import WorkerBackend
+from npuserve_runtime.workers.worker import Worker, WorkerBackend
+
+_HOST = "npuserve_runtime.backends.python:HandlerHost"
+_ROLE_FINDER = "npuserve_runtime.backends.python:RoleFinder"
+_IMPORT_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class HandlerSource:
     directory: Path
-    # None for a handler that stands in for the model, which its backend imports and starts.
-    around_model: type[Handler] | None
+    # False for a handler that stands in for the model, which its backend imports and starts.
+    around_model: bool = False
     # Why the server's Python cannot import it, when it is left to `runtime.python` to try.
     import_failure: Failure | None = None
+
+
+def prefers_worker(config: ServingConfig) -> bool:
+    """In a pool, so that a handler has its own packages, and crashes and hangs alone."""
+    return config.pool is not None and is_on(config.parameters.get("worker", "true"))
 
 
 def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | None:
@@ -40,31 +50,28 @@ def find_handler(config: ServingConfig, folders: list[Path]) -> HandlerSource | 
         return None
     directory = _handlers_folder(config.handler, folders)
     if config.backend in BACKENDS and not BACKENDS[config.backend].files:
-        return HandlerSource(directory, None)
-    found = _import_in_server(config.handler, directory, config.python)
-    if isinstance(found, Failure):
+        return HandlerSource(directory)
+    role = _role(config.handler, directory, config)
+    if isinstance(role, Failure):
         if config.backend:
-            raise found  # Beside a model's backend, the handler runs in the server.
-        return HandlerSource(directory, None, found)
-    cls = as_handler(found, config.handler)
-    if issubclass(cls, Pipeline):
+            raise role  # Beside a model's backend, the handler runs under the server's Python.
+        return HandlerSource(directory, import_failure=role)
+    if role is Role.PIPELINE:
         raise HandlerFailure(
             f"{config.handler} is a pipeline, whose module must lie in the artifact's top folder"
         )
-    if defines(cls, "predict"):
-        if config.backend is not None:
-            raise Failure(
-                Reason.UNSUPPORTED_CONFIG,
-                f"{config.handler} has a predict method, which stands in for the model, so"
-                f" runtime.backend {config.backend} would never run. Remove one of the two",
-            )
-        return HandlerSource(directory, None)
-    if not (defines(cls, "preprocess") or any(declared_routes(cls))):
+    if role is Role.MODEL and config.backend is not None:
+        raise Failure(
+            Reason.UNSUPPORTED_CONFIG,
+            f"{config.handler} has a predict method, which stands in for the model, so"
+            f" runtime.backend {config.backend} would never run. Remove one of the two",
+        )
+    if role is Role.NONE:
         raise HandlerFailure(
             f"{config.handler} has no preprocess or predict method and no route, so it would"
             " never run"
         )
-    return HandlerSource(directory, cls)
+    return HandlerSource(directory, around_model=role is Role.AROUND_MODEL)
 
 
 def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | None:
@@ -72,18 +79,35 @@ def find_pipeline(directory: Path, config: ServingConfig) -> type[Pipeline] | No
     reference = config.handler
     if reference is None or config.backend == "python" or not holds_module(directory, reference):
         return None
-    found = _import_in_server(reference, directory, config.python)
-    return found if isinstance(found, type) and issubclass(found, Pipeline) else None
+    if _role(reference, directory, config) is not Role.PIPELINE:
+        return None
+    pipeline: type[Pipeline] = import_object(reference, directory)
+    return pipeline
 
 
-def _import_in_server(reference: str, directory: Path, python: str | None) -> object:
+def _role(reference: str, directory: Path, config: ServingConfig) -> Role | Failure:
     """Returns the `Failure` if the module may need a vendor's SDK that only `python` has."""
+    in_worker = prefers_worker(config)
     try:
-        return import_object(reference, directory)
+        if in_worker:
+            return _role_in_worker(reference, directory)
+        return role_of(as_handler(import_object(reference, directory), reference))
     except HandlerFailure as failure:
-        if python and isinstance(failure.__cause__, ImportError):
+        # A worker does not pass on the cause.
+        if config.python and (in_worker or isinstance(failure.__cause__, ImportError)):
             return failure
         raise
+
+
+# A member's folder is named for its bytes.
+@functools.lru_cache(maxsize=2048)
+def _role_in_worker(reference: str, directory: Path) -> Role:
+    with contextlib.closing(Worker(_ROLE_FINDER, (), None, _IMPORT_SECONDS)) as worker:
+        try:
+            role: Role = worker.call("role", reference, directory)
+        except WorkerLost as lost:
+            raise HandlerFailure(f"importing {reference} failed: {lost}") from None
+    return role
 
 
 def _handlers_folder(reference: str, folders: list[Path]) -> Path:
@@ -95,12 +119,20 @@ def _handlers_folder(reference: str, folders: list[Path]) -> Path:
 
 
 def start_steps(
-    source: HandlerSource, backend: Backend, parameters: Mapping[str, str]
+    source: HandlerSource,
+    backend: Backend,
+    config: ServingConfig,
+    parameters: Mapping[str, str],
+    hang_timeout: float,
 ) -> Steps | None:
     """None when the handler takes no raw requests."""
     steps: Steps
-    if source.around_model is not None:
-        steps = StepsInServer(start_handler(source.around_model, source.directory, parameters))
+    reference, directory = config.handler or "", source.directory
+    if source.around_model and prefers_worker(config):
+        worker = Worker(_HOST, (reference, directory, dict(parameters)), None, hang_timeout)
+        steps = StepsInWorker(worker, is_own=True)
+    elif source.around_model:
+        steps = StepsInServer(HandlerHost(reference, directory, parameters).handler)
     elif isinstance(backend, PythonBackend):
         steps = StepsInServer(backend.handler)
     elif isinstance(backend, WorkerBackend) and backend.name == "python":

@@ -55,5 +55,7 @@ class LoadedModel:
         warm_up(self.name, self.instances, self.synthetic_inputs, self.policy, samples, limit)
 
     def close(self) -> None:
+        if self.processing:
+            self.processing.close()
         for backend in dict.fromkeys(instance.backend for instance in self.instances):
             backend.close()

@@ -13,10 +13,16 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from npuserve_runtime.backends.base import Backend, BackendOptions, Description
 from npuserve_runtime.backends.errors import HandlerFailure, loading
+from npuserve_runtime.backends.registry import BACKENDS, backend_class
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.declared import read_declared, resolve_signature, says_unbatched
-from npuserve_runtime.models.handlers import HandlerSource, find_handler, start_steps
+from npuserve_runtime.models.handlers import (
+    HandlerSource,
+    find_handler,
+    prefers_worker,
+    start_steps,
+)
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.left_out import log_left_out, served_files
@@ -25,7 +31,7 @@ from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.onnx.graph import read_model
 from npuserve_runtime.models.onnx.rewrites import rewrite
 from npuserve_runtime.models.policy import asks_for_rows, resolve_policy
-from npuserve_runtime.models.processing import Processing
+from npuserve_runtime.models.processing import Processing, StepsInWorker
 from npuserve_runtime.models.repository import ModelFolder, artifact_root, find_models
 from npuserve_runtime.models.rows.decision import REFUSAL, ServingMode, resolve_batching
 from npuserve_runtime.models.rows.hints import RowFlow, follow_rows, row_hints
@@ -58,16 +64,10 @@ class _Plan:
 def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
     """One entry for each version served, ascending within a model. Raises `Failure`."""
     folders = find_models(path)
-    plans = []
+    plans = _plans(path, folders, config)
     served: dict[Path, list[Path] | None] = {}
-    for folder in folders:
-        with _named_in_failures(folder, folders):
-            file_config = read_config(folder.config_path)
-            own_config = _config_for(folder, folders, config, file_config)
-            plan = _plan(folder, own_config, file_config, [artifact_root(path), folder.directory])
-            _check_file_config(plan, folders)
-            served |= served_files(plan.versions.values())
-            plans.append(plan)
+    for plan in plans:
+        served |= served_files(plan.versions.values())
     log_left_out(path, folders, served, config)
 
     models: list[LoadedModel] = []
@@ -77,6 +77,41 @@ def load_models(path: Path, config: ServingConfig) -> list[LoadedModel]:
                 models += _load_plan(plan, cleanup)
         cleanup.pop_all()
     return models
+
+
+def card_memory(path: Path, config: ServingConfig) -> int | None:
+    """The bytes that `load_models` would take of the cards. None unless the SDKs tell all of it."""
+    total = 0
+    for plan in _plans(path, find_models(path), config):
+        for selection in plan.versions.values():
+            backend = selection.backend
+            parameters, _ = backend_parameters(backend, plan.config, plan.file_config)
+            count = features.instance_count(plan.file_config)
+            settings = InstanceSettings.from_parameters(parameters, config.python, count)
+            # Only that other interpreter has the SDK.
+            if config.python or not BACKENDS[backend].files:
+                return None
+            for file in selection.files:
+                options = BackendOptions(str(file), parameters, config.hardware.count)
+                with loading(f"the {backend} backend cannot tell the size of {file.name}"):
+                    footprint = backend_class(backend).footprint(options)
+                if footprint is None:
+                    return None
+                total += footprint.bytes_per_copy * (settings.instance_count or footprint.copies)
+    return total
+
+
+def _plans(path: Path, folders: list[ModelFolder], config: ServingConfig) -> list[_Plan]:
+    plans = []
+    for folder in folders:
+        with _named_in_failures(folder, folders):
+            file_config = read_config(folder.config_path)
+            own_config = _config_for(folder, folders, config, file_config)
+            plan = _plan(folder, own_config, file_config, [artifact_root(path), folder.directory])
+            _check_file_config(plan, folders)
+            if plan.versions:  # Chosen here, so that a failure names the model.
+                plans.append(plan)
+    return plans
 
 
 def load_folder(
@@ -191,6 +226,10 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
     )
     count = features.instance_count(file_config)
     settings = InstanceSettings.from_parameters(parameters, config.python, count)
+    if settings.in_worker:
+        config.require_workers("the parameter worker")
+    elif runs_user_code and config.pool and config.pool.allows_workers:
+        settings = replace(settings, in_worker=prefers_worker(config))
     may_batch = declared.batched is not False
     backends, description, flow = _open_backends(backend, options, settings, may_batch, cleanup)
     hang_timeout = None if settings.in_worker else settings.hang_timeout
@@ -230,9 +269,10 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
         for _ in range(description.concurrency)
     )
     processing = None
-    if handler and (steps := start_steps(handler, backends[0], parameters)):
-        steps_in_worker = settings.in_worker and not handler.around_model
-        step_timeout = None if steps_in_worker else settings.hang_timeout
+    limit = settings.hang_timeout
+    if handler and (steps := start_steps(handler, backends[0], config, parameters, limit)):
+        cleanup.callback(steps.close)
+        step_timeout = None if isinstance(steps, StepsInWorker) else limit
         processing = Processing(steps, signature, step_timeout)
     notes = {**parameter_notes, **description.notes, **mode.notes}
     triton_config = effective_config(

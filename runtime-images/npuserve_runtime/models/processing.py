@@ -30,6 +30,8 @@ class Steps(Protocol):
 
     def route(self, name: str, request: Request, infer: Infer) -> Any: ...
 
+    def close(self) -> None: ...
+
 
 class StepsInServer:
     def __init__(self, handler: Handler) -> None:
@@ -46,10 +48,14 @@ class StepsInServer:
     def route(self, name: str, request: Request, infer: Infer) -> Any:
         return call_route(self._handler, name, request, infer)
 
+    def close(self) -> None:
+        pass
+
 
 class StepsInWorker:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, worker: Worker, *, is_own: bool = False) -> None:
+        """A worker that is not its own is the backend's."""
+        self._worker, self._is_own = worker, is_own
         self.has_preprocess: bool = worker.call("defines", "preprocess")
         self.routes: Sequence[DeclaredRoute] = worker.call("routes")
 
@@ -64,6 +70,10 @@ class StepsInWorker:
     def route(self, name: str, request: Request, infer: Infer) -> Any:
         return self._worker.call("route", name, _portable(request), callback=infer)
 
+    def close(self) -> None:
+        if self._is_own:
+            self._worker.close()
+
 
 def _portable(request: Request) -> Request:
     return replace(request, headers=dict(request.headers), query=dict(request.query), state={})
@@ -77,6 +87,7 @@ class Processing:
         self.has_preprocess = steps.has_preprocess
         self.routes = steps.routes
         self.hang_timeout = hang_timeout
+        self.close = steps.close
         self._steps = steps
         self._signature = signature
 

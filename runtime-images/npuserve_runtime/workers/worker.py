@@ -14,6 +14,7 @@ from multiprocessing.reduction import sendfds
 from pathlib import Path
 from typing import Any
 
+from npuserve_runtime import bundled, module_scope
 from npuserve_runtime.backends.base import (
     Arrays,
     Backend,
@@ -78,7 +79,7 @@ class _Interrupted(WorkerLost):
 class _WorkerProcess:
     """One worker process, from its start to its end."""
 
-    def __init__(self, python: str | None) -> None:
+    def __init__(self, python: str | None, environment: dict[str, str] | None) -> None:
         self._hung = False
         self._python = python or sys.executable
         self._control, theirs = socket.socketpair()
@@ -92,6 +93,7 @@ class _WorkerProcess:
             self._process = subprocess.Popen(
                 [self._python, "-u", str(_BOOTSTRAP), *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
+                env=environment,
                 pass_fds=descriptors,
                 start_new_session=True,
             )
@@ -222,8 +224,10 @@ class Worker:
         # False from a failed replacement until one succeeds.
         self.healthy = True
         self._python = python
+        scope = module_scope.CURRENT.get()
+        self._environment = bundled.environment_for(scope.folder) if scope else None
         # Under our own interpreter the worker also sees the packages that the artifact brings.
-        self._creation = (factory, arguments, None if python else list(sys.path))
+        self._creation = (factory, arguments, None if python or scope else list(sys.path))
         self._timeout = timeout
         self._lock = threading.Lock()
         self._closed = False
@@ -257,7 +261,7 @@ class Worker:
         self._process.end()
 
     def _start(self, timeout: float) -> None:
-        self._process = _WorkerProcess(self._python)
+        self._process = _WorkerProcess(self._python, self._environment)
         try:
             self._process.call(None, self._creation, timeout)
         except InferenceError as error:

@@ -2,9 +2,10 @@
 
 import itertools
 
+from npuserve.api.pool import pool_key
 from npuserve.kube_objects import kinds
 
-_BY_PLURAL = {kind.plural: kind for kind in kinds.WATCHED}
+_BY_PLURAL = {(kind.plural, kind.only_name): kind for kind in kinds.WATCHED}
 
 
 class SimulatedApi:
@@ -70,4 +71,5 @@ class SimulatedApi:
 
 def _located(path):
     namespace, plural, name = path.split("/")[-3:]
-    return _BY_PLURAL[plural], (namespace, name)
+    kind = _BY_PLURAL.get((plural, name)) or _BY_PLURAL[plural, None]
+    return kind, (namespace, pool_key(name) if kind is kinds.POOL else name)

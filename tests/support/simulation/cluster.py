@@ -320,12 +320,12 @@ class Cluster:
         has_cache = "cacheDir" in request
         if has_cache and (node, request.get("digest")) in self.cached:
             return self._contents[request["digest"]], None
-        content, fault = self._download(request)
+        content, fault = self.download(request)
         if has_cache and content:
             self.cached.add((node, digest_of(content)))
         return content, fault
 
-    def _download(self, request):
+    def download(self, request):
         content = self.store.get(request["uri"])
         if content is None:
             return None, Cause(Reason.ARTIFACT_NOT_FOUND, f"{request['uri']} is empty.")

@@ -1,11 +1,21 @@
 """The controller's real cache and reconciler, fed from the simulated world."""
 
+from npuserve.controller.apply import Applier
 from npuserve.controller.cache import Cache, Entry
 from npuserve.controller.load import LoadMeter
+from npuserve.controller.pools.observer import PoolObserver
 from npuserve.controller.reconciler import Reconciler
 from npuserve.kube_objects import kinds
 
 NAMESPACE = "default"
+
+
+def finished(reconcile):
+    try:
+        reconcile.send(None)
+    except StopIteration as end:
+        return end.value
+    raise AssertionError("the reconcile waits for something that is not simulated")
 
 
 class Controller:
@@ -17,6 +27,10 @@ class Controller:
         # The names of the models that await a reconcile.
         self.queue = set()
         self._world, self._pods = world, {}
+        self.applier = Applier(world.api, self.cache, lambda kind: True)
+        self.pools = PoolObserver(self.applier, self.cache, self.notify, lambda: world.cluster.now)
+        # The world hands over the reports.
+        self.pools.reports.watch = lambda entry, exists: None
         self._reconciler = _ObservedReconciler(
             world.api,
             self.cache,
@@ -54,16 +68,17 @@ class Controller:
     def reconcile(self, name):
         """Returns what the plan was given, and the seconds after which to requeue."""
         self.queue.discard(name)
-        try:
-            self._reconciler.reconcile(self._world.models[name].key).send(None)
-        except StopIteration as end:
-            return self._reconciler.last_observed, end.value
-        raise AssertionError("the reconcile waits for something that is not simulated")
+        delay = finished(self._reconciler.reconcile(self._world.models[name].key))
+        return self._reconciler.last_observed, delay
 
     async def observe(self, key, model):
         return self._world.network(key[1])
 
+    def notify(self, key):
+        self.queue.add(key[1])
+
     def _on_change(self, entry):
+        self.queue.update(name for _, name in self.pools.on_change(entry))
         self.queue.update(name for _, name in self._reconciler.on_change(entry))
 
 

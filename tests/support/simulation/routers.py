@@ -3,7 +3,6 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from npuserve.controller.apply import Applier
 from npuserve.controller.cache import Entry
 from npuserve.controller.routing.routers import Routers
 from npuserve.kube_objects import kinds
@@ -12,7 +11,7 @@ from npuserve.render import names
 from npuserve.render.route import pods_host
 from npuserve.render.router import TABLE_FILE
 from npuserve.router.messages import Report, RouteReport, Table
-from tests.support.simulation.controller import NAMESPACE, Controller
+from tests.support.simulation.controller import NAMESPACE, Controller, finished
 from tests.support.simulation.world import World
 
 KEY = NAMESPACE, names.ROUTER_KEY
@@ -33,9 +32,8 @@ class RoutedController(Controller):
     def __init__(self, world):
         self.routers, self._changes = None, []
         super().__init__(world)
-        applier = Applier(world.api, self.cache, lambda kind: True)
         self.routers = Routers(
-            applier, self.cache, self, self.settings, self._notify, lambda: world.cluster.now
+            self.applier, self.cache, self, self.settings, self.notify, lambda: world.cluster.now
         )
         # The world hands over the reports.
         self.routers.reports.watch = lambda entry, exists: None
@@ -54,9 +52,6 @@ class RoutedController(Controller):
 
     def forget(self, key):
         pass
-
-    def _notify(self, key):
-        self.queue.add(key[1])
 
     def _on_change(self, entry):
         super()._on_change(entry)
@@ -127,14 +122,9 @@ class RoutedWorld(World):
         if KEY[1] not in self._controller.queue:
             return False
         self._controller.queue.remove(KEY[1])
-        try:
-            self._controller.routers.reconcile(KEY).send(None)
-        except StopIteration:
-            writes, self.api.writes = self.api.writes, []
-        is_killed = self.is_unreliable and writes and self.random.random() < 0.1
-        for kind, key, body in (
-            writes[: self.random.randrange(len(writes))] if is_killed else writes
-        ):
+        finished(self._controller.routers.reconcile(KEY))
+        writes, is_killed = self._take_writes()
+        for kind, key, body in writes:
             before = self.api.objects.pop((kind, key), None)
             if body:
                 self.api.objects[kind, key] = body
@@ -142,7 +132,7 @@ class RoutedWorld(World):
                 assert before["spec"] == body["spec"], "a model's change restarted the routers"
         if is_killed:
             self.restart_controller()
-        return bool(writes)
+        return bool(writes) or is_killed
 
     def _run_routers(self):
         """Returns whether any of them is about to change."""
@@ -181,9 +171,9 @@ class RoutedWorld(World):
             if seen.pop(uid, None) != pod.view:
                 key, version = (NAMESPACE, uid), next(self.api.versions)
                 cache.put_entry(Entry(kinds.POD, key, uid, version, KEY, None, {}, pod.view))
-            reports.take(NAMESPACE, uid, self._report(pod.table) if pod.table else None)
+            reports.take(KEY, uid, self._report(pod.table) if pod.table else None)
         for uid in seen:
-            reports.take(NAMESPACE, uid, None)
+            reports.take(KEY, uid, None)
             cache.remove(kinds.POD, (NAMESPACE, uid), uid, next(self.api.versions))
 
     def _report(self, table):

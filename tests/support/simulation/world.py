@@ -185,15 +185,21 @@ class World:
         model.last_seen, delay = self._controller.reconcile(model.name)
         model.requeue_at = None if delay is None else self.cluster.after(delay)
 
-        writes, self.api.writes = self.api.writes, []
-        is_killed = self.is_unreliable and writes and self.random.random() < 0.1
-        for write in writes[: self.random.randrange(len(writes))] if is_killed else writes:
+        writes, is_killed = self._take_writes()
+        for write in writes:
             self._carry_out(model, *write)
             model.writes += 1
             check_last_good_is_kept(model)
         if is_killed:
             self.restart_controller()
-        return bool(writes)
+        return bool(writes) or is_killed
+
+    def _take_writes(self):
+        """Those of the last reconcile that were made, and whether the operator was then killed."""
+        writes, self.api.writes = self.api.writes, []
+        if self.is_unreliable and writes and self.random.random() < 0.1:
+            return writes[: self.random.randrange(len(writes))], True
+        return writes, False
 
     def drain(self, node):
         """Cordons the node. Returns a function that evicts what the budgets allow, as kubectl
@@ -235,7 +241,7 @@ class World:
                 del cluster.deployments[model.name, name]
             elif kind is kinds.JOB:
                 cluster.delete_job(model.name, name)
-        elif kind is kinds.MODEL:
+        elif kind in kinds.RESOURCES:
             self.api.objects[kind, key] = body
             self._set_status(model, ModelStatus.from_json(body["status"]))
         else:

@@ -59,6 +59,8 @@ def test_the_operator_may_do_only_this(roles):
         ("inferencemodels/status", "patch"),
         ("leases", "create"),
         ("leases", "update"),
+        ("modelpools/finalizers", "update"),
+        ("modelpools/status", "patch"),
         ("pods", "delete"),
         ("pods", "patch"),
     }
@@ -68,6 +70,7 @@ def test_the_operator_may_do_only_this(roles):
         "events",
         "inferencemodels",
         "leases",
+        "modelpools",
         "nodes",
         "pods",
         "pods/log",
@@ -77,10 +80,12 @@ def test_the_operator_may_do_only_this(roles):
 
 def test_a_tenant_may_write_neither_a_class_nor_a_status(roles):
     granted = rights(roles, "edit") | rights(roles, "admin")
-    assert {resource for resource, _ in granted} == {"inferencemodels", "inferencemodels/scale"}
+    assert {resource for resource, _ in granted} == {
+        kind + part for kind in ("inferencemodels", "modelpools") for part in ("", "/scale")
+    }
     assert {verb for _, verb in rights(roles, "view")} == READING
 
 
-def test_the_only_config_map_that_the_operator_may_touch_is_the_routers(roles):
+def test_the_only_config_maps_that_the_operator_may_touch_are_its_tables(roles):
     rules = [rule for role in roles for rule in role["rules"] if "configmaps" in rule["resources"]]
-    assert [rule.get("resourceNames") for rule in rules] == [["npuserve-router"]]
+    assert [rule.get("resourceNames") for rule in rules] == [["npuserve-router", "npuserve-pools"]]

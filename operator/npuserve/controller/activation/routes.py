@@ -12,6 +12,7 @@ from npuserve.controller.cache import Cache
 from npuserve.feed import Feed
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
+from npuserve.kube_objects.views import hosting_pool
 from npuserve.render.pods.ports import server_ports
 from npuserve_runtime.contract import cors
 from npuserve_runtime.contract.durations import parse_duration
@@ -54,7 +55,7 @@ class RouteTable:
     def start(self) -> None:
         """Takes up the ports that the models have. The cache must be full."""
         self._is_complete = True
-        for model in sorted(self._cache.all(kinds.MODEL), key=lambda each: each.key):
+        for model in sorted(self._cache.resources(), key=lambda each: each.key):
             port = _stored_port(model.body)
             if port is not None and port in _PORTS and port not in self._owners:
                 self._ports[model.key], self._owners[port] = port, model.key
@@ -78,7 +79,7 @@ class RouteTable:
         """Takes in a change to a model or its children."""
         if key not in self._ports:
             return
-        model, before = self._cache.get(kinds.MODEL, key), self._routes.pop(key, None)
+        model, before = self._cache.resource(key), self._routes.pop(key, None)
         if model is None:
             del self._owners[self._ports.pop(key)]
         elif _stored_port(model.body) == self._ports[key]:
@@ -87,8 +88,13 @@ class RouteTable:
             self._feed.announce_change()
 
     def _route(self, key: Key, model: Json) -> Route:
-        spec, claims = model["spec"], model["status"].get("cards", {}).get("claims", [])
-        wake_timeout = spec.get("autoscaling", {}).get("wakeTimeout", _DEFAULT_WAKE_TIMEOUT)
+        spec, host = model["spec"], hosting_pool(model)
+        pool = self._cache.resource((key[0], host[0])) if host else None
+        # A member's pods are its pool's.
+        owner = pool.body if pool else model
+        claims = owner.get("status", {}).get("cards", {}).get("claims", [])
+        policy = owner["spec"].get("autoscaling", {})
+        wake_timeout = policy.get("wakeTimeout", _DEFAULT_WAKE_TIMEOUT)
         runtime = spec.get("runtime", {})
         readiness_path = runtime.get("readinessPath")
         runtimes = [runtime, *(each.get("runtime", {}) for each in spec.get("fallbacks", []))]
@@ -104,9 +110,9 @@ class RouteTable:
             probe_paths=[readiness_path] if readiness_path not in (None, "/") else [],
             is_builtin=is_builtin,
             has_handler=any("handler" in each for each in runtimes),
-            cors_origins=_cors_origins(spec) if is_builtin else [],
-            http_backends=self._backends(key, "http"),
-            grpc_backends=self._backends(key, "grpc"),
+            cors_origins=_cors_origins(owner["spec"]) if is_builtin else [],
+            http_backends=self._backends(key, "http") + self._in_pool(key, host, 0),
+            grpc_backends=self._backends(key, "grpc") + self._in_pool(key, host, 1),
         )
 
     def _backends(self, key: Key, port_name: str) -> list[str]:
@@ -118,6 +124,13 @@ class RouteTable:
         return sorted(
             host_and_port(pod.ip, port)
             for pod in self._cache.pods_of(key)
-            if pod.ip and pod.ready_since and not (pod.deletion_timestamp or pod.has_ended)
-            if (port := ports.get(pod.parent))
+            if pod.ip and pod.is_in_rotation and (port := ports.get(pod.parent))
+        )
+
+    def _in_pool(self, key: Key, host: tuple[str, int] | None, offset: int) -> list[str]:
+        if host is None:
+            return []
+        pods = self._cache.pods_of((key[0], host[0]))
+        return sorted(
+            host_and_port(p.ip, host[1] + offset) for p in pods if p.ip and p.is_in_rotation
         )

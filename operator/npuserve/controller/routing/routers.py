@@ -4,16 +4,14 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from http import HTTPStatus
 
 from pydantic import ValidationError
 
-from npuserve.controller.apply import Applier, WriteLog
+from npuserve.controller.apply import Applier, WriteLog, retrying_conflicts
 from npuserve.controller.cache import Cache, Entry
 from npuserve.controller.policies import Policies
-from npuserve.controller.routing.reports import Reports
+from npuserve.controller.reports import Reports
 from npuserve.controller.routing.tables import Tables
-from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key
 from npuserve.kube_objects.views import deployment_view
@@ -23,10 +21,9 @@ from npuserve.plan.routing.router import ObservedRouter, RouterPlan, plan_router
 from npuserve.plan.routing.view import RouterView
 from npuserve.render import names
 from npuserve.render.router import REQUEST_ANNOTATION, RouteRequest
+from npuserve.router.messages import ADMIN_PORT, REPORT_PATH, Report, RouteReport
 from npuserve.settings import Settings
 from npuserve_runtime.contract.failure import Reason
-
-_CONFLICT_RETRY_SECONDS = 1
 
 
 @dataclass
@@ -50,7 +47,7 @@ class Routers:
 
     def __post_init__(self) -> None:
         self.tables = Tables(self.cache)
-        self.reports = Reports(self._notify_model)
+        self.reports = Reports(Report, ADMIN_PORT, REPORT_PATH, self._on_report)
         self._namespaces: dict[str, _Namespace] = {}
 
     def on_change(self, entry: Entry) -> None:
@@ -72,6 +69,9 @@ class Routers:
             self.notify((namespace, names.ROUTER_KEY))
 
     async def reconcile(self, key: Key) -> float | None:
+        return await retrying_conflicts(self._reconcile(key))
+
+    async def _reconcile(self, key: Key) -> float | None:
         namespace = key[0]
         state = self._namespaces.setdefault(namespace, _Namespace())
         policies = await self.policies.specs(key)
@@ -86,10 +86,6 @@ class Routers:
                 if ("NetworkPolicy", names.ROUTER) in state.writes.refused:
                     break
             await self.applier.prune(key, None, plan.objects, state.writes)
-        except ApiError as error:
-            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                raise
-            return _CONFLICT_RETRY_SECONDS
         finally:
             if before != (plan.refusals, plan.why_unshared, state.writes.refusal):
                 self._notify_models(namespace)
@@ -166,6 +162,14 @@ class Routers:
         waiting = (Cause(Reason.UNSCHEDULABLE, p.unschedulable) for p in pods if p.unschedulable)
         return next((pod.fault for pod in pods if pod.fault), next(waiting, None))
 
+    def _on_report(self, router: Key, before: Report | None, after: Report | None) -> None:
+        earlier, latest = (
+            {_gist(port, route) for port, route in each.routes.items()} if each else set()
+            for each in (before, after)
+        )
+        for uid, *_ in earlier ^ latest:
+            self._notify_model(router[0], uid)
+
     def _notify_model(self, namespace: str, uid: str) -> None:
         if (state := self._namespaces.get(namespace)) and uid in state.models:
             self.notify((namespace, state.models[uid]))
@@ -173,3 +177,8 @@ class Routers:
     def _notify_models(self, namespace: str) -> None:
         for uid in self._namespaces.get(namespace, _Namespace()).models:
             self._notify_model(namespace, uid)
+
+
+def _gist(port: int, route: RouteReport) -> tuple[str, int, bool, bool]:
+    """Without the queue, which an autoscaled model's plan reads in its own time."""
+    return route.uid, port, route.replicas > 0, route.connections > 0

@@ -5,9 +5,11 @@ import contextlib
 from aiohttp import web
 from pydantic import ValidationError
 
+from npuserve.api.pool import pool_key
 from npuserve.controller.cache import Cache, Entry
 from npuserve.feed import Feed
 from npuserve.kube_objects import kinds
+from npuserve.kube_objects.views import pools_named_in
 from npuserve.render import names
 from npuserve.render.route import pods_host
 from npuserve.render.router import TABLE_FILE
@@ -50,8 +52,11 @@ class Tables:
         """From the pods themselves. A tenant can write any address into an EndpointSlice."""
         table = self._tables[namespace]
         pods: dict[str, list[str]] = {}
-        for route in table.routes:
-            for pod in self._cache.pods_of((namespace, route.name)):
-                if pod.ip and pod.ready_since and not (pod.deletion_timestamp or pod.has_ended):
+        owners = {route.name for route in table.routes}
+        models = filter(None, (self._cache.resource((namespace, name)) for name in owners))
+        owners = owners | {pool_key(pool) for each in models for pool in pools_named_in(each.body)}
+        for owner in sorted(owners):
+            for pod in self._cache.pods_of((namespace, owner)):
+                if pod.ip and pod.is_in_rotation:
                     pods.setdefault(pods_host(namespace, pod.parent), []).append(pod.ip)
         return table.model_copy(update={"pods": {host: sorted(ips) for host, ips in pods.items()}})

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from npuserve.api.base import Json
 from npuserve.api.cards import CardsStatus, Claim, Obstacle
+from npuserve.api.pool import resource_name
 from npuserve.plan.cards.grant import ModelKey
 from npuserve.plan.cards.obstacles import quota_shortfall, verdict_on
 from npuserve.plan.fit import Need, need_of
@@ -88,7 +89,7 @@ def demand_of(
     model: Json, deployments: Sequence[Deployment], pods: Sequence[Pod], priorities: Priorities
 ) -> Demand:
     """The model is plain JSON, since one with an unreadable spec holds its cards all the same."""
-    key = model["metadata"]["namespace"], model["metadata"]["name"]
+    key = model["metadata"]["namespace"], resource_name(model)
     status = CardsStatus.from_json(model.get("status", {}).get("cards", {}))
     if "deletionTimestamp" in model["metadata"]:
         status = CardsStatus()

@@ -17,6 +17,8 @@ from npuserve.plan.fit import nodes_with_pool
 from npuserve.plan.observed import ControllerRevision, Observed
 from npuserve.plan.revisions.jobs import JobResult, Jobs
 from npuserve.render import names
+from npuserve.render.member import check_fits_pool
+from npuserve.render.pods.artifact import member_request
 from npuserve.render.pods.job import artifact_job, job_inputs
 from npuserve.render.revision import (
     Revision,
@@ -141,6 +143,10 @@ def desired_revision(context: Context, history: History, jobs: Jobs) -> Desired:
         variants = variants_of(context.model, context.observed.classes)
         for variant in variants:
             check_variant(variant, context.settings)
+        if membership := context.model.spec.pool:
+            if (view := context.observed.pools.views.get(membership.name)) is None:
+                return Desired(None, [_unresolved(None)], variants)
+            check_fits_pool(context.model.spec, view.pool.spec)
     except Failure as failure:
         return Desired(None, [_unresolved(Cause(failure.reason, failure.message))])
 
@@ -181,6 +187,8 @@ def _has_never_served(context: Context) -> bool:
 
 def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -> JobResult:
     model, pinned = context.model, variant.artifact.digest
+    if variant.pool_spec:
+        return JobResult(ResolvedArtifact(""))
     key = artifact_key(variant, last_restart(model))
     known = history.resolution(key, pinned)
     if known is None and pinned and model.status.rollout.last_good is None:
@@ -192,9 +200,12 @@ def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -
 
     identity = [key, pinned, job_inputs(variant, context.settings)]
     name = names.child_name(model.metadata.name, identity, "resolve")
-    nodes = _cache_nodes(variant, context)
-    job = artifact_job(name, variant, context.settings, previous=known, preferred_nodes=nodes)
-    result = jobs.run(name, job)
+    if membership := model.spec.pool:
+        result = jobs.look_up(membership.name, name, member_request(variant.artifact, None, known))
+    else:
+        nodes = _cache_nodes(variant, context)
+        job = artifact_job(name, variant, context.settings, previous=known, preferred_nodes=nodes)
+        result = jobs.run(name, job)
     if not (known and result.resolved and known.digest == result.resolved.digest):
         return replace(result, resolved=result.resolved or known)
     polled_at = result.completed_at

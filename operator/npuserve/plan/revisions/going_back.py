@@ -204,7 +204,9 @@ def _key_aliases(revision: Revision, model: InferenceModel) -> dict[str, str]:
     aliases = {}
     for workload in revision.workloads:
         with contextlib.suppress(ValidationError):
-            key = source_key(Artifact.from_json(workload.artifact), last_restart(model))
+            stored = workload.artifact
+            artifact = model.spec.artifact if workload.is_of_pool else Artifact.from_json(stored)
+            key = source_key(artifact, last_restart(model))
             if key != workload.artifact_key:
                 aliases[key] = workload.artifact_key
     return aliases

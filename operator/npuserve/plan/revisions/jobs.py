@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
@@ -15,8 +15,10 @@ from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import stuck_pod_problem
 from npuserve.plan.fit import fits
 from npuserve.plan.observed import Job, Pod
+from npuserve.plan.pools.replicas import as_stored, cause_of
 from npuserve.plan.rollout.groups import Group, group_of, total_ready
 from npuserve.render import names
+from npuserve.render.pods.artifact import member_request
 from npuserve.render.pods.job import artifact_job, job_inputs
 from npuserve.render.revision import Revision, Workload
 from npuserve.render.variants import Variant
@@ -48,6 +50,24 @@ class Jobs:
         self._earlier_faults = {f.job: f for f in context.model.status.rollout.fetch_faults}
         self._desired: dict[str, Json] = {}
         self._faults: dict[str, FetchFault] = {}
+        # What pools are asked to do in place of Jobs, by the pool's name and then the Job's.
+        self.lookups: dict[str, dict[str, Json]] = {}
+
+    def look_up(self, pool: str, name: str, request: Json) -> JobResult:
+        """Like `run`, for a member. Its pool's pods fetch the bytes, which they need anyway."""
+        self.lookups.setdefault(pool, {})[name] = request
+        view = self._context.observed.pools.views.get(pool)
+        reports = (each.report for each in view.replicas if each.report) if view else ()
+        outcomes = [each.lookups[name] for each in reports if name in each.lookups]
+        for outcome in outcomes:
+            if re.fullmatch(DIGEST_PATTERN, outcome.digest):
+                at = datetime.fromtimestamp(min(max(outcome.at, 0), 2**32), UTC)
+                resolved = ResolvedArtifact(outcome.digest, outcome.pin)
+                return JobResult(resolved, completed_at=at, is_fetched=True)
+        faults = (cause_of(as_stored(each.fault)) for each in outcomes if each.fault)
+        problem = next(faults, None) or self._earlier_problem(name)
+        self._remember(name, problem)
+        return JobResult(problem=problem)
 
     def run(self, name: str, body: Json, *, final_reasons: tuple[Reason, ...] = ()) -> JobResult:
         """Keeps a Job of this name going until it succeeds, or fails for a final reason."""
@@ -58,10 +78,8 @@ class Jobs:
             self._desired[name] = body
             return JobResult(resolved, completed_at=job.completed_at, is_fetched=True)
 
-        if problem := self._problem(name, job, pods):
-            self._faults[name] = FetchFault(
-                job=name, reason=problem.reason, message=problem.message
-            )
+        problem = self._problem(name, job, pods)
+        self._remember(name, problem)
         is_final = problem is not None and problem.reason in final_reasons
         if not is_final and not (job and self._needs_replacing(job)):
             self._desired[name] = body
@@ -69,6 +87,13 @@ class Jobs:
 
     def discard(self, name: str) -> None:
         self._desired.pop(name, None)
+        for lookups in self.lookups.values():
+            lookups.pop(name, None)
+
+    def _remember(self, name: str, problem: Cause | None) -> None:
+        if problem:
+            reason, message = problem.reason, problem.message
+            self._faults[name] = FetchFault(job=name, reason=reason, message=message)
 
     def _problem(self, name: str, job: Job | None, pods: list[Pod]) -> Cause | None:
         for pod in pods:
@@ -79,6 +104,9 @@ class Jobs:
             if warning:
                 message = f"The Job that fetches the artifact has no pod: {warning}"
                 return Cause(Reason.PODS_REFUSED, message)
+        return self._earlier_problem(name)
+
+    def _earlier_problem(self, name: str) -> Cause | None:
         earlier = self._earlier_faults.get(name)
         return Cause(Reason(earlier.reason), earlier.message) if earlier else None
 
@@ -134,7 +162,8 @@ def prefetch(
     if not variants:
         # While the spec is unreadable nothing can be fetched, so no replica is swapped.
         return Prefetch(is_fetched, allows_swap=False)
-    if new.name == last_good.name:
+    # A member's new revision loads beside the old one, and a pool has no bytes of its own.
+    if new.name == last_good.name or new.hosting or new.is_of_pool:
         return Prefetch(is_fetched)
 
     def fetch(workload: Workload, purpose: str, node: str | None = None) -> JobResult:
@@ -148,7 +177,7 @@ def prefetch(
     recheck = JobResult(last_good.resolved)
     has_same_bytes = (new.artifact_key, new.digest) == (last_good.artifact_key, last_good.digest)
     # A rollback by hand does not wait for a download of the bytes that it flees.
-    if not (has_same_bytes or is_going_back):
+    if not (has_same_bytes or is_going_back or last_good.hosting):
         recheck = fetch(last_good, "recheck")
     is_rechecked = bool(recheck.resolved or recheck.problem)
     return Prefetch(
@@ -169,6 +198,8 @@ def fetch_stored(
     jobs: Jobs,
 ) -> JobResult:
     """Fetches a stored workload's bytes under this variant's pod settings."""
+    if workload.is_of_pool:
+        return JobResult(workload.resolved)
     try:
         source = replace(variant, artifact=Artifact.from_json(workload.artifact))
     except ValidationError:
@@ -177,6 +208,8 @@ def fetch_stored(
     settings, expected = context.settings, workload.resolved
     identity = [workload.name, node, job_inputs(variant, settings)]
     name = names.child_name(context.model.metadata.name, identity, purpose)
+    if workload.hosting:
+        return jobs.look_up(workload.hosting.pool, name, member_request(source.artifact, expected))
     job = artifact_job(name, source, settings, expected=expected, on_node=node)
     return jobs.run(name, job, final_reasons=_BYTES_ARE_GONE if purpose == "recheck" else ())
 
@@ -190,7 +223,7 @@ def _rollback_impossible(problem: Cause) -> Proposal:
 
 
 def nodes_to_fill(new: Workload, old: list[Group], context: Context) -> list[str]:
-    if not context.settings.node_cache:
+    if not context.settings.node_cache or new.hosting or new.is_of_pool:
         return []
     in_use = {pod.node for group in old for pod in group.ready_pods}
     nodes = context.observed.nodes.values()

@@ -38,6 +38,8 @@ def serving_revision(rollout: RolloutState, context: Context) -> Revision:
 
 def served_name(revision: Revision, context: Context) -> str:
     """Read from its pods, since the spec may have another and release 0.1.0 stored no other."""
+    if entry := revision.preferred.entry:
+        return str(entry.config["modelName"])
     pod = revision.preferred.template["spec"]
     for container in [*pod.get("initContainers", []), *pod["containers"]]:
         values = {each["name"]: each.get("value") for each in container.get("env", [])}

@@ -310,6 +310,9 @@ def _is_waiting_on_others(step: Step, context: Context) -> bool:
     rollout = step.rollout
     if rollout.replicas == 0 or rollout.to_start_first or step.is_held_back or step.has_turn:
         return True
+    if rollout.target[0].workload.hosting and rollout.target[0].waiting:
+        # Its pool has no pod.
+        return True
     is_queued = _is_queued(step, context) or any(awaits_node(g, context) for g in rollout.target)
     if is_queued and not any(group.starting_pods for group in rollout.target):
         return True

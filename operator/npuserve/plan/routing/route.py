@@ -1,11 +1,13 @@
 """What a routed model asks of the router, and the objects through which the router finds it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.api.pool import pool_named
 from npuserve.plan.context import Context
 from npuserve.plan.network_policy import admitted, common_callers, declared_labels, isolating
+from npuserve.plan.pools.member import Hosted
 from npuserve.plan.revisions.serving import served_name, serving_revision
 from npuserve.plan.rollout.canary import canary_size
 from npuserve.plan.rollout.groups import Group, total_ready
@@ -15,6 +17,7 @@ from npuserve.render import names
 from npuserve.render import route as render
 from npuserve.render.network import SERVICE_PORTS, network_policy, network_policy_name
 from npuserve.render.pods.ports import named_ports
+from npuserve.render.revision import Workload
 from npuserve.render.router import Callers, RouteRequest
 from npuserve.router.messages import Route
 
@@ -25,6 +28,7 @@ def route_objects(
     routing: Routing,
     step: Step | None,
     others: Sequence[Json],
+    hosted: Hosted,
     context: Context,
     *,
     is_diverted: bool,
@@ -39,6 +43,8 @@ def route_objects(
     )
     workloads = [group.workload for group in groups]
     templates = [workload.template for workload in workloads]
+    in_pools = list(_in_pools(step, hosted, context)) if step else []
+    every_template = templates + [workload.template for workload in in_pools]
     apart, percent, left_out = _canary(step, context) if step else ([], 0, [])
     serving = serving_revision(step.rollout, context) if step else None
     selector = context.observed.network.service.get("spec", {}).get("selector")
@@ -51,21 +57,40 @@ def route_objects(
             render.group(model, each.workload, is_canary=each in apart)
             for each in groups
             if each not in left_out
-        ],
+        ]
+        + [render.group(model, each, is_canary=False) for each in in_pools],
         canary_percent=percent,
         max_queue_size=(spec.routing and spec.routing.max_queue_size) or _DEFAULT_QUEUE_SIZE,
         # The last model's leaving stops the routers, so its Service must have left them.
         is_leaving=routing.status.state == "Leaving" and selector != names.ROUTER_SELECTOR,
     )
     policies = _policies(templates, context)
-    request = RouteRequest(route=route, callers=_callers(policies, templates or [_outline(model)]))
+    view = context.observed.pools.views.get(spec.pool.name) if spec.pool else None
+    outline = _outline(view.pool.stand_in() if view else model)
+    request = RouteRequest(route=route, callers=_callers(policies, every_template or [outline]))
 
     objects = [render.pods_service(model, workload) for workload in workloads]
-    if any(isolating(policies, each["metadata"]["labels"], "Ingress") for each in templates):
-        objects.append(render.router_admission(model))
+    leading = [each.template for each in in_pools] if hosted.host else templates
+    if any(isolating(policies, each["metadata"]["labels"], "Ingress") for each in leading):
+        objects.append(render.router_admission(model, hosted.host))
     # A sleeping model's direct Service leads to the activators too.
     objects += [render.for_direct_service(model, s) for s in others if s["kind"] == "EndpointSlice"]
-    return [*objects, render.direct_service(model, request, templates, is_diverted=is_diverted)]
+    direct = render.direct_service(
+        model, request, templates, host=hosted.host, is_diverted=is_diverted
+    )
+    return [*objects, direct]
+
+
+def _in_pools(step: Step, hosted: Hosted, context: Context) -> Iterator[Workload]:
+    """The workloads of the pool that a member's Service leads to."""
+    host = hosted.host
+    if host is None or (view := context.observed.pools.views.get(host.pool)) is None:
+        return
+    own = (each.workload for each in step.rollout.groups if step.wanted[each])
+    member = next(each for each in own if each.hosting and each.hosting.pool == host.pool)
+    for deployment in sorted(view.deployments, key=lambda each: each.name):
+        if workload := deployment.workload:
+            yield render.as_hosted(workload, member, host.port)
 
 
 def _canary(step: Step, context: Context) -> tuple[list[Group], int, list[Group]]:
@@ -116,6 +141,9 @@ def _callers(policies: list[Json], templates: list[Json]) -> dict[str, Callers]:
         limits = isolating(policies, template["metadata"]["labels"], "Ingress")
         for use, port in named_ports(template).items():
             number = port["containerPort"]
-            own = admitted(limits, range(number, number + 1), port["name"]) if limits else None
+            # A pool's pod gives a member's ports no name that a policy could refer to.
+            is_pools = pool_named(template["metadata"].get("annotations", {}).get(names.MODEL, ""))
+            name = None if is_pools else port["name"]
+            own = admitted(limits, range(number, number + 1), name) if limits else None
             callers[use] = common_callers(callers.get(use), own)
     return callers

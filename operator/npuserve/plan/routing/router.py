@@ -7,6 +7,7 @@ from datetime import datetime
 from npuserve.api.base import Json
 from npuserve.plan.conditions import Cause
 from npuserve.plan.network_policy import admitted, are_within, isolating
+from npuserve.plan.ports import assign_ports
 from npuserve.render import names
 from npuserve.render import router as render
 from npuserve.render.router import Callers, RouteRequest
@@ -59,7 +60,9 @@ def plan_router(observed: ObservedRouter, settings: Settings, now: datetime) -> 
         key=lambda each: _seniority(each.route, before),
     )
     last_port = observed.table.last_port if observed.table else 0
-    ports, last_port = _ports([each.route for each in requests], before, last_port)
+    # Statuses make up for a deleted table.
+    held = {each.route.uid: before.get(each.route.uid, each.route).port for each in requests}
+    ports, last_port = assign_ports(held, MODEL_PORTS, last_port)
     refusals |= {each.route.uid: _FULL for each in requests if each.route.uid not in ports}
     requests = [each for each in requests if each.route.uid in ports]
     if not requests:
@@ -106,23 +109,6 @@ def _bypass(request: RouteRequest, limits: Mapping[str, Json]) -> Cause | None:
                 f" refuse. Make it leave out pods with the label {names.ROLE}=router.",
             )
     return None
-
-
-def _ports(
-    routes: list[Route], before: Mapping[str, Route], last: int
-) -> tuple[dict[str, int], int]:
-    """By the model's uid, and the last one given. Statuses make up for a deleted table."""
-    owners: dict[int, str] = {}
-    for route in routes:
-        if (port := before.get(route.uid, route).port) in MODEL_PORTS:
-            owners.setdefault(port, route.uid)
-    # Ports go round, so a freed one is not reused while a caller may still be connected to it.
-    last = last or max(owners, default=0)
-    free = sorted(set(MODEL_PORTS) - owners.keys(), key=lambda port: (port <= last, port))
-    newcomers = [route.uid for route in routes if route.uid not in owners.values()]
-    for port, uid in zip(free, newcomers, strict=False):
-        owners[port], last = uid, port
-    return {uid: port for port, uid in owners.items()}, last
 
 
 def _why_unshared(requests: list[RouteRequest], on_shared_port: Callers) -> dict[str, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from npuserve.api.artifact import Artifact, ResolvedArtifact
 from npuserve.api.base import Json
+from npuserve.api.pool import PoolSpec
 from npuserve.render.child import literal_env
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
@@ -42,11 +43,49 @@ def resolve_parts(
     settings: Settings,
 ) -> ArtifactParts:
     """With `previous`, a source that looks unchanged is not downloaded again."""
+    return _parts("resolve", artifact, _wanted(artifact, expected, previous), settings)
+
+
+def member_request(
+    artifact: Artifact, expected: ResolvedArtifact | None, previous: ResolvedArtifact | None = None
+) -> Json:
+    """What a pool's fetcher is asked. It has folders of its own."""
+    request = _request(artifact, _volumes(artifact, Settings()))
+    del request["scratchDir"]
+    if "claimDir" in request:
+        request["claimDir"] += f"/{parse_uri(artifact.uri).host}"
+    return request | _wanted(artifact, expected, previous)
+
+
+def member_fetcher_parts(pool: PoolSpec, settings: Settings) -> ArtifactParts:
+    """The sidecar that fetches for a pool's members."""
+    credentials = pool.credentials
+    source = Artifact(uri="s3://any/", ca_bundle_ref=credentials.ca_bundle_ref)
+    volumes = _volumes(source, settings)
+    into = {"name": _SCRATCH, "mountPath": layout.MEMBERS_DIR}
+    claims = [
+        {"name": volume, "mountPath": f"{_path(_CLAIM)}/{claim}", "readOnly": True}
+        for claim, volume in pool.claims.items()
+    ]
+    cache = [f"--cache={_path(_CACHE)}"] if _CACHE in volumes else []
+    container: Json = {
+        "command": ["npuserve-runtime", "fetch-members", *cache],
+        "volumeMounts": [into, *(_mount(name) for name in volumes if name != _SCRATCH), *claims],
+        "resources": _RESOURCES,
+        "restartPolicy": "Always",
+    }
+    if credentials.secret_ref:
+        container["envFrom"] = [{"secretRef": {"name": credentials.secret_ref.name}}]
+    named = [{"name": name, **source} for name, source in volumes.items()]
+    return ArtifactParts(container, named, into | {"readOnly": True})
+
+
+def _wanted(
+    artifact: Artifact, expected: ResolvedArtifact | None, previous: ResolvedArtifact | None
+) -> Json:
     expected = expected or (ResolvedArtifact(artifact.digest) if artifact.digest else None)
     request = _identity(expected) if expected else {}
-    if previous:
-        request["previous"] = _identity(previous)
-    return _parts("resolve", artifact, request, settings)
+    return request | ({"previous": _identity(previous)} if previous else {})
 
 
 def _identity(resolved: ResolvedArtifact) -> Json:

@@ -14,6 +14,7 @@ from npuserve.render.pods.common import (
     utility_container,
 )
 from npuserve.render.pods.placement import placement, server_resources
+from npuserve.render.pods.pool import REVISION_ENV, pool_parts
 from npuserve.render.pods.ports import declare_ports
 from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.runtimes import runtime_of
@@ -40,10 +41,21 @@ _UNPROBED_SECONDS = 600
 def serving_pod(
     variant: Variant, server: Server, resolved: ResolvedArtifact, settings: Settings
 ) -> Json:
-    artifact = fetch_parts(variant.artifact, resolved, settings)
-    mounts = [artifact.model_mount, {"name": "npuserve-work", "mountPath": layout.WORK_DIR}]
-    volumes = [*artifact.volumes, {"name": "npuserve-work", "emptyDir": {}}]
     config = serving_config(variant)
+    if variant.pool_spec:
+        artifact, own_mounts = pool_parts(variant.pool_spec, settings)
+        artifact.container["env"], about = _config_env(config), [REVISION_ENV]
+    else:
+        artifact, own_mounts = fetch_parts(variant.artifact, resolved, settings), []
+        about = literal_env(
+            {
+                "NPUSERVE_ARTIFACT_URI": variant.artifact.uri,
+                "NPUSERVE_ARTIFACT_DIGEST": resolved.digest,
+            }
+        )
+    work = {"name": "npuserve-work", "mountPath": layout.WORK_DIR}
+    mounts = [artifact.model_mount, work, *own_mounts]
+    volumes = [*artifact.volumes, {"name": "npuserve-work", "emptyDir": {}}]
 
     steps = {names.FETCH_CONTAINER: artifact.container}
     if server.prepare_command:
@@ -61,10 +73,7 @@ def serving_pod(
         mounts = [*mounts, {"name": "npuserve-shm", "mountPath": "/dev/shm"}]
 
     ports, port_aliases = declare_ports(server)
-    env = _config_env(config) + literal_env(
-        {"NPUSERVE_ARTIFACT_URI": variant.artifact.uri, "NPUSERVE_ARTIFACT_DIGEST": resolved.digest}
-    )
-    env += _api_key_env(variant)
+    env = [*_config_env(config), *about, *_api_key_env(variant)]
     container = {
         "name": names.SERVER_CONTAINER,
         "image": server_image(variant, settings),

@@ -1,6 +1,7 @@
 """Writes what `npuserve_runtime.contract.config.ServingConfig` reads."""
 
 from npuserve.api.base import Json
+from npuserve.render.pods.pool import pool_settings
 from npuserve.render.runtimes import runtime_of
 from npuserve.render.variants import Variant
 
@@ -22,7 +23,8 @@ def serving_config(variant: Variant) -> Json:
         runtime["parameters"] = hardware.parameters | own
         if definition.may_drop_class_parameters:
             runtime["classParameters"] = sorted(hardware.parameters.keys() - own.keys())
-    return {
+    pool = {"pool": pool_settings(variant, variant.pool_spec)} if variant.pool_spec else {}
+    return pool | {
         "modelName": variant.model.served_name,
         "accelerator": {
             "type": variant.accelerator.type,

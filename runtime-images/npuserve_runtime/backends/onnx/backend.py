@@ -68,6 +68,9 @@ class OnnxBackend(Backend):
     def run(self, inputs: Arrays) -> Any:
         return self._model.run(inputs)
 
+    def close(self) -> None:
+        self._model.close()
+
     def _open(self, sizes: Mapping[str, int]) -> _OnnxSession:
         session_options = onnx_options.session_options(self._ort, self.options)
         for name, size in sizes.items():
@@ -143,6 +146,9 @@ class _OnnxSession:
                 cause = "it holds a category that the model was not trained on"
             raise BadRequest(f"the model refuses this input: {cause}") from None
         return dict(zip(self._output_names, arrays))
+
+    def close(self) -> None:
+        self._session = None  # The SDK has no call for it.
 
     def _served_outputs(self) -> tuple[ModelTensor, ...]:
         nodes = self._session.get_outputs()

@@ -58,6 +58,7 @@ class WrapperEngine(Batcher):
 
     def __init__(self, source: WrapperSource, name: str, config: ServingConfig) -> None:
         _refuse_what_cannot_apply(config)
+        config.require_workers("an athenaServing wrapper")
         settings = InstanceSettings.from_parameters(config.parameters, config.python)
         self._processes: list[WrapperProcess] = []
         with ExitStack() as cleanup:

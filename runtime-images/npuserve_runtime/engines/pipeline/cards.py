@@ -10,6 +10,7 @@ from functools import partial
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.batcher import Batcher
 from npuserve_runtime.batching.device import Computed
+from npuserve_runtime.batching.turns import seats_for
 from npuserve_runtime.models.instance import Instance
 from npuserve_runtime.models.loaded import LoadedModel
 
@@ -59,7 +60,7 @@ class StageBatcher(Batcher):
             used = instance.backend.cards()
             own = [cards[number] for number in used.numbers]
             runs.append(partial(self._run_on, own, used.one_batch_at_a_time, instance))
-        super().__init__(runs, model.policy, sys.maxsize, model.allocate)
+        super().__init__(runs, model.policy, sys.maxsize, model.allocate, seats_for(model))
 
     @property
     def longest_running_call(self) -> float:

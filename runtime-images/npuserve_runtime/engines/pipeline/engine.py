@@ -147,14 +147,7 @@ class PipelineEngine:
             return self._whole_requests
         total = replace(self._whole_requests, rows=0, batches=Statistics().batches)
         for batcher in self._batchers:
-            total.rows += batcher.statistics.rows
-            total.padded_rows += batcher.statistics.padded_rows
-            for size, timings in batcher.statistics.batches.copy().items():
-                summed = total.batches[size]
-                summed.count += timings.count
-                summed.assembling += timings.assembling
-                summed.computing += timings.computing
-                summed.delivering += timings.delivering
+            total.include_batches(batcher.statistics)
         return total
 
     def drain(self) -> None:

@@ -10,13 +10,12 @@ from npuserve_runtime.server.core.asgi import Headers
 
 
 class ApiKey:
-    def __init__(self) -> None:
-        key = os.environ.get(API_KEY_VARIABLE)
+    def __init__(self, key: str | None, source: str = API_KEY_VARIABLE) -> None:
         self.is_required = key is not None
         # A Secret made from a file often ends in a newline, which no header can carry.
         self._key = os.fsencode((key or "").strip())
         if self.is_required and not self._key:
-            raise Failure(Reason.INVALID_API_KEY, f"the API key ({API_KEY_VARIABLE}) is empty")
+            raise Failure(Reason.INVALID_API_KEY, f"the API key ({source}) is empty")
 
     def admits(self, headers: Headers) -> bool:
         if not self.is_required:

@@ -24,6 +24,10 @@ class BodyReader:
         self.uploads = Watchdog(timeout)
         self._small_uploads = Watchdog(timeout, _MAX_SMALL_UPLOADS)
 
+    def set_limits(self, max_request_bytes: int, max_held_bytes: int) -> None:
+        self._free_bytes += max_held_bytes - self.max_held_bytes
+        self.max_request_bytes, self.max_held_bytes = max_request_bytes, max_held_bytes
+
     def check_size(self, size: int, small: bool = False) -> None:
         if small and size > SMALL_BODY_BYTES:
             raise TooLarge(SMALL_BODY_BYTES, "for a request that is not an inference")

@@ -27,14 +27,17 @@ class Connection(Protocol):
 class Connections:
     """Of all ports together."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int = DEFAULT_LIMIT) -> None:
+        self.set_limit(limit)
         self._open: OrderedDict[Connection, None] = OrderedDict()
         self.mark_used = self._open.move_to_end
         self._log_limit = RateLimit()
+        self.requests: set[object] = set()
+
+    def set_limit(self, limit: int) -> None:
+        self._limit = limit
         # Fewer than the connections, so that a probe's connection always has one to replace.
         self.max_requests = limit * 4 // 5
-        self.requests: set[object] = set()
 
     def add(self, connection: Connection) -> None:
         """At the limit, another connection gives way."""

@@ -10,9 +10,8 @@ SMALL_OUTPUT_BYTES = 16 << 10
 
 
 class Replies:
-    def __init__(self, max_held_bytes: int, timeout: float) -> None:
-        self.max_held_bytes = max_held_bytes
-        self._held_bytes = 0
+    def __init__(self, timeout: float) -> None:
+        self.max_held_bytes = self._held_bytes = 0
         self._unsent = Watchdog(timeout)
 
     def hold(self, size: int) -> None:

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from npuserve_runtime import logs
 from npuserve_runtime.batching.batcher import max_queue_bytes
-from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.engines.base import Engine, warm_up
+from npuserve_runtime.contract.config import API_KEY_VARIABLE, ServingConfig
+from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.engines.base import Engine, failing_to_load, warm_up
 from npuserve_runtime.engines.loader import load_artifact
 from npuserve_runtime.metrics import RequestCounts
 from npuserve_runtime.protocol.errors import NotFound, Unavailable, quote
@@ -57,53 +59,65 @@ class ServedModel:
 class InferenceService:
     """It may be built and loaded in any thread, and then belongs to one event loop."""
 
-    def __init__(self, config: ServingConfig) -> None:
+    def __init__(self, config: ServingConfig, beside: "InferenceService | None" = None) -> None:
+        """The services of one process export their traces together, through the first."""
         self._config = config
         self.settings = settings = Settings.from_environment()
-        self.api_key = ApiKey()
+        self.api_key = ApiKey(os.environ.get(API_KEY_VARIABLE))
         self._by_name: dict[tuple[str, str], ServedModel] = {}
         self._draining = False
         self.models: Sequence[ServedModel] = ()
-        limit, timeout = max_queue_bytes(config), settings.transfer_timeout
-        self.bodies = BodyReader(config.max_request_bytes, limit, timeout)
-        # Twice as much, since one batch of a small request can have very large outputs.
-        self.replies = Replies(2 * limit, timeout)
-        self.connections = Connections(
-            settings.max_connections
-            or max(DEFAULT_LIMIT, 2 * (config.batching.max_queue_size or 0))
-        )
+        # What a caller is told while there are none.
+        self.why_empty = "the model is still loading"
+        # For the fast path: the /infer paths that have led to a model, as they are on the wire.
+        self.known_inference_paths: dict[bytes, tuple[str, ServedModel]] = {}
+        self.bodies = BodyReader(0, 0, settings.transfer_timeout)
+        self.replies = Replies(settings.transfer_timeout)
+        self.connections = Connections()
+        self.set_limits(config)
         self.disconnects = DisconnectWatcher()
         self.codec_threads = ThreadPoolExecutor(_CODEC_THREADS, "codec")
         self._request_log = RequestLog(settings)
-        self._tracer = _start_tracer(settings.trace_exporters, config.model_name or "npuserve")
+        self._member = logs.MEMBER.get()
+        self._owns_tracer = beside is None
+        name, exporters = config.model_name or "npuserve", settings.trace_exporters
+        self._tracer: Tracer | None = beside._tracer if beside else _start_tracer(exporters, name)
         # A request that succeeds sooner than this need not be reported.
         self.report_threshold = 0 if self._tracer else self._request_log.threshold
 
+    def set_limits(self, config: ServingConfig) -> None:
+        limit = max_queue_bytes(config)
+        self.bodies.set_limits(config.max_request_bytes, limit)
+        # Twice as much, since one batch of a small request can have very large outputs.
+        self.replies.max_held_bytes = 2 * limit
+        for_queue = 2 * (config.batching.max_queue_size or 0)
+        self.connections.set_limit(self.settings.max_connections or max(DEFAULT_LIMIT, for_queue))
+
     def load(self, path: Path) -> None:
         """Loads and warms every model of an artifact. Blocks, and raises Failure."""
-        try:
+        with failing_to_load():
             engines = load_artifact(path, self._config)
             for engine in engines:
                 warm_up(engine)
-        except Failure:
-            raise
-        except (Exception, SystemExit) as error:
-            _log.exception("the model failed to load")
-            raise Failure(Reason.MODEL_LOAD_FAILED, f"{type(error).__name__}: {error}") from error
         self.serve(engines)
 
     def serve(self, engines: Sequence[Engine]) -> None:
         """Takes warm engines, with the versions of each model in ascending order."""
-        models = [ServedModel(engine) for engine in engines]
+        self.switch_to([ServedModel(engine) for engine in engines])
+
+    def switch_to(self, models: Sequence[ServedModel]) -> None:
+        """A request that has already found its model stays with that."""
         self._by_name = {
             (model.info.name, version): model
             for model in models
             for version in (model.info.version, "")
         }
         self.models = models
+        self.known_inference_paths.clear()
 
     def report(self, report: Report) -> None:
-        self._request_log.write(report, self._tracer.export(report) if self._tracer else None)
+        with logs.for_member(self._member):
+            self._request_log.write(report, self._tracer.export(report) if self._tracer else None)
 
     def fault(self) -> Failure | None:
         """Why only a restart can help, if that is so."""
@@ -128,7 +142,7 @@ class InferenceService:
         for model in self.models:
             await model.engine.close()
         self.codec_threads.shutdown(wait=False)
-        if self._tracer:
+        if self._tracer and self._owns_tracer:
             exported = asyncio.wrap_future(in_daemon_thread("traces", self._tracer.close))
             await asyncio.wait([exported], timeout=_LAST_EXPORT_SECONDS)
 
@@ -184,7 +198,7 @@ class InferenceService:
 
     def names(self) -> list[str]:
         if not self.models:
-            raise Unavailable("the model is still loading")
+            raise Unavailable(self.why_empty)
         return sorted({model.info.name for model in self.models})
 
     def _versions(self, name: str) -> list[str]:

@@ -38,8 +38,6 @@ class HttpApp:
     def __init__(self, service: InferenceService) -> None:
         self.service = service
         self._cors = Cors(service.settings.cors_origins)
-        # For the fast path: the /infer paths that have led to a model, as they are on the wire.
-        self.known_inference_paths: dict[bytes, tuple[str, ServedModel]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -92,7 +90,7 @@ class HttpApp:
             model = self._find_model(match)
             # Such a path means the same before and after it is unquoted.
             if quote(path) == path:
-                self.known_inference_paths[path.encode()] = path, model
+                service.known_inference_paths[path.encode()] = path, model
             return await _infer(exchange, model, http_codec, receive)
         if (method, path) == ("POST", "/"):
             service.only_model()  # Raises where the path could mean several.

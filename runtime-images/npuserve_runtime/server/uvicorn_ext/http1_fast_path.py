@@ -14,7 +14,6 @@ from npuserve_runtime.protocol import http_codec
 from npuserve_runtime.protocol.compression import forbids_identity
 from npuserve_runtime.protocol.http_codec import JSON_LENGTH_HEADER
 from npuserve_runtime.server.core.exchange import LARGEST_INLINE_BYTES, Exchange
-from npuserve_runtime.server.http.app import HttpApp
 from npuserve_runtime.server.http.replies import (
     Reply,
     error_reply,
@@ -45,8 +44,7 @@ class FastHttp1Connection(Http1Connection):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        app: HttpApp = self.app
-        self._paths = app.known_inference_paths
+        self._paths = self.service.known_inference_paths
         # From the request's head until its reply.
         self._exchange: Exchange | None = None
         self._chunks: list[bytes] = []

@@ -5,14 +5,13 @@ import contextlib
 import socket
 from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import uvicorn
 
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.server.grpc.app import GrpcApp
-from npuserve_runtime.server.http.app import HttpApp
-from npuserve_runtime.server.metrics import MetricsApp
+from npuserve_runtime.server.core.service import InferenceService
 
 # An idle connection is left for the client to close, because closing it here can race a request.
 _IDLE_SECONDS = 24 * 3600
@@ -28,12 +27,20 @@ class Addresses:
     metrics_port: int = layout.METRICS_PORT
 
 
+class App(Protocol):
+    """An ASGI application, whose connections count against its service's limits."""
+
+    service: InferenceService
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None: ...
+
+
 class Listener(uvicorn.Server):
     """The port is open from the start, and answers while `run_until_stopped` runs."""
 
     def __init__(
         self,
-        app: HttpApp | GrpcApp | MetricsApp,
+        app: App,
         protocol: type[asyncio.Protocol],
         host: str | None,
         port: int,
@@ -61,6 +68,10 @@ class Listener(uvicorn.Server):
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         host, port = self._socket.getsockname()[:2]
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+    def abandon(self) -> None:
+        """For one that will never run."""
+        self._socket.close()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:
