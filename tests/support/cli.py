@@ -23,3 +23,13 @@ def npuserve(*arguments, stdin=None, env=None, code=0):
 
 def report(*arguments, **options):
     return json.loads(npuserve(*arguments, "-o", "json", **options).stdout)
+
+
+def manifest(name, /, **spec):
+    """Of a ModelPool for `pool/NAME`, and otherwise of an InferenceModel."""
+    return {
+        "apiVersion": "npuserve.io/v1alpha1",
+        "kind": "ModelPool" if name.startswith("pool/") else "InferenceModel",
+        "metadata": {"name": name.removeprefix("pool/")},
+        "spec": spec,
+    }

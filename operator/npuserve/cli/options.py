@@ -16,6 +16,10 @@ Command = Callable[..., None]
 
 # The exit code of a command that worked and found a problem, such as a model that is not ready.
 EXIT_PROBLEM_FOUND = 3
+_PREFIX_BY_KIND = {
+    **dict.fromkeys(("im", "inferencemodel", "inferencemodels"), ""),
+    **dict.fromkeys(("pool", "pools", "modelpool", "modelpools"), "pool/"),
+}
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,11 @@ def _completer(
 
 @_completer
 def _complete_model(cluster: Cluster) -> list[str]:
-    from npuserve.cli.cluster.models import list_models
+    from npuserve.api.pool import resource_name
+    from npuserve.cli.cluster.models import list_resources
 
     connection = cluster.connect()
-    return [model["metadata"]["name"] for model in list_models(connection, connection.namespace)]
+    return list(map(resource_name, list_resources(connection, connection.namespace)))
 
 
 @_completer
@@ -105,10 +110,10 @@ def cluster_options(command: Command) -> Command:
 
 def model_argument(*, required: bool = True) -> Callable[[Command], Command]:
     def without_kind(context: click.Context, _: click.Parameter, name: str | None) -> str | None:
-        """Takes `im/NAME` too, as `kubectl get -o name` prints it."""
+        """Takes `im/NAME` and `modelpool/NAME` too, as `kubectl get -o name` prints them."""
         kind, _slash, rest = (name or "").partition("/")
-        is_kind = kind.partition(".")[0].lower() in ("im", "inferencemodel", "inferencemodels")
-        return rest if rest and is_kind else name
+        prefix = _PREFIX_BY_KIND.get(kind.partition(".")[0].lower())
+        return prefix + rest if rest and prefix is not None else name
 
     return click.argument(
         "name", required=required, callback=without_kind, shell_complete=_complete_model

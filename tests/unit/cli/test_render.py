@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from hack.common import ROOT
+from npuserve.cli.manifests import load_models
 from tests.support.cli import HEAD, npuserve, report
 
 DIGEST = "sha256:" + "ab" * 32
@@ -24,7 +25,8 @@ def test_every_example_is_valid():
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda file: f"{file.parent.name}/{file.name}")
 def test_every_example_renders(example):
     kinds = {each["kind"] for each in report("render", "-f", example)["items"]}
-    assert {"Deployment", "Service"} <= kinds
+    is_member = any(model.spec.pool for model in load_models(example))
+    assert ({"Service"} if is_member else {"Deployment", "Service"}) <= kinds
 
 
 def test_it_prints_every_object_that_a_model_may_become():

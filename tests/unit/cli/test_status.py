@@ -106,7 +106,9 @@ def status(monkeypatch):
         def items(kind, *_, **__):
             return [model] if kind.name == "InferenceModel" else []
 
-        connection = SimpleNamespace(namespace="us", get=lambda *_: model, items=items)
+        connection = SimpleNamespace(
+            namespace="us", get=lambda *_: model, items=items, items_if_allowed=items
+        )
         monkeypatch.setattr(Cluster, "connect", lambda _: connection)
         return re.sub(" +", " ", npuserve("status", *arguments, code=code).stdout)
 

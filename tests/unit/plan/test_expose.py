@@ -1,6 +1,7 @@
 import pytest
 
-from npuserve.cli.manifests.rendering import rendered_objects
+from npuserve.cli.manifests.rendering import render_model
+from npuserve.plan.observed import Observed
 from npuserve.render.network import ingress, network_policy, service
 from npuserve.render.pods.ports import server_ports
 from npuserve.settings import Settings
@@ -73,7 +74,7 @@ def test_a_port_that_a_custom_server_shares_is_reached_under_each_name(ports):
         runtime=CUSTOM | {"ports": ports},
         expose={"networkPolicy": {"allow": [{"podLabels": {"app": "web"}}]}},
     )
-    objects = rendered_objects(model, {}, Settings(release_namespace="system"))
+    objects, _ = render_model(Observed(model), Settings(release_namespace="system"))
     specs = {each["kind"]: each.get("spec") for each in objects}
     template = specs["Deployment"]["template"]
     listed = template["spec"]["containers"][0]["ports"]

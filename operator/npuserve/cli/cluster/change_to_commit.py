@@ -5,7 +5,8 @@ import json
 from rich.text import Text
 
 from npuserve.api.base import Json
-from npuserve.api.model import InferenceModel, ModelSpec
+from npuserve.api.model import ModelSpec
+from npuserve.api.pool import PoolSpec, pool_spec_of, read_resource
 from npuserve.cli.cluster.changes import Change, change_line, changes_between
 from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS
 from npuserve.cli.output import OutputModel
@@ -15,6 +16,8 @@ from npuserve.render.variants import variants_of
 
 # Only some of their fields belong to a revision.
 _SHARED_BLOCKS = ("rollout", "expose")
+# The fields of a pool's spec that belong to its revision.
+_OF_POOL_REVISION = ("accelerator", "runtime", "pod", "capacity", "credentials")
 
 
 class ChangeToCommit(OutputModel):
@@ -26,8 +29,11 @@ class ChangeToCommit(OutputModel):
 
 def change_to_commit(body: Json, revision: Revision) -> ChangeToCommit:
     try:
-        model = InferenceModel.from_json(body)
-        spec = spec_asking_for(revision, model.spec)
+        model = read_resource(body)
+        if pool := pool_spec_of(model):
+            spec = read_resource(body | {"spec": _pool_asking_for(revision, pool)}).spec
+        else:
+            spec = spec_asking_for(revision, model.spec)
     except ValueError:
         # It has fields of a newer release.
         return ChangeToCommit(revision=revision.name, changes=[], is_complete=False)
@@ -55,7 +61,25 @@ def spec_asking_for(revision: Revision, spec: ModelSpec) -> ModelSpec:
     for block in _SHARED_BLOCKS:
         others = {k: v for k, v in fields.get(block, {}).items() if k not in today.get(block, {})}
         edited[block] = others | declared.get(block, {})
+    if revision.preferred.hosting:
+        _remove_what_members_lack(edited)
     return ModelSpec.from_json(edited)
+
+
+def _remove_what_members_lack(spec: Json) -> None:
+    """These belong to no revision, and a member that kept them would be refused."""
+    if spec.get("replicas", 1) > 1:
+        del spec["replicas"]
+    spec.pop("autoscaling", None)
+    spec["rollout"].pop("canary", None)
+    spec["expose"].pop("networkPolicy", None)
+
+
+def _pool_asking_for(revision: Revision, spec: PoolSpec) -> Json:
+    declared = json.loads(revision.declared or "")
+    then = declared | declared.get("ofPool", {})
+    others = {k: v for k, v in spec.to_json().items() if k not in _OF_POOL_REVISION}
+    return others | {name: then[name] for name in _OF_POOL_REVISION if name in then}
 
 
 def _variants(declared: Json) -> list[Json]:

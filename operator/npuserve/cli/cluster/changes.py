@@ -7,6 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from npuserve.api.model import ModelSpec
+from npuserve.api.pool import StandInSpec
 from npuserve.cli.cluster.models import redacted_uri
 from npuserve.cli.manifests.documents import FieldPath, format_path
 from npuserve.cli.output import OutputModel
@@ -21,9 +22,8 @@ class Change(OutputModel):
 
 def changes_between(before: ModelSpec, after: ModelSpec) -> list[Change]:
     """Defaults count as written out, so that adding one to a manifest is no change."""
-    old, new = (
-        spec.model_dump(mode="json", by_alias=True, exclude_none=True) for spec in (before, after)
-    )
+    written = (spec.of_pool if isinstance(spec, StandInSpec) else spec for spec in (before, after))
+    old, new = (spec.model_dump(mode="json", by_alias=True, exclude_none=True) for spec in written)
     return list(_differences(old, new, ("spec",)))
 
 

@@ -12,13 +12,14 @@ from kubernetes.stream import ws_client
 from websocket import WebSocketBadStatusException, WebSocketException
 
 from npuserve.api.base import Json
+from npuserve.api.pool import pool_named, resource_name
 from npuserve.api.status import ModelStatus
 from npuserve.cli.cluster.models import annotate_with_time, get_model, pods_of, status_of
 from npuserve.kube_client.connection import Connection, object_path, root_cause
 from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import key_of
-from npuserve.kube_objects.views import pod_view
+from npuserve.kube_objects.views import hosting_pool, pod_view
 from npuserve.plan.scaling.scale_to_zero import WAKE_ANNOTATION
 from npuserve.render import names
 from npuserve.render.revision import preferred_part
@@ -41,12 +42,16 @@ def model_endpoint(
     """Yields the model's URL, and its name in request paths.
 
     The URL is the Service's where that can be reached, and otherwise a port-forward to a ready
-    pod. A model that is asleep is woken, and has `wait` seconds to get ready.
+    pod. A model or its pool that is asleep is woken, and has `wait` seconds to get ready.
     """
     body = get_model(connection, name)
     spec = body["spec"]
-    if spec.get("suspend"):
-        raise CommandError(f"{name} is suspended, and wakes for nothing. Unset spec.suspend first.")
+    if pool_named(pool := resource_name(body)):
+        raise CommandError(
+            f"{pool} is a pool, which answers no request itself. Call one of its members:"
+            f" `npuserve status {pool} -n {connection.namespace}` lists them."
+        )
+    _refuse_if_suspended(body)
     # After a rollback, the revision that serves may have another name than the spec.
     served_name = status_of(body).model_name or spec.get("modelName", name)
     if not always_forward and (address := _service_address(connection, name)):
@@ -56,26 +61,43 @@ def model_endpoint(
         yield f"http://{address}", served_name
 
 
+def _refuse_if_suspended(body: Json) -> None:
+    if body["spec"].get("suspend"):
+        name = resource_name(body)
+        raise CommandError(f"{name} is suspended, and wakes for nothing. Unset spec.suspend first.")
+
+
 class _Tunnels:
     """Each leads to a pod that is ready as it opens, so a long run outlives its first pod."""
 
     def __init__(self, connection: Connection, name: str, wait: float) -> None:
         self._connection, self._name, self._wait = connection, name, wait
         self._finding = threading.Lock()
-        self._pod: Json = {}
+        self._found: tuple[Json, int] = {}, 0
         self._found_at = -math.inf
 
     def open(self) -> _Tunnel:
-        connection, name = self._connection, self._name
         with self._finding:
             # Connections that open together share one look-up.
             if time.monotonic() - self._found_at > _POLL_SECONDS:
-                status = status_of(get_model(connection, name))
-                ready = _ready_pod(connection, name, status)
-                self._pod = ready or _wake(connection, name, status, self._wait)
+                self._found = self._find()
                 self._found_at = time.monotonic()
-            pod, port = self._pod, _http_port(self._pod)
-        return open_tunnel(connection, pod, port), port
+            pod, port = self._found
+        return open_tunnel(self._connection, pod, port), port
+
+    def _find(self) -> tuple[Json, int]:
+        connection, name, port = self._connection, self._name, None
+        body = get_model(connection, name)
+        status = status_of(body)
+        # Until a revision has passed its checks there, the pool's pods do not answer for it.
+        is_hosted = status.pool and any(each.has_passed for each in status.pool.revisions)
+        if is_hosted and (host := hosting_pool(body)):
+            name, port = host
+            pool = get_model(connection, name)
+            _refuse_if_suspended(pool)
+            status = status_of(pool)
+        pod = _ready_pod(connection, name, status) or _wake(connection, name, status, self._wait)
+        return pod, port or _http_port(pod)
 
 
 def _service_address(connection: Connection, name: str) -> str | None:

@@ -1,15 +1,22 @@
-"""The logs of all of a model's containers: the fetch, any steps after it, and the server."""
+"""The logs of all of a model's containers: the fetch, any steps after it, and the server.
+
+Those of a member are its lines in the containers of its pool.
+"""
 
 import contextlib
+import itertools
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from npuserve.api.base import Json
-from npuserve.cli.cluster.models import get_model, pods_of
+from npuserve.api.pool import resource_name
+from npuserve.cli.cluster.member_lines import mark_lines
+from npuserve.cli.cluster.models import find_resource, get_model, pods_of, pool_pods_of
 from npuserve.kube_client.connection import Connection, object_path
 from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
@@ -35,6 +42,8 @@ class Container:
     namespace: str
     pod: str
     status: Json
+    # In a pool's pod: the member whose lines are wanted, if not all are.
+    member: str | None = None
 
     @property
     def name(self) -> str:
@@ -61,15 +70,48 @@ class Container:
 Line = tuple[Container, str]
 
 
-def containers_of(pod: Json) -> list[Container]:
+def containers_of(pod: Json, member: str | None = None) -> list[Container]:
     """In the order in which they start."""
     status, metadata = pod.get("status", {}), pod["metadata"]
     statuses = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
-    return [Container(metadata["namespace"], metadata["name"], each) for each in statuses]
+    return [Container(metadata["namespace"], metadata["name"], each, member) for each in statuses]
 
 
 def log_lines(
     connection: Connection, container: Container, options: LogOptions, *, follow: bool = False
+) -> Iterator[str]:
+    if container.member is None:
+        return _all_lines(connection, container, options, follow)
+    return _member_lines(connection, container, container.member, options, follow)
+
+
+def _member_lines(
+    connection: Connection, container: Container, member: str, options: LogOptions, follow: bool
+) -> Iterator[str]:
+    """`tail` counts the member's lines, which the kubelet cannot tell from the others."""
+
+    def read(tail: int | None, follow: bool) -> Iterator[tuple[bool, str]]:
+        lines = _all_lines(connection, container, replace(options, tail=tail), follow)
+        return mark_lines(lines, member, has_timestamps=options.timestamps)
+
+    if not options.tail:
+        yield from (line for is_members, line in read(options.tail, follow) if is_members)
+        return
+    last: deque[str] = deque(maxlen=options.tail)
+    count = 0
+    for is_members, line in read(None, False):
+        if is_members:
+            last.append(line)
+            count += 1
+    yield from last
+    if follow:
+        # From the start again, so that no line between the two readings is lost.
+        own = (line for is_members, line in read(None, True) if is_members)
+        yield from itertools.islice(own, count, None)
+
+
+def _all_lines(
+    connection: Connection, container: Container, options: LogOptions, follow: bool
 ) -> Iterator[str]:
     flags = {"follow": follow, "previous": options.previous, "timestamps": options.timestamps}
     query: dict[str, str | int | None] = {
@@ -91,8 +133,8 @@ def log_lines(
 
 def read_logs(connection: Connection, name: str, options: LogOptions) -> Iterator[Line | Failure]:
     """A node that does not answer gives a Failure in place of its lines, and hides no other's."""
-    get_model(connection, name)
-    containers = _with_logs(connection, name, options)
+    body = get_model(connection, name)
+    name, containers = resource_name(body), _with_logs(connection, body, options)
     if not containers:
         which = f"{options.container} container" if options.container else "container"
         what = "has ended and started again" if options.previous else "has started"
@@ -105,7 +147,7 @@ def read_logs(connection: Connection, name: str, options: LogOptions) -> Iterato
 
 def follow_logs(connection: Connection, name: str, options: LogOptions) -> Iterator[Line | Failure]:
     """Never ends, and picks up new pods and restarted containers as they come."""
-    get_model(connection, name)
+    body = get_model(connection, name)
     lines: queue.Queue[Line | Failure] = queue.Queue(_BUFFERED_LINES)
 
     def copy(container: Container, options: LogOptions) -> None:
@@ -114,7 +156,7 @@ def follow_logs(connection: Connection, name: str, options: LogOptions) -> Itera
 
     seen: set[str | None] = set()
     while True:
-        containers = _with_logs(connection, name, options)
+        containers = _with_logs(connection, body, options)
         for container in (each for each in containers if each.id not in seen):
             if container.is_running:
                 threading.Thread(target=copy, args=(container, options), daemon=True).start()
@@ -127,13 +169,17 @@ def follow_logs(connection: Connection, name: str, options: LogOptions) -> Itera
         with contextlib.suppress(queue.Empty):
             while (wait := next_poll - time.monotonic()) > 0:
                 yield lines.get(timeout=wait)
+        # It may move into a pool, or out of one.
+        body = find_resource(connection, connection.namespace, resource_name(body)) or body
 
 
-def _with_logs(connection: Connection, name: str, options: LogOptions) -> list[Container]:
+def _with_logs(connection: Connection, body: Json, options: LogOptions) -> list[Container]:
+    name = resource_name(body)
+    own = map(containers_of, pods_of(connection, connection.namespace, name))
+    shared = (containers_of(pod, name) for pod in pool_pods_of(connection, body))
     return [
         container
-        for pod in pods_of(connection, connection.namespace, name)
-        for container in containers_of(pod)
+        for container in itertools.chain(*own, *shared)
         if options.container in (None, container.name)
         and (container.has_previous_log if options.previous else container.id)
     ]

@@ -1,16 +1,22 @@
-"""Reads InferenceModels and their children, as plain JSON, since a newer CRD has more fields."""
+"""Reads models, pools and their children, as plain JSON, since a newer CRD has more fields.
 
+A pool's name is `pool/NAME` here, as it is in the operator.
+"""
+
+import contextlib
 import difflib
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.api.pool import pool_key, pool_named, resource_name
 from npuserve.api.status import ModelStatus
 from npuserve.kube_client.connection import FIELD_MANAGER, Connection, object_path
 from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
-from npuserve.kube_objects.views import controller_uid, deployment_view, record_view
+from npuserve.kube_objects.views import controller_uid, deployment_view, pools_named_in, record_view
 from npuserve.plan.observed import Observed
 from npuserve.plan.revisions.desired import History
 from npuserve.render import names
@@ -29,26 +35,61 @@ def list_models(connection: Connection, namespace: str | None) -> list[Json]:
         ) from error
 
 
+def list_pools(connection: Connection, namespace: str | None) -> list[Json]:
+    """Empty for a cluster, or a role, from before there were pools."""
+    return connection.items_if_allowed(kinds.POOL, namespace) or []
+
+
+def list_resources(connection: Connection, namespace: str | None) -> list[Json]:
+    return [*list_models(connection, namespace), *list_pools(connection, namespace)]
+
+
+def visible_resources(connection: Connection, namespace: str | None) -> list[Json] | None:
+    """None if the caller may not list the models."""
+    models = connection.items_if_allowed(kinds.MODEL, namespace)
+    return None if models is None else [*models, *list_pools(connection, namespace)]
+
+
+def members_among(models: Iterable[Json], namespace: str, pool: str) -> list[Json]:
+    """Also those that are moving into the pool, or out of it."""
+    here = (each for each in models if each["metadata"]["namespace"] == namespace)
+    return [each for each in here if pool_named(pool) in pools_named_in(each)]
+
+
+def find_resource(connection: Connection, namespace: str, name: str) -> Json | None:
+    own_name = _without_prefix(name)
+    return connection.get(kinds.resource_kind(name), namespace, own_name) if own_name else None
+
+
+def _without_prefix(name: str) -> str:
+    pool = pool_named(name)
+    return name if pool is None else pool
+
+
 def get_model(connection: Connection, name: str) -> Json:
-    model = connection.get(kinds.MODEL, connection.namespace, name) if name else None
-    if model is None:
+    """Or the pool of that name, if no model has it. `resource_name` tells which it is."""
+    found, pool = find_resource(connection, connection.namespace, name), pool_named(name)
+    if found is None and pool is None:
+        with contextlib.suppress(ApiError):
+            found = find_resource(connection, connection.namespace, pool_key(name))
+    if found is None:
+        what = f"{'model' if pool is None else 'pool'} {_without_prefix(name)!r}"
         hint = _did_you_mean(connection, name)
-        raise CommandError(
-            f"there is no model {name!r} in the namespace {connection.namespace}.{hint}"
-        )
-    return model
+        raise CommandError(f"there is no {what} in the namespace {connection.namespace}.{hint}")
+    return found
 
 
 def _did_you_mean(connection: Connection, name: str) -> str:
     try:
-        here = [each["metadata"]["name"] for each in list_models(connection, connection.namespace)]
+        here = list(map(resource_name, list_resources(connection, connection.namespace)))
     except ApiError:
         return ""
     if close := difflib.get_close_matches(name.lower(), here, n=1):
         return f" Did you mean {close[0]}?"
-    if name.replace("-", "").replace(".", "").isalnum():
-        selector = f"metadata.name={name}"
-        if elsewhere := connection.items_if_allowed(kinds.MODEL, None, fieldSelector=selector):
+    kind, own_name = kinds.resource_kind(name), _without_prefix(name)
+    if own_name.replace("-", "").replace(".", "").isalnum():
+        selector = f"metadata.name={own_name}"
+        if elsewhere := connection.items_if_allowed(kind, None, fieldSelector=selector):
             return f" Did you mean -n {elsewhere[0]['metadata']['namespace']}?"
     return ""
 
@@ -57,6 +98,12 @@ def pods_of(connection: Connection, namespace: str, name: str) -> list[Json]:
     """A model's serving pods and the pods of its Jobs, oldest first."""
     pods = connection.items(kinds.POD, namespace, labelSelector=_children_selector(name))
     return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+
+def pool_pods_of(connection: Connection, body: Json) -> list[Json]:
+    """The pods of a member's pool, and of the one that it is leaving."""
+    pools = map(pool_key, pools_named_in(body))
+    return [pod for pool in pools for pod in pods_of(connection, connection.namespace, pool)]
 
 
 def _children_selector(name: str) -> str:
@@ -71,7 +118,7 @@ def annotate_with_time(connection: Connection, name: str, annotation: str) -> No
 def annotate(connection: Connection, name: str, annotation: str, value: str) -> None:
     connection.request(
         "PATCH",
-        object_path(kinds.MODEL, connection.namespace, name),
+        object_path(kinds.resource_kind(name), connection.namespace, _without_prefix(name)),
         {"metadata": {"annotations": {annotation: value}}},
         query={"fieldManager": FIELD_MANAGER},
         content_type="application/merge-patch+json",
@@ -81,7 +128,7 @@ def annotate(connection: Connection, name: str, annotation: str, value: str) -> 
 def children_of(connection: Connection, body: Json, kind: kinds.Kind) -> list[Json] | None:
     """None if the caller may not list them."""
     metadata = body["metadata"]
-    selector = _children_selector(metadata["name"])
+    selector = _children_selector(resource_name(body))
     found = connection.items_if_allowed(kind, metadata["namespace"], labelSelector=selector)
     # The children of a deleted model of the same name remain for a moment.
     return found and [c for c in found if controller_uid(c["metadata"]) == metadata["uid"]]

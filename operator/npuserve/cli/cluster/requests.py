@@ -5,6 +5,7 @@ import time
 from npuserve.api import REQUEST_ANNOTATION, RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
+from npuserve.api.pool import resource_name
 from npuserve.api.status import ModelStatus
 from npuserve.api.steering import Action, Request
 from npuserve.cli.cluster.models import annotate, get_model, status_of
@@ -73,7 +74,7 @@ def end_update(
 ) -> str:
     """Promotes or aborts the update that the status shows now."""
     body = get_model(connection, name)
-    status = status_of(body)
+    name, status = resource_name(body), status_of(body)
     revision = update_in_progress(status)
     if revision is None or (action == "Promote" and status.phase != Phase.CANARY):
         what = "canary to promote" if action == "Promote" else "update to abort"

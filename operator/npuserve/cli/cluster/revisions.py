@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from npuserve.api.base import Json
+from npuserve.api.pool import resource_name
 from npuserve.api.status import ModelStatus
 from npuserve.cli.cluster.change_to_commit import ChangeToCommit, change_to_commit
 from npuserve.cli.cluster.models import children_of, history_of, redacted_uri, status_of
@@ -34,8 +35,11 @@ class RevisionReport(OutputModel):
     created_at: datetime
     served_from: datetime | None
     served_until: datetime | None
-    artifact_uri: str
-    artifact_digest: str
+    # Both None for a pool's own revision.
+    artifact_uri: str | None
+    artifact_digest: str | None
+    # The pool that runs it, if it has no pods of its own.
+    pool: str | None
     outcome: Outcome
     # Of one that was rolled back or aborted.
     rolled_back_at: datetime | None
@@ -75,7 +79,7 @@ class Revisions:
         held = self.stored.get(hold.revision) if hold and not hold.failed else None
         oldest_first = sorted(self.stored.values(), key=lambda each: each[1], reverse=True)[::-1]
         return HistoryReport(
-            name=metadata["name"],
+            name=resource_name(self.body),
             namespace=metadata["namespace"],
             revisions=[self._describe(*each) for each in oldest_first],
             to_commit=change_to_commit(self.body, held[0]) if held else None,
@@ -115,8 +119,8 @@ class Revisions:
 
     @property
     def _see_history(self) -> str:
-        metadata = self.body["metadata"]
-        return f"See `npuserve history {metadata['name']} -n {metadata['namespace']}`."
+        name, namespace = resource_name(self.body), self.body["metadata"]["namespace"]
+        return f"See `npuserve history {name} -n {namespace}`."
 
     def _describe(self, revision: Revision, created_at: datetime) -> RevisionReport:
         name, status = revision.name, self.status
@@ -138,8 +142,9 @@ class Revisions:
             created_at=created_at,
             served_from=period.since if period else None,
             served_until=period.until if period else None,
-            artifact_uri=redacted_uri(revision.preferred.artifact["uri"]),
-            artifact_digest=revision.preferred.digest,
+            artifact_uri=redacted_uri(revision.preferred.artifact["uri"]) or None,
+            artifact_digest=revision.preferred.digest or None,
+            pool=hosting.pool if (hosting := revision.preferred.hosting) else None,
             outcome=outcome,
             rolled_back_at=rejection.at if rejection else None,
             reason=rejection.reason if rejection else None,

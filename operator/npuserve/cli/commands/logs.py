@@ -25,7 +25,10 @@ def command(
     since: float | None,
     timestamps: bool,
 ) -> None:
-    """Print the logs of a model's fetch and server, from every pod."""
+    """Print the logs of a model's fetch and server, from every pod.
+
+    For a member of a pool, these are its own lines in the pool's pods. pool/NAME prints them all.
+    """
     if follow and previous:
         raise click.UsageError("--previous shows runs that have ended, so it cannot --follow")
     from npuserve.cli.cluster.logs import LogOptions, follow_logs, read_logs

@@ -26,14 +26,16 @@ def command(
 ) -> None:
     """Print the objects that manifests become, with no cluster."""
     from npuserve.cli.manifests.dialect import to_yaml
+    from npuserve.cli.manifests.pool_tables import PlaceholderTable
     from npuserve.cli.manifests.rendering import (
         PLACEHOLDER,
         placeholder_settings,
-        rendered_objects,
+        render_model,
         router_objects,
     )
     from npuserve.cli.manifests.validation import read_valid_manifests
     from npuserve.cli.output import print_data
+    from npuserve.plan.observed import Observed
     from npuserve.settings import load_settings
 
     manifests = read_valid_manifests(filenames)
@@ -42,12 +44,19 @@ def command(
     if settings_path:
         settings = load_settings(settings_path)
     objects = []
+    tables: dict[str, PlaceholderTable] = {}
     for document, model in manifests.models:
+        here = model.metadata.namespace
+        table = tables.setdefault(here, PlaceholderTable(here))
+        pools = table.pools_for(model, manifests.pool_of(document, model))
         try:
-            objects += rendered_objects(model, manifests.classes, settings)
+            own, request = render_model(Observed(model, manifests.classes, pools=pools), settings)
         except Failure as failure:
             place = f"{document.file}:{document.lines[()]}"
             raise Failure(failure.reason, f"{place}: {failure.message}") from failure
+        objects += own
+        table.add(model, request)
+    objects += (each for table in tables.values() for each in table.objects())
     objects += router_objects(objects, settings)
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)

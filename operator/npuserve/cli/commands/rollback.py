@@ -24,6 +24,7 @@ def command(
     The operator first checks that the revision's own bytes can be fetched. It then serves them
     until the spec asks for something else. This prints the change that makes the spec agree.
     """
+    from npuserve.api.pool import resource_name
     from npuserve.cli import terminal
     from npuserve.cli.cluster.change_to_commit import change_to_commit, commit_lines
     from npuserve.cli.cluster.models import get_model
@@ -34,7 +35,7 @@ def command(
 
     connection = cluster.connect()
     body = get_model(connection, name)
-    revisions = read_revisions(connection, body)
+    name, revisions = resource_name(body), read_revisions(connection, body)
     revision = revisions.named(to) if to else revisions.previous()
     if has_served(revision, revisions.status) is None:
         terminal.show_notes([f"no record says whether revision {revision.name} ever served."])

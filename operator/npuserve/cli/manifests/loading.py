@@ -8,6 +8,7 @@ from pathlib import Path
 from npuserve.api import GROUP
 from npuserve.api.accelerator_class import AcceleratorClass, AcceleratorClassSpec
 from npuserve.api.model import InferenceModel
+from npuserve.api.pool import ModelPool, PoolSpec, pool_key, pool_spec_of
 from npuserve.cli.manifests.admission import admit
 from npuserve.cli.manifests.documents import (
     Document,
@@ -20,8 +21,9 @@ from npuserve.cli.manifests.documents import (
 from npuserve.cli.manifests.messages import closest
 from npuserve_runtime.contract.failure import CommandError
 
-_KINDS: dict[str, type[InferenceModel | AcceleratorClass]] = {
+_KINDS: dict[str, type[InferenceModel | ModelPool | AcceleratorClass]] = {
     "InferenceModel": InferenceModel,
+    "ModelPool": ModelPool,
     "AcceleratorClass": AcceleratorClass,
 }
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -29,9 +31,22 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 @dataclass
 class Manifests:
+    # With the stand-in of each pool.
     models: list[tuple[Document, InferenceModel]] = field(default_factory=list)
     classes: dict[str, AcceleratorClassSpec] = field(default_factory=dict)
     findings: list[ManifestFinding] = field(default_factory=list)
+
+    def pool_of(self, document: Document, member: InferenceModel) -> PoolSpec | None:
+        """None if it is not among these, or if overlays leave open which one is meant."""
+        if member.spec.pool is None:
+            return None
+        wanted = member.metadata.namespace, pool_key(member.spec.pool.name)
+        by_file = {
+            each.file: pool_spec_of(model)
+            for each, model in self.models
+            if (model.metadata.namespace, model.metadata.name) == wanted
+        }
+        return next(iter(by_file.values())) if len(by_file) == 1 else by_file.get(document.file)
 
     def set_namespace(self, namespace: str, *, enforce: bool) -> None:
         """For the models that name none. With `enforce`, refuses any other, as kubectl -n does."""
@@ -75,7 +90,7 @@ def load_models(path: Path) -> list[InferenceModel]:
     manifests = read_manifests([str(path)])
     if errors := list(map(str, manifests.findings)):
         raise CommandError("\n".join(["the manifest is not valid", *errors]))
-    return [model for _, model in manifests.models]
+    return [model for _, model in manifests.models if not pool_spec_of(model)]
 
 
 def load_only_model(path: Path) -> InferenceModel:
@@ -130,6 +145,8 @@ def _add_document(document: Document, was_named: bool, manifests: Manifests) -> 
         manifests.findings += findings
         if isinstance(resource, InferenceModel):
             manifests.models.append((document, resource))
+        elif isinstance(resource, ModelPool):
+            manifests.models.append((document, resource.stand_in()))
         elif resource:
             manifests.classes[resource.metadata.name] = resource.spec
     elif has_our_group or (not is_foreign and closest(kind, _KINDS)):

@@ -7,14 +7,14 @@ from npuserve.accelerators import Classes, with_shipped
 from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
-from npuserve.api.model import InferenceModel
 from npuserve.plan import plan
 from npuserve.plan.observed import ControllerRevision, Deployment, Observed
+from npuserve.plan.pools.member import MemberRequest
 from npuserve.plan.revisions.desired import last_restart
 from npuserve.plan.routing.router import ObservedRouter, plan_router
 from npuserve.render.revision import render_revision
 from npuserve.render.router import REQUEST_ANNOTATION, RouteRequest
-from npuserve.render.variants import variants_of
+from npuserve.render.variants import Variant, variants_of
 from npuserve.render.workload import workload_objects
 from npuserve.settings import RouterSettings, Settings
 
@@ -25,6 +25,7 @@ PLACEHOLDER_CLASS = AcceleratorClassSpec(
     resource_name="unknown.example/npu",
     product_label="unknown.example/product",
     driver_version_labels=[f"unknown.example/driver-{place}" for place in range(4)],
+    sharing="ManyProcesses",
     images={"custom": f"{PLACEHOLDER}/custom"},
 )
 
@@ -44,14 +45,24 @@ def placeholder_settings(classes: Classes) -> Settings:
     )
 
 
-def rendered_objects(model: InferenceModel, classes: Classes, settings: Settings) -> list[Json]:
-    """The Jobs that resolve it, then what serves it. Raises Failure for what would be refused."""
-    variants = variants_of(model, classes)
-    digests = [ResolvedArtifact(each.artifact.digest or PLACEHOLDER_DIGEST) for each in variants]
+def assumed_artifact(variant: Variant) -> ResolvedArtifact:
+    """A pool has none."""
+    digest = variant.artifact.digest or PLACEHOLDER_DIGEST
+    return ResolvedArtifact("" if variant.pool_spec else digest)
+
+
+def render_model(new: Observed, settings: Settings) -> tuple[list[Json], MemberRequest]:
+    """The Jobs that resolve it, then what serves it, and what it asks of its pool.
+
+    Raises Failure for what would be refused.
+    """
+    model = new.model
+    variants = variants_of(model, new.classes)
+    digests = list(map(assumed_artifact, variants))
     revision = render_revision(variants, digests, last_restart(model), settings)
 
     # The operator's own plan, at three moments: at first, once resolved, and once started.
-    now, new = datetime.now(UTC), Observed(model, classes)
+    now = datetime.now(UTC)
     jobs = [each for each in plan(new, settings, now).objects if each["kind"] == "Job"]
     resolved = replace(new, records=[ControllerRevision("", 1, revision.to_json())])
     deployments = [
@@ -59,15 +70,16 @@ def rendered_objects(model: InferenceModel, classes: Classes, settings: Settings
         for each in plan(resolved, settings, now).objects
         if each["kind"] == "Deployment"
     ]
-    serving = plan(replace(resolved, deployments=deployments), settings, now).objects
+    serving = plan(replace(resolved, deployments=deployments), settings, now)
     # The operator makes these only when it needs them, but a policy check must see them too.
     fallbacks = [
         each for workload in revision.workloads[1:] for each in workload_objects(model, workload, 0)
     ]
     by_name = {
-        (each["kind"], each["metadata"]["name"]): each for each in jobs + serving + fallbacks
+        (each["kind"], each["metadata"]["name"]): each
+        for each in jobs + serving.objects + fallbacks
     }
-    return [_without_owner(each) for each in by_name.values()]
+    return [without_owner(each) for each in by_name.values()], serving.member
 
 
 def router_objects(objects: list[Json], settings: Settings) -> list[Json]:
@@ -82,10 +94,10 @@ def router_objects(objects: list[Json], settings: Settings) -> list[Json]:
     # A fixed time, so that the same manifests give the same text.
     at = datetime.fromtimestamp(0, UTC)
     plans = (plan_router(ObservedRouter(*each), settings, at) for each in requests.items())
-    return [_without_owner(each) for router in plans for each in router.objects]
+    return [without_owner(each) for router in plans for each in router.objects]
 
 
-def _without_owner(child: Json) -> Json:
+def without_owner(child: Json) -> Json:
     """An owner is named by its uid, which it has only in a cluster."""
     metadata = {key: value for key, value in child["metadata"].items() if key != "ownerReferences"}
     return child | {"metadata": metadata}

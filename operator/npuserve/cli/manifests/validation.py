@@ -8,10 +8,12 @@ import click
 
 from npuserve.accelerators import Classes, find_class
 from npuserve.api.model import InferenceModel
+from npuserve.api.pool import PoolSpec, pool_spec_of
 from npuserve.cli import terminal
 from npuserve.cli.manifests.documents import Document, FieldPath, ManifestFinding, Severity
 from npuserve.cli.manifests.loading import Manifests, read_manifests
 from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS, placeholder_settings
+from npuserve.render.member import check_fits_pool
 from npuserve.render.revision import check_variant
 from npuserve.render.variants import variants_of
 from npuserve_runtime.contract.failure import CommandError, Failure, Reason
@@ -21,6 +23,7 @@ _DEPENDS_ON_THE_CLUSTER = {
     Reason.UNKNOWN_ACCELERATOR_CLASS,
     Reason.INVALID_ACCELERATOR,
     Reason.NO_IMAGE,
+    Reason.CARD_NOT_SHAREABLE,
 }
 
 
@@ -56,17 +59,20 @@ def _all_findings(manifests: Manifests) -> list[ManifestFinding]:
     findings = list(manifests.findings)
     first_lines: dict[tuple[str, str, str], int] = {}
     for document, model in manifests.models:
-        findings += _operator_findings(document, model, manifests.classes)
+        findings += _operator_findings(
+            document, model, manifests.classes, manifests.pool_of(document, model)
+        )
         # Overlays in other files may well repeat a name.
         key = (document.file, model.metadata.namespace, model.metadata.name)
         if first_lines.setdefault(key, document.lines[()]) != document.lines[()]:
-            message = f"the model on line {first_lines[key]} has this name, and would be replaced."
+            noun = "pool" if pool_spec_of(model) else "model"
+            message = f"the {noun} on line {first_lines[key]} has this name, and would be replaced."
             findings.append(document.finding(("metadata", "name"), message, "warning"))
     return sorted(findings, key=lambda finding: (finding.file, finding.line))
 
 
 def _operator_findings(
-    document: Document, model: InferenceModel, classes: Classes
+    document: Document, model: InferenceModel, classes: Classes, pool: PoolSpec | None
 ) -> Iterator[ManifestFinding]:
     blocks: dict[FieldPath, str] = {("spec",): model.spec.accelerator.type}
     for index, fallback in enumerate(model.spec.fallbacks):
@@ -82,6 +88,8 @@ def _operator_findings(
     for path, variant in zip(blocks, variants_of(model, known), strict=True):
         try:
             check_variant(variant, placeholder_settings(known))
+            if pool and variant.path == "spec":
+                check_fits_pool(model.spec, pool)
         except Failure as failure:
             yield _finding(document, _field_named_in(failure.message) or path, failure)
 

@@ -1,33 +1,43 @@
 """Each node's cards by class, product and driver, as data and as a table."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from rich.text import Text
 
 from npuserve.accelerators import Classes, with_shipped
 from npuserve.api.accelerator_class import AcceleratorClassSpec
+from npuserve.api.base import Json
+from npuserve.api.pool import pool_named
 from npuserve.cli.cluster.inventory import (
     NO_CLASSES,
+    Allocation,
     Inventory,
     NodeCapacity,
     holder_name,
     read_classes,
     read_inventory,
 )
+from npuserve.cli.cluster.models import members_among
 from npuserve.cli.output import OutputModel
 from npuserve.cli.terminal import Parts, listed, table, text
 from npuserve.kube_client.connection import Connection
+from npuserve.kube_objects import kinds
 from npuserve.plan.observed import Node
 from npuserve_runtime.contract.failure import CommandError
 
 _HEADERS = ["NODE", "CLASS", "PRODUCT", "DRIVER", "TOTAL", "FREE", "HELD BY"]
+_NAMED_MEMBERS = 8
 
 
 class Holder(OutputModel):
     namespace: str
     pod: str
+    # A pool is pool/NAME.
     model: str | None
     cards: int
+    # Those of the pool that the caller may see.
+    members: list[str] = []
 
 
 class NodeDevices(OutputModel):
@@ -60,12 +70,21 @@ def read_devices(connection: Connection) -> DevicesReport:
             "you may not list nodes, which is where cards are recorded. Ask for the right to list"
             " nodes and pods, or see your own models' cards with `npuserve status`."
         )
-    return devices_report(inventory, classes, [NO_CLASSES] if own is None else [])
+    allocations = (each for found in inventory.capacities.values() for each in found.allocations)
+    with_pools = {each.namespace for each in allocations if pool_named(each.model or "")}
+    models = [
+        model
+        for namespace in sorted(with_pools)
+        for model in connection.items_if_allowed(kinds.MODEL, namespace) or []
+    ]
+    return devices_report(inventory, classes, [NO_CLASSES] if own is None else [], models)
 
 
-def devices_report(inventory: Inventory, classes: Classes, notes: list[str]) -> DevicesReport:
+def devices_report(
+    inventory: Inventory, classes: Classes, notes: list[str], models: Sequence[Json] = ()
+) -> DevicesReport:
     capacities = sorted(inventory.capacities.items())
-    devices = [_devices(capacity, inventory, classes) for _, capacity in capacities]
+    devices = [_devices(capacity, inventory, classes, models) for _, capacity in capacities]
     return DevicesReport(
         devices=devices,
         unmatched_resources=sorted({each.resource for each in devices if not each.classes}),
@@ -73,7 +92,9 @@ def devices_report(inventory: Inventory, classes: Classes, notes: list[str]) -> 
     )
 
 
-def _devices(capacity: NodeCapacity, inventory: Inventory, classes: Classes) -> NodeDevices:
+def _devices(
+    capacity: NodeCapacity, inventory: Inventory, classes: Classes, models: Sequence[Json]
+) -> NodeDevices:
     node = inventory.nodes[capacity.node]
     matching = {
         name: spec
@@ -93,8 +114,14 @@ def _devices(capacity: NodeCapacity, inventory: Inventory, classes: Classes) -> 
         total=capacity.total,
         unhealthy=capacity.total - capacity.healthy,
         free=capacity.free if inventory.sees_every_pod else None,
-        holders=[Holder.model_validate(each) for each in capacity.allocations],
+        holders=[_holder(each, models) for each in capacity.allocations],
     )
+
+
+def _holder(allocation: Allocation, models: Sequence[Json]) -> Holder:
+    members = members_among(models, allocation.namespace, allocation.model or "")
+    names = sorted(each["metadata"]["name"] for each in members)
+    return Holder.model_validate(allocation).model_copy(update={"members": names})
 
 
 def _driver(spec: AcceleratorClassSpec, node: Node) -> str:
@@ -105,6 +132,9 @@ def details(report: DevicesReport) -> Parts:
     if not report.devices:
         return [text("No node advertises a card. Check that the vendor's device plugin runs.")]
     parts: Parts = [table(_HEADERS, map(_row, report.devices))]
+    holders = (each for devices in report.devices for each in devices.holders if each.members)
+    if pools := sorted(set(map(_pool_line, holders))):
+        parts += map(text, ["", *pools])
     if unmatched := report.unmatched_resources:
         advice = (
             f"No class matches {listed(unmatched)}. Create an AcceleratorClass, or give the"
@@ -112,6 +142,12 @@ def details(report: DevicesReport) -> Parts:
         )
         parts += [Text(), text(advice, "yellow")]
     return parts
+
+
+def _pool_line(pool: Holder) -> str:
+    named, more = pool.members[:_NAMED_MEMBERS], len(pool.members) - _NAMED_MEMBERS
+    members = listed([*named, f"{more} more"] if more > 0 else named)
+    return f"{holder_name(pool.namespace, pool.pod, pool.model)} serves {members}."
 
 
 def _row(devices: NodeDevices) -> list[object]:

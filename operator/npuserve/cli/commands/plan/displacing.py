@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from npuserve.api.base import Json
 from npuserve.api.cards import Claim, Obstacle
 from npuserve.cli.cluster.inventory import Allocation, Inventory
+from npuserve.cli.cluster.models import visible_resources
 from npuserve.kube_client.connection import Connection
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.kinds import Key, key_of
@@ -32,7 +33,7 @@ class Neighbours:
 
 def read_neighbours(connection: Connection, inventory: Inventory, notes: list[str]) -> Neighbours:
     classes = connection.items_if_allowed(kinds.PRIORITY_CLASS, None)
-    models = connection.items_if_allowed(kinds.MODEL, None)
+    models = visible_resources(connection, None)
     selector = kinds.label_selector(kinds.DEPLOYMENT)
     deployments = connection.items_if_allowed(kinds.DEPLOYMENT, None, labelSelector=selector)
     notes += [NO_PRIORITIES] if classes is None else []

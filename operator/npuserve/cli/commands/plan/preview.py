@@ -9,8 +9,16 @@ from pydantic import Field
 from npuserve.accelerators import Classes
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
+from npuserve.api.pool import pool_spec_of
 from npuserve.cli.cluster.changes import Change, changes_between
 from npuserve.cli.cluster.models import desired_replicas
+from npuserve.cli.commands.plan.members import (
+    PoolSpecs,
+    check_pool_takes,
+    describe_member,
+    member_outcome,
+    serving_pool,
+)
 from npuserve.cli.commands.plan.simulation import (
     CapacityCheck,
     Outcome,
@@ -18,7 +26,7 @@ from npuserve.cli.commands.plan.simulation import (
     PlanVerdict,
     worst_case,
 )
-from npuserve.cli.manifests.rendering import PLACEHOLDER_DIGEST
+from npuserve.cli.manifests.rendering import PLACEHOLDER_DIGEST, assumed_artifact
 from npuserve.cli.output import OutputModel
 from npuserve.cli.terminal import counted
 from npuserve.plan.revisions.desired import History, last_restart
@@ -61,8 +69,9 @@ def preview(
     classes: Classes,
     settings: Settings,
     capacity: CapacityCheck | None,
+    pools: PoolSpecs | None = None,
 ) -> Preview:
-    """`live` is None for a new model, and `capacity` is None if cards cannot be counted."""
+    """`live` is None for a new model. `capacity` and `pools` are None if they cannot be seen."""
     changes = changes_between(live.model.spec, model.spec) if live else []
     if live and last_restart(model) != last_restart(live.model):
         before, after = last_restart(live.model), last_restart(model)
@@ -80,10 +89,13 @@ def preview(
     )
     if report.action == "None":
         return report
+    noun = "pool" if pool_spec_of(model) else "model"
     try:
         revision = _revision(model, live, classes, settings)
+        if pools is not None and not standing_hold(model):
+            check_pool_takes(model, pools)
     except Failure as failure:
-        stalls = f"The model would stall with {failure.reason}: {failure.message}"
+        stalls = f"The {noun} would stall with {failure.reason}: {failure.message}"
         return report.model_copy(update={"verdict": "Blocked", "explanation": stalls})
     for rejection in model.status.rollout.rejected:
         if rejection.revision == revision.name and not model.spec.suspend:
@@ -105,13 +117,26 @@ def preview(
         allow_downtime=model.spec.rollout.allow_downtime,
     )
     is_resolved = all(each.digest != PLACEHOLDER_DIGEST for each in revision.workloads)
-    notes = _notes(model, revision)
+    hosting, serves_in = revision.preferred.hosting, serving_pool(model)
+    if hosting:
+        pods = [describe_member(rollout, hosting.pool, serves_in)]
+        outcome = member_outcome(
+            rollout,
+            hosting.pool,
+            pools.get(hosting.pool) if pools else None,
+            serves=bool(serves_in or rollout.running),
+            is_new=revision.name != model.status.revision,
+        )
+    else:
+        pods, outcome = _describe_pods(rollout, serves_in), _outcome(rollout, capacity, serves_in)
+    if not is_resolved:
+        pods.append("The artifact is fetched first, to learn its digest.")
     return report.model_copy(
         update={
-            "restarts_pods": outdated > 0 and rollout.replicas > 0,
+            "restarts_pods": outdated > 0 and rollout.replicas > 0 and not hosting,
             "revision": revision.name if is_resolved else None,
-            "pods": " ".join([_describe_pods(rollout, is_resolved), *notes]),
-            **_outcome(rollout, capacity)._asdict(),
+            "pods": " ".join([*(pods or ["No pod runs."]), *_notes(model, revision, noun)]),
+            **outcome._asdict(),
         }
     )
 
@@ -122,7 +147,7 @@ def _revision(
     def resolution(variant: Variant) -> ResolvedArtifact:
         key, pinned = artifact_key(variant, last_restart(model)), variant.artifact.digest
         stored = live.history.resolution(key, pinned) if live else None
-        return stored or ResolvedArtifact(pinned or PLACEHOLDER_DIGEST)
+        return stored or assumed_artifact(variant)
 
     hold = standing_hold(model)
     if live and hold and (held := live.history.revision(hold.revision)):
@@ -133,9 +158,9 @@ def _revision(
     return live.history.as_stored(fresh) if live else fresh
 
 
-def _notes(model: InferenceModel, revision: Revision) -> Iterator[str]:
+def _notes(model: InferenceModel, revision: Revision, noun: str) -> Iterator[str]:
     if model.spec.suspend:
-        yield "The model holds no card while spec.suspend is set."
+        yield f"The {noun} holds no card while spec.suspend is set."
     if hold := model.status.rollback:
         if standing_hold(model) and hold.failed:
             yield f"The rollback by hand to revision {hold.revision} has failed."
@@ -147,15 +172,17 @@ def _notes(model: InferenceModel, revision: Revision) -> Iterator[str]:
             yield f"This ends the rollback by hand to revision {hold.revision}."
 
 
-def _outcome(rollout: PlannedRollout, capacity: CapacityCheck | None) -> Outcome:
-    if rollout.replicas == 0 and rollout.running:
+def _outcome(
+    rollout: PlannedRollout, capacity: CapacityCheck | None, serves_in: str | None
+) -> Outcome:
+    if rollout.replicas == 0 and (rollout.running or serves_in):
         return Outcome("Downtime", "Every replica stops, and nothing answers.")
     if not rollout.outdated and rollout.replicas <= rollout.running:
         return Outcome("NoChange", None)
     return capacity.check(rollout) if capacity else Outcome("Unknown", worst_case(rollout))
 
 
-def _describe_pods(rollout: PlannedRollout, is_resolved: bool) -> str:
+def _describe_pods(rollout: PlannedRollout, serves_in: str | None) -> list[str]:
     replaced = min(rollout.outdated, rollout.replicas)
     parts = []
     if rollout.running:
@@ -164,6 +191,6 @@ def _describe_pods(rollout: PlannedRollout, is_resolved: bool) -> str:
     if growth := rollout.replicas - rollout.running:
         verb = "start" if growth > 0 else "stop"
         parts.append(f"{counted(abs(growth), 'pod')} {verb}{'s' if abs(growth) == 1 else ''}.")
-    if not is_resolved:
-        parts.append("The artifact is fetched first, to learn its digest.")
-    return " ".join(parts) or "No pod runs."
+    if serves_in and rollout.replicas:
+        parts.append(f"The pool {serves_in} serves it until its own pods are ready.")
+    return parts

@@ -1,6 +1,7 @@
 """Reads what `npuserve plan` needs from the cluster, and prints the plan. `view` rights suffice."""
 
 import contextlib
+from collections.abc import Iterator
 
 import yaml
 from pydantic import ValidationError
@@ -10,11 +11,13 @@ from npuserve.accelerators import Classes, with_shipped
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
+from npuserve.api.pool import PoolSpec, pool_named, pool_spec_of, read_resource
 from npuserve.cli.cluster.changes import change_line
 from npuserve.cli.cluster.inventory import NO_CLASSES, NO_NODES, read_classes, read_inventory
-from npuserve.cli.cluster.models import list_models, pods_of, read_history
+from npuserve.cli.cluster.models import find_resource, list_models, pods_of, read_history
 from npuserve.cli.commands.plan.changes import spec_after_apply
 from npuserve.cli.commands.plan.displacing import Neighbours, read_neighbours
+from npuserve.cli.commands.plan.members import PoolSpecs
 from npuserve.cli.commands.plan.preview import LiveModel, Preview, preview
 from npuserve.cli.commands.plan.simulation import FAILING_VERDICTS, CapacityCheck
 from npuserve.cli.manifests.documents import Document
@@ -27,13 +30,15 @@ from npuserve.kube_client.protocol import ApiError
 from npuserve.kube_objects import kinds
 from npuserve.kube_objects.views import pod_view
 from npuserve.render import names
+from npuserve.render.member import check_fits_pool
 from npuserve.settings import Settings
-from npuserve_runtime.contract.failure import CommandError
+from npuserve_runtime.contract.failure import CommandError, Failure
 
 _CONFIG_MAP = kinds.Kind("ConfigMap", "v1", "configmaps")
 _CHART_SELECTOR = "app.kubernetes.io/name=npuserve"
 _EVERY_NAMESPACE = "*"
 _NO_SETTINGS = "the operator's settings cannot be read, so images are not checked."
+_NO_POOLS = "you may not list ModelPools, so it is not checked that they take their members."
 _ACTIONS = {"Create": "would be created", "Update": "would change", "None": "is unchanged"}
 
 
@@ -60,9 +65,15 @@ def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
         capacity = CapacityCheck(inventory, neighbours)
     settings = _read_settings(connection)
 
+    applied = [_as_applied(connection, *each) for each in manifests.models]
+    planned = [model for model, _ in applied]
+    with_members = {each.metadata.namespace for each in planned if each.spec.pool}
+    pools = {each: _pools_after(connection, each, planned) for each in with_members}
+    notes += [_NO_POOLS] if None in pools.values() else []
+
     previews = []
-    for document, written in manifests.models:
-        namespace = written.metadata.namespace
+    for model, live in applied:
+        namespace = model.metadata.namespace
         here = settings.get(namespace) or settings.get(_EVERY_NAMESPACE)
         if here is None:
             unwatched = f"no operator watches the namespace {namespace}."
@@ -70,12 +81,49 @@ def read_plan(connection: Connection, manifests: Manifests) -> PlanReport:
             here = placeholder_settings(classes)
         # The cluster may override a shipped class, so one is assumed only to count cards.
         trusted = classes if inventory else {"cpu": classes["cpu"], **manifests.classes}
-        unknown = _unknown_classes(written, trusted) if own is None else {}
-        model, live = _as_applied(connection, document, written)
+        unknown = _unknown_classes(model, trusted) if own is None else {}
+        room = None if unknown else capacity
         previews.append(
-            preview(model, live, {**classes, **unknown}, here, None if unknown else capacity)
+            preview(model, live, {**classes, **unknown}, here, room, pools.get(namespace))
         )
+        if pool := pool_spec_of(model):
+            notes += _stalled_members(connection, model, pool, planned)
     return PlanReport(models=previews, notes=list(dict.fromkeys(notes)))
+
+
+def _readable(bodies: list[Json]) -> Iterator[InferenceModel]:
+    for body in bodies:
+        with contextlib.suppress(ValidationError):
+            yield read_resource(body)
+
+
+def _pools_after(
+    connection: Connection, namespace: str, planned: list[InferenceModel]
+) -> PoolSpecs | None:
+    """None if the caller may not list them."""
+    if (bodies := connection.items_if_allowed(kinds.POOL, namespace)) is None:
+        return None
+    return {
+        name: spec
+        for each in [*_readable(bodies), *planned]
+        if each.metadata.namespace == namespace
+        and (name := pool_named(each.metadata.name))
+        and (spec := pool_spec_of(each))
+    }
+
+
+def _stalled_members(
+    connection: Connection, pool: InferenceModel, spec: PoolSpec, planned: list[InferenceModel]
+) -> Iterator[str]:
+    """Those in the cluster that the pool would no longer take. The manifests' have a verdict."""
+    namespace, name = pool.metadata.namespace, pool_named(pool.metadata.name)
+    judged = {each.metadata.name for each in planned if each.metadata.namespace == namespace}
+    for model in _readable(connection.items_if_allowed(kinds.MODEL, namespace) or []):
+        if model.spec.pool and model.spec.pool.name == name and model.metadata.name not in judged:
+            try:
+                check_fits_pool(model.spec, spec)
+            except Failure as failure:
+                yield f"{namespace}/{model.metadata.name} would stall. {failure.message}"
 
 
 def _unknown_classes(model: InferenceModel, classes: Classes) -> Classes:
@@ -98,7 +146,7 @@ def _as_applied(
     connection: Connection, document: Document, written: InferenceModel
 ) -> tuple[InferenceModel, LiveModel | None]:
     namespace, name = written.metadata.namespace, written.metadata.name
-    live = connection.get(kinds.MODEL, namespace, name)
+    live = find_resource(connection, namespace, name)
     if live is None:
         # Tells a model that is new from a cluster without npuserve.
         with contextlib.suppress(ApiError):
@@ -131,7 +179,7 @@ def _as_applied(
 
 def _parse_model(body: Json, error_prefix: str) -> InferenceModel:
     try:
-        return InferenceModel.from_json(body)
+        return read_resource(body)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))

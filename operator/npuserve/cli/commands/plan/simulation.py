@@ -253,9 +253,12 @@ def _stalled_verdict(
         why = f"the cards hold only {simulation.placed} of the new pods"
     shortage = f"{short} would find no room: {why}."
     if stall is StallCause.LAST_REPLICA:
+        cures = (
+            "Free a card" if rollout.workloads[0].is_of_pool else "Free a card, add spec.fallbacks"
+        )
         return "Blocked", (
             f"There is no room to surge: {why}. The only replica may not stop, so the update waits."
-            " Free a card, add spec.fallbacks, or accept downtime with spec.rollout.allowDowntime."
+            f" {cures}, or accept downtime with spec.rollout.allowDowntime."
         )
     if simulation.old and not simulation.free:
         return "Blocked", f"{shortage} The old pods serve on until the update is rolled back."

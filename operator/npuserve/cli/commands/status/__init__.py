@@ -25,10 +25,10 @@ def command(
     timeout: float | None,
     output: str | None,
 ) -> None:
-    """Say what is wrong with a model and why, or list the models.
+    """Say what is wrong with a model or pool and why, or list them.
 
-    With NAME, the exit code is 3 unless the model is ready and not degraded. A watch also ends
-    when a canary waits for a person.
+    A pool is named pool/NAME. With NAME, the exit code is 3 unless it is ready and not degraded. A
+    watch also ends when a canary waits for a person.
     """
     if name is not None and all_namespaces:
         raise click.UsageError("-A lists every model. For one of them, give -n NAMESPACE.")

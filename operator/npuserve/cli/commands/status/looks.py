@@ -28,6 +28,8 @@ _BAD_BYTES = (Reason.INVALID_ARTIFACT, Reason.UNSAFE_ARTIFACT, Reason.ARTIFACT_T
 _POLL_SECONDS = 120
 # The kubelet's longest wait, before a serving pod fetches again.
 _BACKOFF_SECONDS = 300
+# That of a pool's fetcher.
+_MEMBER_RETRY_SECONDS = 60
 _POD_START_SECONDS = 30
 _LONGEST_FETCH_SECONDS = 1800
 # For the operator to act on what a look found.
@@ -50,16 +52,24 @@ class NextLook:
         self._failing_since: float | None = None
         self._fetching_at = 0.0
         self._looked_at: float | None = None
+        self._has_seen_progress = False
 
     def is_awaited(self, model: Summary, body: Json, pods: list[Json], now: float) -> bool:
         """Call it with every reading of the model. `now` is in seconds."""
         if self._earlier is None:
             self._earlier = {(each.pod, each.started_at) for pod in pods for each in _looks(pod)}
+        self._has_seen_progress |= model.state == "Reconciling"
         if not _may_be_cured(model, body, pods):
             self._failing_since = self._looked_at = None
             return False
         if self._failing_since is None:
             self._failing_since = self._fetching_at = now
+        if model.is_member:
+            # Its pool's fetcher never ends, so only a failure that is new is known to be a look's.
+            is_retried = model.reason in _MISSING_BYTES
+            pause = _MEMBER_RETRY_SECONDS if is_retried else _POLL_SECONDS
+            is_due = now >= self._failing_since + pause + _SETTLE_SECONDS
+            return not (self._has_seen_progress or is_due)
 
         # A serving pod asks for its old digest, and so fails on the bytes that a poll would take.
         retrying = [] if _polls_for_repair(body, pods) else list(filter(_lacks_its_bytes, pods))
@@ -83,7 +93,7 @@ class NextLook:
 
 
 def _may_be_cured(model: Summary, body: Json, pods: list[Json]) -> bool:
-    if model.state == "Reconciling" or model.is_well:
+    if model.state == "Reconciling" or model.is_well or model.is_pool:
         return False
     spec = body["spec"]
     if model.rolled_back or model.state == "Ready":
@@ -91,8 +101,7 @@ def _may_be_cured(model: Summary, body: Json, pods: list[Json]) -> bool:
         return 0 < interval <= _POLL_SECONDS and not _is_pinned(spec)
     if model.reason in _MISSING_BYTES or (model.reason in _BAD_BYTES and not _is_pinned(spec)):
         return True
-    faults = (pod_view(pod).fault for pod in pods)
-    is_a_pods = any(fault and fault.is_fatal and fault.reason == model.reason for fault in faults)
+    is_a_pods = model.reason in _fatal_reasons(body, pods)
     return (is_a_pods or status_of(body).cards.has_given_up) and _polls_for_repair(body, pods)
 
 
@@ -100,8 +109,16 @@ def _polls_for_repair(body: Json, pods: list[Json]) -> bool:
     """As the operator does while a model that has never served cannot start."""
     if _is_pinned(body["spec"]) or body["status"].get("rollout", {}).get("lastGood"):
         return False
-    is_fatal = any(view.fault and view.fault.is_fatal for view in map(pod_view, pods))
-    return is_fatal or status_of(body).cards.has_given_up
+    return bool(_fatal_reasons(body, pods)) or status_of(body).cards.has_given_up
+
+
+def _fatal_reasons(body: Json, pods: list[Json]) -> set[str]:
+    hosted = status_of(body).pool
+    if hosted and body["spec"].get("pool"):
+        return {
+            each.fault.reason for each in hosted.revisions if each.fault and each.fault.is_fatal
+        }
+    return {view.fault.reason for view in map(pod_view, pods) if view.fault and view.fault.is_fatal}
 
 
 def _lacks_its_bytes(pod: Json) -> bool:

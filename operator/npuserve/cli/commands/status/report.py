@@ -6,6 +6,7 @@ from http import HTTPStatus
 from npuserve.accelerators import with_shipped
 from npuserve.api.base import Json
 from npuserve.api.cards import Obstacle
+from npuserve.api.pool import resource_name
 from npuserve.cli.cluster.inventory import (
     NO_NODES,
     explain_capacity,
@@ -14,7 +15,15 @@ from npuserve.cli.cluster.inventory import (
     usable_capacities,
 )
 from npuserve.cli.cluster.logs import Container, LogOptions, containers_of, log_lines
-from npuserve.cli.cluster.models import get_model, pods_of, read_history, status_of
+from npuserve.cli.cluster.models import (
+    get_model,
+    members_among,
+    pods_of,
+    pool_pods_of,
+    read_history,
+    status_of,
+    visible_resources,
+)
 from npuserve.cli.cluster.usage import read_usage
 from npuserve.cli.commands.status.holders import CardHolder, holders_of
 from npuserve.cli.commands.status.next_steps import next_step
@@ -46,8 +55,19 @@ class LogTail(OutputModel):
     lines: list[str]
 
 
+class MemberReport(OutputModel):
+    name: str
+    state: str
+    reason: str
+    degraded: bool
+    revision: str | None
+
+
 class StatusReport(Summary):
+    # A member's are those of its pool.
     pods: list[PodReport]
+    # Of a pool.
+    members: list[MemberReport] = []
     # For each kind of pod that finds no node.
     cards: list[str]
     holders: list[CardHolder] = []
@@ -60,13 +80,15 @@ class StatusReport(Summary):
 
 
 def read_status(connection: Connection, name: str) -> StatusReport:
-    return explain(connection, get_model(connection, name), visible_pods(connection, name))
+    body = get_model(connection, name)
+    return explain(connection, body, visible_pods(connection, body))
 
 
-def visible_pods(connection: Connection, name: str) -> list[Json] | None:
+def visible_pods(connection: Connection, body: Json) -> list[Json] | None:
     """None if the caller may not list them."""
     try:
-        return pods_of(connection, connection.namespace, name)
+        own = pods_of(connection, connection.namespace, resource_name(body))
+        return [*own, *pool_pods_of(connection, body)]
     except ApiError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
@@ -84,10 +106,12 @@ def explain(
     # A Job's pod stays after it has succeeded, to hold its result.
     pods = [pod for pod in pods or [] if pod.get("status", {}).get("phase") != "Succeeded"]
     cards, holders = _cards(connection, body, pods, notes, reads_holders)
-    log = _log_tail(connection, pods, notes) if summary.state != "Ready" else None
+    suspects = _suspect_containers(body, summary, pods) if summary.state != "Ready" else []
+    log = _log_tail(connection, suspects, notes)
     return StatusReport(
         **dict(summary),
         pods=list(map(_pod_report, pods)),
+        members=_members(connection, summary, notes) if summary.is_pool else [],
         cards=cards,
         holders=holders,
         log=log,
@@ -96,10 +120,18 @@ def explain(
     )
 
 
+def _members(connection: Connection, pool: Summary, notes: list[str]) -> list[MemberReport]:
+    models = connection.items_if_allowed(kinds.MODEL, pool.namespace)
+    if models is None:
+        notes.append("you may not list models, so the members are left out.")
+    members = members_among(models or [], pool.namespace, pool.name)
+    return [MemberReport.model_validate(summarise(each)) for each in members]
+
+
 def _pod_report(pod: Json) -> PodReport:
     view = pod_view(pod)
     containers = containers_of(pod)
-    running = next((each.name for each in containers if each.is_running), None)
+    running = [each.name for each in containers if each.is_running]
     if view.deletion_timestamp:
         state = "Stopping"
     elif view.ready_since and names.REVISION in pod["metadata"]["labels"]:
@@ -111,7 +143,8 @@ def _pod_report(pod: Json) -> PodReport:
     elif view.node is None:
         state = Reason.SCHEDULING_GATED if view.gates else "WaitingForNode"
     else:
-        state = "Fetching" if running == names.FETCH_CONTAINER else "Starting"
+        # A pool's fetcher runs on beside its server.
+        state = "Fetching" if running == [names.FETCH_CONTAINER] else "Starting"
     return PodReport(
         name=view.name,
         revision=pod["metadata"]["labels"].get(names.REVISION),
@@ -143,16 +176,30 @@ def _cards(
     holders = holders_of(
         (each for w in workloads for each in usable_capacities(w, inventory, waiting[w.name])),
         inventory,
-        connection.items_if_allowed(kinds.MODEL, namespace) or [],
+        visible_resources(connection, namespace) or [],
         # Idle times are a bonus here, so a missing right is not worth a note.
         lambda held: read_usage(connection, held if reads_holders else [], []),
     )
     return list(sentences), holders
 
 
-def _log_tail(connection: Connection, pods: list[Json], notes: list[str]) -> LogTail | None:
-    for container in filter(None, map(_crashed_container, reversed(pods))):
-        options = LogOptions(tail=_LOG_LINES, previous=container.is_running)
+def _suspect_containers(body: Json, model: Summary, pods: list[Json]) -> list[Container]:
+    crashed = list(filter(None, map(_crashed_container, reversed(pods))))
+    hosted = status_of(body).pool
+    has_fault = hosted is not None and any(each.fault for each in hosted.revisions)
+    if not (model.is_member and (has_fault or model.rolled_back)):
+        return crashed
+    # A member fails in a server that runs on.
+    running = (each for pod in pods for each in containers_of(pod, model.name) if each.is_running)
+    return [*crashed, *(each for each in running if each.name == names.SERVER_CONTAINER)]
+
+
+def _log_tail(
+    connection: Connection, containers: list[Container], notes: list[str]
+) -> LogTail | None:
+    for container in containers:
+        has_restarted = container.is_running and container.member is None
+        options = LogOptions(tail=_LOG_LINES, previous=has_restarted)
         try:
             lines = list(log_lines(connection, container, options))
         except ApiError as error:

@@ -8,9 +8,11 @@ from pydantic import Field
 from npuserve.api import RESTART_ANNOTATION
 from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
+from npuserve.api.pool import pool_key, pool_named, resource_name
 from npuserve.api.status import ModelStatus
 from npuserve.cli.cluster.models import desired_replicas, redacted_uri
 from npuserve.cli.output import OutputModel
+from npuserve.kube_objects.views import pools_named_in
 from npuserve.plan.conditions import ConditionType
 from npuserve.render.revision import preferred_part
 from npuserve_runtime.contract.failure import Reason
@@ -51,6 +53,7 @@ class Notice(OutputModel):
 
 
 class Summary(OutputModel):
+    # A pool's is pool/NAME.
     name: str
     namespace: str
     state: State
@@ -62,10 +65,15 @@ class Summary(OutputModel):
     suspended: bool
     routed: bool
     rolled_back: bool
+    # A member's is its pool, as pool/NAME.
     accelerator: str
+    # The one that it asks for, or else the one that it is leaving.
+    pool: str | None
+    # Of a pool.
+    member_count: int | None
     url: str | None
-    # The spec's. The digest is of the bytes that serve.
-    artifact_uri: str
+    # The spec's, and None for a pool. The digest is of the bytes that serve.
+    artifact_uri: str | None
     serving_artifact_uri: str | None
     artifact_digest: str | None
     revision: str | None
@@ -82,6 +90,15 @@ class Summary(OutputModel):
     @property
     def is_well(self) -> bool:
         return self.state == "Ready" and not self.degraded
+
+    @property
+    def is_pool(self) -> bool:
+        return pool_named(self.name) is not None
+
+    @property
+    def is_member(self) -> bool:
+        """False once its spec asks for pods of its own."""
+        return pool_named(self.accelerator) is not None
 
     def notice(self, condition_type: str) -> Notice | None:
         return next((each for each in self.notices if each.type == condition_type), None)
@@ -105,8 +122,14 @@ def summarise(body: Json) -> Summary:
     holding = {each.type for each in status.conditions if each.status == "True"}
     rejected = status.rollout.rejected if state == "Stalled" else []
     rejection = next((each for each in rejected if f"Revision {each.revision} " in message), None)
+    pool = next(iter(pools_named_in(body)), None)
+    accelerator = spec.get("accelerator", {}).get("type", "cpu")
+    wanted = desired_replicas(spec, status)
+    if pool and spec.get("pool"):
+        # Each of the pool's replicas is one of the member's.
+        accelerator, wanted = pool_key(pool), wanted and (status.replicas or 0)
     return Summary(
-        name=metadata["name"],
+        name=resource_name(body),
         namespace=metadata["namespace"],
         state=cast(State, state),
         reason=reason,
@@ -117,13 +140,15 @@ def summarise(body: Json) -> Summary:
         suspended=bool(spec.get("suspend")),
         routed=ConditionType.ROUTED in holding,
         rolled_back=rejection is not None,
-        accelerator=spec.get("accelerator", {}).get("type", "cpu"),
+        accelerator=accelerator,
+        pool=pool,
+        member_count=status.members,
         url=status.url,
-        artifact_uri=redacted_uri(spec["artifact"]["uri"]),
+        artifact_uri=redacted_uri(spec["artifact"]["uri"]) if "artifact" in spec else None,
         serving_artifact_uri=status.artifact_uri and redacted_uri(status.artifact_uri),
         artifact_digest=status.artifact_digest,
         revision=status.revision,
-        desired_replicas=desired_replicas(spec, status),
+        desired_replicas=wanted,
         ready_replicas=status.ready_replicas or 0,
         variants=[VariantSummary.model_validate(each) for each in status.variants],
         rollout=_rollout(status),

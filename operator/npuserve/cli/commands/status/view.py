@@ -7,7 +7,7 @@ from rich.text import Text
 
 from npuserve.cli import terminal
 from npuserve.cli.commands.status.holders import CardHolder
-from npuserve.cli.commands.status.report import StatusReport
+from npuserve.cli.commands.status.report import MemberReport, StatusReport
 from npuserve.cli.commands.status.summary import CanarySummary, Summary
 from npuserve.cli.output import print_data
 from npuserve.cli.terminal import Parts, counted, duration_text, table, text
@@ -36,7 +36,7 @@ def _fraction(ready: int, wanted: int) -> str:
     return f"{wanted}/{wanted} +{ready - wanted}" if ready > wanted else f"{ready}/{wanted}"
 
 
-def _state_and_reason(model: Summary) -> tuple[Text, str]:
+def _state_and_reason(model: Summary | MemberReport) -> tuple[Text, str]:
     state: str = model.state
     reason = model.reason
     if model.degraded and state == "Ready":
@@ -76,6 +76,9 @@ def details(report: StatusReport) -> Parts:
             for p in report.pods
         ]
         parts += [Text(), table(["POD", "STATE", "REVISION", "NODE", "RESTARTS", "AGE"], pods)]
+    if report.members:
+        members = [(m.name, *_state_and_reason(m), m.revision or "-") for m in report.members]
+        parts += [Text(), table(["MEMBER", "STATE", "REASON", "REVISION"], members)]
     if report.holders:
         holders = [(h.holder, h.cards, ", ".join(h.nodes), _idle(h)) for h in report.holders]
         parts += [Text(), table(["HOLDER", "CARDS", "NODES", "IDLE"], holders)]
@@ -109,11 +112,13 @@ def _headline(report: Summary) -> Text:
 def _properties(report: StatusReport) -> list[tuple[Text, object]]:
     properties: dict[str, object] = {
         "Replicas": _replicas(report),
-        "Accelerator": report.accelerator,
+        "Accelerator": None if report.is_member else report.accelerator,
+        "Pool": report.pool if report.is_member else report.pool and f"{report.pool} (leaving)",
+        "Members": (report.member_count or "none") if report.is_pool else None,
         "Revision": report.revision,
         **_artifact(report),
         "URL": report.url,
-        "Routing": _routing(report),
+        "Routing": None if report.is_pool else _routing(report),
         "Rollout": _rollout(report),
         **(_canary(report.canary) if report.canary else {}),
     }
@@ -130,6 +135,8 @@ def _replicas(report: Summary) -> str:
 def _artifact(report: Summary) -> dict[str, str | None]:
     serving, wanted = report.serving_artifact_uri, report.artifact_uri
     digest = report.artifact_digest
+    if wanted is None:
+        return {}
     if serving is None:
         # Nothing is resolved yet, or the operator is of a release that does not say.
         return {"Artifact" if report.state == "Ready" else "Wanted": wanted, "Digest": digest}
@@ -165,6 +172,9 @@ def _canary(canary: CanarySummary) -> dict[str, str | None]:
 def _rollout(report: StatusReport) -> str | None:
     if (rollout := report.rollout) is None:
         return None
+    if report.is_member:
+        # It is ready in all of the pool's pods at once.
+        return f"{rollout.from_revision} -> {rollout.to_revision}"
     done = min(rollout.ready_replicas, report.desired_replicas)
     filled = _BAR_WIDTH * done // max(1, report.desired_replicas)
     return (

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from npuserve.cli import terminal
-from npuserve.cli.cluster.models import get_model, list_models
+from npuserve.cli.cluster.models import get_model, list_resources
 from npuserve.cli.commands.status.looks import NextLook
 from npuserve.cli.commands.status.report import StatusReport, explain, visible_pods
 from npuserve.cli.commands.status.summary import Summary, summarise
@@ -28,7 +28,7 @@ def watch_model(
 
     def read() -> StatusReport:
         body = get_model(connection, name)
-        pods = visible_pods(connection, name)
+        pods = visible_pods(connection, body)
         report = explain(connection, body, pods, reads_holders=False)
         is_awaited = next_look.is_awaited(report, body, pods or [], time.monotonic())
         return report.model_copy(update={"awaits_look": is_awaited})
@@ -70,8 +70,10 @@ def show_models(
 
     def show(models: list[Summary]) -> None:
         if output:
-            items = [model.to_json() for model in models]
-            print_data({"items": items}, output, in_stream=watch)
+            # Scripts take every item for a model, with an artifact.
+            items = [each.to_json() for each in models if not each.is_pool]
+            pools = [each.to_json() for each in models if each.is_pool]
+            print_data({"items": items, "pools": pools}, output, in_stream=watch)
         elif models:
             terminal.show(*draw(models))
         else:
@@ -79,7 +81,7 @@ def show_models(
             terminal.show(text(f"There is no model in {where}."), stderr=True)
 
     lists = poll(
-        lambda: list(map(summarise, list_models(connection, namespace))),
+        lambda: list(map(summarise, list_resources(connection, namespace))),
         lambda _: not watch,
         timeout,
     )

@@ -95,7 +95,9 @@ def command(
             connection = cluster.connect()
             if manifest is None:
                 # Its handler says whether a folder given as the reference is a pipeline.
-                config = ServingConfig.from_dict(get_model(connection, deployed)["spec"])
+                # A server's `pool` holds a pool's settings, and a spec's only names one.
+                spec = get_model(connection, deployed)["spec"]
+                config = ServingConfig.from_dict({k: v for k, v in spec.items() if k != "pool"})
             url, served_name = cleanup.enter_context(model_endpoint(connection, deployed))
             model = model or served_name
         config = dataclasses.replace(config, verifying=True)
