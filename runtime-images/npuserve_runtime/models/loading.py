@@ -17,6 +17,7 @@ from npuserve_runtime.backends.registry import BACKENDS, backend_class
 from npuserve_runtime.contract.config import DeclaredBatching, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.models.declared import read_declared, resolve_signature, says_unbatched
+from npuserve_runtime.models.findings import remembered
 from npuserve_runtime.models.handlers import (
     HandlerSource,
     find_handler,
@@ -257,6 +258,8 @@ def _load_version(plan: _Plan, version: int, cleanup: ExitStack) -> LoadedModel:
             None if declared.batched else partial(serve_as, False),
             partial(run_first_batch, name, instance, hang_timeout),
             row_hints(flow, description, on_cpu),
+            # A pipeline may load one file twice, with other settings.
+            model_key=(path, repr(config)),
         )
         if REFUSAL in mode.notes and not config.verifying:
             raise Failure(Reason.INVALID_CONFIG, mode.notes[REFUSAL])
@@ -308,7 +311,7 @@ def _open_backends(
     with ExitStack() as scratch:
         with loading(f"the {name} backend cannot load {options.file.name}"):
             graph = read_model(options.file) if may_batch else None
-            flow = follow_rows(graph)
+            flow = remembered(("flow", options.file, may_batch), partial(follow_rows, graph))
             rewritten = None if options.shape_files else rewrite(options.file, graph, scratch)
         del graph  # Or the weights would be in memory twice.
         if rewritten is None:

@@ -6,7 +6,7 @@ import contextvars
 import gc
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Hashable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +17,7 @@ from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.base import Engine, failing_to_load, warm_up
 from npuserve_runtime.engines.loader import artifact_memory, load_artifact
+from npuserve_runtime.models import findings
 from npuserve_runtime.pool.engine import OnDemandEngine
 from npuserve_runtime.pool.host import Host
 from npuserve_runtime.pool.residency import Unload
@@ -46,6 +47,7 @@ class Loader:
         self._marks = host.crashes.marks_for(key, folder)
         self._sharer = turns.Sharer(host.lines, self._marks.for_thread)
         self._scope: module_scope.ModuleScope | None = None
+        self._findings: dict[Hashable, object] = {}
         self.timeout = 600.0
         # Empty until the first load.
         self.models: list[ServedModel] = []
@@ -175,6 +177,10 @@ class Loader:
             self._scope = self._scope or module_scope.ModuleScope(self._folder)
             module_scope.CURRENT.set(self._scope)
             turns.CURRENT.set(self._sharer)
+            if self.failure:
+                # A faulty card may have misled them.
+                self._findings = {}
+            findings.CURRENT.set(self._findings)
             with self._marks.loading(), failing_to_load():
                 return work()
 

@@ -1,9 +1,10 @@
 """Decides whether a model is batched: only if its rows are declared or shown to be independent."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
+from npuserve_runtime.models.findings import remembered
 from npuserve_runtime.models.lengths import at_compiled_length
 from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.rows.hints import RowHints
@@ -40,13 +41,18 @@ class ServingMode:
 
 
 def resolve_batching(
-    batched: ServingMode, unbatched: Callable[[], ServingMode] | None, run: Run, hints: RowHints
+    batched: ServingMode,
+    unbatched: Callable[[], ServingMode] | None,
+    run: Run,
+    hints: RowHints,
+    model_key: Hashable,
 ) -> ServingMode:
     """`unbatched` is None where the user declared the model batched."""
     policy = batched.policy
     # A handler's tensors leave the rows out, which declares them unless they are seen to change.
     is_inferred = unbatched is not None and not batched.synthetic_inputs.runs_user_code
-    verdict = _verdict(batched, run, hints, is_inferred)
+    # The test takes dozens of batches, for which a pool's other members would lose the card.
+    verdict = remembered(("rows", model_key), lambda: _verdict(batched, run, hints, is_inferred))
     if verdict.mixing is Mixing.NONE:
         return batched.with_note(verdict.reason) if verdict.reason else batched
 
