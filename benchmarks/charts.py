@@ -136,6 +136,17 @@ CHARTS = {
         },
         highlight="yieldAfter",
     ),
+    ("pools", "cpu"): Chart(
+        "A hundred small ONNX models with skewed traffic, on one core",
+        "64 callers, and every model loaded. npuserve is a ModelPool's server with its fetcher. "
+        "Triton has explicit model control, dynamic batching up to 32 rows, and a small C backend "
+        "on the same ONNX Runtime. Bars for requests are medians, and lines are ranges.",
+        label="{Server}",
+        columns={
+            "Requests/s (range)": "Requests a second (more is better)",
+            "MiB": "Memory, MiB (less is better)",
+        },
+    ),
     ("fleet", "sync"): Chart(
         "What the operator uses to deploy many models",
         "From the operator's start until every model has its objects, on a real API server with no "

@@ -27,8 +27,12 @@ def cpu_seconds(pid: int) -> float:
 
 def pss_mib(pid: int) -> float:
     """The proportional set size of the process and its descendants."""
-    lines = "".join(_read_across_tree(pid, "smaps_rollup")).splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+    return _mapped_mib(pid, "Pss:")
+
+
+def rss_mib(pid: int) -> float:
+    """Their resident sets, in which a page that they share counts once for each."""
+    return _mapped_mib(pid, "Rss:")
 
 
 def peak_rss_mib(pid: int) -> float:
@@ -41,6 +45,11 @@ def wait_until_idle(pid: int) -> None:
         time.sleep(_IDLE_SECONDS)
         if cpu_seconds(pid) - before < _IDLE_SHARE * _IDLE_SECONDS:
             return
+
+
+def _mapped_mib(pid: int, field: str) -> float:
+    lines = "".join(_read_across_tree(pid, "smaps_rollup")).splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 def _read_across_tree(pid: int, name: str) -> Iterator[str]:

@@ -55,10 +55,10 @@ def _round(namespace: Namespace, number: int, uri: str, digest: str) -> dict[str
     times = {}
     name = f"by-hand-{number}"
     by_hand = deployment_and_service(name, uri, digest)
-    times["apply by hand"] = _time_command(namespace, name, lambda: namespace.apply(*by_hand))
+    times["apply by hand"] = time_command(namespace, name, lambda: namespace.apply(*by_hand))
     namespace.kubectl("scale", f"deployment/{name}", "--replicas=0")
     _delete_pods(namespace)
-    times["scale by hand"] = _time_command(
+    times["scale by hand"] = time_command(
         namespace, name, lambda: namespace.kubectl("scale", f"deployment/{name}", "--replicas=1")
     )
     namespace.kubectl("delete", f"deployment/{name}")
@@ -66,17 +66,17 @@ def _round(namespace: Namespace, number: int, uri: str, digest: str) -> dict[str
 
     name = f"pinned-{number}"
     manifest = namespace.manifest(name, uri, accelerator=_CARD, artifact={"digest": digest})
-    times["pinned"] = _time_command(namespace, name, lambda: namespace.apply(manifest))
+    times["pinned"] = time_command(namespace, name, lambda: namespace.apply(manifest))
     namespace.kubectl("delete", f"inferencemodel/{name}")
     _delete_pods(namespace)
 
     name = f"unpinned-{number}"
     manifest = namespace.manifest(name, uri, accelerator=_CARD)
-    times["unpinned"] = _time_command(namespace, name, lambda: namespace.apply(manifest))
+    times["unpinned"] = time_command(namespace, name, lambda: namespace.apply(manifest))
     namespace.patch_model(name, autoscaling={"minReplicas": 0, "maxReplicas": 1, "idleAfter": "5s"})
     namespace.wait_condition(name, "Ready", reason="Asleep")
     _delete_pods(namespace)
-    times["wake"] = _time_wake(namespace, name)
+    times["wake"] = time_wake(namespace, name)
     namespace.kubectl("delete", f"inferencemodel/{name}")
     _delete_pods(namespace)
     return times
@@ -108,9 +108,9 @@ def compare_wakes(namespace: Namespace, rounds: int) -> Iterator[str]:
     for number in range(rounds):
         progress(f"Wakes, round {number + 1} of {rounds}")
         namespace.wait_for("the models to be idle", is_quiet)
-        free.append(_time_wake(namespace, "free"))
+        free.append(time_wake(namespace, "free"))
         namespace.wait_for("the models to be idle", is_quiet)
-        taken.append(_time_wake(namespace, next(n for n in sharing if states()[n] == "Asleep")))
+        taken.append(time_wake(namespace, next(n for n in sharing if states()[n] == "Asleep")))
 
     ratio = statistics.median(taken) / statistics.median(free)
     yield "| Waking | Time to the answer, s | Ratio |"
@@ -119,7 +119,7 @@ def compare_wakes(namespace: Namespace, rounds: int) -> Iterator[str]:
     yield f"| On a card that an idle model gives up | {median_and_range(taken, 1)} | {ratio:.2f} |"
 
 
-def _time_wake(namespace: Namespace, name: str) -> float:
+def time_wake(namespace: Namespace, name: str) -> float:
     url = _infer_url(namespace, name)
     started = time.monotonic()
     # One request, which is never sent again.
@@ -127,7 +127,7 @@ def _time_wake(namespace: Namespace, name: str) -> float:
     return time.monotonic() - started
 
 
-def _time_command(namespace: Namespace, name: str, command: Callable[[], object]) -> float:
+def time_command(namespace: Namespace, name: str, command: Callable[[], object]) -> float:
     started = time.monotonic()
     command()
     url = _infer_url(namespace, name)

@@ -110,7 +110,7 @@ def launch_triton(prefix: Path, folder: Path, version: Path, app: str) -> Comman
         (backend / file.name).unlink(missing_ok=True)
         (backend / file.name).symlink_to(file)
     return Command(
-        _tritonserver(prefix, folder),
+        tritonserver(prefix, folder),
         # The stub uses the packages of the first Python on PATH.
         {
             "PATH": f"{prefix}/bin:/usr/bin:/bin",
@@ -125,10 +125,10 @@ def _native_triton(prefix: Path, folder: Path, workload: Workload) -> Command:
     library.parent.mkdir(parents=True)
     options = ["-O2", "-shared", "-fPIC", f"-DOUTPUT_WIDTH={workload.output_width}"]
     run("cc", *options, "-o", library, _APPS / "triton_native.c")
-    return Command(_tritonserver(prefix, folder))
+    return Command(tritonserver(prefix, folder))
 
 
-def _tritonserver(prefix: Path, folder: Path) -> list[str | Path]:
+def tritonserver(prefix: Path, folder: Path) -> list[str | Path]:
     return [
         prefix / _TRITON / "bin/tritonserver",
         f"--model-repository={folder}/repository",

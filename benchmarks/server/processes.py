@@ -41,6 +41,17 @@ def isolate() -> None:
     os.execvpe(command[0], command, environment)
 
 
+@contextlib.contextmanager
+def on_server_core() -> Iterator[None]:
+    """For servers that `running` does not start. They inherit the core."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {_SERVER_CORE})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 @dataclass(frozen=True)
 class Command:
     arguments: list[str | Path]

@@ -1,0 +1,1 @@
+"""Many models in one ModelPool, beside Triton with explicit model control."""
