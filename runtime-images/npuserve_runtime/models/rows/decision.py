@@ -51,7 +51,7 @@ def resolve_batching(
     policy = batched.policy
     # A handler's tensors leave the rows out, which declares them unless they are seen to change.
     is_inferred = unbatched is not None and not batched.synthetic_inputs.runs_user_code
-    # The test takes dozens of batches, for which a pool's other members would lose the card.
+    # The test takes many batches, for which a pool's other members would lose the card.
     verdict = remembered(("rows", model_key), lambda: _verdict(batched, run, hints, is_inferred))
     if verdict.mixing is Mixing.NONE:
         return batched.with_note(verdict.reason) if verdict.reason else batched
