@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from npuserve.api.pool import read_resource, resource_name
-from npuserve.cli.cluster import endpoint, usage
+from npuserve.cli.cluster import endpoint, logs, usage
 from npuserve.cli.cluster.change_to_commit import change_to_commit
 from npuserve.cli.cluster.logs import Container, LogOptions, log_lines
 from npuserve.cli.commands.status.looks import NextLook
@@ -177,6 +177,31 @@ def test_the_next_step_fits_the_kind(cluster, name, reason, step):
     body = getattr(cluster, name)
     set_state(body, "Stalled", reason)
     assert step in report("status", resource_name(body), code=3)["nextStep"]
+
+
+def test_a_rollback_by_hand_decides_whether_it_is_a_member(cluster):
+    del cluster.a["spec"]["pool"]
+    assert "Accelerator cpu\nPool small (leaving)\n" in shown("status", "a")
+    variant = {"accelerator": "pool/small", "revision": "old", "deployment": "d"}
+    cluster.a["status"]["variants"] = [variant | {"replicas": 1, "readyReplicas": 1}]
+    cluster.a["status"]["rollback"] = {"revision": "old", "specHash": "h"}
+    assert "\nPool small\n" in shown("status", "a")
+
+
+def test_a_follower_repeats_nothing_when_the_model_returns_to_its_pool(cluster, monkeypatch):
+    (pod,) = (each for each in cluster.objects if each["kind"] == "Pod")
+    pod["status"]["containerStatuses"][0]["state"] = {}
+    outside = cluster.a | {"spec": ALONE, "status": {}}
+    bodies = [outside, cluster.a, cluster.a]
+
+    def next_body(*_):
+        if not bodies:
+            raise KeyboardInterrupt
+        return bodies.pop(0)
+
+    monkeypatch.setattr(logs, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(logs, "find_resource", next_body)
+    assert shown("logs", "a", "--follow", code=130).count("<a> loaded") == 1
 
 
 def test_a_failing_member_shows_its_own_lines(cluster):

@@ -162,7 +162,8 @@ def follow_logs(connection: Connection, name: str, options: LogOptions) -> Itera
                 threading.Thread(target=copy, args=(container, options), daemon=True).start()
             else:
                 yield from _lines_or_failure(connection, container, options, follow=False)
-        seen = {container.id for container in containers}
+        # A pool's containers are still followed when the model returns to them.
+        seen |= {container.id for container in containers}
         # What starts from now on is shown from its first line.
         options = replace(options, tail=None)
         next_poll = time.monotonic() + _POLL_SECONDS

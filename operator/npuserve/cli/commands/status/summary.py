@@ -97,7 +97,7 @@ class Summary(OutputModel):
 
     @property
     def is_member(self) -> bool:
-        """False once its spec asks for pods of its own."""
+        """False once it is on its way to pods of its own."""
         return pool_named(self.accelerator) is not None
 
     def notice(self, condition_type: str) -> Notice | None:
@@ -122,12 +122,11 @@ def summarise(body: Json) -> Summary:
     holding = {each.type for each in status.conditions if each.status == "True"}
     rejected = status.rollout.rejected if state == "Stalled" else []
     rejection = next((each for each in rejected if f"Revision {each.revision} " in message), None)
-    pool = next(iter(pools_named_in(body)), None)
-    accelerator = spec.get("accelerator", {}).get("type", "cpu")
-    wanted = desired_replicas(spec, status)
-    if pool and spec.get("pool"):
+    accelerator, wanted = _accelerator(body, status), desired_replicas(spec, status)
+    if pool := pool_named(accelerator):
         # Each of the pool's replicas is one of the member's.
-        accelerator, wanted = pool_key(pool), wanted and (status.replicas or 0)
+        wanted = wanted and (status.replicas or 0)
+    hosted = status.pool.revisions if status.pool else []
     return Summary(
         name=resource_name(body),
         namespace=metadata["namespace"],
@@ -141,7 +140,7 @@ def summarise(body: Json) -> Summary:
         routed=ConditionType.ROUTED in holding,
         rolled_back=rejection is not None,
         accelerator=accelerator,
-        pool=pool,
+        pool=pool or next((each.pool for each in hosted), None),
         member_count=status.members,
         url=status.url,
         artifact_uri=redacted_uri(spec["artifact"]["uri"]) if "artifact" in spec else None,
@@ -160,6 +159,18 @@ def summarise(body: Json) -> Summary:
             if each.type not in (*_STATES, "Available")
         ],
     )
+
+
+def _accelerator(body: Json, status: ModelStatus) -> str:
+    spec, hold = body["spec"], status.rollback
+    if hold and pools_named_in(body):
+        # The rollback may have taken it into a pool, or out of one, against its spec.
+        for variant in status.variants:
+            if variant.revision == hold.revision:
+                return variant.accelerator
+    if membership := spec.get("pool"):
+        return pool_key(membership["name"])
+    return str(spec.get("accelerator", {}).get("type", "cpu"))
 
 
 def _rollout(status: ModelStatus) -> RolloutSummary | None:
