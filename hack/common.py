@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -81,8 +81,8 @@ def _enter_namespace(descriptor: int) -> None:
         raise OSError(ctypes.get_errno(), "cannot change network namespace")
 
 
-def free_port() -> int:
-    """The next one is free too. No other process of this checkout is given either of them soon."""
+def free_port(pairs: int = 1) -> int:
+    """The first of so many pairs in a row. No other process of this checkout gets them soon."""
     counter = CACHE / "ports-given"
     with locked("ports"):
         counter.touch()
@@ -90,12 +90,10 @@ def free_port() -> int:
         given = int(counter.read_text() or random.randrange(len(_PORTS)))
         for number in range(given, given + len(_PORTS)):
             port = _PORTS[number % len(_PORTS)]
-            with (
-                suppress(OSError),
-                socket.create_server(("127.0.0.1", port)),
-                socket.create_server(("127.0.0.1", port + 1)),
-            ):
-                counter.write_text(str(number + 1))
+            with suppress(OSError), ExitStack() as held:
+                for each in range(port, port + 2 * pairs):
+                    held.enter_context(socket.create_server(("127.0.0.1", each)))
+                counter.write_text(str(number + pairs))
                 return port
     raise HackError(f"no port from {_PORTS.start} to {_PORTS.stop} is free")
 

@@ -12,6 +12,7 @@ import builtins
 import contextlib
 import functools
 import importlib
+import importlib.util
 import os
 import sys
 import threading
@@ -27,6 +28,7 @@ from npuserve_runtime import bundled
 # The global by which a module's code finds its scope.
 _MARK = "__npuserve_scope__"
 _LOCK = threading.RLock()
+_LOOK_EVERY_SECONDS = 0.1
 _plain_import, _plain_import_module = builtins.__import__, importlib.import_module
 
 # That of the artifact which this thread loads. None outside a pool.
@@ -43,16 +45,31 @@ class ModuleScope:
         self._modules: dict[str, ModuleType] = {}
         # On the monotonic clock. Until it is left, no other artifact's code can start.
         self.entered_at: float | None = None
+        # When a thread of its code last had to wait for another artifact's start.
+        self.held_up_at: float | None = None
         self._paths = bundled.package_paths(folder)
 
     @property
     def has_modules(self) -> bool:
         return bool(self._modules)
 
+    def forget_own_modules(self) -> None:
+        """They may hold a model. Bundled packages stay, since some cannot be imported twice."""
+        packages = tuple(bundled.package_paths(self.folder))
+        tops = {
+            name
+            for name, each in self._modules.items()
+            if any(place.startswith(packages) for place in _places_of(each))
+        }
+        self._modules = {n: m for n, m in self._modules.items() if n.partition(".")[0] in tops}
+
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         _hook_imports()
-        with _LOCK:
+        with contextlib.ExitStack() as locked:
+            while not _LOCK.acquire(timeout=_LOOK_EVERY_SECONDS):
+                self.held_up_at = time.monotonic()
+            locked.callback(_LOCK.release)
             if ModuleScope._open is self:
                 yield
                 return
@@ -88,11 +105,7 @@ class ModuleScope:
         return f"{path}/".startswith(self._prefix)
 
     def _holds(self, module: object) -> bool:
-        # Not through getattr, which would make a lazy module load.
-        spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
-        if spec is None:
-            return False
-        return any(map(self._has_path, [spec.origin, *(spec.submodule_search_locations or ())]))
+        return any(map(self._has_path, _places_of(module)))
 
     def _for_import_of(self, name: str) -> contextlib.AbstractContextManager[None]:
         """One of the image's modules is no reason to wait for another artifact's start."""
@@ -100,6 +113,12 @@ class ModuleScope:
         module = None if top in self._modules else sys.modules.get(top)
         is_shared = module is not None and not (other and other._holds(module))
         return contextlib.nullcontext() if is_shared else self.entered()
+
+
+def _places_of(module: object) -> list[str]:
+    # Not through getattr, which would make a lazy module load.
+    spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
+    return [str(spec.origin), *(spec.submodule_search_locations or ())] if spec else []
 
 
 def entered() -> contextlib.AbstractContextManager[None]:
@@ -122,9 +141,11 @@ def _import(
     level: int = 0,
 ) -> ModuleType:
     scope: ModuleScope | None = globals.get(_MARK) if globals else None
-    if scope is None:
+    if not (scope and globals):
         return _plain_import(name, globals, locals, fromlist or (), level)
-    known = None if level else scope._modules.get(name)
+    whole = importlib.util.resolve_name("." * level + name, globals.get("__package__"))
+    # What it has imported before does not wait for another artifact's start.
+    known = scope._modules.get(whole) if fromlist or not level else None
     if known and all(each in vars(known) for each in fromlist or ()):
         return known if fromlist else scope._modules[name.partition(".")[0]]
     with scope._for_import_of("" if level else name):
@@ -133,5 +154,7 @@ def _import(
 
 def _import_module(name: str, package: str | None = None) -> ModuleType:
     scope: ModuleScope | None = sys._getframe(1).f_globals.get(_MARK)
+    if scope and (known := scope._modules.get(importlib.util.resolve_name(name, package))):
+        return known
     with scope._for_import_of(name) if scope else contextlib.nullcontext():
         return _plain_import_module(name, package)

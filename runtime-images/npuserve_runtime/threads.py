@@ -1,5 +1,6 @@
 """Runs work that may never return, such as a call into a vendor's driver."""
 
+import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -21,3 +22,8 @@ def in_daemon_thread(name: str, work: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=copy_context().run, args=(run,), name=name, daemon=True).start()
     return outcome
+
+
+async def close_in_thread(close: Callable[[], object]) -> None:
+    """Closing a worker may take seconds, in which a pool's other members must be answered."""
+    await asyncio.wrap_future(in_daemon_thread("close", close))

@@ -30,12 +30,6 @@ _ANNOUNCEMENT = re.compile(r"health is on (\S+) and its metrics on (\S+)")
 _RUNTIME = str(Path(sys.executable).with_name("npuserve-runtime"))
 
 
-def _free_ports():
-    """The first of three in a row. `free_port` gives two."""
-    ports = [free_port() for _ in range(6)]
-    return next(port for port in ports if port + 2 in ports)
-
-
 def resource(kind, name, spec):
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
@@ -103,7 +97,7 @@ class Pool(Server):
         self._serial += 1
         revision.name, revision.artifact["claimDir"] = f"r{self._serial}", str(artifact.parent)
         if name not in self.members:
-            first = contract.Member(name=name, uid=f"uid-{name}", port=_free_ports())
+            first = contract.Member(name=name, uid=f"uid-{name}", port=free_port(pairs=2))
             self.members[name] = first.model_copy(update={"serving": revision.name})
         self.members[name].revisions = [*self.members[name].revisions, revision]
         if write:

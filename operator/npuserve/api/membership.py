@@ -28,7 +28,7 @@ class HostedFault(StoredModel):
     is_fatal: bool = False
     """Whether only other bytes or another spec can mend that."""
     is_barred: bool = False
-    """Whether it took a pod's server down, so that no pod loads it again."""
+    """Whether it took a pod's server down, so that the pod does not load it again."""
 
 
 class HostedRevision(StoredModel):

@@ -31,7 +31,7 @@ class Fault(BaseModel):
     message: str
     # Only other bytes or another spec can mend it.
     is_fatal: bool = False
-    # It took a server down, so no pod loads the revision again.
+    # It took a server down, so that pod does not load the revision again.
     is_barred: bool = False
 
     @classmethod
@@ -50,6 +50,7 @@ class Revision(BaseModel):
     memory: int | None = None
     # Under KEYS_DIR.
     api_key_file: str | None = None
+    # It took another pod down before it had ever served.
     barred: Fault | None = None
 
 

@@ -10,6 +10,7 @@ from npuserve_runtime.engines.base import ModelInfo, Route, diagnose
 from npuserve_runtime.engines.handler_route import HandlerRoutes
 from npuserve_runtime.engines.steps import BATCHES_UNDER_WAY
 from npuserve_runtime.models.loaded import LoadedModel
+from npuserve_runtime.threads import close_in_thread
 
 
 class TensorEngine(Batcher):
@@ -53,4 +54,4 @@ class TensorEngine(Batcher):
         await super().close()
         if self._handler:
             self._handler.close()
-        self._model.close()
+        await close_in_thread(self._model.close)

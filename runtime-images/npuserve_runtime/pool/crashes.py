@@ -24,6 +24,8 @@ _log = logging.getLogger(__name__)
 
 # The places of the marks. The rest are for the instances' threads.
 _LOADING, _IN_OWN_CODE, _FIRST_THREAD, _MARKS = 0, 1, 2, 256
+# The values of the mark for loading.
+_FIRST_LOAD, _RELOAD = 1, 2
 # The kernel may also end a server for its memory, whoever is at work.
 _MOST_STRIKES = 2
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -46,8 +48,8 @@ class Marks:
         self._threads = itertools.cycle(range(_FIRST_THREAD, _MARKS))
 
     @contextlib.contextmanager
-    def loading(self) -> Iterator[None]:
-        self._marks[_LOADING] = 1
+    def loading(self, *, is_first: bool) -> Iterator[None]:
+        self._marks[_LOADING] = _FIRST_LOAD if is_first else _RELOAD
         try:
             yield
         finally:
@@ -104,24 +106,27 @@ class Crashes:
 
     def _judge(self, dump: str) -> None:
         """`dump` is the stack of the thread that got a fatal signal, if one did."""
-        in_stack, loading, in_code, running = [], [], [], []
+        in_stack, loading, reloading, in_code, running = [], [], [], [], []
         for file in self._folder.iterdir():
             content = file.read_bytes()
             key, _, folder = content[_MARKS:].decode().partition("\n")
             in_stack += [key] * bool(folder and folder in dump and any(content[:_MARKS]))
-            loading += [key] * content[_LOADING : _LOADING + 1].count(1)
+            load = content[_LOADING : _LOADING + 1]
+            loading += [key] * load.count(_FIRST_LOAD)
+            reloading += [key] * load.count(_RELOAD)
             in_code += [key] * content[_IN_OWN_CODE : _IN_OWN_CODE + 1].count(1)
             running += [key] * any(content[_FIRST_THREAD:_MARKS])
         if dump:
             _log.error("the server's last run ended like this:\n%s", dump.strip())
         on_card = running if device.__file__ in dump else []
-        suspects = in_stack or on_card or loading or in_code or running
+        # In a busy pool, some sound member always runs or reloads, so that says the least.
+        suspects = {*(in_stack or on_card or loading + in_code or reloading + running)}
         is_certain = len(suspects) == 1 and bool(dump or loading or in_code)
         lines = dump.strip().splitlines()[:_SHOWN_LINES]
         for key in suspects:
             strikes = self._record.strikes[key] = self._record.strikes.get(key, 0) + 1
             if is_certain or strikes >= _MOST_STRIKES:
-                doing = "loaded" if key in loading else "ran"
+                doing = "loaded" if key in loading + reloading else "ran"
                 said = "\n".join(
                     [f"The server crashed while this model {doing}", *filter(None, lines)]
                 )

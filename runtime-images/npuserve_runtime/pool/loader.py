@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.002
+# A batch that has waited for another member's start looks hung. It gets this long to finish.
+_CATCHING_UP_SECONDS = 30
 
 
 class Loader:
@@ -76,6 +78,9 @@ class Loader:
         if since and time.monotonic() - since > self.timeout:
             message = f"its code did not start within its rollout.deadline of {self.timeout:g} s"
             return Failure(Reason.HANDLER_FAILED, message)
+        held_up_at = self._scope and self._scope.held_up_at
+        if held_up_at and time.monotonic() - held_up_at < _CATCHING_UP_SECONDS:
+            return None
         return next(filter(None, (engine.own_fault() for engine in self._engines)), None)
 
     async def measure(self, declared: int | None) -> None:
@@ -151,7 +156,8 @@ class Loader:
         except Exception:
             _log.exception("unloading failed")
         finally:
-            if self.runs_own_code:
+            if self.runs_own_code and self._scope:
+                self._scope.forget_own_modules()
                 # Its objects may refer to each other, and hold the card's memory.
                 gc.collect()
             self._host.residency.residents.discard(self)
@@ -181,7 +187,7 @@ class Loader:
                 # A faulty card may have misled them.
                 self._findings = {}
             findings.CURRENT.set(self._findings)
-            with self._marks.loading(), failing_to_load():
+            with self._marks.loading(is_first=not self._engines), failing_to_load():
                 return work()
 
         def clean_up(late: Future[_T]) -> None:

@@ -14,6 +14,8 @@ from npuserve_runtime.contract.sizes import format_size
 _LEAST_STAY_SECONDS = 0.25
 # And this many times as long as it took to load, so that loads take a small share of the time.
 _STAY_IN_LOADS = 4
+# If one takes longer than this to give way, it may hang, and another is asked as well.
+_PATIENCE_SECONDS = 1
 _POLL_SECONDS = 0.002
 
 
@@ -78,7 +80,8 @@ class Residency:
         async with self._admitting:
             while cause := self._shortage(newcomer):
                 if victim := self._least_needed(newcomer, cause):
-                    await victim.unload(cause)
+                    unloading = asyncio.ensure_future(victim.unload(cause))
+                    await asyncio.wait([unloading], timeout=_PATIENCE_SECONDS)
                 else:
                     await asyncio.sleep(_POLL_SECONDS)
             self.residents.add(newcomer)

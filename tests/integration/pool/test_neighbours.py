@@ -183,3 +183,112 @@ def test_a_worker_is_refused_where_the_card_belongs_to_one_process():
         revision = pool.propose("a", runtime={"parameters": {"worker": "true"}})
 
         assert "gives a card to one process" in pool.verdict("a", revision).message
+
+
+def own_code(pool, name, methods, head="", files=None, **parameters):
+    """A member whose handler answers like the affine model, unless `methods` says otherwise."""
+    source = f"""
+import ctypes, pathlib, threading, time
+from npuserve_runtime import Handler, Tensor
+{head}
+class Model(Handler):{TENSORS}
+    def predict(self, inputs):
+        return inputs["x"] * 2 + 1
+{methods}
+"""
+    artifact = pool.new_artifact({"handler.py": source, **(files or {})})
+    runtime = {"handler": "handler:Model", "parameters": parameters}
+    return pool.propose(name, artifact, runtime=runtime)
+
+
+def loading_until_told(pool, name):
+    """Returns its revision once its `load` has begun, and what lets that end."""
+    gate = pool.folder / f"{name}-gate"
+    load = f"""
+    def load(self):
+        (gate := pathlib.Path("{gate}")).touch()
+        while gate.exists():
+            time.sleep(0.01)
+"""
+    revision = own_code(pool, name, load)
+    wait_for(gate.exists, timeout=120)
+    return revision, gate.unlink
+
+
+def test_a_slow_load_holds_up_no_import_that_was_made_before_and_is_nobody_elses_hang():
+    predict = """
+    def predict(self, inputs):
+        return package.answer(inputs["x"])
+"""
+    package = """
+def answer(x):
+    from . import known
+    if x.max() == 5:
+        from . import new
+    return x * known.SCALE + 1
+"""
+    files = {"package/__init__.py": package, "package/known.py": "SCALE = 2", "package/new.py": ""}
+    with running_pool(ONE_PROCESS) as pool, ThreadPoolExecutor() as callers:
+        revision = own_code(pool, "sound", predict, "import package", files, hang_timeout="1s")
+        assert pool.verdict("sound", revision) is None
+        _, finish = loading_until_told(pool, "slow")
+        assert pool.answer("sound") == 3
+
+        held = callers.submit(pool.answer, "sound", 5)
+        with pytest.raises(TimeoutError):
+            held.result(4)
+        finish()
+
+        assert held.result() == 11
+        assert (pool.process.poll(), pool.verdict("sound", revision)) == (None, None)
+
+
+def test_a_member_that_loads_while_another_ends_the_server_is_not_kept_out():
+    with running_pool(ONE_PROCESS) as pool:
+        assert pool.verdict("bad", misbehaving(pool, "bad")) is None
+        revision, finish = loading_until_told(pool, "sound")
+        with pytest.raises(requests.ConnectionError):
+            pool.post("bad", json=request_body(EXIT))
+        pool.process.wait(60)
+        finish()
+
+        pool.start()
+        wait_for((pool.folder / "sound-gate").exists, timeout=120)
+        finish()
+        assert pool.verdict("sound", revision) is None
+
+
+def test_a_member_that_hangs_as_it_gives_way_holds_up_no_other_load():
+    with running_pool(capacity={"models": 2}) as pool, ThreadPoolExecutor() as callers:
+        pool.add("unloaded")
+        assert pool.verdict("bad", misbehaving(pool, "bad", hang_timeout="10m")) is None
+        pool.add("busy", runtime={"parameters": {"latency": "300ms"}}, batching={"buckets": [1]})
+        hung = callers.submit(pool.post, "bad", json=request_body(HANG))
+        wait_for(lambda: pool.metric("npuserve_requests_in_flight", member="bad"))
+        busy = [callers.submit(pool.answer, "busy") for _ in range(4)]
+        wait_for(lambda: pool.metric("npuserve_requests_in_flight", member="busy") > 1)
+
+        assert pool.answer("unloaded") == 3
+
+        assert not hung.done()
+        assert [each.result() for each in busy] == [3] * 4
+        pool.stop()
+
+
+def test_what_a_handlers_module_holds_is_freed_when_it_is_unloaded():
+    with running_pool(ONE_PROCESS, capacity={"models": 1}) as pool:
+        freed = pool.folder / "freed"
+        head = f"""
+class OnCard:
+    def __del__(self, touch=pathlib.Path("{freed}").touch):
+        touch()
+
+MODEL = OnCard()
+"""
+        assert pool.verdict("a", own_code(pool, "a", "", head)) is None
+        freed.unlink(missing_ok=True)
+
+        pool.add("b")
+
+        assert freed.exists()
+        assert pool.answer("a") == 3

@@ -35,6 +35,12 @@ class PoolPod:
                 return uid, member.contents[member.report.serving]
         return None
 
+    def bar(self, uid):
+        """As after a hang on this pod's card."""
+        for report in (each.report for key, each in self._members.items() if key[0] == uid):
+            fault = Fault(reason="DeviceHung", message="It hung.", is_fatal=True, is_barred=True)
+            report.faults, report.passed, report.serving = {report.serving: fault}, [], None
+
     def report(self):
         members = sorted(self._members.items(), key=lambda item: not item[1].leaves_at)
         reports = {uid: member.report.model_copy(deep=True) for (uid, _), member in members}
@@ -100,7 +106,9 @@ class PoolPod:
 
     def _load(self, member, revision):
         content, cause = self._fetch(revision.artifact)
-        if cause := cause or FAULTS.get(content.split()[-1]):
+        if revision.barred:
+            member.report.faults[revision.name] = revision.barred
+        elif cause := cause or FAULTS.get(content.split()[-1]):
             member.report.faults[revision.name] = _of(cause)
         else:
             member.contents[revision.name] = content

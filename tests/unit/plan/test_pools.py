@@ -97,3 +97,32 @@ def test_a_restart_of_the_operator_writes_nothing():
     world.settle()
 
     assert (model.writes, world.table()) == (before, table)
+
+
+def test_a_model_on_the_only_card_moves_into_a_pool_as_the_manual_says():
+    world = PoolWorld((1,))
+    model = world.apply("m", "v1")
+    world.settle()
+    pool = world.apply_pool()
+
+    world.excused.add("m")
+    world.apply("m", replicas=0)
+    world.run(60, until=lambda: pool.reason == "Serving")
+    world.apply("m", pool=MEMBER, replicas=1)
+    world.run(20, until=lambda: world.answers(model) == ["v1"])
+
+
+def test_a_hang_on_one_card_keeps_the_member_out_of_that_pod_alone():
+    world, model = with_member((2,), replicas=2)
+    faulty = next(iter(world.pool_pods.values()))
+
+    world.excused.add("m")
+    faulty.bar("m")
+    model.last_seen = None
+    world.settle()
+    assert (model.reason, model.status.ready_replicas) == ("DeviceHung", 1)
+    assert "1 of 2 replicas" in model.message
+
+    world.lose_pod(faulty.pod)
+    world.settle()
+    assert (model.reason, world.answers(model)) == ("Serving", ["v1", "v1"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from npuserve.api.base import Json
 from npuserve.api.membership import MAX_HOSTED, HostedRevision, MemberStatus
 from npuserve.plan.context import Context
-from npuserve.plan.pools.replicas import serving_count
+from npuserve.plan.pools.replicas import is_barred_everywhere, serving_count
 from npuserve.plan.revisions.desired import Desired
 from npuserve.plan.revisions.jobs import Jobs
 from npuserve.plan.rollout.groups import Group
@@ -110,7 +110,7 @@ def _entry(
     for group, hosted in here.items():
         entry, fault = group.workload.entry, hosted.fault
         assert entry
-        barred = contract.Fault(**dict(fault)) if fault and fault.is_barred else None
+        barred = contract.Fault(**dict(fault)) if fault and is_barred_everywhere(hosted) else None
         revisions.append(entry.model_copy(update={"barred": barred}))
     return contract.Member(
         name=model.metadata.name,

@@ -62,10 +62,15 @@ def _judged(stored: HostedRevision, view: PoolView | None) -> HostedRevision:
     faults = [each.faults[stored.name] for each in known if stored.name in each.faults]
     fault = as_stored(max(faults, key=_gravity)) if faults else None
     is_unknown = not known or len(known) < len(reports)
-    if stored.fault and (stored.fault.is_barred or (is_unknown and fault is None)):
+    if stored.fault and (is_barred_everywhere(stored) or (is_unknown and fault is None)):
         fault = stored.fault
     has_passed = not is_unknown and all(stored.name in each.passed for each in known)
     return stored.model_copy(update={"has_passed": stored.has_passed or has_passed, "fault": fault})
+
+
+def is_barred_everywhere(revision: HostedRevision) -> bool:
+    """One that has served is kept out only of the pod that it took down, whose card may be bad."""
+    return bool(revision.fault and revision.fault.is_barred and not revision.has_passed)
 
 
 def _gravity(fault: Fault) -> tuple[bool, bool, str]:
@@ -85,7 +90,7 @@ def as_stored(fault: Fault) -> HostedFault:
 
 def serving_count(revision: HostedRevision, view: PoolView | None) -> int:
     """How many of the pool's pods serve it."""
-    if view is None or not revision.has_passed or (revision.fault and revision.fault.is_barred):
+    if view is None or not revision.has_passed:
         return 0
     return sum(
         revision.name in each.report.passed if each.report else revision.fault is None

@@ -19,6 +19,7 @@ from npuserve_runtime.models.instance_settings import InstanceSettings
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolicy
 from npuserve_runtime.models.repository import artifact_root
+from npuserve_runtime.threads import close_in_thread
 
 _log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ class WrapperEngine(Batcher):
 
     async def close(self) -> None:
         await super().close()
-        self._cleanup.close()
+        await close_in_thread(self._cleanup.close)
 
 
 def _refuse_what_cannot_apply(config: ServingConfig) -> None:

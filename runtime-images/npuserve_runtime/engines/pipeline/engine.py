@@ -48,6 +48,7 @@ from npuserve_runtime.models.policy import DEFAULT_MAX_BATCH_SIZE, BatchingPolic
 from npuserve_runtime.models.processing import Processing, StepsInServer
 from npuserve_runtime.models.signature import Signature
 from npuserve_runtime.sdk.pipeline import Pipeline
+from npuserve_runtime.threads import close_in_thread
 
 _log = logging.getLogger(__name__)
 
@@ -161,7 +162,7 @@ class PipelineEngine:
         while self._threads.unfinished:
             await asyncio.sleep(0.005)
         self._handler.close()
-        self.running.close()
+        await close_in_thread(self.running.close)
 
     def _forward(self, inputs: Arrays) -> Arrays:
         result = self.running.forward(self._adapter.to_model(inputs))
