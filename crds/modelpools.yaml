@@ -34,7 +34,7 @@ spec:
       jsonPath: .status.readyReplicas
     - name: Accelerator
       type: string
-      jsonPath: .spec.accelerator.type
+      jsonPath: .spec['pool.name','accelerator.type']
     - name: Members
       type: integer
       jsonPath: .status.members
@@ -1421,7 +1421,7 @@ spec:
                               description: Whether only other bytes or another spec can mend that.
                               type: boolean
                             isBarred:
-                              description: Whether it took a pod's server down, so that no pod loads it again.
+                              description: Whether it took a pod's server down, so that the pod does not load it again.
                               type: boolean
                           required:
                           - reason

@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tests.support.faults import cluster_wide, router, steering, tenant
+from tests.support.faults import cluster_wide, pools, router, steering, tenant
 from tests.support.faults.scene import Scene
 from tests.support.load import steady_load
 
-KINDS = tenant, cluster_wide, router, steering
+KINDS = tenant, cluster_wide, router, steering, pools
 HARMLESS = [fault for kind in KINDS for fault in kind.HARMLESS]
 FAULTS = HARMLESS + [fault for kind in KINDS for fault in kind.DEADLY]
 

@@ -43,7 +43,7 @@ def pool_on(namespace, card_pool, cards=1, **spec):
 
 
 def checks_for(scale):
-    expected = {"outputs": [{"name": "y", "data": [scale + 1] * 4}]}
+    expected = {"outputs": [{"data": [scale + 1] * 4}]}
     return {"checks": [{"request": request_body(), "expect": expected}]}
 
 
@@ -149,6 +149,9 @@ def test_a_model_moves_into_a_pool_and_out_again_with_one_field(namespace, card_
     namespace.apply_model("m", upload_affine(namespace, 2), accelerator=card)
     namespace.wait_ready("m")
 
+    def listed_accelerator():
+        return namespace.kubectl("get", "inferencemodels", "--no-headers").split()[4]
+
     def own_pods():
         return namespace.list("pods", "npuserve.io/model=m,npuserve.io/role=server")
 
@@ -156,14 +159,14 @@ def test_a_model_moves_into_a_pool_and_out_again_with_one_field(namespace, card_
         namespace.patch_model("m", pool=MEMBER)
         namespace.wait_condition("m", "Ready", reason="Serving")
         namespace.wait_for("its own pod to go", lambda: not own_pods())
-        assert namespace.model("m")["status"]["pool"]["name"] == "p"
+        assert listed_accelerator() == "p"
 
         namespace.patch_model("m", pool=None)
         namespace.wait_condition("m", "Ready", reason="Serving")
         namespace.wait_for(
             "the pool to let go", lambda: "pool" not in namespace.model("m")["status"]
         )
-        assert len(own_pods()) == 1
+        assert (len(own_pods()), listed_accelerator()) == (1, card["type"])
 
     assert (load.failures, load.scales) == ([], {2})
 
@@ -224,14 +227,15 @@ def test_what_cannot_work_is_refused_by_name(namespace, card_pool):
     namespace.apply_pool("single", accelerator={"type": "graphcore-c600"})
     namespace.apply_model("lost", uri, pool={"name": "nowhere"})
     namespace.apply_model("many", uri, pool=MEMBER, replicas=2)
-    namespace.apply_model("unsized", uri, pool=MEMBER)
-    namespace.apply_model("huge", uri, pool=MEMBER | {"memory": "1Gi"})
-    namespace.apply_model("fits", uri, pool=MEMBER | {"memory": "60Mi"})
+    silent = {"backend": "onnx", "parameters": {"provider": "CPUExecutionProvider"}}
+    namespace.apply_model("unsized", uri, pool=MEMBER, runtime=silent)
+    namespace.apply_model("huge", uri, pool=MEMBER, runtime={"parameters": {"memory": "1Gi"}})
+    namespace.apply_model("fits", uri, pool=MEMBER | {"memory": "60Mi"}, runtime=silent)
 
     namespace.wait_condition("pool/single", "Stalled", reason="CardNotShareable")
     namespace.wait_condition("many", "Stalled", reason="UnsupportedField", saying="spec.replicas")
     namespace.wait_condition("unsized", "Stalled", reason="SizeUnknown", saying="pool.memory")
-    namespace.wait_condition("huge", "Stalled", reason="NeverFits", saying="100Mi")
+    namespace.wait_condition("huge", "Stalled", reason="NeverFits", saying="100 MiB")
     namespace.wait_condition("lost", "Stalled", reason="PoolNotFound", saying="nowhere")
     assert scale_served(namespace.wait_ready("fits"), "fits") == 2
 

@@ -109,7 +109,8 @@ def _served_crd(
                 _column("Ready", "string", f"{_READY}.status"),
                 _column("Reason", "string", f"{_READY}.reason"),
                 _column("Serving", "integer", ".status.readyReplicas"),
-                _column("Accelerator", "string", ".spec.accelerator.type"),
+                # The first of the two that is set. A member's own type is only the default.
+                _column("Accelerator", "string", ".spec['pool.name','accelerator.type']"),
                 *columns,
                 _AGE,
             ],

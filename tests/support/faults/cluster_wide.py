@@ -46,7 +46,7 @@ def operator_killed_at_each_step(scene):
     while not (scene.is_ready and seen[1] == [REPLICAS]):
         scene.namespace.wait_for("the next step", lambda s=seen: step() != s or scene.is_ready)
         seen = step()
-        _kill_operator()
+        kill_operator()
 
 
 def api_server_away(scene):
@@ -137,7 +137,7 @@ def kill(pod):
     on_node(pod["spec"]["nodeName"], tool("ctr"), *command)
 
 
-def _kill_operator():
+def kill_operator():
     system = Namespace(SYSTEM_NAMESPACE)
 
     def running():

@@ -10,6 +10,7 @@ from tests.support.cluster import condition
 from tests.support.routed_models import LEAST_LOADED, ROUTERS, ready_routers
 
 REPLICAS = 2
+POD = {"resources": {"limits": {"memory": "300Mi"}}}
 # Answers like `tiny_models.affine`. Files in /tmp outlast its container, as a broken card does.
 _HANDLER = """
 import os
@@ -45,7 +46,7 @@ class Scene:
             artifact={"s3": {"endpoint": f"http://s3.{self.namespace.name}.svc:9000"}},
             accelerator={"type": self.pool.name},
             runtime={"handler": "handler:Model"},
-            pod={"resources": {"limits": {"memory": "300Mi"}}},
+            pod=POD,
             **spec,
         )
 

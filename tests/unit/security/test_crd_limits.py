@@ -37,4 +37,8 @@ def test_only_a_gateway_and_a_caller_may_be_in_another_namespace(fields):
 
 def test_a_class_belongs_to_no_namespace():
     scopes = {crd["spec"]["names"]["kind"]: crd["spec"]["scope"] for crd in all_crds()}
-    assert scopes == {"InferenceModel": "Namespaced", "AcceleratorClass": "Cluster"}
+    assert scopes == {
+        "InferenceModel": "Namespaced",
+        "ModelPool": "Namespaced",
+        "AcceleratorClass": "Cluster",
+    }
