@@ -475,7 +475,7 @@ spec:
     - jsonPath: .status.readyReplicas
       name: Serving
       type: integer
-    - jsonPath: .spec.accelerator.type
+    - jsonPath: .spec['pool.name','accelerator.type']
       name: Accelerator
       type: string
     - jsonPath: .status.url
@@ -2813,7 +2813,7 @@ spec:
                           properties:
                             isBarred:
                               description: Whether it took a pod's server down, so
-                                that no pod loads it again.
+                                that the pod does not load it again.
                               type: boolean
                             isFatal:
                               description: Whether only other bytes or another spec
@@ -3247,7 +3247,7 @@ spec:
     - jsonPath: .status.readyReplicas
       name: Serving
       type: integer
-    - jsonPath: .spec.accelerator.type
+    - jsonPath: .spec['pool.name','accelerator.type']
       name: Accelerator
       type: string
     - jsonPath: .status.members
@@ -4366,7 +4366,7 @@ spec:
                           properties:
                             isBarred:
                               description: Whether it took a pod's server down, so
-                                that no pod loads it again.
+                                that the pod does not load it again.
                               type: boolean
                             isFatal:
                               description: Whether only other bytes or another spec
