@@ -98,7 +98,7 @@ class Outcome(BaseModel):
 
 class MemberReport(BaseModel):
     serving: str | None = None
-    # The revisions that have passed their checks, whether or not they are loaded now.
+    # The listed revisions that have passed their checks, whether or not they are loaded now.
     passed: list[str] = []
     faults: dict[str, Fault] = {}
     lookups: dict[str, Outcome] = {}

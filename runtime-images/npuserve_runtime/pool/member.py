@@ -66,13 +66,15 @@ class Member:
         except Failure as failure:
             self._port_fault = Fault.of(failure, is_fatal=False)
 
-    def report(self) -> MemberReport:
+    def report(self, *, is_leaving: bool) -> MemberReport:
         uid, store, revisions = self.entry.uid, self._host.store, self.revisions.items()
+        # One that is about to be unloaded must not win its callers back.
+        staying = {each.name for each in self.entry.revisions if self._ports and not is_leaving}
         lookups = {name: store.outcome(uid, name) for name in self.entry.lookups}
         faults = {name: self._port_fault or each.fault for name, each in revisions}
         return MemberReport(
             serving=self.active.name if self.active else None,
-            passed=[name for name, each in revisions if each.has_passed and self._ports],
+            passed=[name for name, each in revisions if each.has_passed and name in staying],
             faults={name: fault for name, fault in faults.items() if fault},
             lookups={name: outcome for name, outcome in lookups.items() if outcome},
         )

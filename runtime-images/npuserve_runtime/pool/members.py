@@ -83,7 +83,7 @@ class Members:
         members = sorted(self._members.items(), key=lambda item: item[0] not in self._left_at)
         return Report(
             version=self._pool.version if self._pool else "",
-            members={uid: member.report() for (uid, _), member in members},
+            members={key[0]: each.report(is_leaving=key in self._left_at) for key, each in members},
         )
 
     async def drain(self, *, gently: bool) -> None:

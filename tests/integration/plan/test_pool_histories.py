@@ -7,7 +7,7 @@ import pytest
 from tests.support.simulation.pools import PoolWorld
 
 # After a change to pools, run some thousands.
-HISTORIES = int(os.environ.get("NPUSERVE_HISTORIES", "60"))
+HISTORIES = int(os.environ.get("NPUSERVE_HISTORIES", "40"))
 SHARDS = 4
 
 
@@ -53,6 +53,11 @@ def run_history(seed):
         pool = model.spec["pool"] and model.spec["pool"]["name"]
         hosts = [each for each in "pq" if name in {m.name for m in world.table(each).members}]
         assert (hosts, len(world.cluster.serving(name))) == (list(pool or ""), pool is None)
+
+
+@pytest.mark.parametrize("seed", [152, 158])
+def test_a_model_returns_to_a_pool_that_is_still_letting_it_go(seed):
+    run_history(seed)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

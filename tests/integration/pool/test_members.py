@@ -156,3 +156,12 @@ def test_a_pod_is_not_ready_before_its_members_and_answers_them_as_it_stops():
             wait_for(lambda: "stopping" in pool.log())
             assert session.post(url, json=request_body(), timeout=30).ok
         assert pool.process.wait(60) == 0
+
+
+def test_a_member_that_is_leaving_is_no_longer_reported_as_passed(pool):
+    revision = pool.add("a")
+
+    pool.remove("a")
+
+    report = wait_for(lambda: (found := pool.report_of("a")).passed == [] and found)
+    assert report.serving == revision

@@ -42,9 +42,14 @@ class PoolPod:
             report.faults, report.passed, report.serving = {report.serving: fault}, [], None
 
     def report(self):
+        if self.table is None:
+            return None
+        listed = {each.name for entry in self.table.members for each in entry.revisions}
         members = sorted(self._members.items(), key=lambda item: not item[1].leaves_at)
         reports = {uid: member.report.model_copy(deep=True) for (uid, _), member in members}
-        return self.table and Report(version=self.table.version, members=reports)
+        for report in reports.values():
+            report.passed = [name for name in report.passed if name in listed]
+        return Report(version=self.table.version, members=reports)
 
     def run(self, stored):
         """Returns whether it has more to do."""

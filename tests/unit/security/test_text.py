@@ -40,7 +40,11 @@ def url():
     """An API server with one pod, and that pod's server. Both answer with terminal codes."""
     status = {"containerStatuses": [{"name": "server", "containerID": "1"}]}
     pod = {"metadata": {"name": "p", "namespace": "a", "creationTimestamp": ""}, "status": status}
-    bodies = {"m": "{}", "pods": json.dumps({"metadata": {}, "items": [pod]}), "log": CODES}
+    bodies = {
+        "m": json.dumps({"metadata": {"name": "m"}, "spec": {}}),
+        "pods": json.dumps({"metadata": {}, "items": [pod]}),
+        "log": CODES,
+    }
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
