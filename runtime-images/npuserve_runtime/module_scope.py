@@ -126,7 +126,7 @@ def entered() -> contextlib.AbstractContextManager[None]:
     return scope.entered() if scope else contextlib.nullcontext()
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _hook_imports() -> None:
     """For imports that a function makes later, in a request."""
     builtins.__import__ = _import
