@@ -128,7 +128,7 @@ def test_the_documented_overlay_leaves_no_placeholder(tmp_path):
     objects = list(yaml.load_all(output, yaml.CSafeLoader))
     rules = [rule for each in objects for rule in each.get("rules", [])]
     named = [rule["resourceNames"] for rule in rules if "resourceNames" in rule]
-    assert named == [["npuserve"], ["npuserve-router"]]
+    assert named == [["npuserve"], ["npuserve-router", "npuserve-pools"]]
     assert (
         settings_in(objects).utility_image == pods_in(objects)[0]["spec"]["containers"][0]["image"]
     )
@@ -152,8 +152,10 @@ def test_the_gitops_examples_give_values_that_the_chart_takes():
         ({"Ready": "False", "Stalled": "True"}, 1, "Degraded about Stalled"),
     ],
 )
-def test_the_argo_cd_health_check(conditions, generation, health):
-    [script] = yaml.safe_load((ROOT / "deploy/argocd/health.yaml").read_text())["data"].values()
+@pytest.mark.parametrize("kind", ["InferenceModel", "ModelPool"])
+def test_the_argo_cd_health_check(kind, conditions, generation, health):
+    scripts = yaml.safe_load((ROOT / "deploy/argocd/health.yaml").read_text())["data"]
+    script = scripts[f"resource.customizations.health.npuserve.io_{kind}"]
     tables = ",".join(
         f'{{type="{kind}", status="{status}", message="about {kind}", observedGeneration=1}}'
         for kind, status in (conditions or {}).items()
