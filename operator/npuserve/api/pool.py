@@ -40,6 +40,11 @@ def pool_named(key: str) -> str | None:
     return key.removeprefix(POOL_PREFIX) if key.startswith(POOL_PREFIX) else None
 
 
+def own_name(key: str) -> str:
+    """A model's or a pool's name as the API server knows it."""
+    return key.removeprefix(POOL_PREFIX)
+
+
 def resource_name(body: Json) -> str:
     """Of an object as it is stored, with the prefix if it is a pool."""
     name: str = body["metadata"]["name"]

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.api.pool import pool_named
+from npuserve.api.pool import own_name
 from npuserve.api.status import Condition, ModelStatus
 from npuserve.kube_client.client import FIELD_MANAGER, Client
 from npuserve.kube_client.protocol import ApiError
@@ -37,7 +37,7 @@ async def post_events(
 ) -> None:
     """One for each change of a condition's reason. The status says it all, so they may fail."""
     metadata, stamp = model.metadata, f"{now:%Y-%m-%dT%H:%M:%SZ}"
-    name = pool_named(metadata.name) or metadata.name
+    name = own_name(metadata.name)
     for event_type, condition in _transitions(model.status, after):
         about = {"model": f"{metadata.namespace}/{metadata.name}"}
         _log.info("%s: %s", condition.reason, condition.message, extra=about)

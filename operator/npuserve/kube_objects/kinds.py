@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from npuserve.api import API_VERSION, GROUP
 from npuserve.api.base import Json
-from npuserve.api.pool import POOL_PREFIX, resource_name
+from npuserve.api.pool import POOL_PREFIX, own_name, resource_name
 from npuserve.render import names
 from npuserve.render.network import SLICE_MANAGER
 
@@ -34,7 +34,7 @@ class Kind:
 
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
         scope = f"namespaces/{namespace}" if namespace and self.is_namespaced else None
-        name = name and name.removeprefix(POOL_PREFIX) if self is POOL else name
+        name = name and own_name(name) if self is POOL else name
         return "/".join(filter(None, [self.group_path, scope, self.plural, name]))
 
 

@@ -33,6 +33,7 @@ from npuserve.render.revision import Workload
 from npuserve.render.route import pods_service
 from npuserve.render.workload import workload_objects
 from npuserve.settings import Settings
+from npuserve_runtime.contract.pool import METRICS_OFFSET
 
 
 @dataclass(frozen=True)
@@ -107,9 +108,8 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
 
 
 def _readable(workload: Workload, hosted: Hosted) -> Workload:
-    """A member's metrics are on the last of its three ports."""
     port = hosted.status.port if workload.hosting and hosted.status else None
-    return workload.model_copy(update={"metrics_port": port + 2}) if port else workload
+    return workload.model_copy(update={"metrics_port": port + METRICS_OFFSET}) if port else workload
 
 
 def _serving_objects(step: Step, context: Context) -> list[Json]:

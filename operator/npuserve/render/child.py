@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.api.pool import pool_named
+from npuserve.api.pool import own_name
 from npuserve.render import names
 
 MANAGED_BY = {"app.kubernetes.io/managed-by": "npuserve"}
@@ -27,7 +27,7 @@ def child(
     owner = {
         "apiVersion": model.api_version,
         "kind": model.kind,
-        "name": pool_named(model.metadata.name) or model.metadata.name,
+        "name": own_name(model.metadata.name),
         "uid": model.metadata.uid,
         "controller": True,
         # Makes foreground deletion of the model wait for its children.

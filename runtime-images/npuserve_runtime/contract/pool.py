@@ -23,6 +23,7 @@ MEMBER_LABEL = "member"
 
 MAX_MEMBERS = 1000
 # Each member has three ports in a row: for HTTP, gRPC and metrics.
+GRPC_OFFSET, METRICS_OFFSET = 1, 2
 MEMBER_PORTS = range(20000, 20000 + 3 * MAX_MEMBERS, 3)
 
 

@@ -59,9 +59,8 @@ class Member:
             return
         port, self._host.has_news = self.entry.port, True
         try:
-            self._ports = Ports(
-                self.service, Addresses(self._host.address, port, port + 1, port + 2)
-            )
+            ports = port, port + contract.GRPC_OFFSET, port + contract.METRICS_OFFSET
+            self._ports = Ports(self.service, Addresses(self._host.address, *ports))
             self._port_fault = None
         except Failure as failure:
             self._port_fault = Fault.of(failure, is_fatal=False)

@@ -11,7 +11,7 @@ from http import HTTPStatus
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
-from npuserve.api.pool import pool_key, pool_named, resource_name
+from npuserve.api.pool import own_name, pool_key, pool_named, resource_name
 from npuserve.api.status import ModelStatus
 from npuserve.kube_client.connection import FIELD_MANAGER, Connection, object_path
 from npuserve.kube_client.protocol import ApiError
@@ -57,13 +57,8 @@ def members_among(models: Iterable[Json], namespace: str, pool: str) -> list[Jso
 
 
 def find_resource(connection: Connection, namespace: str, name: str) -> Json | None:
-    own_name = _without_prefix(name)
-    return connection.get(kinds.resource_kind(name), namespace, own_name) if own_name else None
-
-
-def _without_prefix(name: str) -> str:
-    pool = pool_named(name)
-    return name if pool is None else pool
+    stored = own_name(name)
+    return connection.get(kinds.resource_kind(name), namespace, stored) if stored else None
 
 
 def get_model(connection: Connection, name: str) -> Json:
@@ -73,7 +68,7 @@ def get_model(connection: Connection, name: str) -> Json:
         with contextlib.suppress(ApiError):
             found = find_resource(connection, connection.namespace, pool_key(name))
     if found is None:
-        what = f"{'model' if pool is None else 'pool'} {_without_prefix(name)!r}"
+        what = f"{'model' if pool is None else 'pool'} {own_name(name)!r}"
         hint = _did_you_mean(connection, name)
         raise CommandError(f"there is no {what} in the namespace {connection.namespace}.{hint}")
     return found
@@ -86,9 +81,9 @@ def _did_you_mean(connection: Connection, name: str) -> str:
         return ""
     if close := difflib.get_close_matches(name.lower(), here, n=1):
         return f" Did you mean {close[0]}?"
-    kind, own_name = kinds.resource_kind(name), _without_prefix(name)
-    if own_name.replace("-", "").replace(".", "").isalnum():
-        selector = f"metadata.name={own_name}"
+    kind, stored = kinds.resource_kind(name), own_name(name)
+    if stored.replace("-", "").replace(".", "").isalnum():
+        selector = f"metadata.name={stored}"
         if elsewhere := connection.items_if_allowed(kind, None, fieldSelector=selector):
             return f" Did you mean -n {elsewhere[0]['metadata']['namespace']}?"
     return ""
@@ -118,7 +113,7 @@ def annotate_with_time(connection: Connection, name: str, annotation: str) -> No
 def annotate(connection: Connection, name: str, annotation: str, value: str) -> None:
     connection.request(
         "PATCH",
-        object_path(kinds.resource_kind(name), connection.namespace, _without_prefix(name)),
+        object_path(kinds.resource_kind(name), connection.namespace, own_name(name)),
         {"metadata": {"annotations": {annotation: value}}},
         query={"fieldManager": FIELD_MANAGER},
         content_type="application/merge-patch+json",

@@ -24,7 +24,7 @@ from npuserve.render.pods.ports import server_ports
 from npuserve.render.runtimes.base import Series
 from npuserve_runtime import metrics
 from npuserve_runtime.contract.failure import Failure
-from npuserve_runtime.contract.pool import MEMBER_LABEL
+from npuserve_runtime.contract.pool import MEMBER_LABEL, METRICS_OFFSET
 
 NO_TUNNELS = "you may not forward ports to the pods, so their figures are left out."
 _TIMEOUT_SECONDS = 5
@@ -103,8 +103,7 @@ def read_usage(
         if host := hosting_pool(model):
             (namespace, name), (pool, port) = key_of(model), host
             hosts = (pod for pod in ready if owner_of(pod) == (namespace, pool))
-            # A member's metrics are on the last of its three ports.
-            targets |= {usage_key(pod, name): (pod, port + 2) for pod in hosts}
+            targets |= {usage_key(pod, name): (pod, port + METRICS_OFFSET) for pod in hosts}
     with ThreadPoolExecutor(_THREADS) as threads:
         found = zip(targets, threads.map(read, targets.values()), strict=True)
         return {key: usage for key, usage in found if usage}

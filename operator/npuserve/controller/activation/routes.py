@@ -16,6 +16,7 @@ from npuserve.kube_objects.views import hosting_pool
 from npuserve.render.pods.ports import server_ports
 from npuserve_runtime.contract import cors
 from npuserve_runtime.contract.durations import parse_duration
+from npuserve_runtime.contract.pool import GRPC_OFFSET
 
 # In pairs, and below the ports that the kernel hands out to outgoing connections.
 _PORTS = range(10000, 32000, 2)
@@ -112,7 +113,7 @@ class RouteTable:
             has_handler=any("handler" in each for each in runtimes),
             cors_origins=_cors_origins(owner["spec"]) if is_builtin else [],
             http_backends=self._backends(key, "http") + self._in_pool(key, host, 0),
-            grpc_backends=self._backends(key, "grpc") + self._in_pool(key, host, 1),
+            grpc_backends=self._backends(key, "grpc") + self._in_pool(key, host, GRPC_OFFSET),
         )
 
     def _backends(self, key: Key, port_name: str) -> list[str]:
