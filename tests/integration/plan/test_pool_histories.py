@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.simulation.pools import PoolWorld
+from tests.support.simulation.seeds import run_seeds
 
 # After a change to pools, run some thousands.
 HISTORIES = int(os.environ.get("NPUSERVE_HISTORIES", "40"))
@@ -62,9 +63,4 @@ def test_a_model_returns_to_a_pool_that_is_still_letting_it_go(seed):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_no_request_is_lost_and_all_ends_as_declared(shard):
-    for seed in range(shard, HISTORIES, SHARDS):
-        try:
-            run_history(seed)
-        except AssertionError as error:
-            error.add_note(f"seed {seed}")
-            raise
+    run_seeds(run_history, range(shard, HISTORIES, SHARDS))

@@ -7,6 +7,7 @@ import pytest
 from npuserve.cli.cluster.change_to_commit import spec_asking_for
 from npuserve_runtime.contract.failure import CommandError
 from tests.support.simulation.routers import RoutedWorld
+from tests.support.simulation.seeds import run_seeds
 from tests.support.simulation.world import World
 
 # After a change to the plan, run some thousands.
@@ -283,9 +284,4 @@ def test_a_lost_replicas_replacement_is_not_stopped_for_an_update(seed):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_every_history_settles_within_the_availability_that_its_policy_allows(shard):
-    for seed in range(shard, HISTORIES, SHARDS):
-        try:
-            run_history(seed)
-        except AssertionError as error:
-            error.add_note(f"seed {seed}")
-            raise
+    run_seeds(run_history, range(shard, HISTORIES, SHARDS))

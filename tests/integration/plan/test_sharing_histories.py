@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.simulation.cluster import Priority
+from tests.support.simulation.seeds import run_seeds
 from tests.support.simulation.sharing import SharingWorld, sleeper
 
 # After a change to the allocation, run some thousands.
@@ -115,11 +116,6 @@ def test_a_model_that_was_edited_while_it_first_started_still_gives_way(seed):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_every_caller_gets_a_card_by_the_rules(shard):
-    yields = 0
-    for seed in range(shard, HISTORIES, SHARDS):
-        try:
-            yields += len(run_history(seed).yields)
-        except AssertionError as error:
-            error.add_note(f"seed {seed}")
-            raise
+    seeds = range(shard, HISTORIES, SHARDS)
+    yields = run_seeds(run_history, seeds, lambda world: len(world.yields))
     assert yields >= HISTORIES // SHARDS
