@@ -199,6 +199,24 @@ def test_a_pool_rolls_under_a_routed_member_and_one_with_a_key(namespace, card_p
         assert reply.status_code == status
 
 
+def test_a_pool_grows_and_shrinks_with_the_load_of_all_its_members(namespace, card_pool):
+    policy = {"maxReplicas": 2, "targetConcurrency": 5, "scaleDownAfter": "5s"}
+    pool_on(namespace, card_pool, cards=2, autoscaling=policy)
+    slow = {"runtime": {"parameters": {"latency": "200ms"}}, "batching": {"buckets": [1]}}
+    for name in "a", "b":
+        namespace.apply_model(name, upload_affine(namespace, 2), pool=MEMBER, **slow)
+        namespace.wait_ready(name)
+
+    # Each has four callers, which is under the target.
+    with steady_load(namespace, "a") as first, steady_load(namespace, "b") as second:
+        namespace.wait_for(
+            "a second replica", lambda: namespace.model("a")["status"]["readyReplicas"] == 2
+        )
+
+    assert (first.failures, second.failures) == ([], [])
+    namespace.wait_for("one replica", lambda: len(namespace.pods(POOL)) == 1)
+
+
 def test_a_pool_sleeps_and_a_request_for_any_member_wakes_it(namespace, card_pool):
     sleepy = {"minReplicas": 0, "maxReplicas": 1, "idleAfter": "5s"}
     pool_on(namespace, card_pool, autoscaling=sleepy)
