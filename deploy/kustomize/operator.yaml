@@ -323,6 +323,47 @@ spec:
                   type: string
                 maxItems: 4
                 type: array
+              engines:
+                additionalProperties:
+                  description: What a language model's engine needs on this hardware.
+                  properties:
+                    args:
+                      description: Added to its command line, before runtime.args.
+                      items:
+                        maxLength: 4096
+                        type: string
+                      maxItems: 32
+                      type: array
+                    cacheEnv:
+                      additionalProperties:
+                        maxLength: 4096
+                        type: string
+                      description: 'With runtime.compileCache: its further variables,
+                        in which {cache} stands for the folder.'
+                      maxProperties: 64
+                      type: object
+                    env:
+                      additionalProperties:
+                        maxLength: 4096
+                        type: string
+                      description: Its variables, which pod.env overrides.
+                      maxProperties: 64
+                      type: object
+                    sharedMemory:
+                      description: The size of /dev/shm.
+                      maxLength: 32
+                      minimum: 0
+                      pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$
+                      x-kubernetes-int-or-string: true
+                    tensorParallel:
+                      description: False if vLLM must not get accelerator.count as
+                        --tensor-parallel-size.
+                      type: boolean
+                  type: object
+                description: What vllm or llama-cpp needs on this hardware, by the
+                  runtime's name.
+                maxProperties: 8
+                type: object
               images:
                 additionalProperties:
                   maxLength: 512
@@ -363,6 +404,11 @@ spec:
                 type: string
               runtimeClassName:
                 description: The RuntimeClass that its pods need.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              schedulerName:
+                description: The scheduler that its pods need.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -574,6 +620,25 @@ spec:
                     maxLength: 71
                     pattern: ^sha256:[0-9a-f]{64}$
                     type: string
+                  exclude:
+                    description: Files to leave out, even if include names them.
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  include:
+                    description: 'The files of a folder that count, as patterns such
+                      as onnx/model.onnx or *.json. Default: all.'
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
                   maxUnpackedSize:
                     description: Refuse an archive that unpacks to more than this.
                       Default 64Gi.
@@ -1129,6 +1194,25 @@ spec:
                           maxLength: 71
                           pattern: ^sha256:[0-9a-f]{64}$
                           type: string
+                        exclude:
+                          description: Files to leave out, even if include names them.
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        include:
+                          description: 'The files of a folder that count, as patterns
+                            such as onnx/model.onnx or *.json. Default: all.'
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
                         maxUnpackedSize:
                           description: Refuse an archive that unpacks to more than
                             this. Default 64Gi.
@@ -1374,6 +1458,24 @@ spec:
                           ? self.preferredBatchSizes.max() <= self.maxBatchSize :
                           !has(self.buckets) || self.preferredBatchSizes.max() <=
                           self.buckets.max())'
+                    llm:
+                      description: What differs from spec.llm.
+                      properties:
+                        maxModelLen:
+                          description: 'The most tokens of a prompt and its answer
+                            together. Default: the engine''s or artifact''s.'
+                          maximum: 100000000
+                          minimum: 16
+                          type: integer
+                        maxSequences:
+                          description: 'How many answers one replica generates at
+                            a time. Further requests wait. Default: what the artifact
+                            was compiled for, else 4 under llama-cpp and 256 under
+                            other engines.'
+                          maximum: 4096
+                          minimum: 1
+                          type: integer
+                      type: object
                     pod:
                       description: Its resources, placement and security context,
                         none of which are inherited.
@@ -1512,15 +1614,30 @@ spec:
                           type: array
                       type: object
                     runtime:
-                      description: Its runtime. The name, handler and application
+                      description: Its runtime. The name, task, handler and application
                         are inherited.
                       properties:
+                        api:
+                          description: 'For the custom runtime: the server is a language
+                            model''s engine that speaks this API.'
+                          enum:
+                          - OpenAI
+                          type: string
                         application:
                           description: Your own Ray Serve or BentoML application in
                             the artifact, as module:name.
                           maxLength: 253
                           minLength: 1
                           type: string
+                        args:
+                          description: Added to the command line of a language model's
+                            engine.
+                          items:
+                            maxLength: 4096
+                            type: string
+                          maxItems: 128
+                          minItems: 1
+                          type: array
                         backend:
                           description: 'The backend that runs the model. Default:
                             from the class and the artifact''s files.'
@@ -1536,6 +1653,19 @@ spec:
                           maxItems: 64
                           minItems: 1
                           type: array
+                        compileCache:
+                          description: Where to keep what a replica compiles as it
+                            starts, for the next replica.
+                          properties:
+                            claimName:
+                              description: A PersistentVolumeClaim that the pods can
+                                write to.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - claimName
+                          type: object
                         handler:
                           description: A Handler class in the artifact, as module:Class.
                           maxLength: 253
@@ -1549,7 +1679,7 @@ spec:
                           type: string
                         maxRequestBytes:
                           description: The largest request body, counted after decompression.
-                            Default 64 MiB.
+                            Default 64 MiB, or 16 MiB for a language model.
                           maximum: 2147483647
                           minimum: 1024
                           type: integer
@@ -1561,6 +1691,8 @@ spec:
                           - ray-serve
                           - bentoml
                           - custom
+                          - vllm
+                          - llama-cpp
                           type: string
                         parameters:
                           additionalProperties:
@@ -1601,11 +1733,21 @@ spec:
                           maxLength: 1024
                           pattern: ^/[^\t\n\f\r ]*$
                           type: string
+                        task:
+                          description: Serve a text encoder at /v1/embeddings or /v1/rerank,
+                            with the artifact's tokenizer.
+                          enum:
+                          - Embedding
+                          - Rerank
+                          type: string
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .application
                         message: set either handler or application, not both
                         rule: '!(has(self.handler) && has(self.application))'
+                      - fieldPath: .task
+                        message: set either handler or task, not both
+                        rule: '!(has(self.handler) && has(self.task))'
                   required:
                   - accelerator
                   type: object
@@ -1669,6 +1811,36 @@ spec:
                     rule: '!(0 in self.dims)'
                 maxItems: 128
                 type: array
+              llm:
+                description: The limits of a language model's engine, and how long
+                  it takes to start.
+                properties:
+                  maxModelLen:
+                    description: 'The most tokens of a prompt and its answer together.
+                      Default: the engine''s or artifact''s.'
+                    maximum: 100000000
+                    minimum: 16
+                    type: integer
+                  maxSequences:
+                    description: 'How many answers one replica generates at a time.
+                      Further requests wait. Default: what the artifact was compiled
+                      for, else 4 under llama-cpp and 256 under other engines.'
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                  startupTime:
+                    description: The time that a replica may need to start. It is
+                      added to rollout.deadline and to autoscaling.wakeTimeout. Default
+                      20m.
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .startupTime
+                  message: startupTime must be between 0s and 12h
+                  rule: '!has(self.startupTime) || (duration(self.startupTime) >=
+                    duration(''0s'') && duration(self.startupTime) <= duration(''12h''))'
               modelName:
                 description: 'The name in request paths. Default: metadata.name.'
                 maxLength: 253
@@ -2173,7 +2345,8 @@ spec:
                         type: number
                       maxLatencyRatio:
                         description: 'How many times the old revision''s mean latency
-                          theirs may be. Default: any.'
+                          theirs may be. For a language model, that is the time to
+                          the first token. Default: any.'
                         exclusiveMinimum: true
                         minimum: 0
                         type: number
@@ -2198,7 +2371,7 @@ spec:
                         type: integer
                       trafficPercent:
                         description: Their share of the requests, whatever their number.
-                          It needs routing.mode LeastLoaded.
+                          It needs the router.
                         maximum: 100
                         minimum: 1
                         type: integer
@@ -2219,6 +2392,11 @@ spec:
                           maxLength: 253
                           minLength: 1
                           type: string
+                        expectText:
+                          description: 'For a language model: text that the generated
+                            answer must contain.'
+                          maxLength: 4096
+                          type: string
                         name:
                           description: What messages call this check.
                           maxLength: 253
@@ -2226,7 +2404,8 @@ spec:
                           type: string
                         path:
                           description: 'The path to POST to. Default: the model''s
-                            infer route for JSON with `inputs`, else /.'
+                            infer route for JSON with `inputs`, OpenAI''s route for
+                            a request of that API, else /.'
                           maxLength: 1024
                           pattern: ^/[^\t\n\f\r ]*$
                           type: string
@@ -2254,12 +2433,23 @@ spec:
                     maxLength: 32
                     pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
                     type: string
+                  drainTimeout:
+                    description: 'For a language model: how long a replica that stops
+                      may go on with its open requests. Default 5m. Changing it replaces
+                      the pods.'
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .deadline
                   message: deadline must be between 10s and 720h
                   rule: '!has(self.deadline) || (duration(self.deadline) >= duration(''10s'')
                     && duration(self.deadline) <= duration(''720h''))'
+                - fieldPath: .drainTimeout
+                  message: drainTimeout must be between 1s and 1h
+                  rule: '!has(self.drainTimeout) || (duration(self.drainTimeout) >=
+                    duration(''1s'') && duration(self.drainTimeout) <= duration(''1h''))'
               routing:
                 description: How requests are spread over the replicas.
                 properties:
@@ -2278,11 +2468,14 @@ spec:
                     type: integer
                   mode:
                     description: 'LeastLoaded sends each request to the replica with
-                      the most room, through the namespace''s router. Default Connection:
-                      the Service spreads connections.'
+                      the most room, through the namespace''s router. Prefix does
+                      so too, but keeps a language model''s conversation on the replica
+                      that has it cached. Default Connection: the Service spreads
+                      connections.'
                     enum:
                     - Connection
                     - LeastLoaded
+                    - Prefix
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -2293,12 +2486,26 @@ spec:
               runtime:
                 description: The server that runs the model.
                 properties:
+                  api:
+                    description: 'For the custom runtime: the server is a language
+                      model''s engine that speaks this API.'
+                    enum:
+                    - OpenAI
+                    type: string
                   application:
                     description: Your own Ray Serve or BentoML application in the
                       artifact, as module:name.
                     maxLength: 253
                     minLength: 1
                     type: string
+                  args:
+                    description: Added to the command line of a language model's engine.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 128
+                    minItems: 1
+                    type: array
                   backend:
                     description: 'The backend that runs the model. Default: from the
                       class and the artifact''s files.'
@@ -2314,6 +2521,19 @@ spec:
                     maxItems: 64
                     minItems: 1
                     type: array
+                  compileCache:
+                    description: Where to keep what a replica compiles as it starts,
+                      for the next replica.
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim that the pods can write
+                          to.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - claimName
+                    type: object
                   handler:
                     description: A Handler class in the artifact, as module:Class.
                     maxLength: 253
@@ -2327,7 +2547,7 @@ spec:
                     type: string
                   maxRequestBytes:
                     description: The largest request body, counted after decompression.
-                      Default 64 MiB.
+                      Default 64 MiB, or 16 MiB for a language model.
                     maximum: 2147483647
                     minimum: 1024
                     type: integer
@@ -2339,6 +2559,8 @@ spec:
                     - ray-serve
                     - bentoml
                     - custom
+                    - vllm
+                    - llama-cpp
                     type: string
                   parameters:
                     additionalProperties:
@@ -2378,11 +2600,21 @@ spec:
                     maxLength: 1024
                     pattern: ^/[^\t\n\f\r ]*$
                     type: string
+                  task:
+                    description: Serve a text encoder at /v1/embeddings or /v1/rerank,
+                      with the artifact's tokenizer.
+                    enum:
+                    - Embedding
+                    - Rerank
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .application
                   message: set either handler or application, not both
                   rule: '!(has(self.handler) && has(self.application))'
+                - fieldPath: .task
+                  message: set either handler or task, not both
+                  rule: '!(has(self.handler) && has(self.task))'
               suspend:
                 description: While true, the model holds no card and wakes for nothing.
                 type: boolean
@@ -2396,6 +2628,11 @@ spec:
               rule: '!has(self.rollout) || !has(self.rollout.canary) || !has(self.rollout.canary.trafficPercent)
                 || (has(self.routing) && has(self.routing.mode) && self.routing.mode
                 != ''Connection'')'
+            - fieldPath: .routing
+              message: 'routing.mode Prefix is for a language model: use LeastLoaded'
+              rule: '!has(self.routing) || !has(self.routing.mode) || self.routing.mode
+                != ''Prefix'' || (has(self.runtime) && (has(self.runtime.api) || (has(self.runtime.name)
+                && self.runtime.name in [''vllm'', ''llama-cpp''])))'
           status:
             default:
               observedGeneration: -1
@@ -3913,11 +4150,14 @@ spec:
                     type: integer
                   mode:
                     description: 'LeastLoaded sends each request to the replica with
-                      the most room, through the namespace''s router. Default Connection:
-                      the Service spreads connections.'
+                      the most room, through the namespace''s router. Prefix does
+                      so too, but keeps a language model''s conversation on the replica
+                      that has it cached. Default Connection: the Service spreads
+                      connections.'
                     enum:
                     - Connection
                     - LeastLoaded
+                    - Prefix
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -3949,6 +4189,11 @@ spec:
               message: autoscaling.metrics is for the custom runtime, which a pool
                 cannot run
               rule: '!has(self.autoscaling) || !has(self.autoscaling.metrics)'
+            - fieldPath: .routing
+              message: routing.mode Prefix is for a language model, which a pool cannot
+                run
+              rule: '!has(self.routing) || !has(self.routing.mode) || self.routing.mode
+                != ''Prefix'''
           status:
             default:
               observedGeneration: -1

@@ -137,6 +137,11 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
                 description: The RuntimeClass that its pods need.
+              schedulerName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: The scheduler that its pods need.
               supplementalGroups:
                 description: The groups that own its device nodes.
                 items:
@@ -179,6 +184,44 @@ spec:
                   pattern: ^[!-~]+$
                   type: string
                 description: The image for each runtime, by the runtime's name.
+                maxProperties: 8
+                type: object
+              engines:
+                additionalProperties:
+                  description: What a language model's engine needs on this hardware.
+                  properties:
+                    args:
+                      description: Added to its command line, before runtime.args.
+                      items:
+                        maxLength: 4096
+                        type: string
+                      maxItems: 32
+                      type: array
+                    env:
+                      additionalProperties:
+                        maxLength: 4096
+                        type: string
+                      description: Its variables, which pod.env overrides.
+                      maxProperties: 64
+                      type: object
+                    cacheEnv:
+                      additionalProperties:
+                        maxLength: 4096
+                        type: string
+                      description: 'With runtime.compileCache: its further variables, in which {cache} stands for the folder.'
+                      maxProperties: 64
+                      type: object
+                    sharedMemory:
+                      maxLength: 32
+                      minimum: 0
+                      pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGTPE]|[KMGTPE]i)?$
+                      x-kubernetes-int-or-string: true
+                      description: The size of /dev/shm.
+                    tensorParallel:
+                      type: boolean
+                      description: False if vLLM must not get accelerator.count as --tensor-parallel-size.
+                  type: object
+                description: What vllm or llama-cpp needs on this hardware, by the runtime's name.
                 maxProperties: 8
                 type: object
             type: object

@@ -92,6 +92,25 @@ spec:
                     pattern: ^sha256:[0-9a-f]{64}$
                     type: string
                     description: Serve these bytes or nothing. `npuserve push` prints it.
+                  include:
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    description: 'The files of a folder that count, as patterns such as onnx/model.onnx or *.json. Default:
+                      all.'
+                  exclude:
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    description: Files to leave out, even if include names them.
                   secretRef:
                     description: A Secret with the source's credentials, such as AWS_ACCESS_KEY_ID or HF_TOKEN.
                     properties:
@@ -252,8 +271,21 @@ spec:
                     - ray-serve
                     - bentoml
                     - custom
+                    - vllm
+                    - llama-cpp
                     type: string
                     description: The runtime. Default builtin.
+                  api:
+                    type: string
+                    description: 'For the custom runtime: the server is a language model''s engine that speaks this API.'
+                    enum:
+                    - OpenAI
+                  task:
+                    enum:
+                    - Embedding
+                    - Rerank
+                    type: string
+                    description: Serve a text encoder at /v1/embeddings or /v1/rerank, with the artifact's tokenizer.
                   backend:
                     maxLength: 253
                     minLength: 1
@@ -282,6 +314,25 @@ spec:
                     minItems: 1
                     type: array
                     description: The command to run, for an image with its own entry point.
+                  args:
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 128
+                    minItems: 1
+                    type: array
+                    description: Added to the command line of a language model's engine.
+                  compileCache:
+                    description: Where to keep what a replica compiles as it starts, for the next replica.
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim that the pods can write to.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - claimName
+                    type: object
                   python:
                     maxLength: 1024
                     pattern: ^/[^\t\n\f\r ]*$
@@ -298,7 +349,8 @@ spec:
                     maximum: 2147483647
                     minimum: 1024
                     type: integer
-                    description: The largest request body, counted after decompression. Default 64 MiB.
+                    description: The largest request body, counted after decompression. Default 64 MiB, or 16 MiB for a language
+                      model.
                   ports:
                     description: 'For the custom runtime: where the server listens.'
                     properties:
@@ -328,6 +380,9 @@ spec:
                 - fieldPath: .application
                   message: set either handler or application, not both
                   rule: '!(has(self.handler) && has(self.application))'
+                - fieldPath: .task
+                  message: set either handler or task, not both
+                  rule: '!(has(self.handler) && has(self.task))'
               inputs:
                 description: The model's inputs, when neither the model nor a config.pbtxt states them.
                 items:
@@ -557,6 +612,32 @@ spec:
                   message: preferredBatchSizes must not be above maxBatchSize or the largest bucket
                   rule: '!has(self.preferredBatchSizes) || (has(self.maxBatchSize) ? self.preferredBatchSizes.max() <= self.maxBatchSize
                     : !has(self.buckets) || self.preferredBatchSizes.max() <= self.buckets.max())'
+              llm:
+                description: The limits of a language model's engine, and how long it takes to start.
+                properties:
+                  maxModelLen:
+                    maximum: 100000000
+                    minimum: 16
+                    type: integer
+                    description: 'The most tokens of a prompt and its answer together. Default: the engine''s or artifact''s.'
+                  maxSequences:
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                    description: 'How many answers one replica generates at a time. Further requests wait. Default: what the
+                      artifact was compiled for, else 4 under llama-cpp and 256 under other engines.'
+                  startupTime:
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                    description: The time that a replica may need to start. It is added to rollout.deadline and to autoscaling.wakeTimeout.
+                      Default 20m.
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .startupTime
+                  message: startupTime must be between 0s and 12h
+                  rule: '!has(self.startupTime) || (duration(self.startupTime) >= duration(''0s'') && duration(self.startupTime)
+                    <= duration(''12h''))'
               replicas:
                 description: How many pods serve, unless autoscaling is set.
                 maximum: 100000
@@ -695,6 +776,25 @@ spec:
                           pattern: ^sha256:[0-9a-f]{64}$
                           type: string
                           description: Serve these bytes or nothing. `npuserve push` prints it.
+                        include:
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                          description: 'The files of a folder that count, as patterns such as onnx/model.onnx or *.json. Default:
+                            all.'
+                        exclude:
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                          description: Files to leave out, even if include names them.
                         secretRef:
                           description: A Secret with the source's credentials, such as AWS_ACCESS_KEY_ID or HF_TOKEN.
                           properties:
@@ -804,7 +904,7 @@ spec:
                         message: pollInterval cannot be combined with digest, which pins the bytes
                         rule: '!(has(self.pollInterval) && has(self.digest))'
                     runtime:
-                      description: Its runtime. The name, handler and application are inherited.
+                      description: Its runtime. The name, task, handler and application are inherited.
                       properties:
                         name:
                           enum:
@@ -813,8 +913,22 @@ spec:
                           - ray-serve
                           - bentoml
                           - custom
+                          - vllm
+                          - llama-cpp
                           type: string
                           description: The runtime. Default builtin.
+                        api:
+                          type: string
+                          description: 'For the custom runtime: the server is a language model''s engine that speaks this
+                            API.'
+                          enum:
+                          - OpenAI
+                        task:
+                          enum:
+                          - Embedding
+                          - Rerank
+                          type: string
+                          description: Serve a text encoder at /v1/embeddings or /v1/rerank, with the artifact's tokenizer.
                         backend:
                           maxLength: 253
                           minLength: 1
@@ -843,6 +957,25 @@ spec:
                           minItems: 1
                           type: array
                           description: The command to run, for an image with its own entry point.
+                        args:
+                          items:
+                            maxLength: 4096
+                            type: string
+                          maxItems: 128
+                          minItems: 1
+                          type: array
+                          description: Added to the command line of a language model's engine.
+                        compileCache:
+                          description: Where to keep what a replica compiles as it starts, for the next replica.
+                          properties:
+                            claimName:
+                              description: A PersistentVolumeClaim that the pods can write to.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - claimName
+                          type: object
                         python:
                           maxLength: 1024
                           pattern: ^/[^\t\n\f\r ]*$
@@ -859,7 +992,8 @@ spec:
                           maximum: 2147483647
                           minimum: 1024
                           type: integer
-                          description: The largest request body, counted after decompression. Default 64 MiB.
+                          description: The largest request body, counted after decompression. Default 64 MiB, or 16 MiB for
+                            a language model.
                         ports:
                           description: 'For the custom runtime: where the server listens.'
                           properties:
@@ -889,6 +1023,9 @@ spec:
                       - fieldPath: .application
                         message: set either handler or application, not both
                         rule: '!(has(self.handler) && has(self.application))'
+                      - fieldPath: .task
+                        message: set either handler or task, not both
+                        rule: '!(has(self.handler) && has(self.task))'
                     batching:
                       description: What differs from spec.batching, such as its buckets.
                       properties:
@@ -1008,6 +1145,21 @@ spec:
                         message: preferredBatchSizes must not be above maxBatchSize or the largest bucket
                         rule: '!has(self.preferredBatchSizes) || (has(self.maxBatchSize) ? self.preferredBatchSizes.max()
                           <= self.maxBatchSize : !has(self.buckets) || self.preferredBatchSizes.max() <= self.buckets.max())'
+                    llm:
+                      description: What differs from spec.llm.
+                      properties:
+                        maxModelLen:
+                          maximum: 100000000
+                          minimum: 16
+                          type: integer
+                          description: 'The most tokens of a prompt and its answer together. Default: the engine''s or artifact''s.'
+                        maxSequences:
+                          maximum: 4096
+                          minimum: 1
+                          type: integer
+                          description: 'How many answers one replica generates at a time. Further requests wait. Default:
+                            what the artifact was compiled for, else 4 under llama-cpp and 256 under other engines.'
+                      type: object
                     pod:
                       description: Its resources, placement and security context, none of which are inherited.
                       properties:
@@ -1169,8 +1321,8 @@ spec:
                           maxLength: 1024
                           pattern: ^/[^\t\n\f\r ]*$
                           type: string
-                          description: 'The path to POST to. Default: the model''s infer route for JSON with `inputs`, else
-                            /.'
+                          description: 'The path to POST to. Default: the model''s infer route for JSON with `inputs`, OpenAI''s
+                            route for a request of that API, else /.'
                         request:
                           description: The request's body, as JSON.
                           x-kubernetes-preserve-unknown-fields: true
@@ -1187,6 +1339,10 @@ spec:
                           minLength: 1
                           type: string
                           description: A file in the artifact that holds the expected answer.
+                        expectText:
+                          maxLength: 4096
+                          type: string
+                          description: 'For a language model: text that the generated answer must contain.'
                         tolerance:
                           minimum: 0
                           type: number
@@ -1218,13 +1374,14 @@ spec:
                       maxLatencyRatio:
                         exclusiveMinimum: true
                         type: number
-                        description: 'How many times the old revision''s mean latency theirs may be. Default: any.'
+                        description: 'How many times the old revision''s mean latency theirs may be. For a language model,
+                          that is the time to the first token. Default: any.'
                         minimum: 0
                       trafficPercent:
                         maximum: 100
                         minimum: 1
                         type: integer
-                        description: Their share of the requests, whatever their number. It needs routing.mode LeastLoaded.
+                        description: Their share of the requests, whatever their number. It needs the router.
                       minRequests:
                         maximum: 100000
                         minimum: 0
@@ -1237,12 +1394,22 @@ spec:
                         type: string
                         description: Manual holds them until `npuserve promote` or `npuserve abort`. Default Automatic.
                     type: object
+                  drainTimeout:
+                    maxLength: 32
+                    pattern: ^(0|(([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h))+)$
+                    type: string
+                    description: 'For a language model: how long a replica that stops may go on with its open requests. Default
+                      5m. Changing it replaces the pods.'
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .deadline
                   message: deadline must be between 10s and 720h
                   rule: '!has(self.deadline) || (duration(self.deadline) >= duration(''10s'') && duration(self.deadline) <=
                     duration(''720h''))'
+                - fieldPath: .drainTimeout
+                  message: drainTimeout must be between 1s and 1h
+                  rule: '!has(self.drainTimeout) || (duration(self.drainTimeout) >= duration(''1s'') && duration(self.drainTimeout)
+                    <= duration(''1h''))'
                 default: {}
               modelName:
                 maxLength: 253
@@ -1400,9 +1567,11 @@ spec:
                     enum:
                     - Connection
                     - LeastLoaded
+                    - Prefix
                     type: string
                     description: 'LeastLoaded sends each request to the replica with the most room, through the namespace''s
-                      router. Default Connection: the Service spreads connections.'
+                      router. Prefix does so too, but keeps a language model''s conversation on the replica that has it cached.
+                      Default Connection: the Service spreads connections.'
                   maxConcurrency:
                     maximum: 10000
                     minimum: 1
@@ -1799,6 +1968,10 @@ spec:
               message: 'rollout.canary.trafficPercent needs the router: set routing.mode to LeastLoaded'
               rule: '!has(self.rollout) || !has(self.rollout.canary) || !has(self.rollout.canary.trafficPercent) || (has(self.routing)
                 && has(self.routing.mode) && self.routing.mode != ''Connection'')'
+            - fieldPath: .routing
+              message: 'routing.mode Prefix is for a language model: use LeastLoaded'
+              rule: '!has(self.routing) || !has(self.routing.mode) || self.routing.mode != ''Prefix'' || (has(self.runtime)
+                && (has(self.runtime.api) || (has(self.runtime.name) && self.runtime.name in [''vllm'', ''llama-cpp''])))'
           status:
             description: What serves now, and what is wrong.
             properties:

@@ -292,9 +292,11 @@ spec:
                     enum:
                     - Connection
                     - LeastLoaded
+                    - Prefix
                     type: string
                     description: 'LeastLoaded sends each request to the replica with the most room, through the namespace''s
-                      router. Default Connection: the Service spreads connections.'
+                      router. Prefix does so too, but keeps a language model''s conversation on the replica that has it cached.
+                      Default Connection: the Service spreads connections.'
                   maxConcurrency:
                     maximum: 10000
                     minimum: 1
@@ -688,6 +690,9 @@ spec:
             - fieldPath: .autoscaling
               message: autoscaling.metrics is for the custom runtime, which a pool cannot run
               rule: '!has(self.autoscaling) || !has(self.autoscaling.metrics)'
+            - fieldPath: .routing
+              message: routing.mode Prefix is for a language model, which a pool cannot run
+              rule: '!has(self.routing) || !has(self.routing.mode) || self.routing.mode != ''Prefix'''
           status:
             description: What serves now, and what is wrong.
             properties:

@@ -8,6 +8,7 @@ from npuserve.api.base import (
     DNS_SUBDOMAIN,
     LABEL_NAME,
     ApiModel,
+    Flag,
     Image,
     LabelKey,
     Labels,
@@ -23,6 +24,21 @@ from npuserve.api.metadata import Metadata
 from npuserve.api.pod import Tolerations, UnixIds
 
 ResourceName = Annotated[str, Field(max_length=317, pattern=f"^{DNS_SUBDOMAIN}/{LABEL_NAME}$")]
+
+
+class EngineSettings(ApiModel):
+    """What a language model's engine needs on this hardware."""
+
+    args: Annotated[list[Text], Field(max_length=32)] = []
+    """Added to its command line, before runtime.args."""
+    env: TextMap = {}
+    """Its variables, which pod.env overrides."""
+    cache_env: TextMap = {}
+    """With runtime.compileCache: its further variables, in which {cache} stands for the folder."""
+    shared_memory: Quantity | None = None
+    """The size of /dev/shm."""
+    tensor_parallel: Flag | None = None
+    """False if vLLM must not get accelerator.count as --tensor-parallel-size."""
 
 
 class AcceleratorClassSpec(ApiModel):
@@ -49,6 +65,8 @@ class AcceleratorClassSpec(ApiModel):
     """The taints of nodes with this hardware."""
     runtime_class_name: ObjectName | None = None
     """The RuntimeClass that its pods need."""
+    scheduler_name: ObjectName | None = None
+    """The scheduler that its pods need."""
     supplemental_groups: UnixIds = []
     """The groups that own its device nodes."""
     shared_memory: Quantity | None = None
@@ -63,6 +81,8 @@ class AcceleratorClassSpec(ApiModel):
     """The vendor SDK that an image needs, as VENDOR of `make image`. Ours lack it."""
     images: Annotated[dict[str, Image], Field(max_length=8)] = {}
     """The image for each runtime, by the runtime's name."""
+    engines: Annotated[dict[str, EngineSettings], Field(max_length=8)] = {}
+    """What vllm or llama-cpp needs on this hardware, by the runtime's name."""
 
     rules = (Rule.not_both("resourceName", "deviceClassName"),)
 

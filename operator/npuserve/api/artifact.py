@@ -11,6 +11,9 @@ from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.uri import S3_CONSOLE
 
 Digest = Annotated[str, Field(max_length=71, pattern=DIGEST_PATTERN)]
+Patterns = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=1024)]], Field(min_length=1, max_length=64)
+]
 
 
 def _uri_rule(message: str, pattern: str, *, must_match: bool = True) -> Rule:
@@ -59,6 +62,11 @@ class Artifact(ApiModel):
     https://HOST/FILE."""
     digest: Digest | None = None
     """Serve these bytes or nothing. `npuserve push` prints it."""
+    include: Patterns | None = None
+    """The files of a folder that count, as patterns such as onnx/model.onnx or *.json. Default:
+    all."""
+    exclude: Patterns | None = None
+    """Files to leave out, even if include names them."""
     secret_ref: NameRef | None = None
     """A Secret with the source's credentials, such as AWS_ACCESS_KEY_ID or HF_TOKEN."""
     s3: S3Options | None = None

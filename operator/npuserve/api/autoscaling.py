@@ -16,21 +16,8 @@ from npuserve.api.base import (
     Text,
 )
 from npuserve.api.runtime import MetricName
-from npuserve_runtime.contract.durations import parse_duration
 
 SleepState = Literal["Awake", "OpeningPort", "Diverting", "Dozing", "Asleep", "Waking"]
-
-
-def _between(field: str, least: str, most: str, *, is_optional: bool = False) -> Rule:
-    def is_in_range(block: ApiModel) -> bool:
-        seconds = parse_duration(block.model_dump(by_alias=True)[field] or least)
-        return parse_duration(least) <= seconds <= parse_duration(most)
-
-    value = f"duration(self.{field})"
-    cel = f"{value} >= duration('{least}') && {value} <= duration('{most}')"
-    if is_optional:
-        cel = f"!has(self.{field}) || ({cel})"
-    return Rule(field, f"{field} must be between {least} and {most}", cel, is_in_range)
 
 
 class LoadMetrics(ApiModel):
@@ -77,10 +64,10 @@ class Autoscaling(ApiModel):
             "self.minReplicas > 0 || !has(self.metrics) || has(self.metrics.requests)",
             lambda self: bool(self.min_replicas or not self.metrics or self.metrics.requests),
         ),
-        _between("scaleDownAfter", "5s", "1h"),
-        _between("idleAfter", "5s", "720h"),
-        _between("yieldAfter", "5s", "720h", is_optional=True),
-        _between("wakeTimeout", "1s", "1h"),
+        Rule.between("scaleDownAfter", "5s", "1h"),
+        Rule.between("idleAfter", "5s", "720h"),
+        Rule.between("yieldAfter", "5s", "720h", is_optional=True),
+        Rule.between("wakeTimeout", "1s", "1h"),
     )
 
 

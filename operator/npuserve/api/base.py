@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel, to_snake
 from pydantic_core import PydanticCustomError
 
-from npuserve_runtime.contract.durations import DURATION_PATTERN
+from npuserve_runtime.contract.durations import DURATION_PATTERN, parse_duration
 from npuserve_runtime.contract.sizes import SIZE_PATTERN
 
 Json = dict[str, Any]
@@ -41,6 +41,20 @@ class Rule:
             f"!(has(self.{first}) && has(self.{second}))",
             lambda block: not all(getattr(block, name) for name in attributes),
         )
+
+    @classmethod
+    def between(cls, field: str, least: str, most: str, *, is_optional: bool = False) -> Self:
+        """For a duration."""
+
+        def is_in_range(block: object) -> bool:
+            seconds = parse_duration(getattr(block, to_snake(field)) or least)
+            return parse_duration(least) <= seconds <= parse_duration(most)
+
+        value = f"duration(self.{field})"
+        cel = f"{value} >= duration('{least}') && {value} <= duration('{most}')"
+        if is_optional:
+            cel = f"!has(self.{field}) || ({cel})"
+        return cls(field, f"{field} must be between {least} and {most}", cel, is_in_range)
 
 
 def _add_rules(schema: Json, model: "type[ApiModel]") -> None:

@@ -18,13 +18,15 @@ from npuserve.api.base import (
 )
 from npuserve.api.batching import Batching, Tensors
 from npuserve.api.expose import Expose
+from npuserve.api.llm import DEFAULT_STARTUP_TIME, Limits, Llm
 from npuserve.api.membership import Membership
 from npuserve.api.metadata import Metadata
 from npuserve.api.pod import Placement, PodSettings
-from npuserve.api.rollout import Rollout
+from npuserve.api.rollout import DEFAULT_DRAIN_TIMEOUT, Rollout
 from npuserve.api.routing import Routing
 from npuserve.api.runtime import Runtime
 from npuserve.api.status import ModelStatus
+from npuserve_runtime.contract.durations import parse_duration
 
 AcceleratorType = Annotated[
     str, Field(max_length=317, pattern=f"^{DNS_SUBDOMAIN}(/{LABEL_NAME})?$")
@@ -54,9 +56,11 @@ class Fallback(ApiModel):
     artifact: Artifact | None = None
     """The model as compiled for it. Credentials and endpoint are inherited."""
     runtime: Runtime | None = None
-    """Its runtime. The name, handler and application are inherited."""
+    """Its runtime. The name, task, handler and application are inherited."""
     batching: Batching | None = None
     """What differs from spec.batching, such as its buckets."""
+    llm: Limits | None = None
+    """What differs from spec.llm."""
     pod: Placement | None = None
     """Its resources, placement and security context, none of which are inherited."""
 
@@ -78,6 +82,8 @@ class ModelSpec(ApiModel):
     """The model's outputs, when neither the model nor a config.pbtxt states them."""
     batching: Batching = Batching()
     """How requests share batches. Batch sizes count rows."""
+    llm: Llm | None = None
+    """The limits of a language model's engine, and how long it takes to start."""
     replicas: Count = 1
     """How many pods serve, unless autoscaling is set."""
     suspend: Flag | None = None
@@ -110,7 +116,33 @@ class ModelSpec(ApiModel):
                 or not (self.rollout.canary and self.rollout.canary.traffic_percent)
             ),
         ),
+        Rule(
+            "routing",
+            "routing.mode Prefix is for a language model: use LeastLoaded",
+            "!has(self.routing) || !has(self.routing.mode) || self.routing.mode != 'Prefix'"
+            " || (has(self.runtime) && (has(self.runtime.api)"
+            " || (has(self.runtime.name) && self.runtime.name in ['vllm', 'llama-cpp'])))",
+            lambda self: (
+                self.runtime.is_engine or not self.routing or self.routing.mode != "Prefix"
+            ),
+        ),
     )
+
+    @property
+    def speaks_openai(self) -> bool:
+        return self.runtime.is_engine or self.runtime.task is not None
+
+    @property
+    def drain_seconds(self) -> float:
+        """How long a language model's replica may go on after it was told to stop. Else 0."""
+        timeout = self.rollout.drain_timeout or DEFAULT_DRAIN_TIMEOUT
+        return parse_duration(timeout) if self.runtime.is_engine else 0
+
+    @property
+    def startup_seconds(self) -> float:
+        """What the time limits allow on top for a language model's start. Else 0."""
+        time = (self.llm and self.llm.startup_time) or DEFAULT_STARTUP_TIME
+        return parse_duration(time) if self.runtime.is_engine else 0
 
     @property
     def wants_router(self) -> bool:

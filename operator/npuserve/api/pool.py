@@ -117,6 +117,12 @@ class PoolSpec(ApiModel):
             "!has(self.autoscaling) || !has(self.autoscaling.metrics)",
             lambda self: not (self.autoscaling and self.autoscaling.metrics),
         ),
+        Rule(
+            "routing",
+            "routing.mode Prefix is for a language model, which a pool cannot run",
+            "!has(self.routing) || !has(self.routing.mode) || self.routing.mode != 'Prefix'",
+            lambda self: not self.routing or self.routing.mode != "Prefix",
+        ),
     )
 
 

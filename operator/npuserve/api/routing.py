@@ -12,9 +12,10 @@ RoutingState = Literal["Joining", "Routed", "Leaving"]
 class Routing(ApiModel):
     """How requests are spread over the replicas."""
 
-    mode: Literal["Connection", "LeastLoaded"] | None = None
+    mode: Literal["Connection", "LeastLoaded", "Prefix"] | None = None
     """LeastLoaded sends each request to the replica with the most room, through the namespace's
-    router. Default Connection: the Service spreads connections."""
+    router. Prefix does so too, but keeps a language model's conversation on the replica that has
+    it cached. Default Connection: the Service spreads connections."""
     max_concurrency: Annotated[PositiveCount, Field(le=10_000)] | None = None
     """How many requests each router gives one replica at a time. The rest wait in the router.
     Default: enough for two batches if `batching` states their size, else 128."""

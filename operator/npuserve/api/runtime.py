@@ -4,9 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt
 
-from npuserve.api.base import AbsolutePath, ApiModel, Image, Port, Rule, ShortText, Text, TextMap
+from npuserve.api.base import (
+    AbsolutePath,
+    ApiModel,
+    Image,
+    ObjectName,
+    Port,
+    Rule,
+    ShortText,
+    Text,
+    TextMap,
+)
 
-RuntimeName = Literal["builtin", "triton", "ray-serve", "bentoml", "custom"]
+RuntimeName = Literal["builtin", "triton", "ray-serve", "bentoml", "custom", "vllm", "llama-cpp"]
 _PYTHON_NAME = r"[A-Za-z_][A-Za-z0-9_.]*"
 PythonObject = Annotated[str, Field(max_length=253, pattern=f"^{_PYTHON_NAME}:{_PYTHON_NAME}$")]
 MetricName = Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z_:][A-Za-z0-9_:]*$")]
@@ -23,11 +33,22 @@ class Ports(ApiModel):
     """The port that serves Prometheus metrics at /metrics, if it has one."""
 
 
+class CompileCache(ApiModel):
+    """Where to keep what a replica compiles as it starts, for the next replica."""
+
+    claim_name: ObjectName
+    """A PersistentVolumeClaim that the pods can write to."""
+
+
 class Runtime(ApiModel):
     """The server that runs the model."""
 
     name: RuntimeName | None = None
     """The runtime. Default builtin."""
+    api: Literal["OpenAI"] | None = None
+    """For the custom runtime: the server is a language model's engine that speaks this API."""
+    task: Literal["Embedding", "Rerank"] | None = None
+    """Serve a text encoder at /v1/embeddings or /v1/rerank, with the artifact's tokenizer."""
     backend: ShortText | None = None
     """The backend that runs the model. Default: from the class and the artifact's files."""
     handler: PythonObject | None = None
@@ -38,15 +59,25 @@ class Runtime(ApiModel):
     """The server's image. Default: from the class and the runtime."""
     command: Annotated[list[Text], Field(min_length=1, max_length=64)] | None = None
     """The command to run, for an image with its own entry point."""
+    args: Annotated[list[Text], Field(min_length=1, max_length=128)] | None = None
+    """Added to the command line of a language model's engine."""
+    compile_cache: CompileCache | None = None
+    """Where to keep what a replica compiles as it starts, for the next replica."""
     python: AbsolutePath | None = None
     """Run the backend in a worker process under this interpreter."""
     parameters: TextMap | None = None
     """Settings handed to the backend."""
     max_request_bytes: Annotated[StrictInt, Field(ge=1024, le=2**31 - 1)] | None = None
-    """The largest request body, counted after decompression. Default 64 MiB."""
+    """The largest request body, counted after decompression. Default 64 MiB, or 16 MiB for a
+    language model."""
     ports: Ports | None = None
     """For the custom runtime: where the server listens."""
     readiness_path: AbsolutePath | None = None
     """For the custom runtime: an HTTP path that succeeds once the model answers."""
 
-    rules = (Rule.not_both("handler", "application"),)
+    rules = (Rule.not_both("handler", "application"), Rule.not_both("handler", "task"))
+
+    @property
+    def is_engine(self) -> bool:
+        """Whether it is a language model's own server, which runs behind our sidecar."""
+        return self.name in ("vllm", "llama-cpp") or self.api is not None

@@ -67,6 +67,8 @@ class Workload(StoredModel):
     metrics: Metrics | None = None
     metrics_port: int | None = None
     template: Json
+    # Set for a language model: how many requests its sidecar gives the engine at a time.
+    max_sequences: int | None = None
     # Set for a member of a ModelPool, which has no Deployment.
     hosting: Hosting | None = None
 

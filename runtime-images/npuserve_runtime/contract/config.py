@@ -17,6 +17,8 @@ from npuserve_runtime.contract.failure import Failure, Reason
 CONFIG_VARIABLE = "NPUSERVE_CONFIG"
 # Apart from the JSON, since it comes from a Secret.
 API_KEY_VARIABLE = "NPUSERVE_API_KEY"
+# With `runtime.compileCache`: a folder that is empty, or holds what a replica like this one left.
+COMPILE_CACHE_VARIABLE = "NPUSERVE_COMPILE_CACHE"
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,8 @@ class ServingConfig:
     handler: str | None = None
     application: str | None = None
     python: str | None = None
+    # Embedding or Rerank.
+    task: str | None = None
     # The class's default parameters, overridden by `runtime.parameters`.
     parameters: Mapping[str, str] = field(default_factory=dict)
     # The names among those that only the class sets. Given to the bentoml runtime alone.
@@ -176,6 +180,7 @@ class ServingConfig:
             handler=runtime.get("handler"),
             application=runtime.get("application"),
             python=runtime.get("python"),
+            task=runtime.get("task"),
             parameters=runtime.get("parameters", {}),
             class_parameters=tuple(runtime.get("classParameters", ())),
             max_request_bytes=runtime.get("maxRequestBytes", cls.max_request_bytes),

@@ -5,7 +5,15 @@ from npuserve.render.pods.pool import pool_settings
 from npuserve.render.runtimes import runtime_of
 from npuserve.render.variants import Variant
 
-_FOR_THE_RUNTIME = ("backend", "handler", "application", "python", "parameters", "maxRequestBytes")
+_FOR_THE_RUNTIME = (
+    "backend",
+    "handler",
+    "application",
+    "python",
+    "parameters",
+    "maxRequestBytes",
+    "task",
+)
 
 
 def serving_config(variant: Variant) -> Json:

@@ -23,7 +23,7 @@ def _server(variant: Variant) -> Server:
 
 BUILTIN = RuntimeDefinition(
     _server,
-    fields={*base.MODEL_FIELDS, *base.BACKEND_FIELDS},
+    fields={*base.MODEL_FIELDS, *base.BACKEND_FIELDS, "runtime.task"},
     advice=base.USE_A_FRAMEWORK | base.USE_CUSTOM,
     supports_api_key=True,
     takes_class_parameters=True,
