@@ -22,6 +22,7 @@ from hack.common import (
 )
 
 KUBERNETES_VERSION = "1.34.3"
+LLAMA_CPP = "llama.cpp=9222=cpu*"
 # Debian keeps these out of an ordinary user's PATH.
 _SYSTEM_FOLDERS = ("/usr/sbin", "/sbin", "/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin")
 
@@ -69,6 +70,7 @@ SOURCES = {
     ),
     "kubelet": _NODE,
     "kustomize": Source(conda="kustomize"),
+    "llama-server": Source(conda=LLAMA_CPP, program="llama-server"),
     "lua": Source(conda="lua"),
     "minio": Source(conda="minio-server"),
     "mmdebstrap": Source(debian="mmdebstrap"),
@@ -144,7 +146,7 @@ def _is_usable(path: Path, source: Source) -> bool:
 
 
 def _prefix(*packages: str) -> Path:
-    return CACHE / "tools" / "+".join(packages).replace("=", "-")
+    return CACHE / "tools" / "+".join(packages).replace("=", "-").replace("*", "")
 
 
 def _conda() -> str | None:
