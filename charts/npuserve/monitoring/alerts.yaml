@@ -2,14 +2,30 @@
 groups:
   - name: npuserve
     rules:
+      # Only a language model counts generated tokens. While one starts, the next alert covers it.
       - alert: NpuserveModelUnavailable
         expr: |
           max by (namespace, inference_model) (npuserve_model_condition{condition="Available"}) == 0
           and max by (namespace, inference_model) (npuserve_model_replicas_wanted) > 0
+          unless (
+            max by (namespace, inference_model) (npuserve_model_condition{condition="Reconciling"}) == 1
+            and max by (namespace, inference_model) (last_over_time(npuserve_generated_tokens_total[1d]))
+          )
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.inference_model }} has no ready replica."
+          description: "Run `npuserve status {{ $labels.inference_model }} -n {{ $labels.namespace }}`."
+      # The default of llm.startupTime, and the 10 minutes that every model gets.
+      - alert: NpuserveLanguageModelUnavailable
+        expr: |
+          max by (namespace, inference_model) (npuserve_model_condition{condition="Available"}) == 0
+          and max by (namespace, inference_model) (npuserve_model_replicas_wanted) > 0
+          and max by (namespace, inference_model) (last_over_time(npuserve_generated_tokens_total[1d]))
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.inference_model }} has had no ready replica for longer than a start takes."
           description: "Run `npuserve status {{ $labels.inference_model }} -n {{ $labels.namespace }}`."
       - alert: NpuserveModelStalled
         expr: max by (namespace, inference_model, reason) (npuserve_model_condition{condition="Stalled"}) == 1
@@ -53,7 +69,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Requests for {{ $labels.namespace }}/{{ $labels.inference_model }} got a 503 while it woke."
-          description: It found no card, loaded for longer than autoscaling.wakeTimeout, or had too many callers.
+          description: It found no card, loaded for longer than autoscaling.wakeTimeout and any llm.startupTime, or had too many callers.
       - alert: NpuserveOperatorDown
         expr: absent(npuserve_operator_leader == 1)
         for: 5m
