@@ -24,6 +24,7 @@ _MODULES = {
     "ray-serve": "frameworks.ray_serve",
     "bentoml": "frameworks.bentoml",
     "gate": "checks",
+    "sidecar": "sidecar.process",
 }
 _RUN_USERS_CODE = ("serve", "ray-serve", "bentoml")
 

@@ -28,6 +28,13 @@ class Metric:
     # The upper bounds of a histogram's buckets.
     bounds: tuple[float, ...] = ()
 
+    def define(
+        self, kind: Any, registry: CollectorRegistry | None, *more_labels: str, **options: object
+    ) -> Any:
+        """As one of the Prometheus client's own kinds of metric."""
+        labels = (*LABELS, *more_labels)
+        return kind(self.name, self.description, labels, registry=registry, **options)
+
 
 REQUESTS = Metric(names.REQUESTS, "Inference requests answered.")
 REQUESTS_IN_FLIGHT = Metric(
@@ -57,6 +64,16 @@ QUEUE_SECONDS = Metric(
 DEVICE_BUSY_SECONDS = Metric(
     "npuserve_device_busy_seconds_total", "Time spent in device calls, summed over the instances."
 )
+TIME_TO_FIRST_TOKEN = Metric(
+    names.TIME_TO_FIRST_TOKEN,
+    "Time from arrival until the caller got the first token.",
+    (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0),
+)
+PROMPT_TOKENS = Metric("npuserve_prompt_tokens_total", "Tokens of the prompts, cached or not.")
+CACHED_PROMPT_TOKENS = Metric(
+    "npuserve_cached_prompt_tokens_total", "Tokens of the prompts that the engine had cached."
+)
+GENERATED_TOKENS = Metric("npuserve_generated_tokens_total", "Tokens of the answers.")
 POOL_LOADED = Metric("npuserve_pool_member_loaded", "1 while the member is loaded.")
 POOL_MEMBER_BYTES = Metric("npuserve_pool_member_bytes", "The member's size, or 0 if unknown.")
 POOL_LOADS = Metric("npuserve_pool_member_loads_total", "Loads of the revision that serves.")
@@ -119,19 +136,15 @@ class RequestCounts:
 
 
 class ApplicationMetrics:
-    """For a user's own application, which may have several processes and threads."""
+    """For another's server or a user's application, with perhaps several processes and threads."""
 
     def __init__(self, model_name: str, registry: CollectorRegistry | None) -> None:
-        def define(kind: Any, metric: Metric, *more_labels: str, **options: object) -> Any:
-            labels = (*LABELS, *more_labels)
-            return kind(metric.name, metric.description, labels, registry=registry, **options)
-
         labels = (model_name, "")
-        requests = define(Counter, REQUESTS, names.OUTCOME)
+        requests = REQUESTS.define(Counter, registry, names.OUTCOME)
         self._outcomes = {each: requests.labels(*labels, each) for each in names.OUTCOMES}
-        durations = define(Histogram, REQUEST_DURATION, buckets=REQUEST_DURATION.bounds)
+        durations = REQUEST_DURATION.define(Histogram, registry, buckets=REQUEST_DURATION.bounds)
         self._durations = durations.labels(*labels)
-        in_flight = define(Gauge, REQUESTS_IN_FLIGHT, multiprocess_mode="livesum")
+        in_flight = REQUESTS_IN_FLIGHT.define(Gauge, registry, multiprocess_mode="livesum")
         self.in_flight: Gauge = in_flight.labels(*labels)
 
     def record(self, http_status: int, seconds: float) -> None:

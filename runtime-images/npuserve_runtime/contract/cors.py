@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from typing import Protocol
+
+from npuserve_runtime.contract.api_key import Headers
 
 ORIGINS_VARIABLE = "NPUSERVE_CORS_ORIGINS"
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9._\[\]:-]+")
 _ALLOW_ORIGIN = b"access-control-allow-origin"
 _PREFLIGHT_SECONDS = b"7200"
-
-
-class _Headers(Protocol):
-    def get(self, lower_case_name: bytes, default: bytes, /) -> bytes: ...
 
 
 def parse_origins(text: str) -> frozenset[bytes]:
@@ -28,13 +25,13 @@ class Cors:
     def __init__(self, origins: frozenset[bytes]) -> None:
         self._origins = origins
 
-    def is_preflight(self, method: str, headers: _Headers) -> bool:
+    def is_preflight(self, method: str, headers: Headers) -> bool:
         """A browser sends it without the API key."""
         is_asking = method == "OPTIONS" and headers.get(b"access-control-request-method", b"")
         return bool(is_asking and self._origins)
 
     def reply_headers(
-        self, method: str, headers: _Headers, present: Sequence[tuple[bytes, bytes]] = ()
+        self, method: str, headers: Headers, present: Sequence[tuple[bytes, bytes]] = ()
     ) -> list[tuple[bytes, bytes]]:
         """Cookies are never allowed, so a page can send only the key that it was given."""
         # A browser refuses a reply that allows an origin twice, so a handler's own choice stands.

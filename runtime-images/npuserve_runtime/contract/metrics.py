@@ -9,6 +9,8 @@ REQUESTS = "npuserve_requests_total"
 REQUEST_DURATION = "npuserve_request_duration_seconds"
 # A gauge of the requests that are accepted and not yet answered, queued ones included.
 REQUESTS_IN_FLIGHT = "npuserve_requests_in_flight"
+# A histogram, for language models. It stands in for the duration when a canary is judged.
+TIME_TO_FIRST_TOKEN = "npuserve_time_to_first_token_seconds"
 
 # The label of REQUESTS, and its values. Only a server error counts against a canary.
 OUTCOME = "outcome"

@@ -14,6 +14,8 @@ INFERENCE = (*GENERATING, EMBEDDINGS, RERANK, "/v1/score")
 
 # Of a language model's request, unless `runtime.maxRequestBytes` is set.
 MAX_REQUEST_BYTES = 16 << 20
+# The User-Agent of `rollout.checks`.
+CHECKS_AGENT = "npuserve-checks"
 
 
 def error_body(status: int, message: str, code: str | None = None) -> dict[str, Any]:

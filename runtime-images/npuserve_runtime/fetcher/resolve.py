@@ -4,11 +4,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from npuserve_runtime.artifacts.archive import to_model_folder
+from npuserve_runtime.artifacts.contents import read_contents
 from npuserve_runtime.artifacts.download import download
 from npuserve_runtime.artifacts.progress import LoggedProgress, log
 from npuserve_runtime.artifacts.sources import open_source
 from npuserve_runtime.artifacts.sources.base import Listing, Pin, Source
-from npuserve_runtime.contract.artifact_request import PodRequest
+from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, PodRequest
 from npuserve_runtime.contract.failure import Failure, Reason, write_termination_message
 from npuserve_runtime.fetcher.fetch import working_folder
 from npuserve_runtime.node_cache.client import CacheClient
@@ -17,9 +18,12 @@ from npuserve_runtime.node_cache.client import CacheClient
 def main(arguments: list[str]) -> None:
     pod = PodRequest.from_environment()
     with working_folder(pod) as work:
-        digest, pin, size = _resolve(pod, work)
+        digest, pin, size, folder = _resolve(pod, work)
+        result: dict[str, object] = {"digest": digest, "pin": pin, "sizeBytes": size}
+        if folder:
+            result["contents"] = read_contents(folder).model_dump(exclude_defaults=True)
     log(f"Resolved {pod.artifact.uri} to {digest}")
-    write_termination_message({"digest": digest, "pin": pin, "sizeBytes": size})
+    write_termination_message(result)
 
 
 def unchanged_listing(pod: PodRequest, source: Source) -> Listing | None:
@@ -32,17 +36,18 @@ def unchanged_listing(pod: PodRequest, source: Source) -> Listing | None:
     return listing if is_same else None
 
 
-def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
-    request = pod.artifact
+def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int, Path | None]:
+    """The digest, the pin, the size, and the model's folder unless the bytes are unchanged."""
+    request, folder = pod.artifact, pod.cache_dir and pod.cache_dir / MODEL_FOLDER
     with CacheClient(pod.cache_dir) if pod.cache_dir else nullcontext() as cache:
         if cache and request.digest and (size := cache.use(request)) is not None:
             log("Found in the node cache")
-            return request.digest, request.pin, size
+            return request.digest, request.pin, size, folder
 
         source = open_source(request)
         if pod.previous_digest and (listing := unchanged_listing(pod, source)):
             log("Unchanged since the last look")
-            return pod.previous_digest, pod.previous_pin, listing.size
+            return pod.previous_digest, pod.previous_pin, listing.size, None
 
         result = download(source, request, work, LoggedProgress())
         try:
@@ -56,5 +61,5 @@ def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int]:
             cache = None
         if not cache:
             # A bad archive is found here, before any replica stops for it.
-            to_model_folder(result.folder, result.file_name, request.max_unpacked_bytes)
-        return result.digest, str(result.listing.pin or ""), result.listing.size
+            folder = to_model_folder(result.folder, result.file_name, request.max_unpacked_bytes)
+        return result.digest, str(result.listing.pin or ""), result.listing.size, folder
