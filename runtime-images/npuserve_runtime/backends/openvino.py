@@ -5,10 +5,12 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from npuserve_runtime.backends import openvino_options
+from npuserve_runtime.backends import compile_cache, openvino_options
 from npuserve_runtime.backends.base import Arrays, BackendOptions, Cards, Description, ModelTensor
+from npuserve_runtime.backends.compile_cache import CompileCache, Notes
 from npuserve_runtime.backends.datatypes import plain_buffer
 from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.backends.shapes import PerShapeBackend, compile_each
@@ -34,7 +36,8 @@ class OpenVinoBackend(PerShapeBackend):
     fresh_outputs = True
 
     def __init__(self, options: BackendOptions) -> None:
-        core = import_openvino().Core()
+        openvino = import_openvino()
+        core = openvino.Core()
         device = openvino_options.device(options)
         _check_device(device, core.available_devices, options)
         properties, notes = openvino_options.properties(core, options)
@@ -48,6 +51,13 @@ class OpenVinoBackend(PerShapeBackend):
             _describe(model.outputs, options.declared.outputs, "output"),
             notes=notes,
         )
+        cache = None
+        if is_compiled:
+            compile_cache.log_unused(options, "it is compiled already")
+        elif "CACHE_DIR" in properties:
+            compile_cache.log_unused(options, "property.CACHE_DIR names another folder")
+        else:
+            cache = CompileCache(options, f"openvino {openvino.get_version()}")
 
         def compile_for(shapes: Mapping[str, tuple[int, ...]]) -> _InferRequest:
             if is_compiled:
@@ -57,13 +67,32 @@ class OpenVinoBackend(PerShapeBackend):
                 shaped = model.clone()
                 places = {tensor.name: index for index, tensor in enumerate(source.inputs)}
                 shaped.reshape({places[name]: list(shape) for name, shape in shapes.items()})
-            return _InferRequest(core.compile_model(shaped, device, properties), source)
+            return _InferRequest(_compile(core, shaped, device, properties, cache), source)
 
         # An NPU needs static shapes.
         super().__init__(options, *compile_each(options, source, compile_for))
 
     def cards(self) -> Cards:
         return Cards() if openvino_options.device(self.options) == "CPU" else super().cards()
+
+
+def _compile(
+    core: Any, model: Any, device: str, properties: dict[str, str], cache: CompileCache | None
+) -> Any:
+    def compile_into(folder: Path | None) -> tuple[Any, Notes]:
+        cache_dir = {"CACHE_DIR": str(folder)} if folder else {}
+        return core.compile_model(model, device, {**properties, **cache_dir}), {}
+
+    def load_from(folder: Path, notes: Notes) -> tuple[Any, Notes]:
+        compiled, _ = compile_into(folder)
+        if not compiled.get_property("LOADED_FROM_CACHE"):
+            raise ValueError("OpenVINO passed over its file")
+        return compiled, notes
+
+    if cache is None:
+        return compile_into(None)[0]
+    shapes = ", ".join(str(port.partial_shape) for port in model.inputs)
+    return cache.open(shapes, compile_into, load_from)[0]
 
 
 class _InferRequest:

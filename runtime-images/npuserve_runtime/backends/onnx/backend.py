@@ -23,6 +23,7 @@ from npuserve_runtime.backends.datatypes import DTYPES
 from npuserve_runtime.backends.errors import import_sdk
 from npuserve_runtime.backends.onnx import options as onnx_options
 from npuserve_runtime.backends.onnx import providers
+from npuserve_runtime.backends.onnx.contexts import Sessions
 from npuserve_runtime.backends.shapes import PerShapeBackend, compile_each, joint_notes
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.sdk.handler import BadRequest
@@ -48,6 +49,7 @@ class OnnxBackend(Backend):
         self._ort.disable_telemetry_events()
         # By the sizes that each session fixes.
         self._notes: dict[str, Mapping[str, str]] = {}
+        self._sessions = Sessions(self._ort, options)
         self._model: _OnnxSession | PerShapeBackend
         if source := self._source_to_compile():
             compiled = compile_each(
@@ -72,11 +74,8 @@ class OnnxBackend(Backend):
         self._model.close()
 
     def _open(self, sizes: Mapping[str, int]) -> _OnnxSession:
-        session_options = onnx_options.session_options(self._ort, self.options)
-        for name, size in sizes.items():
-            session_options.add_free_dimension_override_by_name(name, size)
-        session, notes = providers.open_session(self._ort, session_options, self.options)
-        self._notes[", ".join(f"{name} {size}" for name, size in sizes.items())] = notes
+        label = ", ".join(f"{name} {size}" for name, size in sizes.items())
+        session, self._notes[label] = self._sessions.open(label, sizes)
         return _OnnxSession(self._ort, session, self.options)
 
     def _source_to_compile(self) -> Description | None:

@@ -55,8 +55,7 @@ def prepare(model: onnx.ModelProto) -> None:
 
 def compile_file(source: Path, binary: Path, chip: str) -> None:
     session_options = ort.SessionOptions()
-    for key, value in ("enable", "1"), ("embed_mode", "1"), ("file_path", str(binary)):
-        session_options.add_session_config_entry(f"ep.context_{key}", value)
+    providers.write_context(session_options, binary, embed=True)
     settings = CHIPS[chip] | {"offload_graph_io_quantization": "0"}
     # Operators may stay on the CPU for now, so that the file shows which ones do.
     parameters = PARAMETERS | {"allow_cpu_nodes": "true"}
