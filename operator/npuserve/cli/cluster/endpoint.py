@@ -22,6 +22,7 @@ from npuserve.kube_objects.kinds import key_of
 from npuserve.kube_objects.views import hosting_pool, pod_view
 from npuserve.plan.scaling.scale_to_zero import WAKE_ANNOTATION
 from npuserve.render import names
+from npuserve.render.pods.ports import server_ports
 from npuserve.render.revision import preferred_part
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.failure import CommandError, Failure, Reason
@@ -97,7 +98,7 @@ class _Tunnels:
             _refuse_if_suspended(pool)
             status = status_of(pool)
         pod = _ready_pod(connection, name, status) or _wake(connection, name, status, self._wait)
-        return pod, port or _http_port(pod)
+        return pod, port or server_ports(pod)["http"]
 
 
 def _service_address(connection: Connection, name: str) -> str | None:
@@ -156,11 +157,6 @@ def _wake(connection: Connection, name: str, status: ModelStatus, wait: float) -
         f"no replica of {name} is ready{why}."
         f" See `npuserve status {name} -n {connection.namespace}`."
     )
-
-
-def _http_port(pod: Json) -> int:
-    server = next(c for c in pod["spec"]["containers"] if c["name"] == names.SERVER_CONTAINER)
-    return int(next(port["containerPort"] for port in server["ports"] if port["name"] == "http"))
 
 
 @contextlib.contextmanager

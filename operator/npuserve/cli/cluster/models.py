@@ -10,8 +10,10 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from npuserve.api.base import Json
-from npuserve.api.model import InferenceModel
+from npuserve.api.llm import Llm
+from npuserve.api.model import InferenceModel, ModelSpec
 from npuserve.api.pool import own_name, pool_key, pool_named, resource_name
+from npuserve.api.runtime import Runtime
 from npuserve.api.status import ModelStatus
 from npuserve.kube_client.connection import FIELD_MANAGER, Connection, object_path
 from npuserve.kube_client.protocol import ApiError
@@ -151,6 +153,17 @@ def history_of(revisions: list[Json], deployments: list[Json]) -> History:
 
 def status_of(body: Json) -> ModelStatus:
     return ModelStatus.from_json(body.get("status", {}))
+
+
+def language_fields(body: Json) -> ModelSpec:
+    """Only the fields that say which API a model speaks, and how long it takes to start."""
+    runtime, llm = (body["spec"].get(block, {}) for block in ("runtime", "llm"))
+    return ModelSpec.model_construct(
+        runtime=Runtime.model_construct(
+            **{key: runtime.get(key) for key in ("name", "api", "task")}
+        ),
+        llm=Llm.model_construct(startup_time=llm.get("startupTime")),
+    )
 
 
 def desired_replicas(spec: Json, status: ModelStatus) -> int:

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING
 import click
 
 from npuserve.cli.options import Cluster, cluster_options, duration, model_argument
+from npuserve_runtime.contract.failure import CommandError
 
 if TYPE_CHECKING:
+    from npuserve.cli.commands.infer.client import Answer, Client
+    from npuserve.cli.commands.infer.payload import Payload
     from npuserve.cli.commands.infer.sources import Folder, Lines
+    from npuserve.cli.commands.infer.texts import Typed
 
 _FORMATS = ("json", "yaml")
 _STANDARD_OUTPUT = ("-", "jsonl")
@@ -43,7 +47,11 @@ _UNUSABLE_BODY = (400, 404, 405, 413, 415, 422, 500)
 @click.option("--model-name", metavar="NAME", help="One of the models in a repository.")
 @click.option("--url", metavar="URL", help="A server to ask in place of the cluster's.")
 @click.option("--port-forward", is_flag=True, help="Even if the Service can be reached.")
-@click.option("--timeout", type=duration, default="2m", show_default=True)
+@click.option(
+    "--timeout",
+    type=duration,
+    help="The longest silence.  [default: 2m, or for a language model 30m or the time to wake it]",
+)
 @click.option(
     "-o",
     "--output",
@@ -63,13 +71,16 @@ def command(
     model_name: str | None,
     url: str | None,
     port_forward: bool,
-    timeout: float,
+    timeout: float | None,
     output: str | None,
 ) -> None:
     """Send a request to a model and print the answer, or score many inputs.
 
     INPUT is a file, - for standard input, or JSON. Arrays and JSON with "inputs" go to the
     model's infer route, and anything else to its handler. NPUSERVE_API_KEY is sent, if set.
+
+    For a language model, INPUT may also be the question itself, and the answer is printed as it
+    comes. An embedding model takes one text or more, and a reranker a query and its documents.
 
     Each file of a folder, and each line of a JSON Lines file, is a request of its own, and gets
     one line of JSON as its result. Without --lines or -o FILE, a .jsonl file is first offered
@@ -80,24 +91,21 @@ def command(
     npuserve infer resnet50 image.npy
     npuserve infer bert input_ids=ids.npy attention_mask=mask.npy
     npuserve infer sentiment -d 'good and fast'
+    npuserve infer chat 'What is the capital of France?'
     npuserve infer resnet50 photos/ -o results.jsonl
     npuserve infer sentiment reviews.jsonl -o results.jsonl
     """
     arguments = inputs + filenames
     if bool(arguments) == (data is not None):
         raise click.UsageError("give either an INPUT or --data")
-    from npuserve.cli import terminal
+    from npuserve.cli.commands.infer import target
     from npuserve.cli.commands.infer.answers import print_answer
-    from npuserve.cli.commands.infer.client import Client, RefusedError, RetryingClient
-    from npuserve.cli.commands.infer.payload import (
-        UNKNOWN_TYPE,
-        Body,
-        read_payload,
-        text_body,
-        with_content_type,
-    )
+    from npuserve.cli.commands.infer.client import Client, RetryingClient
+    from npuserve.cli.commands.infer.openai import OpenAIModel
+    from npuserve.cli.commands.infer.payload import UNKNOWN_TYPE, Body
     from npuserve.cli.commands.infer.scoring import score
     from npuserve.cli.commands.infer.sources import Lines
+    from npuserve.cli.commands.infer.texts import Typed, request_or_texts
 
     wants_results = output not in (None, *_FORMATS)
     results = Path(str(output)) if wants_results and output not in _STANDARD_OUTPUT else None
@@ -105,40 +113,67 @@ def command(
     source = _source(arguments, lines or (is_lines_file and wants_results))
     if source and results and source.would_lose_an_input_to(results):
         raise click.UsageError(f"the results would overwrite the input {results}")
-    if not source:
-        if wants_results:
-            raise click.UsageError("-o takes json or yaml, and a file only for a folder or --lines")
-        payload = read_payload(arguments) if data is None else text_body(data)
-        if content_type and not isinstance(payload, Body):
-            raise click.UsageError("--content-type is not for arrays, which are sent as tensors")
-        payload = with_content_type(payload, content_type)
-        # A file of one line is JSON, and so a single request.
-        is_lines_file &= isinstance(payload, Body) and payload.content_type == UNKNOWN_TYPE
-        is_lines_file &= not content_type
+    if wants_results and not source:
+        raise click.UsageError("-o takes json or yaml, and a file only for a folder or --lines")
+    given = None if source else _single(arguments, data, content_type)
+    # A file of one line is JSON, and so a single request.
+    is_lines_file &= isinstance(given, Body) and given.content_type == UNKNOWN_TYPE
+    is_lines_file &= not content_type
     with contextlib.ExitStack() as cleanup:
         if url is None:
-            from npuserve.cli.cluster.endpoint import model_endpoint
+            model = target.in_cluster(cleanup, cluster, name, given, path, timeout, port_forward)
+        else:
+            model = target.at_url(url, model_name or name, given, path, timeout)
+        name = model_name or model.name
+        if given is not None:
+            client = Client(model.url, name, path, model.timeout)
+            if isinstance(given, Typed):
+                return OpenAIModel(client, name, path, model.task).print(given.texts, output)
+            if not model.speaks_openai:
+                if answer := _offer_whole(client, given, is_lines_file):
+                    return print_answer(answer, output)
+            elif not is_lines_file:
+                request = request_or_texts(given)
+                return OpenAIModel(client, name, path, model.task).print(request, output)
+        client = RetryingClient(model.url, name, path, model.timeout, concurrency)
+        asked = OpenAIModel(client, name, path, model.task) if model.speaks_openai else client
+        source = source or Lines(Path(arguments[0]).expanduser())
+        return score(asked.infer, source, content_type, concurrency, results, output == "yaml")
 
-            url, name = cleanup.enter_context(
-                model_endpoint(cluster.connect(), name, always_forward=port_forward, wait=timeout)
-            )
-        if not source:
-            try:
-                answer = Client(url, model_name or name, path, timeout).infer(payload)
-            except RefusedError as refusal:
-                if not (is_lines_file and refusal.answer.status in _UNUSABLE_BODY):
-                    raise
-                note = "the model refused the whole file, so each line is sent by itself."
-                terminal.show_notes([f"{note} --lines does that at once."])
-                source = Lines(Path(arguments[0]).expanduser())
-            else:
-                if is_lines_file:
-                    terminal.show_notes(
-                        ["the file was sent whole. To score each line, add --lines."]
-                    )
-                return print_answer(answer, output)
-        client = RetryingClient(url, model_name or name, path, timeout, concurrency)
-        return score(client, source, content_type, concurrency, results, output == "yaml")
+
+def _single(
+    arguments: tuple[str, ...], data: str | None, content_type: str | None
+) -> "Payload | Typed":
+    from npuserve.cli.commands.infer.payload import Body, read_payload, text_body, with_content_type
+    from npuserve.cli.commands.infer.texts import Typed, typed_texts
+
+    try:
+        payload = read_payload(arguments) if data is None else text_body(data)
+    except CommandError as error:
+        if texts := typed_texts(arguments, data):
+            return Typed(texts, error)
+        raise
+    if content_type and not isinstance(payload, Body):
+        raise click.UsageError("--content-type is not for arrays, which are sent as tensors")
+    return with_content_type(payload, content_type)
+
+
+def _offer_whole(client: "Client", payload: "Payload", is_lines_file: bool) -> "Answer | None":
+    """None if the file's lines are to be sent one by one."""
+    from npuserve.cli import terminal
+    from npuserve.cli.commands.infer.client import RefusedError
+
+    try:
+        answer = client.infer(payload)
+    except RefusedError as refusal:
+        if not (is_lines_file and refusal.answer.status in _UNUSABLE_BODY):
+            raise
+        note = "the model refused the whole file, so each line is sent by itself."
+        terminal.show_notes([f"{note} --lines does that at once."])
+        return None
+    if is_lines_file:
+        terminal.show_notes(["the file was sent whole. To score each line, add --lines."])
+    return answer
 
 
 def _source(arguments: tuple[str, ...], lines: bool) -> "Folder | Lines | None":

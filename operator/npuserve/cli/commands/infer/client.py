@@ -8,6 +8,7 @@ import os
 import random
 import re
 import time
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from urllib.parse import quote
@@ -19,10 +20,13 @@ from npuserve.cli.commands.infer import tensors
 from npuserve.cli.commands.infer.payload import Body, Payload
 from npuserve_runtime.contract.config import API_KEY_VARIABLE
 from npuserve_runtime.contract.failure import CommandError
+from npuserve_runtime.sidecar import stream
 
 _QUOTED_CHARACTERS = 1000
+_PIECE_BYTES = 1 << 16
 _INFER_ROUTE = re.compile(r"/?(v2/models/.+)/infer")
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+_JSON = {"Content-Type": "application/json"}
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
 
@@ -32,6 +36,8 @@ class Answer:
     status: int
     headers: urllib3.HTTPHeaderDict
     body: bytes
+    # In place of the body: a stream of events, in pieces as they come. Raises CommandError.
+    events: Generator[bytes, None, None] | None = None
 
     @property
     def request_id(self) -> str | None:
@@ -57,7 +63,7 @@ class RefusedError(CommandError):
         super().__init__(message + _advice(answer.status, path))
 
 
-class _DisconnectedError(CommandError):
+class DisconnectedError(CommandError):
     """No connection could be made, or it broke."""
 
 
@@ -72,7 +78,7 @@ class Client:
         self._is_protocol = named is not None or not path
         self._model_path = f"/{named[1]}" if named else f"/v2/models/{quote(name, safe='')}"
         self._pool = urllib3.PoolManager(maxsize=connections)
-        self._describe = functools.cache(self._get_json)
+        self._describe = functools.cache(self.get_json)
 
     def infer(self, payload: Payload) -> Answer:
         if not isinstance(payload, Body):
@@ -87,6 +93,29 @@ class Client:
             return self._post_tensors(binary)
         route = self._path or (f"{self._model_path}/infer" if payload.tensors else "/")
         return self._call("POST", route, payload.data, {"Content-Type": payload.content_type})
+
+    def post_json(self, path: str, data: bytes) -> Answer:
+        return self._call("POST", path, data, _JSON)
+
+    def post_for_events(self, path: str, data: bytes) -> Answer:
+        """The server may answer with a whole body all the same."""
+        with self._explaining_silence(path):
+            reply = self._send("POST", path, data, _JSON)
+            if reply.headers.get("Content-Type", "").startswith(stream.CONTENT_TYPE):
+                return Answer(reply.status, reply.headers, b"", self._pieces(reply))
+            return Answer(reply.status, reply.headers, reply.data)
+
+    def _pieces(self, reply: urllib3.BaseHTTPResponse) -> Generator[bytes, None, None]:
+        try:
+            while piece := reply.read1(_PIECE_BYTES):
+                yield piece
+        except urllib3.exceptions.ReadTimeoutError as error:
+            raise CommandError(f"nothing more came for {self._timeout:g}s") from error
+        except urllib3.exceptions.HTTPError as error:
+            raise DisconnectedError("the connection broke") from error
+        finally:
+            # This is what tells the engine to stop generating.
+            reply.close()
 
     def _as_binary(self, request: Json) -> Json | None:
         """None where the request needs no binary data, or the server takes none."""
@@ -105,7 +134,7 @@ class Client:
         route = self._path or f"{self._model_path}/infer"
         return self._call("POST", route, *tensors.encode_request(request)).without_binary_tensors()
 
-    def _get_json(self, path: str) -> Json:
+    def get_json(self, path: str) -> Json:
         body = self._call("GET", path, None, {}).body
         with contextlib.suppress(ValueError):
             if isinstance(document := json.loads(body), dict):
@@ -113,23 +142,42 @@ class Client:
         return {}
 
     def _call(self, method: str, path: str, data: bytes | None, headers: dict[str, str]) -> Answer:
+        with self._explaining_silence(path):
+            reply = self._send(method, path, data, headers)
+            return Answer(reply.status, reply.headers, reply.data)
+
+    def _send(
+        self, method: str, path: str, data: bytes | None, headers: dict[str, str]
+    ) -> urllib3.BaseHTTPResponse:
+        """Returns a success, whose body is still to be read."""
         if api_key := os.environ.get(API_KEY_VARIABLE, "").strip():
             headers = headers | {"Authorization": f"Bearer {api_key}"}
-        url = f"{self._url}/{path.lstrip('/')}"
+        reply = self._pool.request(
+            method,
+            self._address(path),
+            data,
+            headers=headers,
+            retries=False,
+            timeout=self._timeout or None,
+            preload_content=False,
+        )
+        if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise RefusedError(method, path, Answer(reply.status, reply.headers, reply.data))
+        return reply
+
+    def _address(self, path: str) -> str:
+        return f"{self._url}/{path.lstrip('/')}"
+
+    @contextlib.contextmanager
+    def _explaining_silence(self, path: str) -> Iterator[None]:
         try:
-            reply = self._pool.request(
-                method, url, data, headers=headers, retries=False, timeout=self._timeout or None
-            )
+            yield
         except urllib3.exceptions.ReadTimeoutError as error:
             message = f"no answer came within {self._timeout:g}s. Give a longer --timeout."
             raise CommandError(message) from error
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             cause = getattr(error.__cause__, "strerror", None) or error
-            raise _DisconnectedError(f"no answer from {url}: {cause}") from error
-        answer = Answer(reply.status, reply.headers, reply.data)
-        if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise RefusedError(method, path, answer)
-        return answer
+            raise DisconnectedError(f"no answer from {self._address(path)}: {cause}") from error
 
 
 class RetryingClient(Client):
@@ -154,7 +202,7 @@ class RetryingClient(Client):
                 asked = refusal.answer.headers.get("Retry-After", "")
                 if not self._pause(first_failure, float(asked) if asked.isdecimal() else pause):
                     raise
-            except _DisconnectedError:
+            except DisconnectedError:
                 first_failure = min(first_failure, time.monotonic())
                 if not (self._has_answered and self._pause(first_failure, pause)):
                     raise
@@ -176,7 +224,10 @@ class RetryingClient(Client):
 
 def _error_text(data: bytes) -> str:
     try:
-        return str(json.loads(data)["error"])[:_QUOTED_CHARACTERS]
+        error = json.loads(data)["error"]
+        # OpenAI's API puts the message in an object.
+        is_object = isinstance(error, dict) and "message" in error
+        return str(error["message"] if is_object else error)[:_QUOTED_CHARACTERS]
     except (ValueError, KeyError, TypeError, RecursionError):
         return data.decode(errors="replace").strip()[:_QUOTED_CHARACTERS]
 

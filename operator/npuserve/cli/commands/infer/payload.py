@@ -27,12 +27,16 @@ class Body:
 Payload = Body | Arrays
 
 
+def is_tensors(payload: Payload) -> bool:
+    return not isinstance(payload, Body) or payload.tensors is not None
+
+
 def read_payload(arguments: Sequence[str]) -> Payload:
     """Each argument is a file, `-`, `INPUT=FILE` or JSON."""
     arrays: Arrays = {}
     for argument in arguments:
         payload: Payload
-        if argument.lstrip().startswith(("{", "[")) and not _exists(argument):
+        if argument.lstrip().startswith(("{", "[")) and not exists(argument):
             payload = text_body(argument)
         else:
             payload = file_payload(*split_name(argument))
@@ -91,13 +95,13 @@ def with_content_type(payload: Payload, content_type: str | None) -> Payload:
 
 def split_name(argument: str) -> tuple[str | None, str]:
     name, equals, file = argument.partition("=")
-    if not equals or _exists(argument):
+    if not equals or exists(argument):
         name, file = "", argument
     # Not every shell expands the tilde in `INPUT=~/x.npy`.
     return name or None, str(Path(file).expanduser()) if file.startswith("~/") else file
 
 
-def _exists(file: str) -> bool:
+def exists(file: str) -> bool:
     try:
         return Path(file).exists()
     except OSError:

@@ -13,8 +13,8 @@ from typing import Any, TextIO
 
 from npuserve.api.base import Json
 from npuserve.cli import streams, terminal
-from npuserve.cli.commands.infer.client import Answer, Client, RefusedError
-from npuserve.cli.commands.infer.payload import with_content_type
+from npuserve.cli.commands.infer.client import Answer, RefusedError
+from npuserve.cli.commands.infer.payload import Payload, with_content_type
 from npuserve.cli.commands.infer.sources import Folder, Input, Lines
 from npuserve.cli.commands.infer.tensors import text_or_base64
 from npuserve.cli.manifests.dialect import to_yaml
@@ -53,7 +53,7 @@ class _Results:
 
 
 def score(
-    client: Client,
+    infer: Callable[[Payload], Answer],
     source: Folder | Lines,
     content_type: str | None,
     concurrency: int,
@@ -76,7 +76,7 @@ def score(
             for number, each in enumerate(source.inputs(own_file)):
                 if number == 0 and output and output.is_file():
                     os.truncate(output, 0)
-                scoring = senders.apply_async(_score_one, (client, each, content_type))
+                scoring = senders.apply_async(_score_one, (infer, each, content_type))
                 unwritten.append(writer.apply_async(results.write, (scoring,)))
                 if len(unwritten) >= _RESULTS_AHEAD * concurrency:
                     unwritten.popleft().get()
@@ -94,10 +94,10 @@ def score(
         )
 
 
-def _score_one(client: Client, given: Input, content_type: str | None) -> Json:
+def _score_one(infer: Callable[[Payload], Answer], given: Input, content_type: str | None) -> Json:
     answer, output, error = None, None, None
     try:
-        answer = client.infer(with_content_type(given.read(), content_type))
+        answer = infer(with_content_type(given.read(), content_type))
         output = _as_data(answer.without_binary_tensors())
     except RefusedError as refusal:
         answer, error = refusal.answer, refusal.text

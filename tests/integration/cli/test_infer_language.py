@@ -1,0 +1,180 @@
+"""`npuserve infer` for a language model, mostly behind the real sidecar."""
+
+import codecs
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.support.cli import NPUSERVE, npuserve, report
+from tests.support.cluster_programs import answer_from, free_address
+from tests.support.server import wait_for
+from tests.support.simulated_engine import SimulatedEngine, parse_options
+
+KEY = {"NPUSERVE_API_KEY": "sesame"}
+ANSWER = "The capital of France is Paris."
+CHAT = {"messages": [{"role": "user", "content": "Where?"}]}
+
+
+@contextlib.contextmanager
+def in_thread(server):
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def replica():
+    options = parse_options(["--port=0", "--name=smol"])
+    with in_thread(SimulatedEngine(options)) as engine:
+        http, metrics = (free_address().partition(":")[2] for _ in range(2))
+        command = [NPUSERVE.with_name("npuserve-runtime"), "sidecar", "--host=127.0.0.1"]
+        command += [f"--engine-port={engine.server_address[1]}", "--max-sequences=4"]
+        command += [f"--http-port={http}", f"--metrics-port={metrics}"]
+        env = os.environ | KEY | {"NPUSERVE_CONFIG": '{"modelName": "smol"}'}
+        with subprocess.Popen(command, env=env) as sidecar:
+            try:
+                wait_for(lambda: answer_from(f"http://127.0.0.1:{http}/health"))
+                yield engine, ["infer", "smol", "--url", f"http://127.0.0.1:{http}"]
+            finally:
+                sidecar.kill()
+
+
+@pytest.fixture
+def engine(replica, monkeypatch):
+    monkeypatch.setattr(replica[0], "options", parse_options(["--port=0", "--name=smol"]))
+    return replica[0]
+
+
+@pytest.fixture
+def infer(replica):
+    return replica[1]
+
+
+@contextlib.contextmanager
+def scripted(events, *, missing_bytes=0):
+    """An engine with no sidecar to mend its stream. Yields the command, and the requests."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.answer("application/json", b'{"data": [{"id": "smol"}]}')
+
+        def do_POST(self):
+            seen.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            body = "".join(f"data: {json.dumps(each)}\n\n" for each in events) + "data: [DONE]\n\n"
+            self.answer("text/event-stream", body.encode(), missing_bytes)
+
+        def answer(self, content_type, body, missing=0):
+            self.send_response(200)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", len(body) + missing)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with in_thread(HTTPServer(("127.0.0.1", 0), Handler)) as server:
+        yield ["infer", "smol", "--url", f"http://127.0.0.1:{server.server_port}"], seen
+
+
+def token(text, finish_reason=None):
+    return {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}]}
+
+
+def test_a_question_reaches_the_model_as_it_was_written(tmp_path):
+    question = "[1] Is 2+2=4, café?\nSay so."
+    saved = question.replace("\n", "\r\n") + "\r\n"
+    (tmp_path / "bom.txt").write_bytes(codecs.BOM_UTF8 + saved.encode())
+    (tmp_path / "wide").write_bytes(saved.encode("utf-16"))
+    forms = [[question], ["-d", question], ["-"], [tmp_path / "bom.txt"], [tmp_path / "wide"]]
+    with scripted([token("Yes", "stop")]) as (infer, seen):
+        for given in forms:
+            assert npuserve(*infer, *given, stdin=question).output == "Yes\n"
+    request = {"model": "smol", "messages": [{"role": "user", "content": question}], "stream": True}
+    assert seen == [request] * len(forms)
+
+
+def test_a_request_of_ones_own_prints_text_or_json(engine, infer):
+    for request in CHAT, {"prompt": "Where?"}:
+        assert npuserve(*infer, json.dumps(request), env=KEY).output == f"{ANSWER}\n"
+    short = npuserve(*infer, json.dumps(CHAT | {"max_tokens": 2}), env=KEY)
+    assert short.stdout == "The capital\n"
+    assert "stopped at the length limit" in short.stderr
+    for whole in (
+        report(*infer, "Where?", env=KEY),
+        json.loads(npuserve(*infer, json.dumps(CHAT | {"stream": False}), env=KEY).stdout),
+    ):
+        assert whole["choices"][0]["message"]["content"] == ANSWER
+    streamed = json.dumps(CHAT | {"stream": True})
+    events = npuserve(*infer, streamed, "--path", "/v1/chat/completions", env=KEY).stdout
+    assert events.endswith("data: [DONE]\n\n")
+
+
+def test_each_line_of_a_file_is_answered(engine, infer, tmp_path):
+    (tmp_path / "asks.jsonl").write_text(f'"Where?"\n{json.dumps(CHAT | {"stream": True})}\n')
+    lines = npuserve(*infer, tmp_path / "asks.jsonl", env=KEY).stdout.splitlines()
+    answers = [json.loads(line)["output"]["choices"][0]["message"]["content"] for line in lines]
+    assert answers == [ANSWER] * 2
+
+
+def test_mistakes_are_explained_and_not_answered(engine, infer, tmp_path):
+    (tmp_path / "cat.png").write_bytes(b"\x89PNG\r\n\xff")
+    before = engine.stats["finished"]
+    for given, message in [
+        (["question.txt"], "cannot read question.txt"),
+        (['{"messages": [}'], "is not JSON"),
+        (["-"], "is not JSON"),
+        (['{"text": "Where?"}'], "none of the keys messages"),
+        (["where", "is", "it"], "one question, in quotes"),
+        (["-d", " "], "the text is empty"),
+        ([tmp_path / "cat.png"], "not UTF-8"),
+        (["Where?", "--model-name", "other"], "It has smol"),
+    ]:
+        result = npuserve(*infer, *given, stdin='{"messages": ', env=KEY, code=1)
+        assert message in result.stderr
+    assert "NPUSERVE_API_KEY" in npuserve(*infer, "Where?", code=1).stderr
+    assert engine.stats["finished"] == before
+
+
+def test_an_error_in_a_stream_fails_the_command(engine, infer):
+    engine.options.fail_after = 2
+    result = npuserve(*infer, "Where?", env=KEY, code=1)
+    assert result.stdout == "The capital\n"
+    assert "the answer is not whole: The engine failed. (request " in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("finish_reason", "missing_bytes", "message"),
+    [(None, 0, "broke off"), ("abort", 0, "abort"), (None, 9, "the connection broke")],
+)
+def test_a_stream_with_no_proper_end_fails_the_command(finish_reason, missing_bytes, message):
+    with scripted([token("Par", finish_reason)], missing_bytes=missing_bytes) as (infer, _):
+        result = npuserve(*infer, "Where?", code=1)
+    assert result.stdout == "Par\n"
+    assert message in result.stderr
+
+
+def test_the_models_text_cannot_drive_the_terminal():
+    events = [token("a\x1b"), token("[2Jb\x1b]0;t\x07\r\x9b\tc\n", "stop")]
+    with scripted(events) as (infer, _):
+        assert npuserve(*infer, "Where?").output == "a[2Jb]0;t\tc\n"
+
+
+def test_tokens_show_as_they_come_and_ctrl_c_ends_the_generation(engine, infer, tmp_path):
+    engine.options.hold_file = tmp_path
+    abandoned = engine.stats["abandoned"]
+    command = [NPUSERVE, *infer, "Where?"]
+    with subprocess.Popen(command, env=os.environ | KEY, stdout=subprocess.PIPE) as process:
+        assert process.stdout.read(3) == b"The"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    wait_for(lambda: engine.stats["abandoned"] > abandoned)
+    assert "nothing more came" in npuserve(*infer, "Hi", "--timeout=2s", env=KEY, code=1).stderr
