@@ -280,6 +280,11 @@ spec:
                     description: 'For the custom runtime: the server is a language model''s engine that speaks this API.'
                     enum:
                     - OpenAI
+                  apiPath:
+                    maxLength: 1024
+                    pattern: ^/[^\t\n\f\r ]*$
+                    type: string
+                    description: 'With api: what the server has in place of /v1 in its paths, such as /v3.'
                   task:
                     enum:
                     - Embedding
@@ -374,7 +379,8 @@ spec:
                     maxLength: 1024
                     pattern: ^/[^\t\n\f\r ]*$
                     type: string
-                    description: 'For the custom runtime: an HTTP path that succeeds once the model answers.'
+                    description: 'For the custom runtime: an HTTP path that succeeds once the model answers. With api, the
+                      default is /v1/models.'
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .application
@@ -923,6 +929,11 @@ spec:
                             API.'
                           enum:
                           - OpenAI
+                        apiPath:
+                          maxLength: 1024
+                          pattern: ^/[^\t\n\f\r ]*$
+                          type: string
+                          description: 'With api: what the server has in place of /v1 in its paths, such as /v3.'
                         task:
                           enum:
                           - Embedding
@@ -1017,7 +1028,8 @@ spec:
                           maxLength: 1024
                           pattern: ^/[^\t\n\f\r ]*$
                           type: string
-                          description: 'For the custom runtime: an HTTP path that succeeds once the model answers.'
+                          description: 'For the custom runtime: an HTTP path that succeeds once the model answers. With api,
+                            the default is /v1/models.'
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .application

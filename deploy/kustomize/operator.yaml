@@ -360,7 +360,7 @@ spec:
                         --tensor-parallel-size.
                       type: boolean
                   type: object
-                description: What vllm or llama-cpp needs on this hardware, by the
+                description: What a language model needs on this hardware, by the
                   runtime's name.
                 maxProperties: 8
                 type: object
@@ -1623,6 +1623,12 @@ spec:
                           enum:
                           - OpenAI
                           type: string
+                        apiPath:
+                          description: 'With api: what the server has in place of
+                            /v1 in its paths, such as /v3.'
+                          maxLength: 1024
+                          pattern: ^/[^\t\n\f\r ]*$
+                          type: string
                         application:
                           description: Your own Ray Serve or BentoML application in
                             the artifact, as module:name.
@@ -1729,7 +1735,8 @@ spec:
                           type: string
                         readinessPath:
                           description: 'For the custom runtime: an HTTP path that
-                            succeeds once the model answers.'
+                            succeeds once the model answers. With api, the default
+                            is /v1/models.'
                           maxLength: 1024
                           pattern: ^/[^\t\n\f\r ]*$
                           type: string
@@ -2492,6 +2499,12 @@ spec:
                     enum:
                     - OpenAI
                     type: string
+                  apiPath:
+                    description: 'With api: what the server has in place of /v1 in
+                      its paths, such as /v3.'
+                    maxLength: 1024
+                    pattern: ^/[^\t\n\f\r ]*$
+                    type: string
                   application:
                     description: Your own Ray Serve or BentoML application in the
                       artifact, as module:name.
@@ -2596,7 +2609,7 @@ spec:
                     type: string
                   readinessPath:
                     description: 'For the custom runtime: an HTTP path that succeeds
-                      once the model answers.'
+                      once the model answers. With api, the default is /v1/models.'
                     maxLength: 1024
                     pattern: ^/[^\t\n\f\r ]*$
                     type: string

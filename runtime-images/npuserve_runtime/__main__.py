@@ -23,6 +23,7 @@ _MODULES = {
     "triton-prepare": "frameworks.triton",
     "ray-serve": "frameworks.ray_serve",
     "bentoml": "frameworks.bentoml",
+    "restore-compiled": "compile_cache",
     "gate": "checks",
     "sidecar": "sidecar.process",
 }

@@ -221,7 +221,7 @@ spec:
                       type: boolean
                       description: False if vLLM must not get accelerator.count as --tensor-parallel-size.
                   type: object
-                description: What vllm or llama-cpp needs on this hardware, by the runtime's name.
+                description: What a language model needs on this hardware, by the runtime's name.
                 maxProperties: 8
                 type: object
             type: object

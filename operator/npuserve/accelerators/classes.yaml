@@ -27,6 +27,8 @@ rbln-atom: &rebellions
   backend: rbln
   sharing: OneProcess
   sdk: rbln
+  engines:
+    vllm: {tensorParallel: false}  # The number of cards is compiled in.
 
 rbln-rebel:
   <<: *rebellions
@@ -46,6 +48,8 @@ qualcomm-ai100:
   backend: qaic
   sharing: ManyProcesses
   sdk: qaic
+  engines:
+    vllm: {cacheEnv: {QEFF_HOME: "{cache}/qeff"}}
 
 graphcore-c600:
   description: Graphcore C600 PCIe card.
@@ -62,18 +66,23 @@ aws-neuron: &neuron
   tolerations: [{key: aws.amazon.com/neuron, operator: Exists, effect: NoSchedule}]
   sharing: OneProcess
   sdk: neuron
+  engines:
+    vllm: {tensorParallel: false}  # vLLM counts cores, of which a device has several.
 
 aws-neuroncore:
   <<: *neuron
   description: AWS Inferentia and Trainium, by the core.
   resourceName: aws.amazon.com/neuroncore
   rayResource: neuron_cores
+  engines: {}
 
 intel-gaudi:
   description: Intel Gaudi.
   resourceName: habana.ai/gaudi
   rayResource: HPU
   sdk: gaudi
+  engines:
+    vllm: {cacheEnv: {PT_HPU_RECIPE_CACHE_CONFIG: "{cache}/recipes,False,8192"}}
 
 intel-npu:
   description: The NPU of Intel Core Ultra processors.
@@ -123,12 +132,26 @@ google-tpu:
   tolerations: [{key: google.com/tpu, operator: Exists, effect: NoSchedule}]
   rayResource: TPU
   sdk: tpu
+  engines:
+    vllm: {sharedMemory: 16Gi}
 
 tenstorrent:
   description: Tenstorrent boards, through the vendor's DRA driver.
   deviceClassName: tenstorrent.com
   rayResource: TTNPU
   sdk: tenstorrent
+  engines:
+    custom: {cacheEnv: {CACHE_ROOT: "{cache}"}}
+
+ibm-spyre:
+  description: IBM Spyre.
+  resourceName: ibm.com/aiu_pf
+  schedulerName: aiu-scheduler
+  sharedMemory: 2Gi
+  sdk: spyre
+  engines:
+    vllm:
+      cacheEnv: {TORCH_SENDNN_CACHE_ENABLE: "1", TORCH_SENDNN_CACHE_DIR: "{cache}/sendnn"}
 
 nvidia-gpu:
   description: NVIDIA GPU.

@@ -9,13 +9,13 @@ import grpc
 
 from npuserve.activator.failure_log import FailureLog
 from npuserve.activator.request_queue import (
-    NO_API_KEY,
     RETRY_AFTER_SECONDS,
     PendingRequest,
     RequestQueue,
     RetryLaterError,
 )
 from npuserve_runtime.contract import refusals, request_ids
+from npuserve_runtime.contract.api_key import HOW_TO_SEND
 
 _REQUEST_ID = request_ids.HEADER.decode()
 _INFERENCE = "/inference.GRPCInferenceService"
@@ -130,7 +130,7 @@ class GrpcListener(grpc.GenericRpcHandler):
                 has_key = any(key in ("authorization", "x-api-key") for key, _ in metadata)
                 if has_key or not self._queue.route.needs_api_key:
                     return await self._hold(method, metadata, requests, context)
-                code, cause = grpc.StatusCode.UNAUTHENTICATED, NO_API_KEY
+                code, cause = grpc.StatusCode.UNAUTHENTICATED, HOW_TO_SEND
             except TimeoutError:
                 code, cause = grpc.StatusCode.DEADLINE_EXCEEDED, "the request did not come in time"
             except RetryLaterError as refusal:

@@ -12,13 +12,13 @@ from yarl import URL
 from npuserve.activator.failure_log import FailureLog
 from npuserve.activator.http_probes import has_api_key, probe_answer
 from npuserve.activator.request_queue import (
-    NO_API_KEY,
     RETRY_AFTER_SECONDS,
     PendingRequest,
     RequestQueue,
     RetryLaterError,
 )
-from npuserve_runtime.contract import refusals, request_ids
+from npuserve_runtime.contract import openai, refusals, request_ids
+from npuserve_runtime.contract.api_key import HOW_TO_SEND
 from npuserve_runtime.contract.cors import Cors
 
 _HOP_HEADERS = {
@@ -48,9 +48,9 @@ class _RefusedError(Exception):
         super().__init__(message)
         self.status = status
 
-    def response(self) -> web.Response:
-        headers = _ERROR_HEADERS.get(self.status)
-        return web.json_response({"error": str(self)}, status=self.status, headers=headers)
+    def response(self, *, is_openai: bool) -> web.Response:
+        body = openai.error_body(self.status, str(self)) if is_openai else {"error": str(self)}
+        return web.json_response(body, status=self.status, headers=_ERROR_HEADERS.get(self.status))
 
 
 def backend_session() -> aiohttp.ClientSession:
@@ -116,7 +116,8 @@ class HttpListener:
                 answer = await self._hold(request, request_id)
             except _RefusedError as refusal:
                 self._failures.write(request_id, refusal.status, str(refusal))
-                response = refusal.response()
+                is_openai = bool(route.openai_name) and request.path.startswith("/v1/")
+                response = refusal.response(is_openai=is_openai)
             else:
                 return await self._relay(answer, request, request_id)
         response.headers[request_ids.HEADER.decode()] = request_id
@@ -128,7 +129,7 @@ class HttpListener:
         if not request.rel_url.raw_path.startswith("/") or request.method == "CONNECT":
             raise _RefusedError(HTTPStatus.BAD_REQUEST, "the request's target must be a path")
         if self._queue.route.needs_api_key and not has_api_key(request):
-            raise _RefusedError(HTTPStatus.UNAUTHORIZED, NO_API_KEY)
+            raise _RefusedError(HTTPStatus.UNAUTHORIZED, HOW_TO_SEND)
         headers = _end_to_end(request.headers)
         headers[request_ids.HEADER.decode()] = request_id
         try:

@@ -21,6 +21,8 @@ class Route(BaseModel):
     # Whether every pod runs the built-in server, whose routes are known but for a handler's own.
     is_builtin: bool = False
     has_handler: bool = False
+    # Set if it speaks OpenAI's API: the name that it is listed by.
+    openai_name: str | None = None
     cors_origins: list[str] = []
     # The model's ready pods, as HOST:PORT.
     http_backends: list[str] = []

@@ -13,7 +13,6 @@ from prometheus_client import Counter, Gauge, Histogram
 from npuserve.activator.messages import Demand, Route
 
 RETRY_AFTER_SECONDS = 5
-NO_API_KEY = "send a valid API key as 'Authorization: Bearer KEY' or 'x-api-key'"
 _NO_LONGER_HELD = "its requests are no longer held"
 _FIRST_PAUSE_SECONDS = 0.2
 _LONGEST_PAUSE_SECONDS = 1.0
@@ -28,7 +27,7 @@ _HELD_BYTES = Gauge("npuserve_activator_held_bytes", "Bytes of the requests that
 _WAITS = Histogram(
     "npuserve_activator_wait_seconds",
     "How long forwarded requests waited for their model.",
-    buckets=(0.1, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600),
+    buckets=(0.1, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 2400),
 )
 
 

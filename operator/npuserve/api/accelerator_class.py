@@ -82,7 +82,7 @@ class AcceleratorClassSpec(ApiModel):
     images: Annotated[dict[str, Image], Field(max_length=8)] = {}
     """The image for each runtime, by the runtime's name."""
     engines: Annotated[dict[str, EngineSettings], Field(max_length=8)] = {}
-    """What vllm or llama-cpp needs on this hardware, by the runtime's name."""
+    """What a language model needs on this hardware, by the runtime's name."""
 
     rules = (Rule.not_both("resourceName", "deviceClassName"),)
 

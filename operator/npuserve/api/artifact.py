@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from npuserve.api.base import ApiModel, Duration, Flag, KeyRef, NameRef, Rule, ShortText, Size
+from npuserve_runtime.contract.contents import Contents
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.uri import S3_CONSOLE
 
@@ -115,3 +116,4 @@ class ResolvedArtifact:
 
     digest: str
     pin: str = ""
+    contents: Contents | None = None

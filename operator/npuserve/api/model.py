@@ -139,10 +139,23 @@ class ModelSpec(ApiModel):
         return parse_duration(timeout) if self.runtime.is_engine else 0
 
     @property
+    def startup_time(self) -> str:
+        return (self.llm and self.llm.startup_time) or DEFAULT_STARTUP_TIME
+
+    @property
     def startup_seconds(self) -> float:
         """What the time limits allow on top for a language model's start. Else 0."""
-        time = (self.llm and self.llm.startup_time) or DEFAULT_STARTUP_TIME
-        return parse_duration(time) if self.runtime.is_engine else 0
+        return parse_duration(self.startup_time) if self.runtime.is_engine else 0
+
+    @property
+    def deadline_seconds(self) -> float:
+        return parse_duration(self.rollout.deadline) + self.startup_seconds
+
+    @property
+    def wake_seconds(self) -> float:
+        """How long a request waits for the model to wake."""
+        policy = self.autoscaling or Autoscaling(max_replicas=1)
+        return parse_duration(policy.wake_timeout) + self.startup_seconds
 
     @property
     def wants_router(self) -> bool:

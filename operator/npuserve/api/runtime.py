@@ -47,6 +47,8 @@ class Runtime(ApiModel):
     """The runtime. Default builtin."""
     api: Literal["OpenAI"] | None = None
     """For the custom runtime: the server is a language model's engine that speaks this API."""
+    api_path: AbsolutePath | None = None
+    """With api: what the server has in place of /v1 in its paths, such as /v3."""
     task: Literal["Embedding", "Rerank"] | None = None
     """Serve a text encoder at /v1/embeddings or /v1/rerank, with the artifact's tokenizer."""
     backend: ShortText | None = None
@@ -73,7 +75,8 @@ class Runtime(ApiModel):
     ports: Ports | None = None
     """For the custom runtime: where the server listens."""
     readiness_path: AbsolutePath | None = None
-    """For the custom runtime: an HTTP path that succeeds once the model answers."""
+    """For the custom runtime: an HTTP path that succeeds once the model answers. With api, the
+    default is /v1/models."""
 
     rules = (Rule.not_both("handler", "application"), Rule.not_both("handler", "task"))
 

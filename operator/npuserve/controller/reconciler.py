@@ -172,6 +172,8 @@ class Reconciler:
         await self._applier.prune(entry.key, entry.uid, desired.records + desired.objects, writes)
         await self._applier.delete_pods(entry.key[0], desired.pods_to_delete)
         await self._applier.mark_pods(entry.key[0], desired.pods_to_mark)
+        for pod, annotations in desired.pod_annotations:
+            await self._applier.annotate_pod(entry.key[0], pod, annotations)
 
     async def _write_status(self, entry: Entry, status: Json) -> None:
         if status != (before := entry.body.get("status", {})):

@@ -69,8 +69,16 @@ def pod_view(body: Json) -> Pod:
         may_preempt=spec.get("priority", 0) > 0 and spec.get("preemptionPolicy") != "Never",
         # A container that was told to stop has not crashed.
         fault=None if "deletionTimestamp" in metadata else pod_fault(status),
+        unnoted_image=_unnoted_image(body),
         result=ended.get("message") if ended.get("exitCode") == 0 else None,
     )
+
+
+def _unnoted_image(body: Json) -> str | None:
+    if names.COMPILES_FOR in body["metadata"].get("annotations", {}):
+        return None
+    containers = all_containers(body.get("status", {}))
+    return next((c.get("imageID") for c in containers if c["name"] == names.IMAGE_CONTAINER), None)
 
 
 def _last_step_at(body: Json) -> datetime | None:
@@ -146,6 +154,7 @@ def node_view(body: Json) -> Node:
         ),
         is_cordoned=spec.get("unschedulable", False),
         is_in_cloud=spec.get("providerID", "").partition(":")[0] not in _NO_CLOUD,
+        boot_id=body.get("status", {}).get("nodeInfo", {}).get("bootID", ""),
     )
 
 

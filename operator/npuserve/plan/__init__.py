@@ -8,6 +8,7 @@ from npuserve.api.base import Json
 from npuserve.api.status import ModelStatus
 from npuserve.plan.cards.giving_way import share
 from npuserve.plan.cards.notices import card_conditions
+from npuserve.plan.compile_cache import compile_targets
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import pods_to_replace
 from npuserve.plan.expose import expose
@@ -58,6 +59,7 @@ class Plan:
     pods_to_mark: Sequence[Pod] = ()
     # What it asks of pools.
     member: MemberRequest = field(default_factory=MemberRequest)
+    pod_annotations: Sequence[tuple[Pod, dict[str, str]]] = ()
 
 
 def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
@@ -104,6 +106,7 @@ def plan(observed: Observed, settings: Settings, now: datetime) -> Plan:
             if not pod.is_marked
         ],
         hosted.request,
+        compile_targets(step.rollout.groups, context) if step else (),
     )
 
 

@@ -57,6 +57,8 @@ class Pod:
     # The scheduler may evict ordinary pods for one like it.
     may_preempt: bool = False
     fault: Cause | None = None
+    # The id of its server's image, while it waits for the annotation `names.COMPILES_FOR`.
+    unnoted_image: str | None = None
     # The termination message of a pod that succeeded.
     result: str | None = None
     # The frozen compatibility tests give `deletion_timestamp` by this name.
@@ -121,12 +123,14 @@ class Node:
     is_cordoned: bool = False
     # A cloud made it, so an autoscaler may make more.
     is_in_cloud: bool = False
+    boot_id: str = ""
 
 
 @dataclass(frozen=True)
 class Traffic:
     successes: float = 0
     errors: float = 0
+    # For a language model, until the first token.
     duration_seconds: float = 0
     duration_count: float = 0
     client_errors: float = 0

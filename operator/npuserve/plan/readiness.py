@@ -11,7 +11,6 @@ from npuserve.plan.rollout.replicas import nodes_in_the_way
 from npuserve.plan.rollout.state import Blocked, Phase, RolloutState, Step
 from npuserve.plan.scaling.autoscale import SUSPENDED, Scaling
 from npuserve.render.revision import Revision
-from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Reason
 
 _ALLOCATION_SECONDS = 3
@@ -129,7 +128,7 @@ def _expected_wait(shortage: Cause | None, step: Step, context: Context) -> Caus
         return Cause(Reason.WAITING_FOR_CARDS, message) if step.is_held_back else None
     if policy and policy.min_replicas == 0 and target[0].lacks_room and not step.rollout.old:
         is_first_turn = step.rollout.last_good is None
-        has_timed_out = target[0].waited(parse_duration(policy.wake_timeout), context)
+        has_timed_out = target[0].waited(context.model.spec.wake_seconds, context)
         if is_first_turn or (policy.yield_after and not has_timed_out):
             return Cause(Reason.WAITING_FOR_CARDS, f"It waits for its turn. {shortage.message}")
     if any(awaits_node(group, context) for group in target):

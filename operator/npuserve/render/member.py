@@ -35,6 +35,7 @@ def check_member(variant: Variant) -> None:
         ("runtime.python", runtime.python, _POOLS_OWN),
         ("runtime.name", variant.runtime_name != "builtin", "A pool runs the builtin runtime."),
         ("runtime.command", runtime.command, "A pool runs the builtin runtime."),
+        ("runtime.compileCache", runtime.compile_cache, "Compile it with `npuserve compile`."),
         ("fallbacks", spec.fallbacks, "It runs only where its pool does."),
         ("rollout.canary", spec.rollout.canary, "Remove it, and use rollout.checks."),
         (

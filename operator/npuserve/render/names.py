@@ -14,6 +14,8 @@ REVISION = f"{GROUP}/revision"
 WORKLOAD = f"{GROUP}/workload"
 # Of pods that are otherwise alike, a ReplicaSet stops those with this annotation first.
 STOP_FIRST = {"controller.kubernetes.io/pod-deletion-cost": "-1000000"}
+# On a pod with a compile cache: its node's product and driver, and the id of its image.
+COMPILES_FOR = f"{GROUP}/compiles-for"
 # No pod has this label, so a Service that selects it leads only to the activators.
 DIVERTED = f"{GROUP}/diverted"
 # Annotations of a pod whose server has one port for several uses: the name that the port goes by.
@@ -36,6 +38,9 @@ SERVER_CONTAINER = "server"
 FETCH_CONTAINER = "fetch"
 PREPARE_CONTAINER = "prepare"
 CHECKS_CONTAINER = "checks"
+SIDECAR_CONTAINER = "sidecar"
+IMAGE_CONTAINER = "image"
+RESTORE_CONTAINER = "restore"
 
 _MAX_LABEL = 63
 

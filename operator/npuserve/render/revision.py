@@ -6,6 +6,7 @@ rollback needs no old spec. Every later release must read what this one stores.
 
 import json
 import re
+from dataclasses import replace
 from typing import Literal
 
 from npuserve.api.artifact import Artifact, ResolvedArtifact
@@ -23,6 +24,7 @@ from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 from npuserve_runtime.contract import pool as contract
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, CONFIG_VARIABLE
+from npuserve_runtime.contract.contents import Contents
 from npuserve_runtime.contract.parameters import is_on
 
 # Searched for, since pod.env may give the variable a value that is no JSON.
@@ -31,8 +33,9 @@ _EMULATE = re.compile(r'[".]emulate":"(\w+)"')
 _DECLARED: Json = {
     **dict.fromkeys(("artifact", "accelerator", "runtime", "batching", "pod", "fallbacks"), True),
     **dict.fromkeys(("inputs", "outputs", "model_name", "pool"), True),
+    "llm": {"max_model_len", "max_sequences"},
     "of_pool": {"capacity", "credentials"},
-    "rollout": {"checks"},
+    "rollout": {"checks", "drain_timeout"},
     "expose": {"api_key_secret_ref"},
 }
 
@@ -69,6 +72,7 @@ class Workload(StoredModel):
     template: Json
     # Set for a language model: how many requests its sidecar gives the engine at a time.
     max_sequences: int | None = None
+    contents: Contents | None = None
     # Set for a member of a ModelPool, which has no Deployment.
     hosting: Hosting | None = None
 
@@ -86,7 +90,7 @@ class Workload(StoredModel):
 
     @property
     def resolved(self) -> ResolvedArtifact:
-        return ResolvedArtifact(self.digest, self.pin)
+        return ResolvedArtifact(self.digest, self.pin, self.contents)
 
     @property
     def needs_api_key(self) -> bool:
@@ -147,8 +151,12 @@ def source_key(artifact: Artifact, restarted_at: str | None) -> str:
     return names.fingerprint([fields, restarted_at])
 
 
+def with_contents(variant: Variant, resolved: ResolvedArtifact) -> Variant:
+    return replace(variant, contents=resolved.contents) if variant.runtime.is_engine else variant
+
+
 def check_variant(variant: Variant, settings: Settings) -> Server:
-    """Raises Failure for all that can be refused before the artifact is known."""
+    """Raises Failure for all that can be refused before a pod takes a card."""
     if variant.model.spec.pool:
         check_member(variant)
         return render_server(variant)
@@ -187,6 +195,10 @@ def _revision_name(variant: Variant, key: str, digest: str, earlier: list[Worklo
     }
     if api_key := model.spec.expose.api_key_secret_ref:
         declared["apiKey"] = api_key.to_json()
+    if limits := variant.llm.to_json():
+        declared["llm"] = limits
+    if drain_timeout := model.spec.rollout.drain_timeout:
+        declared["drainTimeout"] = drain_timeout
     if membership := model.spec.pool:
         declared["pool"] = membership.to_json()
     if variant.pool_spec:
@@ -219,6 +231,7 @@ def render_revision(
 def _workload(
     variant: Variant, resolved: ResolvedArtifact, revision: str, key: str, settings: Settings
 ) -> Workload:
+    variant = with_contents(variant, resolved)
     hardware = variant.accelerator_class
     server = check_variant(variant, settings)
     common: Json = {
@@ -262,6 +275,8 @@ def _workload(
         driver_version_labels=hardware.driver_version_labels,
         device_claim=claim,
         metrics_port=server.metrics_port,
+        max_sequences=server.sidecar.max_sequences if server.sidecar else None,
+        contents=variant.contents,
         template=template,
         **common,
     )

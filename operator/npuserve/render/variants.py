@@ -7,12 +7,15 @@ from npuserve.api.accelerator_class import AcceleratorClassSpec
 from npuserve.api.artifact import Artifact, S3Options
 from npuserve.api.base import Json
 from npuserve.api.batching import BATCHED_ONLY, Batching
+from npuserve.api.llm import Limits
 from npuserve.api.model import Accelerator, InferenceModel
 from npuserve.api.pod import Placement, PodSettings
 from npuserve.api.pool import PoolSpec, pool_spec_of
 from npuserve.api.runtime import Runtime, RuntimeName
+from npuserve_runtime.contract.contents import Contents
 
 _BATCH_SIZES = ("maxBatchSize", "buckets", "preferredBatchSizes")
+_NO_LIMITS = Limits()
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Variant:
     runtime: Runtime
     batching: Batching
     pod: PodSettings
+    llm: Limits = _NO_LIMITS
+    # For an engine, once the artifact is resolved.
+    contents: Contents | None = None
 
     @property
     def runtime_name(self) -> RuntimeName:
@@ -46,7 +52,15 @@ def preferred_variant(model: InferenceModel, classes: Classes) -> Variant:
     # A member's revision does not depend on its pool's hardware, which the pool's pod adds.
     found = AcceleratorClassSpec() if spec.pool else find_class(spec.accelerator.type, classes)
     return Variant(
-        model, "spec", spec.accelerator, found, spec.artifact, spec.runtime, spec.batching, spec.pod
+        model,
+        "spec",
+        spec.accelerator,
+        found,
+        spec.artifact,
+        spec.runtime,
+        spec.batching,
+        spec.pod,
+        _limits(spec.llm),
     )
 
 
@@ -63,6 +77,7 @@ def variants_of(model: InferenceModel, classes: Classes) -> list[Variant]:
             _fallback_runtime(spec.runtime, fallback.runtime or Runtime()),
             _fallback_batching(spec.batching, fallback.batching or Batching()),
             spec.pod.model_copy(update=dict(fallback.pod or Placement())),
+            _limits(spec.llm, fallback.llm),
         )
         for index, fallback in enumerate(spec.fallbacks)
     ]
@@ -70,6 +85,12 @@ def variants_of(model: InferenceModel, classes: Classes) -> list[Variant]:
 
 def _without(fields: Json, *names: str) -> Json:
     return {name: value for name, value in fields.items() if name not in names}
+
+
+def _limits(*given: Limits | None) -> Limits:
+    """A later one overrides an earlier one."""
+    fields = {name: value for each in given if each for name, value in each.to_json().items()}
+    return Limits.from_json(_without(fields, "startupTime"))
 
 
 def _fallback_artifact(preferred: Artifact, own: Artifact | None) -> Artifact:
@@ -87,10 +108,10 @@ def _fallback_artifact(preferred: Artifact, own: Artifact | None) -> Artifact:
 
 def _fallback_runtime(preferred: Runtime, own: Runtime) -> Runtime:
     inherited = {"name", "maxRequestBytes"}
-    if not (own.handler or own.application):
-        inherited.add("handler")
+    if not (own.handler or own.application or own.task):
+        inherited |= {"handler", "task"}
     if (own.name or preferred.name) == preferred.name:
-        inherited |= {"ports", "readinessPath"}
+        inherited |= {"ports", "readinessPath", "api", "apiPath"}
         if not own.handler:
             inherited.add("application")
     fields = {name: value for name, value in preferred.to_json().items() if name in inherited}

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import urllib3
 
-from npuserve_runtime.checks.check import load_checks, run_check
+from npuserve_runtime.checks.check import TIMEOUT_SECONDS, load_checks, run_check
+from npuserve_runtime.compile_cache import CompileCache
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import ServingConfig
 
@@ -27,6 +28,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--passed-host", default="")
     parser.add_argument("--passed-port", type=int, default=layout.CHECKS_PASSED_PORT)
     parser.add_argument("--model-dir", type=Path, default=layout.MODEL_DIR)
+    parser.add_argument("--timeout", type=float, default=TIMEOUT_SECONDS)
+    parser.add_argument("--keep-compiled", action="store_true")
+    CompileCache.add_options(parser)
     options = parser.parse_args(arguments)
     # A container's first process ignores a signal for which it has no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -35,8 +39,10 @@ def main(arguments: list[str]) -> None:
     while not _is_up(options.probe_port, options.probe_path):
         time.sleep(_POLL_SECONDS)
     for check in checks:
-        run_check(check, f"http://127.0.0.1:{options.port}")
+        run_check(check, f"http://127.0.0.1:{options.port}", options.timeout)
         print(f"check {check.name} passed", flush=True)
+    if options.keep_compiled:
+        CompileCache.from_options(options).keep()
     _accept_probes(options.passed_host, options.passed_port)
 
 

@@ -12,14 +12,23 @@ from typing import Any
 
 import urllib3
 
+from npuserve_runtime.contract import openai
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
+from npuserve_runtime.sidecar.stream import CONTENT_TYPE, Answer
 from npuserve_runtime.top_folder import folder_with
 
 _DEFAULT_TOLERANCE = 1e-3
-_TIMEOUT_SECONDS = 120
+TIMEOUT_SECONDS = 120
 _QUOTED_BODY_CHARACTERS = 300
 _QUOTED_VALUE_CHARACTERS = 80
+# By the key that tells such a request.
+_OPENAI_PATHS = {
+    "messages": openai.CHAT,
+    "prompt": "/v1/completions",
+    "documents": openai.RERANK,
+    "input": openai.EMBEDDINGS,
+}
 _failed = partial(Failure, Reason.CHECKS_FAILED)
 
 
@@ -27,22 +36,25 @@ _failed = partial(Failure, Reason.CHECKS_FAILED)
 class LoadedCheck:
     name: str
     path: str
+    # A language model answers it, so a status of 200 does not show that the answer is whole.
+    is_generated: bool
     body: bytes
     content_type: str
     # JSON, or bytes to match exactly, or None to take any answer.
     expected: object
     tolerance: float
+    expected_text: str | None
 
 
 def load_checks(config: ServingConfig, model_dir: Path) -> list[LoadedCheck]:
     return [
-        _load(fields.get("name", str(number)), fields, config.model_name, model_dir)
+        _load(fields.get("name", str(number)), fields, config, model_dir)
         for number, fields in enumerate(config.checks, start=1)
     ]
 
 
 def _load(
-    name: str, fields: Mapping[str, Any], model_name: str | None, model_dir: Path
+    name: str, fields: Mapping[str, Any], config: ServingConfig, model_dir: Path
 ) -> LoadedCheck:
     # CEL cannot see fields that hold any JSON, so the API server lets these pairs through.
     for inline in ("request", "expect"):
@@ -66,14 +78,20 @@ def _load(
         body, content_type = request.encode(), "text/plain; charset=utf-8"
     else:
         body, content_type = json.dumps(request).encode(), "application/json"
-    is_inference = isinstance(request, dict) and "inputs" in request
+    paths = {"inputs": f"/v2/models/{config.model_name}/infer"}
+    if config.api or config.task:
+        paths |= _OPENAI_PATHS
+    keys = request if isinstance(request, dict) else ()
+    route = fields.get("path", next((paths[key] for key in paths if key in keys), "/"))
     return LoadedCheck(
         name,
-        path=fields.get("path", f"/v2/models/{model_name}/infer" if is_inference else "/"),
+        path=route,
+        is_generated=config.api is not None and route in openai.GENERATING,
         body=body,
         content_type=content_type,
         expected=given("expect", None),
         tolerance=fields.get("tolerance", _DEFAULT_TOLERANCE),
+        expected_text=fields.get("expectText"),
     )
 
 
@@ -83,9 +101,9 @@ def _json_or_bytes(data: bytes) -> object:
     return data
 
 
-def run_check(check: LoadedCheck, server_url: str) -> None:
+def run_check(check: LoadedCheck, server_url: str, timeout: float = TIMEOUT_SECONDS) -> None:
     """Raises Failure unless the answer is the expected one."""
-    headers = {"Content-Type": check.content_type}
+    headers = {"Content-Type": check.content_type, "User-Agent": openai.CHECKS_AGENT}
     if api_key := os.environ.get(API_KEY_VARIABLE):
         headers["Authorization"] = f"Bearer {api_key.strip()}"
     try:
@@ -95,15 +113,34 @@ def run_check(check: LoadedCheck, server_url: str) -> None:
             body=check.body,
             headers=headers,
             retries=False,
-            timeout=_TIMEOUT_SECONDS,
+            timeout=timeout,
         )
     except urllib3.exceptions.HTTPError as error:
         raise _failed(f"Check {check.name} got no answer: {error}") from error
     if answer.status >= 300:
         text = answer.data.decode(errors="replace")[:_QUOTED_BODY_CHARACTERS]
         raise _failed(f"Check {check.name} got HTTP {answer.status} from {check.path}: {text}")
-    if difference := _difference(check, answer.data):
+    is_stream = answer.headers.get("Content-Type", "").startswith(CONTENT_TYPE)
+    difference = _fault_in_generated(check, answer.data, is_stream) or _difference(
+        check, answer.data
+    )
+    if difference:
         raise _failed(f"Check {check.name} got a wrong answer: {difference}.")
+
+
+def _fault_in_generated(check: LoadedCheck, data: bytes, is_stream: bool) -> str | None:
+    if check.expected_text is None and not check.is_generated:
+        return None
+    answer = Answer()
+    if is_stream:
+        text = "".join(event.text for event in answer.feed(data) + answer.feed(b""))
+    else:
+        text = answer.note(_json_or_bytes(data))
+    if answer.problem:
+        return answer.problem
+    if check.expected_text is None or check.expected_text in text:
+        return None
+    return f"{json.dumps(text[:_QUOTED_BODY_CHARACTERS])} lacks {_quote(check.expected_text)}"
 
 
 def _difference(check: LoadedCheck, data: bytes) -> str | None:

@@ -152,6 +152,8 @@ class ServingConfig:
     handler: str | None = None
     application: str | None = None
     python: str | None = None
+    # OpenAI, for a language model's engine.
+    api: str | None = None
     # Embedding or Rerank.
     task: str | None = None
     # The class's default parameters, overridden by `runtime.parameters`.
@@ -180,6 +182,7 @@ class ServingConfig:
             handler=runtime.get("handler"),
             application=runtime.get("application"),
             python=runtime.get("python"),
+            api=runtime.get("api"),
             task=runtime.get("task"),
             parameters=runtime.get("parameters", {}),
             class_parameters=tuple(runtime.get("classParameters", ())),

@@ -55,6 +55,7 @@ class Reason(str, Enum):
     INVALID_DIGEST = "InvalidDigest"
     INVALID_ARTIFACT = "InvalidArtifact"
     UNSAFE_ARTIFACT = "UnsafeArtifact"
+    ARTIFACT_MISMATCH = "ArtifactMismatch"
     ARTIFACT_TOO_LARGE = "ArtifactTooLarge"
     DISK_FULL = "DiskFull"
     NODE_CACHE_FULL = "NodeCacheFull"
@@ -136,6 +137,7 @@ class Reason(str, Enum):
 
     # The router
     LEAST_LOADED = "LeastLoaded"
+    PREFIX = "Prefix"
     AWAITING_ROUTER = "AwaitingRouter"
     ROUTER_UNAVAILABLE = "RouterUnavailable"
     ROUTER_FULL = "RouterFull"

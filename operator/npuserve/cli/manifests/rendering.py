@@ -17,6 +17,8 @@ from npuserve.render.router import REQUEST_ANNOTATION, RouteRequest
 from npuserve.render.variants import Variant, variants_of
 from npuserve.render.workload import workload_objects
 from npuserve.settings import RouterSettings, Settings
+from npuserve_runtime.contract.contents import Contents
+from npuserve_runtime.contract.uri import parse_uri
 
 PLACEHOLDER = "PLACEHOLDER"
 PLACEHOLDER_DIGEST = f"sha256:{PLACEHOLDER}"
@@ -46,9 +48,12 @@ def placeholder_settings(classes: Classes) -> Settings:
 
 
 def assumed_artifact(variant: Variant) -> ResolvedArtifact:
-    """A pool has none."""
+    """What suits any runtime. A pool has none."""
     digest = variant.artifact.digest or PLACEHOLDER_DIGEST
-    return ResolvedArtifact("" if variant.pool_spec else digest)
+    name = parse_uri(variant.artifact.uri).name
+    gguf = name if name.lower().endswith(".gguf") else "MODEL.gguf"
+    contents = Contents(hub_folder=".", gguf_models=(gguf,))
+    return ResolvedArtifact("" if variant.pool_spec else digest, contents=contents)
 
 
 def render_model(new: Observed, settings: Settings) -> tuple[list[Json], MemberRequest]:

@@ -3,11 +3,14 @@
 import random
 
 from aiohttp import web
+from pydantic import ValidationError
 
 from npuserve.activator.messages import Route, Routes
 from npuserve.api.autoscaling import Autoscaling
 from npuserve.api.base import Json
 from npuserve.api.cards import Obstacle
+from npuserve.api.model import InferenceModel
+from npuserve.api.pool import read_resource
 from npuserve.controller.cache import Cache
 from npuserve.feed import Feed
 from npuserve.kube_objects import kinds
@@ -30,6 +33,13 @@ def host_and_port(address: str, port: int) -> str:
 def _stored_port(model: Json) -> int | None:
     port: int | None = model.get("status", {}).get("autoscaling", {}).get("activatorPort")
     return port
+
+
+def _read(model: Json) -> InferenceModel | None:
+    try:
+        return read_resource(model)
+    except ValidationError:
+        return None
 
 
 def _cors_origins(spec: Json) -> list[str]:
@@ -96,7 +106,8 @@ class RouteTable:
         claims = owner.get("status", {}).get("cards", {}).get("claims", [])
         policy = owner["spec"].get("autoscaling", {})
         wake_timeout = policy.get("wakeTimeout", _DEFAULT_WAKE_TIMEOUT)
-        runtime = spec.get("runtime", {})
+        runtime, read = spec.get("runtime", {}), _read(model)
+        is_engine = read is not None and read.spec.runtime.is_engine
         readiness_path = runtime.get("readinessPath")
         runtimes = [runtime, *(each.get("runtime", {}) for each in spec.get("fallbacks", []))]
         is_builtin = all(each.get("name", "builtin") == "builtin" for each in runtimes)
@@ -104,14 +115,17 @@ class RouteTable:
             namespace=key[0],
             name=key[1],
             port=self._ports[key],
-            wake_timeout=parse_duration(wake_timeout),
+            wake_timeout=parse_duration(wake_timeout) + (read.spec.startup_seconds if read else 0),
             needs_api_key="apiKeySecretRef" in spec.get("expose", {}),
             lacks_card=any(each.get("obstacle") == Obstacle.CARDS for each in claims),
             # A server may well take its requests at the root, and be probed there too.
             probe_paths=[readiness_path] if readiness_path not in (None, "/") else [],
             is_builtin=is_builtin,
             has_handler=any("handler" in each for each in runtimes),
-            cors_origins=_cors_origins(owner["spec"]) if is_builtin else [],
+            openai_name=(read.status.model_name or read.served_name)
+            if read and read.spec.speaks_openai
+            else None,
+            cors_origins=_cors_origins(owner["spec"]) if is_builtin or is_engine else [],
             http_backends=self._backends(key, "http") + self._in_pool(key, host, 0),
             grpc_backends=self._backends(key, "grpc") + self._in_pool(key, host, GRPC_OFFSET),
         )

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -84,11 +84,12 @@ def parse_metrics(text: str, metrics: Metrics, named: LoadMetrics | None = None)
     figures = [
         *(metrics.successes, metrics.errors, metrics.duration_seconds, metrics.duration_count),
         *(_client_errors(metrics), metrics.in_flight),
-        _quick_requests(metrics),
+        *(_quick_requests(metrics), metrics.first_token_seconds, metrics.first_token_count),
         *([Series(name=name)] if name else [] for name in own_names),
     ]
     totals = totals_in(text, figures)
-    successes, errors, seconds, timed, refused, in_flight, quick, gauge, counter = totals
+    successes, errors, seconds, timed, refused, in_flight, quick, *rest = totals
+    until_token, first_tokens, gauge, counter = rest
     # Many client libraries write an outcome's series only once it has happened.
     traffic = Traffic(successes or 0, errors or 0, seconds or 0, timed or 0, refused or 0)
     counts = None
@@ -99,6 +100,9 @@ def parse_metrics(text: str, metrics: Metrics, named: LoadMetrics | None = None)
         # Some runtimes time every request, and others only the successes.
         answered = max(traffic.duration_count, traffic.successes + traffic.errors)
         counts = Counts(in_flight, answered, traffic.duration_seconds, quick)
+    if metrics.first_token_count:
+        seconds, timed = until_token, first_tokens
+        traffic = replace(traffic, duration_seconds=seconds or 0, duration_count=timed or 0)
     return PodMetrics(
         None if successes is None and errors is None and refused is None else traffic,
         counts,
@@ -108,6 +112,9 @@ def parse_metrics(text: str, metrics: Metrics, named: LoadMetrics | None = None)
 
 def _quick_requests(metrics: Metrics) -> list[Series]:
     """Stored revisions name no bucket, so it is found beside the count of our own histogram."""
+    if metrics.first_token_count:
+        # A language model's next answer may be long, however short the earlier ones were.
+        return []
     is_ours = any(series.name == f"{REQUEST_DURATION}_count" for series in metrics.duration_count)
     return [Series(name=f"{REQUEST_DURATION}_bucket", labels={"le": "1.0"})] if is_ours else []
 

@@ -1,7 +1,7 @@
 """The revisions that are stored in the cluster, and the one that the spec asks for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
@@ -28,6 +28,7 @@ from npuserve.render.revision import (
     controller_revision,
     controller_revision_name,
     render_revision,
+    with_contents,
 )
 from npuserve.render.variants import Variant, variants_of
 from npuserve_runtime.contract.durations import parse_duration
@@ -79,9 +80,13 @@ class History:
         workloads = [self.workload_of_revision(each.revision) or each for each in fresh.workloads]
         return fresh.model_copy(update={"workloads": workloads})
 
-    def resolution(self, artifact_key: str, digest: str | None) -> ResolvedArtifact | None:
+    def resolution(
+        self, artifact_key: str, digest: str | None, *, with_contents: bool = False
+    ) -> ResolvedArtifact | None:
         """The latest one for this key, and for this digest if one is given."""
         for workload in self._workloads():
+            if with_contents and workload.contents is None:
+                continue
             if workload.artifact_key == artifact_key and digest in (None, workload.digest):
                 return workload.resolved
         return None
@@ -156,7 +161,12 @@ def desired_revision(context: Context, history: History, jobs: Jobs) -> Desired:
         problems = (each.problem for each in results if not each.resolved)
         return Desired(None, [_unresolved(next(filter(None, problems), None))], variants)
 
-    fresh = render_revision(variants, resolutions, last_restart(context.model), context.settings)
+    try:
+        restarted_at = last_restart(context.model)
+        fresh = render_revision(variants, resolutions, restarted_at, context.settings)
+    except Failure as failure:
+        # An edit conflicts with bytes that are known.
+        return Desired(None, [_unresolved(Cause(failure.reason, failure.message))])
     # A stored form wins. But one that never served takes up a corrected class or image.
     revision = fresh if _has_never_served(context) else history.as_stored(fresh)
     conditions = []
@@ -190,8 +200,10 @@ def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -
     if variant.pool_spec:
         return JobResult(ResolvedArtifact(""))
     key = artifact_key(variant, last_restart(model))
-    known = history.resolution(key, pinned)
-    if known is None and pinned and model.status.rollout.last_good is None:
+    # An engine's command line and limits depend on what the artifact holds.
+    is_engine = variant.runtime.is_engine
+    known = history.resolution(key, pinned, with_contents=is_engine)
+    if known is None and pinned and model.status.rollout.last_good is None and not is_engine:
         # No replica is at stake, and the pod verifies the bytes itself.
         return JobResult(ResolvedArtifact(pinned))
     interval = _poll_interval(variant, context)
@@ -199,6 +211,8 @@ def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -
         return JobResult(known)
 
     identity = [key, pinned, job_inputs(variant, context.settings)]
+    # Another runtime's poll may have found the bytes unchanged, and looked into none.
+    identity += ["contents"] if is_engine else []
     name = names.child_name(model.metadata.name, identity, "resolve")
     if membership := model.spec.pool:
         result = jobs.look_up(membership.name, name, member_request(variant.artifact, None, known))
@@ -206,13 +220,27 @@ def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -
         nodes = _cache_nodes(variant, context)
         job = artifact_job(name, variant, context.settings, previous=known, preferred_nodes=nodes)
         result = jobs.run(name, job)
-    if not (known and result.resolved and known.digest == result.resolved.digest):
-        return replace(result, resolved=result.resolved or known)
+    is_same = known and result.resolved and known.digest == result.resolved.digest
+    if not is_same and (found := result.resolved):
+        if (misfit := _misfit(variant, found, context)) is None:
+            return result
+        result = jobs.refuse(name, misfit, result)
     polled_at = result.completed_at
     if interval and polled_at and context.due_or_requeue(interval, since=polled_at):
         # The next plan finds no Job, and starts the next poll.
         jobs.discard(name)
-    return JobResult(known)
+    return JobResult(known, result.problem)
+
+
+def _misfit(variant: Variant, resolved: ResolvedArtifact, context: Context) -> Cause | None:
+    if not variant.runtime.is_engine:
+        return None
+    try:
+        check_variant(with_contents(variant, resolved), context.settings)
+    except Failure as failure:
+        again = f" After a change to the artifact's files, run {context.command('restart')}."
+        return Cause(failure.reason, failure.message + again)
+    return None
 
 
 def _poll_interval(variant: Variant, context: Context) -> float | None:

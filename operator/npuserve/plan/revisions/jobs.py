@@ -22,6 +22,7 @@ from npuserve.render.pods.artifact import member_request
 from npuserve.render.pods.job import artifact_job, job_inputs
 from npuserve.render.revision import Revision, Workload
 from npuserve.render.variants import Variant
+from npuserve_runtime.contract.contents import Contents
 from npuserve_runtime.contract.digest import DIGEST_PATTERN
 from npuserve_runtime.contract.failure import Reason
 
@@ -85,6 +86,11 @@ class Jobs:
             self._desired[name] = body
         return JobResult(problem=problem)
 
+    def refuse(self, name: str, problem: Cause, result: JobResult) -> JobResult:
+        """For bytes that were fetched, and that the spec does not fit."""
+        self._remember(name, problem)
+        return JobResult(problem=problem, completed_at=result.completed_at)
+
     def discard(self, name: str) -> None:
         self._desired.pop(name, None)
         for lookups in self.lookups.values():
@@ -129,9 +135,10 @@ def _parse_result(pod: Pod) -> ResolvedArtifact | None:
         fields = json.loads(pod.result or "")
         digest, pin = fields["digest"], fields.get("pin", "")
         is_valid = re.fullmatch(DIGEST_PATTERN, digest) and isinstance(pin, str)
+        contents = Contents.model_validate(fields["contents"]) if "contents" in fields else None
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
-    return ResolvedArtifact(digest, pin) if is_valid else None
+    return ResolvedArtifact(digest, pin, contents) if is_valid else None
 
 
 @dataclass(frozen=True)

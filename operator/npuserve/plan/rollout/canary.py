@@ -243,9 +243,10 @@ def _too_slow(
         return None
     if new_ms <= old_ms * canary.max_latency_ratio:
         return None
+    what = "to the first token" if context.model.spec.runtime.is_engine else "a request"
     return Cause(
         Reason.CANARY_FAILED,
-        f"The canary took {new_ms:.1f} ms a request, against {old_ms:.1f} ms for the old revision;"
+        f"The canary took {new_ms:.1f} ms {what}, against {old_ms:.1f} ms for the old revision;"
         f" maxLatencyRatio is {canary.max_latency_ratio:g}.",
     )
 

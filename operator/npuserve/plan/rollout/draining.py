@@ -12,7 +12,6 @@ from npuserve.plan.fit import fits
 from npuserve.plan.observed import Pod
 from npuserve.plan.rollout.groups import SCHEDULING_GRACE_SECONDS, Group
 from npuserve.plan.rollout.state import Step
-from npuserve_runtime.contract.durations import parse_duration
 
 # How long a drain waits for an evicted replica to find another card.
 _RESCHEDULE_SECONDS = 60
@@ -59,7 +58,7 @@ def min_available(step: Step, context: Context) -> int | None:
 
 
 def _expected(group: Group, context: Context) -> int:
-    deadline = parse_duration(context.model.spec.rollout.deadline)
+    deadline = context.model.spec.deadline_seconds
     missing = len(group.lost_pods) + group.waited(_RESCHEDULE_SECONDS, context)
     missing += sum(
         context.due_or_requeue(deadline, since=pod.created_at) for pod in group.starting_pods
@@ -72,7 +71,7 @@ def _expected(group: Group, context: Context) -> int:
 def _is_coming(group: Group, step: Step, context: Context) -> bool:
     if step.wanted[group] <= group.ready or failing_pod_problem(group, context):
         return False
-    deadline = parse_duration(context.model.spec.rollout.deadline)
+    deadline = context.model.spec.deadline_seconds
     if any(context.due_or_requeue(deadline, since=pod.created_at) for pod in group.unready_pods):
         return False
     has_turn = group.workload.name in context.observed.grant.turns

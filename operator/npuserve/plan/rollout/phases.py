@@ -16,7 +16,6 @@ from npuserve.plan.rollout.requests import with_verdict_by_hand
 from npuserve.plan.rollout.resuming import with_last_good_first
 from npuserve.plan.rollout.state import Phase, RolloutState, Step
 from npuserve.render.revision import Revision
-from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import Reason
 
 
@@ -316,6 +315,10 @@ def _is_waiting_on_others(step: Step, context: Context) -> bool:
     is_queued = _is_queued(step, context) or any(awaits_node(g, context) for g in rollout.target)
     if is_queued and not any(group.starting_pods for group in rollout.target):
         return True
+    is_draining = any(group.leaving and group.workload.max_sequences for group in rollout.old)
+    if is_draining and not any(group.starting_pods for group in rollout.target):
+        # A language model's old replica finishes its streams first. Its grace period bounds that.
+        return True
     if step.is_short:
         return False
     if step.blocked and not any(group.starting for group in rollout.target):
@@ -325,10 +328,13 @@ def _is_waiting_on_others(step: Step, context: Context) -> bool:
 
 
 def _missed_deadline(step: Step, context: Context) -> Cause | None:
-    rollout, deadline = step.rollout, context.model.spec.rollout.deadline
+    rollout, spec = step.rollout, context.model.spec
     start = _deadline_start(step, context)
-    if start is None or not context.due_or_requeue(parse_duration(deadline), since=start):
+    if start is None or not context.due_or_requeue(spec.deadline_seconds, since=start):
         return None
+    deadline = spec.rollout.deadline
+    if spec.startup_seconds:
+        deadline += f" and the llm.startupTime of {spec.startup_time}"
     message = f"No further replica became ready within the deadline of {deadline}."
     if obstacle := rollout.canary.obstacle:
         message = f"For the deadline of {deadline}, the canary waited in vain for {obstacle}"

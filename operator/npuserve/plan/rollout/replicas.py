@@ -178,9 +178,9 @@ def _top_up(
 
 def _wastes_a_card(old: Group, rollout: RolloutState, context: Context) -> bool:
     crowded = [new for new in rollout.target if new.lacks_room and new.pool == old.pool]
+    seconds = _STARTING_SECONDS + context.model.spec.startup_seconds
     return any(
-        pod.fault
-        or context.due_or_requeue(_STARTING_SECONDS, since=pod.unready_since or pod.created_at)
+        pod.fault or context.due_or_requeue(seconds, since=pod.unready_since or pod.created_at)
         for new in crowded
         for pod in old.starting_pods
         if _could_replace(new, pod, context)

@@ -9,7 +9,6 @@ from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import failing_pod_problem, placement_problem
 from npuserve.plan.rollout.groups import Group, group_of, total_ready
 from npuserve.plan.rollout.state import RolloutState
-from npuserve_runtime.contract.durations import parse_duration
 
 
 def with_last_good_first(rollout: RolloutState, context: Context) -> RolloutState:
@@ -38,7 +37,7 @@ def with_last_good_first(rollout: RolloutState, context: Context) -> RolloutStat
 
 
 def _cannot_start(groups: list[Group], context: Context) -> bool:
-    deadline = parse_duration(context.model.spec.rollout.deadline)
+    deadline = context.model.spec.deadline_seconds
     pods = [pod for group in groups for pod in group.starting_pods]
     return (
         placement_problem(groups[-1], context) is not None

@@ -102,7 +102,7 @@ def _next_state(state: SleepState, since: datetime, wants_sleep: bool, context: 
         if may_yield and serves and (_holds_cards(context) or state == "Dozing"):
             return _toward_dozing(state, since, is_due, context)
         # Its callers have given up, so its claim must not take the turn of a model that has some.
-        wake_timeout = parse_duration(policy.wake_timeout)
+        wake_timeout = context.model.spec.wake_seconds
         if may_yield and not serves and context.due_or_requeue(wake_timeout, since=since):
             is_due = True
         if is_due:

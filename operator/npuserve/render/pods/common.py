@@ -55,7 +55,7 @@ def pod_template(variant: Variant, settings: Settings, role: str, spec: Json) ->
         "enableServiceLinks": False,
         "imagePullSecrets": last_by("name", ({"name": name} for name in secrets)),
         "priorityClassName": pod.priority_class_name,
-        "schedulerName": pod.scheduler_name,
+        "schedulerName": pod.scheduler_name or spec.get("schedulerName"),
         "securityContext": _pod_security(variant),
     }
     return {

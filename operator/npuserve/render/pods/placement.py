@@ -80,6 +80,7 @@ def placement(variant: Variant) -> Json:
             "tolerations": tolerations(variant),
             "affinity": _driver_affinity(variant),
             "runtimeClassName": hardware.runtime_class_name,
+            "schedulerName": hardware.scheduler_name,
         }
     )
 

@@ -13,16 +13,22 @@ from npuserve.render.pods.common import (
     server_security,
     utility_container,
 )
+from npuserve.render.pods.compile_cache import FOLDER_MOUNT, MOUNTS, compile_cache_parts
 from npuserve.render.pods.placement import placement, server_resources
 from npuserve.render.pods.pool import REVISION_ENV, pool_parts
 from npuserve.render.pods.ports import declare_ports
 from npuserve.render.pods.serving_config import serving_config
+from npuserve.render.pods.sidecar import grace_seconds, sidecar_container, wait_for_drain
 from npuserve.render.runtimes import runtime_of
 from npuserve.render.runtimes.base import Server
 from npuserve.render.variants import Variant
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.config import API_KEY_VARIABLE, CONFIG_VARIABLE
+from npuserve_runtime.contract.config import (
+    API_KEY_VARIABLE,
+    COMPILE_CACHE_VARIABLE,
+    CONFIG_VARIABLE,
+)
 from npuserve_runtime.contract.failure import Failure, Reason
 
 # Long enough for every node's proxy to stop sending new connections to a pod that is leaving.
@@ -34,6 +40,8 @@ _UTILITY_RESOURCES = {
 }
 # Loading a large model takes long, and `rollout.deadline` is what bounds an update.
 _STARTUP_SECONDS = 3600
+# Longer than any `llm.startupTime`, which can thus change with no new pod.
+_ENGINE_STARTUP_SECONDS = 86400
 # An SDK may hold the interpreter while it loads a model, and so keep a sound server silent.
 _UNPROBED_SECONDS = 600
 
@@ -60,8 +68,7 @@ def serving_pod(
     steps = {names.FETCH_CONTAINER: artifact.container}
     if server.prepare_command:
         steps[names.PREPARE_CONTAINER] = _step(server.prepare_command, config, mounts)
-    if variant.model.spec.rollout.checks:
-        steps[names.CHECKS_CONTAINER] = _checks_sidecar(variant, server, config, mounts)
+    gate = _checks_sidecar(variant, server, config, mounts)
 
     mounts = mounts + [
         {"name": "npuserve-work", "mountPath": path, "subPath": folder, "readOnly": True}
@@ -73,7 +80,11 @@ def serving_pod(
         mounts = [*mounts, {"name": "npuserve-shm", "mountPath": "/dev/shm"}]
 
     ports, port_aliases = declare_ports(server)
-    env = [*_config_env(config), *about, *_api_key_env(variant)]
+    env = [*_config_env(config), *about, *([] if server.sidecar else _api_key_env(variant))]
+    if variant.runtime.compile_cache:
+        env += literal_env({COMPILE_CACHE_VARIABLE: FOLDER_MOUNT["mountPath"]})
+        mounts = [*mounts, FOLDER_MOUNT]
+    pause = {"sleep": {"seconds": _PRE_STOP_SECONDS}}
     container = {
         "name": names.SERVER_CONTAINER,
         "image": server_image(variant, settings),
@@ -85,15 +96,28 @@ def serving_pod(
         "volumeMounts": mounts + [mount.to_json() for mount in variant.pod.volume_mounts],
         "securityContext": server_security(variant),
         **_probes(server),
-        "lifecycle": {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}},
+        "lifecycle": {"preStop": wait_for_drain(server) if server.sidecar else pause},
     }
+    containers, first = [finish_container(container, settings)], []
+    if server.sidecar:
+        proxy = sidecar_container(variant, server, _config_env(config) + _api_key_env(variant))
+        containers.append(utility_container(names.SIDECAR_CONTAINER, proxy, variant, settings))
+    limited = {"resources": _UTILITY_RESOURCES}
+    if variant.runtime.compile_cache:
+        cache = compile_cache_parts(variant, containers[0], resolved.digest)
+        first.append(finish_container(cache.image_probe | limited, settings))
+        steps[names.RESTORE_CONTAINER] = cache.restore | limited
+        volumes += cache.volumes
+    if variant.model.spec.rollout.checks or variant.runtime.compile_cache:
+        steps[names.CHECKS_CONTAINER] = gate
     spec = placement(variant) | {
-        "initContainers": [
-            utility_container(name, step, variant, settings) for name, step in steps.items()
-        ],
-        "containers": [finish_container(container, settings)],
+        "initContainers": first
+        + [utility_container(name, step, variant, settings) for name, step in steps.items()],
+        "containers": containers,
         "volumes": volumes + [volume.to_json() for volume in variant.pod.volumes],
-        "terminationGracePeriodSeconds": _GRACE_SECONDS,
+        "terminationGracePeriodSeconds": grace_seconds(variant)
+        if server.sidecar
+        else _GRACE_SECONDS,
     }
     template = pod_template(variant, settings, "server", spec)
     annotations = template["metadata"]["annotations"]
@@ -129,7 +153,18 @@ def _checks_sidecar(variant: Variant, server: Server, config: Json, mounts: list
     command.append(f"--probe-port={server.probe_port or server.http_port}")
     if server.readiness_path:
         command.append(literal(f"--probe-path={server.readiness_path}"))
-    step = _step(command, {"modelName": config["modelName"], "checks": checks}, mounts)
+    if server.sidecar:
+        # An engine may still compile for its first request.
+        command.append(f"--timeout={_STARTUP_SECONDS}")
+    if variant.runtime.compile_cache:
+        command.append("--keep-compiled")
+        mounts = [*mounts, *MOUNTS]
+    own = {"modelName": config["modelName"], "checks": checks}
+    if speaks := {
+        name: value for name, value in config["runtime"].items() if name in ("api", "task")
+    }:
+        own["runtime"] = speaks
+    step = _step(command, own, mounts)
     return step | {
         "env": step["env"] + _api_key_env(variant),
         "restartPolicy": "Always",
@@ -160,8 +195,9 @@ def _probes(server: Server) -> Json:
             "readinessProbe": _probe(server, server.readiness_path, 1, 6),
             "livenessProbe": liveness | {"initialDelaySeconds": _UNPROBED_SECONDS},
         }
+    startup = _ENGINE_STARTUP_SECONDS if server.sidecar else _STARTUP_SECONDS
     return {
-        "startupProbe": _probe(server, server.readiness_path, 1, _STARTUP_SECONDS),
+        "startupProbe": _probe(server, server.readiness_path, 1, startup),
         "readinessProbe": _probe(server, server.readiness_path, 2, 3),
         "livenessProbe": liveness if server.liveness_path else None,
     }
@@ -183,6 +219,12 @@ def server_image(variant: Variant, settings: Settings) -> str:
     )
     if chosen:
         return chosen
+    if runtime == "vllm" or (variant.runtime.is_engine and hardware.sdk):
+        raise Failure(
+            Reason.NO_IMAGE,
+            f"The {runtime} runtime needs the vendor's image for {type_name}. Name it in the"
+            f" chart value classImages.{type_name}.{runtime}, or in {variant.path}.runtime.image.",
+        )
     if not runtime_of(variant).has_default_image:
         raise Failure(Reason.NO_IMAGE, f"The {runtime} runtime needs {variant.path}.runtime.image.")
     # The aiges backend needs its package whatever the hardware.

@@ -20,6 +20,8 @@ def serving_config(variant: Variant) -> Json:
     spec, hardware = variant.model.spec, variant.accelerator_class
     declared = variant.runtime.to_json()
     runtime = {name: declared[name] for name in _FOR_THE_RUNTIME if name in declared}
+    if variant.runtime.is_engine:
+        runtime["api"] = "OpenAI"
     definition = runtime_of(variant)
     if (
         hardware.parameters

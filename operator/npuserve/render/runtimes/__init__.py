@@ -1,8 +1,8 @@
 """What each runtime supports, and the checks that refuse everything else."""
 
 from npuserve.api.runtime import RuntimeName
-from npuserve.render.runtimes import builtin, custom, frameworks, triton
-from npuserve.render.runtimes.base import RuntimeDefinition, Server, unsupported
+from npuserve.render.runtimes import builtin, custom, frameworks, llama_cpp, triton, vllm
+from npuserve.render.runtimes.base import GENERAL_ADVICE, RuntimeDefinition, Server, unsupported
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract.failure import Failure, Reason
 
@@ -12,6 +12,8 @@ _RUNTIMES: dict[RuntimeName, RuntimeDefinition] = {
     "ray-serve": frameworks.RAY_SERVE,
     "bentoml": frameworks.BENTOML,
     "custom": custom.CUSTOM,
+    "vllm": vllm.VLLM,
+    "llama-cpp": llama_cpp.LLAMA_CPP,
 }
 
 
@@ -19,12 +21,15 @@ def runtime_of(variant: Variant) -> RuntimeDefinition:
     runtime = _RUNTIMES[variant.runtime_name]
     if variant.runtime.application and runtime.with_application:
         return runtime.with_application
-    return runtime
+    return (variant.runtime.api and runtime.with_api) or runtime
 
 
 def render_server(variant: Variant) -> Server:
     """Raises Failure, naming the field, for what the runtime cannot honour."""
     runtime = runtime_of(variant)
+    if variant.runtime.is_engine != variant.model.spec.runtime.is_engine:
+        advice = "Callers cannot tell the replicas apart, so all or none run a language model."
+        raise unsupported(variant, "runtime.name", advice)
     if runtime.check_application:
         runtime.check_application(variant)
     _check_fields(variant, runtime)
@@ -33,15 +38,23 @@ def render_server(variant: Variant) -> Server:
 
 def _check_fields(variant: Variant, runtime: RuntimeDefinition) -> None:
     """Reads the fields off the manifest, so a new one is refused until a runtime lists it."""
+    spec = variant.model.spec
     given = [
         *(f"runtime.{name}" for name in variant.runtime.to_json()),
         *(f"batching.{name}" for name in variant.batching.to_json()),
-        *(f"spec.{name}" for name in ("inputs", "outputs") if getattr(variant.model.spec, name)),
+        *(f"spec.{name}" for name in ("inputs", "outputs", "llm") if getattr(spec, name)),
+        *(["spec.llm"] if variant.llm.to_json() else []),
+        *(
+            ["spec.rollout.checks[].expectText"]
+            if any(each.expect_text for each in spec.rollout.checks)
+            else []
+        ),
+        *(["spec.rollout.drainTimeout"] if spec.rollout.drain_timeout else []),
     ]
     # A field that has advice is named first.
     for field in (*runtime.advice, *given):
         if field in given and field not in runtime.fields:
-            advice = runtime.advice.get(field, "Remove it.")
+            advice = {**GENERAL_ADVICE, **runtime.advice}.get(field, "Remove it.")
             raise unsupported(variant, field, advice.replace("{path}", variant.path))
 
 

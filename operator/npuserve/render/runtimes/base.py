@@ -25,12 +25,30 @@ BATCHING_FIELDS = (
 # Wherever the artifact is a model, not an application.
 MODEL_FIELDS = (*COMMON_FIELDS, *TENSOR_FIELDS, *BATCHING_FIELDS)
 # Where our own code loads the model and reads the requests.
-BACKEND_FIELDS = ("runtime.backend", "runtime.handler", "runtime.python", "runtime.maxRequestBytes")
+BACKEND_FIELDS = (
+    *("runtime.backend", "runtime.handler", "runtime.python", "runtime.maxRequestBytes"),
+    "runtime.compileCache",
+)
 
 USE_A_FRAMEWORK = {"runtime.application": "Set runtime.name to ray-serve or bentoml."}
 USE_CUSTOM = dict.fromkeys(
     ("runtime.ports", "runtime.readinessPath"), "It is for the custom runtime."
 )
+# For a runtime that has no advice of its own on a field.
+GENERAL_ADVICE = {
+    **dict.fromkeys(
+        (
+            "runtime.args",
+            "spec.llm",
+            "spec.rollout.drainTimeout",
+            "spec.rollout.checks[].expectText",
+        ),
+        "It is for a language model, under vllm, llama-cpp, or custom with api: OpenAI.",
+    ),
+    "runtime.api": "It is for the custom runtime.",
+    "runtime.apiPath": "It is for the custom runtime with api: OpenAI.",
+    "runtime.task": "It is for the builtin runtime.",
+}
 
 
 class Series(ApiModel):
@@ -52,6 +70,9 @@ class Metrics(ApiModel):
     duration_count: list[Series] = []
     # Accepted and not yet answered, queued ones included.
     in_flight: list[Series] = []
+    # A language model's canary is judged by these, since a long answer is not a slow one.
+    first_token_seconds: list[Series] = []
+    first_token_count: list[Series] = []
 
 
 OUR_METRICS = Metrics(
@@ -61,6 +82,16 @@ OUR_METRICS = Metrics(
     duration_count=[Series(name=f"{metrics.REQUEST_DURATION}_count")],
     in_flight=[Series(name=metrics.REQUESTS_IN_FLIGHT)],
 )
+
+
+@dataclass(frozen=True)
+class Sidecar:
+    """What our sidecar must know of the engine behind it."""
+
+    port: int
+    max_sequences: int
+    health_path: str = "/health"
+    api_path: str = "/v1"
 
 
 @dataclass(frozen=True)
@@ -94,6 +125,8 @@ class Server:
     # The size of /dev/shm, unless the class asks for more.
     shared_memory: str | None = None
     requests: dict[str, str] = field(default_factory=lambda: {"cpu": "100m", "memory": "128Mi"})
+    # Set for a language model's engine. The ports and paths above are then the sidecar's.
+    sidecar: Sidecar | None = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +148,8 @@ class RuntimeDefinition:
     may_drop_class_parameters: bool = False
     # What applies instead when `runtime.application` is set.
     with_application: "RuntimeDefinition | None" = None
+    # What applies instead when `runtime.api` is set.
+    with_api: "RuntimeDefinition | None" = None
     # Refuses a malformed `runtime.application`, before any advice that presumes a sound one.
     check_application: Callable[[Variant], None] | None = None
 

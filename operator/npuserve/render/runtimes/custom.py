@@ -5,8 +5,15 @@ import json
 from npuserve.api.batching import Batching
 from npuserve.api.runtime import Ports
 from npuserve.render.child import literal_env
-from npuserve.render.runtimes import base
-from npuserve.render.runtimes.base import OUR_METRICS, RuntimeDefinition, Server
+from npuserve.render.runtimes import base, engines
+from npuserve.render.runtimes.base import (
+    OUR_METRICS,
+    RuntimeDefinition,
+    Server,
+    Sidecar,
+    unsupported,
+)
+from npuserve.render.runtimes.compiled_limits import checked_limits
 from npuserve.render.variants import Variant
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.durations import parse_duration
@@ -30,6 +37,29 @@ def _server(variant: Variant) -> Server:
         liveness_path=None,
         metrics=OUR_METRICS if ports.metrics else None,
     )
+
+
+def _engine(variant: Variant) -> Server:
+    runtime, limits = variant.runtime, checked_limits(variant)
+    ports, api_path = runtime.ports or Ports(), (runtime.api_path or "/v1").rstrip("/")
+    for name in sorted(ports.to_json().keys() - {"http"}):
+        advice = "The sidecar has the pod's ports, and exports the metrics. Remove it."
+        raise unsupported(variant, f"runtime.ports.{name}", advice)
+    engine = Sidecar(
+        ports.http or layout.HTTP_PORT,
+        limits.max_sequences or engines.DEFAULT_SEQUENCES,
+        runtime.readiness_path or f"{api_path}/models",
+        api_path,
+    )
+    variables = {
+        "NPUSERVE_MODEL_DIR": layout.MODEL_DIR,
+        "NPUSERVE_MODEL_NAME": variant.model.served_name,
+        "NPUSERVE_HOST": engines.HOST,
+        "NPUSERVE_PORT": str(engine.port),
+        "NPUSERVE_MAX_MODEL_LEN": _json(limits.max_model_len),
+        "NPUSERVE_MAX_SEQUENCES": _json(limits.max_sequences),
+    }
+    return engines.engine_server(variant, runtime.command, engine, env=variables)
 
 
 def _batching_variables(batching: Batching) -> dict[str, str | None]:
@@ -60,9 +90,11 @@ def _sizes(sizes: list[int] | None) -> str | None:
     return None if sizes is None else ",".join(map(str, sorted(set(sizes))))
 
 
+_OWN_FIELDS = ("runtime.ports", "runtime.readinessPath", "runtime.compileCache")
+
 CUSTOM = RuntimeDefinition(
     _server,
-    fields={*base.MODEL_FIELDS, "runtime.ports", "runtime.readinessPath"},
+    fields={*base.MODEL_FIELDS, *_OWN_FIELDS},
     advice=dict.fromkeys(
         (
             "runtime.backend",
@@ -74,4 +106,11 @@ CUSTOM = RuntimeDefinition(
         "Your own server runs the model: tell it through runtime.command or pod.env.",
     ),
     has_default_image=False,
+    with_api=RuntimeDefinition(
+        _engine,
+        fields={*engines.FIELDS, *_OWN_FIELDS, "runtime.api", "runtime.apiPath"},
+        advice=engines.ADVICE,
+        supports_api_key=True,
+        has_default_image=False,
+    ),
 )

@@ -1,0 +1,60 @@
+"""The sidecar of a language model's pod, and the order in which it and the engine stop."""
+
+import math
+
+from npuserve.api.base import Json
+from npuserve.render.child import literal
+from npuserve.render.runtimes.base import Server
+from npuserve.render.variants import Variant
+from npuserve_runtime.contract import openai, sidecar
+from npuserve_runtime.contract.cors import ORIGINS_VARIABLE
+
+# For the engine's own stop, after the drain.
+_STOP_SECONDS = 30
+
+
+def grace_seconds(variant: Variant) -> int:
+    return sidecar.LINGER_SECONDS + math.ceil(variant.model.spec.drain_seconds) + _STOP_SECONDS
+
+
+def wait_for_drain(server: Server) -> Json:
+    """The engine's preStop hook."""
+    return {"httpGet": {"port": server.metrics_port, "path": sidecar.DRAINED_PATH}}
+
+
+def sidecar_container(variant: Variant, server: Server, env: list[Json]) -> Json:
+    engine = server.sidecar
+    assert engine
+    options = {
+        "engine-port": engine.port,
+        "max-sequences": engine.max_sequences,
+        "health-path": engine.health_path,
+        "api-path": engine.api_path,
+        "http-port": server.http_port,
+        "metrics-port": server.metrics_port,
+        "drain-seconds": variant.model.spec.drain_seconds,
+    }
+    pod_ip = {"fieldRef": {"fieldPath": "status.podIP"}}
+    # Parsed JSON takes many times the memory of its text.
+    largest = variant.runtime.max_request_bytes or openai.MAX_REQUEST_BYTES
+    mebibytes = max(1024, 12 * largest >> 20)
+    return {
+        "command": ["npuserve-runtime", "sidecar"],
+        "args": [literal(f"--{name}={value}") for name, value in options.items()],
+        "env": [
+            *(each.to_json() for each in variant.pod.env if each.name == ORIGINS_VARIABLE),
+            {"name": sidecar.POD_IP_VARIABLE, "valueFrom": pod_ip},
+            *env,
+        ],
+        # No CPU limit, since throttling would hold every stream's tokens back.
+        "resources": {
+            "requests": {"cpu": "100m", "memory": "64Mi"},
+            "limits": {"memory": f"{mebibytes}Mi"},
+        },
+        "livenessProbe": {
+            "httpGet": {"port": server.http_port, "path": "/v2/health/live"},
+            "initialDelaySeconds": 60,
+            "timeoutSeconds": 10,
+            "failureThreshold": 3,
+        },
+    }
