@@ -121,6 +121,31 @@ class Batcher:
         self._accept(request)
         return request
 
+    def submit_rows(
+        self, rows: Sequence[Arrays], context: RequestContext, continues: bool
+    ) -> list[PendingRequest]:
+        """Queues rows of one request that may differ in shape, each to find a batch of its own.
+
+        The request's first row stands for it: only that one is counted, refused or timed out, and
+        adds its span to `context`. `continues` says that it was queued before.
+        """
+        queued = [] if continues else [self.submit(rows[0], context)]
+        now = time.monotonic()
+        for inputs in rows[len(queued) :]:
+            outputs, size = self._completions.loop.create_future(), size_in_bytes(inputs)
+            row = PendingRequest(
+                inputs, *measure(inputs, self.policy), size, now, math.inf, outputs, context
+            )
+            row.is_part = row.is_continuation = True
+            row.span = Span(_DEVICE, now, math.inf, math.inf)
+            self._arrivals.append(row)
+            self._arrived_bytes += size
+            queued.append(row)
+        # Among the arrivals, they would count as requests.
+        if queued[-1].is_continuation:
+            self._enqueue_arrivals()
+        return queued
+
     def require_room(self, size_in_bytes: int = 0, ahead: int = 0) -> None:
         """Raises QueueFull unless a request fits, behind `ahead` that are yet to be submitted."""
         if self._closed:

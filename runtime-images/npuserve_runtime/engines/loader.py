@@ -24,7 +24,10 @@ _log = logging.getLogger(__name__)
 
 
 def load_artifact(path: Path, config: ServingConfig) -> list[Engine]:
-    """An athenaServing wrapper, a pipeline, or else model files. Blocks, and raises `Failure`."""
+    """A text encoder, an athenaServing wrapper, a pipeline, or else model files.
+
+    Blocks, and raises `Failure`.
+    """
     root = artifact_root(path)
     is_packed = path.is_file() and is_archive(path.name)
     if is_packed and not (config.handler and holds_module(root, config.handler)):
@@ -32,6 +35,11 @@ def load_artifact(path: Path, config: ServingConfig) -> list[Engine]:
             Reason.MODEL_LOAD_FAILED,
             f"{path.name} is an archive, which only a pod unpacks. Unpack it, and name the folder",
         )
+    if config.task:
+        # No other model needs the tokenizers library, and a handler may bring its own release.
+        from npuserve_runtime.engines.text.engine import load_text_engine
+
+        return [load_text_engine(path, config)]
     if wrapper := find_wrapper(_wrappers_place(path, config), config):
         _warn_of_config(wrapper.root, "an athenaServing wrapper")
         return [WrapperEngine(wrapper, config.model_name or root.name, config)]
@@ -44,6 +52,8 @@ def load_artifact(path: Path, config: ServingConfig) -> list[Engine]:
 
 def artifact_memory(path: Path, config: ServingConfig) -> int | None:
     """What `load_artifact` would take of the cards, where the SDK tells it of every model."""
+    if config.task:
+        return card_memory(path, config)
     code = code_folder(artifact_root(path), config.handler)
     if find_wrapper(_wrappers_place(path, config), config) or find_pipeline(code, config):
         return None

@@ -66,7 +66,7 @@ class Selection:
                 raise Failure(
                     Reason.MODEL_LOAD_FAILED,
                     f"the artifact holds several models: {listed(nearest, location)}."
-                    " Name one in runtime.parameters.file",
+                    " Name one in runtime.parameters.file, or fetch only one with artifact.include",
                 )
         expected = " or ".join(pattern for pattern in patterns if "*" in pattern) or patterns[0]
         raise Failure(

@@ -97,7 +97,7 @@ class Member:
         wanted, before = self.revisions.get(self.entry.serving or ""), self.active
         if wanted and wanted.has_passed and wanted is not before:
             self.active = wanted
-            self.service.set_limits(wanted.config)
+            self.service.configure(wanted.config)
             self.service.switch_to(wanted.loader.models)
             _log.info("revision %s is ready on port %d", wanted.name, self.entry.port)
         elif before is None and (fault := self.fault):

@@ -23,6 +23,14 @@ class NotFound(ProtocolError):
     grpc_status = 5
 
 
+class UnknownModel(NotFound):
+    """For a body that names its model."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the request is for the unknown model {quote(name)}")
+        self.name = name
+
+
 class WrongMethod(ProtocolError):
     http_status = 405
     grpc_status = 12

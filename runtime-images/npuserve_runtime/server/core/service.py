@@ -74,7 +74,7 @@ class InferenceService:
         self.bodies = BodyReader(0, 0, settings.transfer_timeout)
         self.replies = Replies(settings.transfer_timeout)
         self.connections = Connections()
-        self.set_limits(config)
+        self.configure(config)
         self.disconnects = DisconnectWatcher()
         self.codec_threads = ThreadPoolExecutor(_CODEC_THREADS, "codec")
         self._request_log = RequestLog(settings)
@@ -85,7 +85,9 @@ class InferenceService:
         # A request that succeeds sooner than this need not be reported.
         self.report_threshold = 0 if self._tracer else self._request_log.threshold
 
-    def set_limits(self, config: ServingConfig) -> None:
+    def configure(self, config: ServingConfig) -> None:
+        """A pool's member does so again for each revision."""
+        self.speaks_openai = config.task is not None
         limit = max_queue_bytes(config)
         self.bodies.set_limits(config.max_request_bytes, limit)
         # Twice as much, since one batch of a small request can have very large outputs.

@@ -52,7 +52,7 @@ class HttpApp:
                 reply = probe_reply or await self._answer(exchange, scope, receive)
                 exchange.status = reply[0]
             except Exception as error:
-                reply = error_reply(exchange.fail(error))
+                reply = error_reply(exchange.fail(error), self._is_openai(scope["path"]))
             status, reply_headers, content = reply
             reply_headers += self._cors.reply_headers(method, headers, reply_headers)
             reply_headers.append((request_ids.HEADER, exchange.id.encode()))
@@ -109,6 +109,10 @@ class HttpApp:
         route, names = found
         body = await _read_body(exchange, receive, small=True)
         return json_reply(200, route.answer(Call(service, body, **names)))
+
+    def _is_openai(self, path: str) -> bool:
+        is_v1 = self.service.speaks_openai and path.startswith("/v1/")
+        return is_v1 and not PREDICT_PATH.fullmatch(path)
 
     def _find_model(self, match: re.Match[str]) -> ServedModel:
         return self.service.find(**match.groupdict(default=""))

@@ -3,13 +3,14 @@
 import orjson
 
 from npuserve_runtime.backends.base import Arrays
-from npuserve_runtime.contract import refusals
+from npuserve_runtime.contract import openai, refusals
 from npuserve_runtime.protocol.compression import compress, reply_encoding
 from npuserve_runtime.protocol.errors import (
     ProtocolError,
     TooLarge,
     Unauthenticated,
     Unavailable,
+    UnknownModel,
     UploadStalled,
     WrongMethod,
 )
@@ -25,6 +26,7 @@ Encoded = tuple[bytes, int | None]
 CLOSE = (b"connection", b"close")
 _JSON = (b"content-type", b"application/json")
 _BINARY = (b"content-type", b"application/octet-stream")
+_OPENAI_CODES = {Unauthenticated: "invalid_api_key", TooLarge: "request_too_large"}
 
 
 def json_reply(status: int, document: object) -> Reply:
@@ -56,9 +58,14 @@ def route_reply(exchange: Exchange, response: Response) -> Reply:
     return response.status, encoded, response.body
 
 
-def error_reply(error: ProtocolError) -> Reply:
+def error_reply(error: ProtocolError, as_openai: bool = False) -> Reply:
     message = str(error).encode(errors="replace").decode()
-    status, headers, body = json_reply(error.http_status, {"error": message})
+    document: object = {"error": message}
+    if isinstance(error, UnknownModel):
+        document = openai.unknown_model(error.name)
+    elif as_openai:
+        document = openai.error_body(error.http_status, message, _OPENAI_CODES.get(type(error)))
+    status, headers, body = json_reply(error.http_status, document)
     if isinstance(error, Unauthenticated):
         headers.append((b"www-authenticate", b"Bearer"))
     elif isinstance(error, WrongMethod):

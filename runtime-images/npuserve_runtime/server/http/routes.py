@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from npuserve_runtime.contract import health
+from npuserve_runtime.contract import health, openai
 from npuserve_runtime.engines import base
 from npuserve_runtime.protocol.errors import (
     InvalidRequest,
@@ -47,6 +47,12 @@ def _model_ready(call: Call) -> Json:
     return health.model_ready(call.name, call.service.model_ready(call.name, call.version))
 
 
+def _v1_model(call: Call) -> Json:
+    """KServe's clients and OpenAI's ask at the same paths, and each read their own keys."""
+    ready = _model_ready(call)
+    return ready | openai.model_card(call.name) if call.service.speaks_openai else ready
+
+
 def _repository_index(call: Call) -> list[Json]:
     only_ready = parse_object(call.body).get("ready", False) if call.body else False
     if type(only_ready) is not bool:
@@ -60,7 +66,8 @@ def _configuration(call: Call) -> Json:
 
 
 def _model_names(call: Call) -> Json:
-    return {"models": call.service.names()}
+    names = call.service.names()
+    return {"models": names} | (openai.model_list(names) if call.service.speaks_openai else {})
 
 
 def _unsupported(call: Call) -> None:
@@ -73,7 +80,7 @@ _ROUTES = (
     Route("GET", "/v2/health/ready", lambda call: health.ready(call.service.ready), 400),
     Route("GET", f"{MODEL_PATH}/ready", _model_ready, 400),
     Route("GET", "/", lambda call: health.root(call.service.live, call.service.ready), 503),
-    Route("GET", f"/v1/models/(?!.*:predict$){_MODEL}", _model_ready, 503),
+    Route("GET", f"/v1/models/(?!.*:predict$){_MODEL}", _v1_model, 503),
     Route("GET", "/v1/models/?", _model_names),
     Route("GET", "/v2/?", lambda call: descriptions.server_metadata()),
     Route("GET", "/v2/models/stats", lambda call: call.service.statistics()),
