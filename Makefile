@@ -1,7 +1,7 @@
 # Every target sets up what it needs. docs/development.md describes them.
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-quick test-unit test-integration test-e2e test-hexagon test-hardware \
-	lint format generate bench soak cluster-up cluster-down image publish clean \
+.PHONY: help demo test test-quick test-unit test-integration test-e2e test-hexagon test-vllm \
+	test-hardware lint format generate bench soak cluster-up cluster-down image publish clean \
 	_images _without-cluster _e2e-together _e2e-alone _integration-together
 
 BIN := .venv/bin
@@ -13,7 +13,7 @@ SEED ?= 1
 MINUTES ?= 30
 PARALLEL := --numprocesses=$(WORKERS) --dist=loadgroup
 SIDE_BY_SIDE := --no-print-directory --jobs=2 --keep-going --output-sync=target
-FRAMEWORKS := triton ray-serve bentoml
+TESTED_RUNTIMES := triton ray-serve bentoml llama-cpp
 # `make -n` runs a line that names MAKE, and would take a running cluster down.
 SUBMAKE := $(MAKE)
 TAKE_DOWN_AFTERWARDS := trap '$(PYTHON) -m hack.cluster down' EXIT; trap 'exit 130' INT TERM
@@ -35,12 +35,12 @@ demo: $(SYNCED) ## From a fresh clone to ResNet-50's answer
 # A job that mostly waits runs beside one that mostly computes.
 test: $(SYNCED) ## Every check and every test
 	@$(MAKE) $(SIDE_BY_SIDE) _images _without-cluster
-	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(FRAMEWORKS) || exit; \
+	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(TESTED_RUNTIMES) || exit; \
 	$(SUBMAKE) --no-print-directory _e2e-together; together=$$?; \
 	$(SUBMAKE) $(SIDE_BY_SIDE) _e2e-alone _integration-together && exit $$together
 
 _images:
-	$(PYTHON) -m hack.cluster build $(FRAMEWORKS)
+	$(PYTHON) -m hack.cluster build $(TESTED_RUNTIMES)
 
 _without-cluster: test-quick
 	$(PYTEST) tests/integration -m alone
@@ -74,12 +74,16 @@ test-integration: $(SYNCED) ## Tests with real subprocesses and S3
 	$(PYTEST) $(PARALLEL) tests/integration
 
 test-e2e: $(SYNCED) ## Tests in the cluster, which is taken down afterwards
-	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(FRAMEWORKS) || exit; \
+	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up $(TESTED_RUNTIMES) || exit; \
 	$(SUBMAKE) --no-print-directory --jobs=1 --keep-going _e2e-together _e2e-alone
 
 test-hexagon: $(SYNCED) ## ResNet-50 on Qualcomm's emulator, in the cluster
 	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up || exit; \
 	.cluster/run $(PYTEST) tests/e2e/hexagon_resnet50.py
+
+test-vllm: $(SYNCED) ## Real vLLM on the CPU, in the cluster
+	@$(TAKE_DOWN_AFTERWARDS); $(PYTHON) -m hack.cluster up || exit; \
+	.cluster/run $(PYTEST) tests/e2e/vllm_in_a_pod.py
 
 soak: $(SYNCED) ## Random faults under load, in the local cluster: [SEED=1 MINUTES=30]
 	@$(TAKE_DOWN_AFTERWARDS); PROVIDER=local $(PYTHON) -m hack.cluster up || exit; \

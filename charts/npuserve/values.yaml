@@ -3,7 +3,8 @@
 registry: ""
 # The default is the chart's appVersion.
 tag: ""
-# Whole references that replace those: operator, router, builtin, triton, ray-serve, bentoml.
+# Whole references that replace those: operator, router, builtin, triton, ray-serve, bentoml,
+# llama-cpp. There is no default for vllm, since each vendor has its own: use classImages.
 images: {}
 # Images by accelerator class, then by runtime: {rbln-atom: {builtin: REFERENCE}}.
 classImages: {}

@@ -6,6 +6,7 @@ imagePullSecrets: []
 images:
   bentoml: registry.invalid/npuserve/bentoml:0.1.0
   builtin: registry.invalid/npuserve/builtin:0.1.0
+  llama-cpp: registry.invalid/npuserve/llama-cpp:0.1.0
   ray-serve: registry.invalid/npuserve/ray-serve:0.1.0
   triton: registry.invalid/npuserve/triton:0.1.0
 nodeCache: false

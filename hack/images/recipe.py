@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hack.common import ROOT, HackError
 
-RUNTIMES = ("builtin", "triton", "ray-serve", "bentoml")
+RUNTIMES = ("builtin", "triton", "ray-serve", "bentoml", "llama-cpp")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def project_recipe(name: str, **arguments: str) -> Recipe:
         return Recipe("npuserve/router", dockerfile, arguments=arguments, target="router")
     folder = ROOT / "operator" if name == "operator" else ROOT / "runtime-images" / name
     if name not in ("operator", *RUNTIMES):
-        raise HackError(f"there is no runtime {name!r}: choose from {', '.join(RUNTIMES)}")
+        raise HackError(f"we build no image for {name!r}: choose from {', '.join(RUNTIMES)}")
     return Recipe(f"npuserve/{name}", folder / "Dockerfile", arguments=arguments)
 
 

@@ -1,4 +1,4 @@
-"""`make image`: any runtime with any vendor's SDK, on the vendor's base image.
+"""`make image`: a runtime with any vendor's SDK, on the vendor's base image.
 
 Up to three builds, each on the one before: the SDK, an interpreter, the runtime.
 """
@@ -28,6 +28,11 @@ def vendor_recipe(
     netrc: Path | None = None,
 ) -> Recipe:
     """Build the layers under the runtime, and return the recipe of the finished image."""
+    if runtime == "vllm" or (runtime == "llama-cpp" and (vendor or base_image)):
+        raise HackError(
+            f"{runtime} is compiled for its hardware, so an SDK cannot be added to it. Take the"
+            f" vendor's own image, and name it in runtime.image or in classImages.CLASS.{runtime}"
+        )
     if runtime not in RUNTIMES:
         raise HackError(f"RUNTIME is {runtime!r}, but must be one of {', '.join(RUNTIMES)}")
     if vendor in RUNTIMES or not re.fullmatch(r"([a-z0-9]+(-[a-z0-9]+)*)?", vendor):

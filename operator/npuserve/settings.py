@@ -26,7 +26,8 @@ class Settings(ApiModel):
     utility_image: str = "npuserve/operator:latest"
     """Fetches artifacts and runs sample checks in models' pods."""
     images: dict[str, str] = {
-        name: f"npuserve/{name}:latest" for name in ("builtin", "triton", "ray-serve", "bentoml")
+        name: f"npuserve/{name}:latest"
+        for name in ("builtin", "triton", "ray-serve", "bentoml", "llama-cpp")
     }
     """The default image of each runtime."""
     class_images: dict[str, dict[str, str]] = {}

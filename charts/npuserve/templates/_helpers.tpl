@@ -47,7 +47,7 @@ seccompProfile: {type: RuntimeDefault}
 
 {{- define "npuserve.settings" -}}
 {{- $images := dict -}}
-{{- range $runtime := list "builtin" "triton" "ray-serve" "bentoml" -}}
+{{- range $runtime := list "builtin" "triton" "ray-serve" "bentoml" "llama-cpp" -}}
 {{- with include "npuserve.image" (list $ $runtime) }}{{ $_ := set $images $runtime . }}{{ end -}}
 {{- end -}}
 utilityImage: {{ include "npuserve.operatorImage" . | quote }}

@@ -9,6 +9,7 @@ import yaml
 
 from hack.cluster.release import CHART
 from hack.common import ROOT, HackError, run
+from hack.images.recipe import RUNTIMES
 from hack.tools import tool
 from npuserve.settings import Settings
 
@@ -47,12 +48,13 @@ def test_a_private_registry_and_its_secret_reach_every_pod():
         assert images == {"registry.example.com/ml/npuserve/operator:7"}
     settings = settings_in(objects)
     assert settings.image_pull_secrets == ["pull"]
-    assert settings.images["ray-serve"] == "registry.example.com/ml/npuserve/ray-serve:7"
+    assert settings.images == {n: f"registry.example.com/ml/npuserve/{n}:7" for n in RUNTIMES}
+    assert settings.images.keys() == Settings().images.keys()
     assert settings.node_cache
 
 
 def test_without_a_registry_only_the_named_images_are_known():
-    by_class = {"rbln-atom": {"builtin": "example.com/c:1"}}
+    by_class = {"rbln-atom": dict.fromkeys(["builtin", "llama-cpp", "vllm"], "example.com/c:1")}
     images = {"operator": "example.com/a:1", "triton": "example.com/b:1"}
     settings = settings_in(render({"images": images, "classImages": by_class}))
 
@@ -99,6 +101,7 @@ def test_a_confined_operator_is_granted_no_write_outside_its_namespaces():
         ({}, "make publish"),
         (REGISTRY | {"watchNamespace": ["a"]}, "watchNamespace"),
         (REGISTRY | {"images": {"tritn": "x"}}, "tritn"),
+        (REGISTRY | {"images": {"vllm": "x"}}, "vllm"),
         (REGISTRY | {"imagePullSecrets": [{"name": "pull"}]}, "imagePullSecrets"),
         ({"registry": "https://example.com"}, "registry"),
     ],

@@ -1,9 +1,10 @@
 import pytest
 
 from hack.common import HackError
-from hack.images.recipe import Recipe, qualified
+from hack.images.recipe import Recipe, project_recipe, qualified
 from hack.images.vendor import vendor_recipe
 from hack.publish import publish
+from hack.tools import LLAMA_CPP
 
 DOCKERFILE = """
 FROM base AS first
@@ -37,6 +38,12 @@ def test_the_tag_follows_exactly_what_the_dockerfile_copies(tmp_path, edited, ch
     assert (Recipe("x", tmp_path / "Dockerfile", tmp_path).reference != before) == changes_the_tag
 
 
+def test_the_llama_cpp_image_has_the_tools_version_and_none_of_our_code():
+    files = project_recipe("llama-cpp").files
+    assert "'{} =={} {}'".format(*LLAMA_CPP.split("=")) in files["Dockerfile"][0].decode()
+    assert [path for path in files if "npuserve" in path or path == "uv.lock"] == []
+
+
 @pytest.mark.parametrize(
     ("reference", "expected"),
     [
@@ -57,6 +64,9 @@ def test_short_names_mean_what_they_mean_to_docker(reference, expected):
         (("ray", "rbln"), "RUNTIME is 'ray'.*ray-serve"),
         (("builtin", "../operator"), "VENDOR is"),
         (("builtin", "triton"), "VENDOR is"),
+        (("llama-cpp", "qnn"), "vendor's own image.*classImages.CLASS.llama-cpp"),
+        (("llama-cpp", "", "ubuntu:24.04"), "vendor's own image"),
+        (("vllm",), "vendor's own image.*classImages.CLASS.vllm"),
         (("builtin", "gaudi"), "no recipe for gaudi.*BASE_IMAGE"),
     ],
 )

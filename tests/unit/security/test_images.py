@@ -16,6 +16,8 @@ RECIPES = {
 UNLOCKED_LAYERS = {"aiges", "interpreter", "openvino", "poprt", "qaic", "qnn", "rbln"}
 # For the router. Debian withdraws a version when it patches it, so a pin would break the build.
 FROM_DEBIAN = ["apt-get", "install", "--yes", "--no-install-recommends", "haproxy"]
+# It holds no Python package, and conda-forge's solver chooses its libraries.
+FROM_CONDA_FORGE = {"llama-cpp"}
 IMAGES = sorted(RECIPES.keys() - UNLOCKED_LAYERS)
 
 
@@ -36,8 +38,8 @@ def is_locked(command):
 
 def test_the_page_names_every_unlocked_layer():
     page = (ROOT / "docs/security.md").read_text()
-    assert RECIPES.keys() > UNLOCKED_LAYERS
-    assert [name for name in UNLOCKED_LAYERS if f"`{name}`" not in page] == []
+    assert RECIPES.keys() > (unlocked := UNLOCKED_LAYERS | FROM_CONDA_FORGE)
+    assert [name for name in unlocked if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("name", IMAGES)
@@ -46,7 +48,7 @@ def test_an_image_ends_as_a_user_that_the_kubelet_can_tell_from_root(name):
     assert last == "USER 65532:65532"
 
 
-@pytest.mark.parametrize("name", IMAGES)
+@pytest.mark.parametrize("name", sorted(set(IMAGES) - FROM_CONDA_FORGE))
 def test_an_image_installs_only_by_hash(name):
     assert "install.sh dependencies" in RECIPES[name].read_text()
     unlocked = [command.split() for command in installs_in(RECIPES[name]) if not is_locked(command)]
