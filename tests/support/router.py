@@ -33,6 +33,7 @@ from npuserve.router.messages import (
 )
 from tests.support.gated_model import GatedModel
 from tests.support.server import serving, wait_for
+from tests.support.simulated_engine import SimulatedEngine, parse_options, read_body
 
 _numbers = itertools.count()
 
@@ -74,6 +75,20 @@ def running_replica(folder):
         yield Replica(address, model, server)
 
 
+@contextlib.contextmanager
+def running_engine(name, *options):
+    """The simulated engine on a pod's HTTP port, with no sidecar."""
+    address = new_address()
+    options = parse_options([f"--host={address}", "--port=8000", f"--name={name}", *options])
+    with SimulatedEngine(options) as engine:
+        engine.address = address
+        threading.Thread(target=engine.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield engine
+        finally:
+            engine.shutdown()
+
+
 class CustomPod(ThreadingHTTPServer):
     """Answers a POST with its address, once its gate is open."""
 
@@ -84,9 +99,10 @@ class CustomPod(ThreadingHTTPServer):
         self.address = address or new_address()
         self.address_family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
         super().__init__((self.address, 0 if ":" in self.address else 8000), _CustomHandler)
-        self.gate, self.received = threading.Event(), []
+        self.gate, self.received, self.headers = threading.Event(), [], []
         # A status of None breaks the connection off.
         self.status, self.ready_path = 200, "/v2/health/ready"
+        self.retry_after = None
         self.gate.set()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -112,7 +128,8 @@ class _CustomHandler(BaseHTTPRequestHandler):
             self._answer(200 if self.path == self.server.ready_path else 404)
 
     def do_POST(self):
-        self.server.received.append(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.headers.append(self.headers)
+        self.server.received.append(read_body(self))
         self.server.gate.wait()
         if self.server.status:
             self._answer(self.server.status)
@@ -122,6 +139,8 @@ class _CustomHandler(BaseHTTPRequestHandler):
     def _answer(self, status):
         self.send_response(status)
         self.send_header("Content-Length", len(self.server.address))
+        if status == 503 and self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         self.wfile.write(self.server.address.encode())
 
@@ -248,7 +267,7 @@ class RunningRouter:
 
 
 @contextlib.contextmanager
-def running_router(folder, with_operator=True):
+def running_router(folder, with_operator=True, arguments=()):
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     router = RunningRouter(folder, loop)
@@ -256,6 +275,7 @@ def running_router(folder, with_operator=True):
         *(sys.executable, "-m", "npuserve.router", f"--host={router.address}"),
         f"--table-file={router.table_file}",
         f"--table-url=http://{router.operator_address}:{ADMIN_PORT}{TABLE_PATH}/tenant",
+        *arguments,
     ]
     env = os.environ | {"PATH": f"{Path(tool('haproxy')).parent}:{os.environ['PATH']}"}
     if with_operator:

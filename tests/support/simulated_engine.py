@@ -114,6 +114,16 @@ def _prompt_tokens(request):
     return [*tokens, "<assistant>"]
 
 
+def read_body(handler):
+    if not handler.headers["Transfer-Encoding"]:
+        return handler.rfile.read(int(handler.headers["Content-Length"] or 0))
+    chunks = []
+    while size := int(handler.rfile.readline(), 16):
+        chunks.append(handler.rfile.read(size + 2)[:-2])
+    handler.rfile.readline()
+    return b"".join(chunks)
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -131,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(404, "Not Found")
 
     def do_POST(self):
-        body = self._read_body()
+        body = read_body(self)
         if time.monotonic() < self.server.loaded_at:
             return self._refuse(503, "Loading model")
         routes = ("/v1/chat/completions", "/v1/completions", "/invocations")
@@ -150,15 +160,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             self.server.count(abandoned=1)
         return None
-
-    def _read_body(self):
-        if not self.headers["Transfer-Encoding"]:
-            return self.rfile.read(int(self.headers["Content-Length"] or 0))
-        chunks = []
-        while size := int(self.rfile.readline(), 16):
-            chunks.append(self.rfile.read(size + 2)[:-2])
-        self.rfile.readline()
-        return b"".join(chunks)
 
     def _complete(self, request, prompt):
         server, is_chat, is_stream = self.server, "messages" in request, request.get("stream")

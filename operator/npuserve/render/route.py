@@ -93,7 +93,7 @@ def group(model: InferenceModel, workload: Workload, *, is_canary: bool) -> Grou
         grpc_port=ports.get("grpc"),
         probe_port=check["port"],
         readiness_path=check.get("path"),
-        max_concurrency=declared or _concurrency(workload),
+        max_concurrency=declared or workload.max_sequences or _concurrency(workload),
         is_canary=is_canary,
     )
 

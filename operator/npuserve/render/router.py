@@ -7,12 +7,14 @@ from pydantic import BaseModel
 
 from npuserve.api import API_VERSION, GROUP
 from npuserve.api.base import Json
+from npuserve.api.rollout import MAX_DRAIN_TIMEOUT
 from npuserve.render import names
 from npuserve.render.child import MANAGED_BY, without_empty
 from npuserve.render.network import SERVICE_PORTS, release_peer
 from npuserve.router.messages import ADMIN_PORT, SHARED_PORT, TABLE_PATH, Route, Table
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.durations import parse_duration
 
 # On a model's direct Service: its RouteRequest.
 REQUEST_ANNOTATION = f"{GROUP}/route"
@@ -20,7 +22,8 @@ TABLE_FILE = "table.json"
 LABELS = names.ROUTER_SELECTOR | MANAGED_BY
 _TABLE_FOLDER = "/etc/npuserve/router"
 _PRE_STOP_SECONDS = 5
-_GRACE_SECONDS = 180
+# Enough for any language model's streams. A router ends as soon as its requests have.
+_GRACE_SECONDS = int(parse_duration(MAX_DRAIN_TIMEOUT)) + 2 * _PRE_STOP_SECONDS
 
 # The peers of a NetworkPolicy's rule. None stands for everybody.
 Callers = list[Json] | None

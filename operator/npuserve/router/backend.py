@@ -44,6 +44,11 @@ class Backend:
     def has_servers(self) -> bool:
         return bool(self._servers)
 
+    def limits(self) -> dict[str, str]:
+        """NAME=LIMIT of each enabled server, by its address."""
+        servers = ((at, server) for at, server in self._servers.items() if server.is_enabled)
+        return {at.address: f"{self._name_of(s)}={s.max_concurrency}" for at, s in servers}
+
     def address_of(self, server_name: str) -> str | None:
         servers = self._servers.items()
         return next((at.address for at, s in servers if self._name_of(s) == server_name), None)

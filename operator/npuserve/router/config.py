@@ -9,9 +9,17 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from npuserve.router.errors import QUEUE_SECONDS, grpc_errors, http_errors, write_error_files
+from npuserve.router.affinity import CHOOSE_SERVER
+from npuserve.router.errors import (
+    QUEUE_SECONDS,
+    REFUSAL_BODY,
+    REFUSE_AFTER_BODY,
+    grpc_errors,
+    http_errors,
+    write_error_files,
+)
 from npuserve.router.messages import MAX_MODELS, MODEL_PORTS, SHARED_PORT
-from npuserve_runtime.contract import health, layout
+from npuserve_runtime.contract import health, layout, openai
 
 # A route that has gone keeps its backends until its requests have ended.
 BACKEND_SETS = range(MAX_MODELS + 16)
@@ -20,6 +28,10 @@ MAX_CONNECTIONS = 8000
 MAX_REQUESTS = 2048
 
 ADMIN_SOCKET = "admin.sock"
+# To the front, and back from it to the frontend INNER. No caller can reach a Unix socket.
+FRONT_SOCKET, INNER_SOCKET, INNER = "front.sock", "inner.sock", "inner"
+# Of the headers on those two ways.
+HEADER_PREFIX = "x-npuserve-router-"
 # The server that leads to a route's `service_ip`.
 SERVICE = "service"
 # A model's first port, or its served name in hexadecimal, gives the number of its route.
@@ -30,6 +42,8 @@ ROUTES_MAP = "routes.map"
 SUSPECTS = "suspects.acl"
 # Stick tables by the route's number.
 CONNECTIONS_TABLE, REQUESTS_TABLE = "connections", "requests"
+# Its one row counts callers' open requests.
+TOTAL_TABLE = "total"
 
 _BUFFER_BYTES = 32 << 10
 _SMALL_BODY_BYTES = 24 << 10
@@ -86,6 +100,8 @@ class Settings:
     http_canary_percent: int
     grpc_canary_percent: int
     is_leaving: bool
+    speaks_openai: bool
+    keeps_conversations: bool
     service_ip: str
 
     def __str__(self) -> str:
@@ -97,7 +113,9 @@ def write_config(folder: Path, host: str | None) -> Path:
     for name in (PORTS_MAP, NAMES_MAP, ROUTES_MAP, SUSPECTS):
         (folder / name).touch()
     write_error_files(folder)
-    sections = [_COMMON, _http(host), _shared(host), _grpc(host), _metrics(host), *_backends()]
+    (folder / "router.lua").write_text(REFUSE_AFTER_BODY + CHOOSE_SERVER)
+    frontends = [_http(host), _shared(host), _inner(), _grpc(host), _metrics(host)]
+    sections = [_COMMON, *frontends, *_backends()]
     path = folder / "haproxy.cfg"
     path.write_text("\n".join(sections))
     return path
@@ -107,9 +125,13 @@ def _setting(name: str) -> str:
     return f"var(txn.settings),field({list(Settings.__annotations__).index(name) + 1},|)"
 
 
+def _is_set(name: str) -> str:
+    return f"{{ {_setting(name)} -m str True }}"
+
+
 _COMMON = f"""
 global
-  lua-load refuse.lua
+  lua-load router.lua
   nbthread 1
   maxconn {MAX_CONNECTIONS}
   no strict-limits
@@ -162,8 +184,14 @@ backend {CONNECTIONS_TABLE} from backends
   stick-table type integer size 4096 expire 1m store conn_cur
 backend {REQUESTS_TABLE} from backends
   stick-table type integer size 4096 expire 24d store conn_cur,conn_cnt
-backend total from backends
+backend {TOTAL_TABLE} from backends
   stick-table type integer size 1 store conn_cur
+
+backend front from backends
+  option http-server-close
+  http-request set-header {HEADER_PREFIX}route %[var(sess.route)]
+  http-request set-header {HEADER_PREFIX}path %[path]
+  server front unix@{FRONT_SOCKET}
 """
 
 # A port may pass to another model, so a connection stays with the route that it was opened for.
@@ -178,16 +206,25 @@ _BY_PORT = f"""
 
 _CLOSE_IF_LEAVING = (
     "  http-after-response set-header connection close"
-    f" if {{ {_setting('is_leaving')} -m str True }} {{ status ge 200 }}\n"
+    f" if {_is_set('is_leaving')} {{ status ge 200 }}\n"
 )
 
+_IS_INFERENCE = f"{{ method POST }} {{ path {' '.join(openai.INFERENCE)} }}"
+_FOR_FRONT = "{ var(txn.is_for_front) -m found }"
+
+# A request for the front counts for its route, and takes the later rules, when it comes back.
 _ADMIT = f"""
   http-request set-var(txn.request_id) req.fhdr(x-request-id)
-  http-request track-sc1 var(txn.route) table {REQUESTS_TABLE}
-  http-request track-sc2 int(0) table total
+  http-request track-sc1 var(txn.route) table {REQUESTS_TABLE} unless {_FOR_FRONT}
+  http-request track-sc2 int(0) table {TOTAL_TABLE}
   http-request set-var(txn.cause) str(overloaded) if {{ sc2_conn_cur gt {MAX_REQUESTS} }} !is_probe
   http-request deny deny_status 503 if {{ var(txn.cause) -m found }}
-  http-request set-var(txn.lane) str(direct)
+"""
+_ADMIT_HTTP = f"""
+  acl is_probe path_end /live /ready
+  {_ADMIT}
+  http-request allow if {_FOR_FRONT}
+  use_backend front if {_FOR_FRONT}
 """
 
 # The process reads these lines. They are written for HAProxy's own errors, for a server's
@@ -219,16 +256,16 @@ def _model_ports(host: str | None, offset: int, options: str = "") -> str:
     return _binds(host, ports, options) + first_port + _BY_PORT
 
 
-def _choose_backend(protocol: str) -> str:
+def _choose_backend(protocol: str, draw: str = "rand(100)") -> str:
     return f"""
   http-request set-var(txn.percent) {_setting(f"{protocol}_canary_percent")},add(0)
   http-request set-var(txn.side) str(main)
-  http-request set-var(txn.side) str(canary) if {{ rand(100),sub(txn.percent) lt 0 }}
+  http-request set-var(txn.side) str(canary) if {{ {draw},sub(txn.percent) lt 0 }}
   use_backend %[{_setting("backend_set")}].%[var(txn.side)].{protocol}.%[var(txn.lane)]
 """
 
 
-def _http_rules() -> str:
+def _http_rules(draw: str = "rand(100)") -> str:
     return f"""
   option disable-h2-upgrade
   # For an upload that stalls. It does not run while the caller waits for an answer.
@@ -237,26 +274,29 @@ def _http_rules() -> str:
   acl has_body req.hdr(content-length) -m found
   acl has_body req.hdr(transfer-encoding) -m found
   acl expects_continue req.hdr(expect) -m found
-  acl is_probe path_end /live /ready
   acl is_reading method GET HEAD OPTIONS
   acl is_control path,url_dec -m sub /v2/repository/
   acl has_failed status 500 502 503 504
   acl has_worked status lt 400
   acl is_busy res.hdr(retry-after) -m found
-  {_ADMIT}
+  http-request set-var(txn.lane) str(direct)
   http-request set-var(txn.is_work) bool(1) if !is_reading !is_control
   http-request set-var(txn.lane) str(queued) if {{ var(txn.is_work) -m found }}
   # So that a slow caller keeps no place on a pod. A body of unknown length may be a stream.
   http-request wait-for-body time 60s if has_length !expects_continue
   acl is_small req.hdr_val(content-length) le {_SMALL_BODY_BYTES}
   http-request set-var(txn.is_sending) bool(1) if has_body !is_small !expects_continue
-{_choose_backend("http")}{_LOG}{http_errors()}"""
+{_choose_backend("http", draw)}{_LOG}{http_errors()}"""
 
 
 def _http(host: str | None) -> str:
-    return (
-        f"frontend http from frontends\n{_model_ports(host, 0)}{_CLOSE_IF_LEAVING}{_http_rules()}"
-    )
+    return f"""frontend http from frontends
+{_model_ports(host, 0)}{_CLOSE_IF_LEAVING}
+  http-request set-var(txn.form) str(openai) if {_IS_INFERENCE} {_is_set("speaks_openai")}
+  acl is_generating path {" ".join(openai.GENERATING)}
+  acl keeps_conversations {_setting("keeps_conversations")} -m str True
+  http-request set-var(txn.is_for_front) bool(1) if is_generating METH_POST keeps_conversations
+{_ADMIT_HTTP}{_http_rules()}"""
 
 
 def _shared(host: str | None) -> str:
@@ -272,8 +312,30 @@ def _shared(host: str | None) -> str:
 {_binds(host, range(SHARED_PORT, SHARED_PORT + 1))}{probes}
   http-request set-var(txn.route) {name} if {{ path_beg / }}
   http-request set-var(txn.settings) var(txn.route),map_str({ROUTES_MAP})
-  http-request return status 404 default-errorfiles unless {{ var(txn.settings) -m found }}
-{_http_rules()}"""
+  acl is_openai {_setting("speaks_openai")} -m str True
+  acl is_card path_reg ^{openai.MODELS}/{_NAME}$
+  http-request set-var(txn.form) str(openai) if {_IS_INFERENCE}
+  http-request set-var(txn.form) str(openai) if {{ method GET }} {{ path {openai.MODELS} }}
+  http-request set-var(txn.form) str(openai) if {{ method GET }} is_card is_openai
+  http-request set-var(txn.is_for_front) bool(1) if {{ var(txn.form) -m found }}
+  http-request deny deny_status 404 unless {{ var(txn.settings) -m found }} || {_FOR_FRONT}
+{_ADMIT_HTTP}{_http_rules()}"""
+
+
+def _inner() -> str:
+    return f"""frontend {INNER} from frontends
+  bind unix@{INNER_SOCKET} mode 600
+  http-request set-var(txn.form) str(openai)
+  http-request set-var(txn.request_id) req.fhdr(x-request-id)
+  http-request set-var(txn.route) req.hdr_val({HEADER_PREFIX}route)
+  http-request set-var(txn.ranking) req.fhdr({HEADER_PREFIX}ranking)
+  http-request set-var(txn.draw) rand(100)
+  http-request set-var(txn.draw) req.hdr_val({HEADER_PREFIX}draw)
+  http-request del-header {HEADER_PREFIX} -m beg
+  http-request set-var(txn.settings) var(txn.route),map_str({ROUTES_MAP})
+  http-request deny deny_status 503 unless {{ var(txn.settings) -m found }}
+  http-request track-sc1 var(txn.route) table {REQUESTS_TABLE}
+{_http_rules("var(txn.draw)")}"""
 
 
 def _grpc(host: str | None) -> str:
@@ -286,6 +348,7 @@ def _grpc(host: str | None) -> str:
   acl has_worked res.hdr_cnt(grpc-status) 0
   acl is_busy res.hdr(grpc-retry-pushback-ms) -m found
   {_ADMIT}
+  http-request set-var(txn.lane) str(direct)
   http-request set-var(txn.is_work) bool(1) if is_infer || !is_standard
   # HAProxy stops reading a whole connection while one call's buffers are full. A large call in
   # the queue would thus starve the calls that it waits for. Other methods may be streams.
@@ -336,6 +399,9 @@ def _backend(backend_set: int, lane: Lane) -> str:
         lines.append(f"http-request set-var(txn.cause) str(full) if {is_full}")
         if not lane.is_grpc:
             both = "{ var(txn.cause) -m found } { var(txn.is_sending) -m found }"
+            lines.append(f"http-request set-var(txn.body) {REFUSAL_BODY} if {both}")
             lines.append(f"http-request use-service lua.full if {both}")
+            lines.append("http-request lua.choose_server if { var(txn.ranking) -m found }")
+            lines.append("use-server %[var(txn.server)] if { var(txn.server) -m found }")
         lines.append("http-request deny deny_status 503 if { var(txn.cause) -m found }")
     return "\n  ".join(lines) + "\n"

@@ -1,8 +1,9 @@
 """The errors that HAProxy itself answers with, in the form of each protocol."""
 
 import json
-from http import HTTPStatus
 from pathlib import Path
+
+from npuserve_runtime.contract import openai
 
 QUEUE_SECONDS = 60
 RETRY_AFTER_SECONDS = 5
@@ -25,10 +26,10 @@ _ERRORS = {
 }
 
 # HAProxy's own refusal closes the connection, and a caller that is still sending never reads it.
-_REFUSE_AFTER_BODY = f"""
+REFUSE_AFTER_BODY = f"""
 core.register_service("full", "http", function(applet)
   while #applet:receive({_CHUNK_BYTES}) > 0 do end
-  local body = [[{json.dumps({"error": _REFUSALS["full"]})}]]
+  local body = applet:get_var("txn.body")
   applet:set_status(503)
   applet:add_header("content-type", "application/json")
   applet:add_header("content-length", #body)
@@ -40,28 +41,31 @@ end)
 """
 
 _REFUSAL = "%[var(txn.cause,unavailable),map_str(refusals.map)]"
+# txn.form is "openai" for a request of that API.
+_BODY = "concat(.,txn.form),map_str(bodies.map)"
+REFUSAL_BODY = f"var(txn.cause,unavailable),{_BODY}"
 _REQUEST_ID = "hdr x-request-id %[var(txn.request_id)]"
 
 
 def write_error_files(folder: Path) -> None:
     (folder / "refusals.map").write_text("".join(f"{k} {v}\n" for k, v in _REFUSALS.items()))
-    for status, (_, message) in _ERRORS.items():
-        (folder / f"{status}.http").write_text(_error_page(status, message))
-    (folder / "refuse.lua").write_text(_REFUSE_AFTER_BODY)
-
-
-def _error_page(status: int, message: str) -> str:
-    body = json.dumps({"error": message})
-    headers = f"content-type: application/json\r\ncontent-length: {len(body)}\r\n"
-    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{headers}\r\n{body}"
+    errors = [(str(status), status, message) for status, (_, message) in _ERRORS.items()]
+    errors += [(cause, 503, message) for cause, message in _REFUSALS.items()]
+    (folder / "bodies.map").write_text(
+        "".join(
+            f"{key}. {json.dumps({'error': message})}\n"
+            f"{key}.openai {json.dumps(openai.error_body(status, message))}\n"
+            for key, status, message in errors
+        )
+    )
 
 
 def http_errors() -> str:
-    pages = "".join(f"  errorfile {status} {status}.http\n" for status in _ERRORS)
-    body = json.dumps({"error": _REFUSAL})
-    return (
-        f"{pages}  http-error status 503 content-type application/json lf-string '{body}'"
-        f" hdr retry-after {RETRY_AFTER_SECONDS} {_REQUEST_ID}\n"
+    answers = {status: f"%[str({status}),{_BODY}]" for status in _ERRORS}
+    answers[503] = f"%[{REFUSAL_BODY}] hdr retry-after {RETRY_AFTER_SECONDS} {_REQUEST_ID}"
+    return "".join(
+        f"  http-error status {status} content-type application/json lf-string {answer}\n"
+        for status, answer in answers.items()
     )
 
 

@@ -33,7 +33,9 @@ class Haproxy:
         process: asyncio.subprocess.Process,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
+        folder: Path,
     ) -> None:
+        self.folder = folder
         self._process, self._reader, self._writer = process, reader, writer
 
     async def ask(self, command: str) -> str:
@@ -62,13 +64,17 @@ class Haproxy:
         rows = ({k: int(v) for k, v in re.findall(r"(\w+)=(\d+)", line)} for line in lines)
         return {row["key"]: row for row in rows}
 
+    async def open_requests(self) -> int:
+        return sum(row["conn_cur"] for row in (await self.stick_table(config.TOTAL_TABLE)).values())
+
     async def open_connections(self) -> int:
         return int(re.findall(r"^CurrConns: (\d+)", await self.ask("show info"), re.MULTILINE)[0])
 
     async def stop_accepting(self) -> None:
         """Also tells callers to reconnect. After SIGUSR1, no server could be changed any more."""
         for frontend in await self._stats("-1 1 -1"):
-            await self.do(f"shutdown frontend {frontend['pxname']}")
+            if frontend["pxname"] != config.INNER:
+                await self.do(f"shutdown frontend {frontend['pxname']}")
 
     async def read_events(self, on_line: Callable[[str], None]) -> None:
         assert self._process.stdout
@@ -117,7 +123,7 @@ async def running_haproxy(host: str | None) -> AsyncIterator[Haproxy]:
         try:
             reader, writer = await _connect(process, folder / config.ADMIN_SOCKET)
             with contextlib.closing(writer):
-                haproxy = Haproxy(process, reader, writer)
+                haproxy = Haproxy(process, reader, writer, folder)
                 await haproxy.do("prompt")
                 yield haproxy
         finally:

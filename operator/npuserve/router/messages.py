@@ -9,7 +9,7 @@ from pydantic import BaseModel
 TABLE_PATH = "/-/tables"
 REPORT_PATH = "/-/report"
 
-# Serves models by the name in the path.
+# Serves models by the name in the path, or in the body of a request of OpenAI's API.
 SHARED_PORT = 8000
 # Probes, metrics and the Report.
 ADMIN_PORT = 8080
@@ -49,6 +49,12 @@ class Route(BaseModel):
     max_queue_size: int
     # The model's Service leads to its pods again, so callers should reconnect.
     is_leaving: bool = False
+    # The shared port lists it, and also finds it by the `model` of a request's body.
+    speaks_openai: bool = False
+    # routing.mode Prefix.
+    keeps_conversations: bool = False
+    # Set for a language model: how long a router that stops lets its requests run.
+    drain_seconds: float = 0
 
 
 class Table(BaseModel):

@@ -10,6 +10,7 @@ from pathlib import Path
 from aiohttp import web
 
 from npuserve.admin_server import serving_admin
+from npuserve.router.front import Front
 from npuserve.router.haproxy import Haproxy, running_haproxy
 from npuserve.router.messages import ADMIN_PORT, REPORT_PATH
 from npuserve.router.proxy import Proxy
@@ -21,8 +22,6 @@ _log = logging.getLogger(__name__)
 _SYNC_EVERY_SECONDS = 0.25
 # After SIGTERM, connections get this long after the last request to bring one more.
 _IDLE_SECONDS = 5
-# It ends before the pod's grace period does.
-_DRAIN_SECONDS = 170
 
 
 class _Router:
@@ -39,20 +38,23 @@ class _Router:
     def stop(self) -> None:
         self._is_stopping = True
 
-    async def run(self) -> None:
+    async def run(self, drain_seconds: float) -> None:
         while not self._is_stopping:
             await self._step()
         _log.info("Finishing the open requests")
         await self._haproxy.stop_accepting()
         began = busy_at = time.monotonic()
+        deadline = began + drain_seconds
         while True:
             await self._step()
             now = time.monotonic()
-            if self.proxy.has_requests:
+            if await self._haproxy.open_requests():
                 busy_at = now
             elif now - busy_at > _IDLE_SECONDS or not await self._haproxy.open_connections():
                 return
-            if now - began > _DRAIN_SECONDS:
+            # The end of a stream may still be on its way out when its route has no request left.
+            deadline = max(deadline, min(began + self.proxy.drain_seconds, now + _IDLE_SECONDS))
+            if now > deadline:
                 _log.warning("Cutting off the requests that are still open")
                 return
 
@@ -64,7 +66,9 @@ class _Router:
             await self.proxy.sync(self.tables.current)
 
 
-async def run_router(table_file: Path, table_url: str | None, host: str | None) -> None:
+async def run_router(
+    table_file: Path, table_url: str | None, host: str | None, drain_seconds: float
+) -> None:
     raise_open_file_limit()
     async with running_haproxy(host) as haproxy:
         router = _Router(haproxy, namespace=(table_url or "").rpartition("/")[2])
@@ -77,9 +81,9 @@ async def run_router(table_file: Path, table_url: str | None, host: str | None) 
             *([router.tables.follow_feed(table_url)] if table_url else []),
         ]
         feed = web.get(REPORT_PATH, router.proxy.reports.serve)
-        async with asyncio.TaskGroup() as group:
+        async with Front(router.proxy, haproxy.folder).serving(), asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in jobs]
             async with serving_admin(host, ADMIN_PORT, [feed], router.is_ready):
-                await router.run()
+                await router.run(drain_seconds)
             for task in tasks:
                 task.cancel()

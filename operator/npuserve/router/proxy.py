@@ -31,19 +31,26 @@ class Proxy:
         self._free_sets = deque(config.BACKEND_SETS)
         # A number is never used again, so nothing of an earlier route can reach a later one.
         self._numbers = itertools.count(1)
-        self._routes: dict[int, ServedRoute] = {}
+        self.routes: dict[int, ServedRoute] = {}
+        # Those of them that the shared port serves by a body's `model`.
+        self.by_model: dict[str, ServedRoute] = {}
         self._gone: list[ServedRoute] = []
         # The last table of which every route has backends.
         self._table: Table | None = None
         self._report = Report()
         self.reports = Feed(lambda: self._report)
         self.has_table = False
-        self.has_requests = False
+
+    @property
+    def drain_seconds(self) -> float:
+        """The longest that any of the open requests may ask for."""
+        busy = (each for each in (*self.routes.values(), *self._gone) if each.has_requests)
+        return max((each.route.drain_seconds for each in busy), default=0)
 
     def note_event(self, line: str) -> None:
         match line.split():
             case [number, state, server, cause] if number.isdecimal():
-                if served := self._routes.get(int(number)):
+                if served := self.routes.get(int(number)):
                     served.note_event(state, server, cause)
 
     async def sync(self, table: Table) -> None:
@@ -52,7 +59,7 @@ class Proxy:
             await self._take(table)
         requests = await self._haproxy.stick_table(config.REQUESTS_TABLE)
         connections = await self._haproxy.stick_table(config.CONNECTIONS_TABLE)
-        for number, served in self._routes.items():
+        for number, served in self.routes.items():
             open_now = connections.get(number, {}).get("conn_cur", 0)
             await served.sync(self._settings, requests.get(number, {}), open_now)
             while served.new_suspects:
@@ -65,15 +72,14 @@ class Proxy:
         for served in list(self._gone):
             await self._drain(served, requests.get(served.number, {}))
         self.has_table = True
-        self.has_requests = any(row["conn_cur"] for row in requests.values())
-        routes = {served.route.port: served.report for served in self._routes.values()}
+        routes = {served.route.port: served.report for served in self.routes.values()}
         if routes != self._report.routes:
             self._report = Report(routes=routes).model_copy(deep=True)
             self.reports.announce_change()
 
     async def _take(self, table: Table) -> None:
         new = {(route.port, route.uid): route for route in table.routes}
-        for served in list(self._routes.values()):
+        for served in list(self.routes.values()):
             if route := new.pop((served.route.port, served.route.uid), None):
                 served.update(route, table.pods)
             else:
@@ -87,30 +93,33 @@ class Proxy:
         number, backend_set = next(self._numbers), self._free_sets.popleft()
         backends, metrics = self._backends[backend_set], ModelMetrics(self._namespace, route.name)
         served = ServedRoute(number, route, backend_set, backends, metrics, self._on_change)
-        self._routes[number] = served
+        self.routes[number] = served
         return served
 
     async def _remove(self, served: ServedRoute) -> None:
         _log.info(
             "No longer serving on port %d", served.route.port, extra={"model": served.route.name}
         )
-        del self._routes[served.number]
+        del self.routes[served.number]
         await self._settings.remove(str(served.number))
         served.update(served.route, {})
-        if all(other.route.name != served.route.name for other in self._routes.values()):
+        if all(other.route.name != served.route.name for other in self.routes.values()):
             served.metrics.remove()
         self._gone.append(served)
 
     async def _open_ports(self) -> None:
-        routes = [(served.route, str(number)) for number, served in self._routes.items()]
-        await self._ports.replace({str(route.port): number for route, number in routes})
+        routes = list(self.routes.values())
+        await self._ports.replace({str(each.route.port): str(each.number) for each in routes})
         # Of two routes with one name, the one that had it first keeps it.
-        names = {
-            route.served_name.encode().hex().upper(): number
-            for route, number in reversed(routes)
-            if route.served_name and _is_plain(route.served_name)
+        named = {
+            name: each
+            for each in reversed(routes)
+            if (name := each.route.served_name) and _is_plain(name)
         }
-        await self._names.replace(names)
+        self.by_model = {name: each for name, each in named.items() if each.route.speaks_openai}
+        await self._names.replace(
+            {name.encode().hex().upper(): str(each.number) for name, each in named.items()}
+        )
 
     async def _drain(self, served: ServedRoute, requests: dict[str, int]) -> None:
         await served.sync(None, requests, 0)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from npuserve.router.affinity import CanaryShare, ranking
 from npuserve.router.backend import Backend, Endpoint
 from npuserve.router.config import Lane, Settings
 from npuserve.router.haproxy import Map
@@ -40,6 +41,8 @@ class ServedRoute:
         self._applied: object = None
         self._requests = 0
         self._is_settled = self._is_updated = False
+        self._canary_share, self._http_canary_percent = CanaryShare(), 0
+        self.has_requests = False
         self.report = RouteReport(uid=route.uid)
 
     def update(self, route: Route, addresses: Mapping[str, Sequence[str]]) -> None:
@@ -52,6 +55,12 @@ class ServedRoute:
                 self._pods[address] = Pod(address, group, self._on_change)
             self._pods[address].group = group
 
+    def preference(self, key: bytes) -> dict[str, str]:
+        """For a conversation. HAProxy takes the canary if `draw` is below its percentage."""
+        lane = Lane(self._canary_share.takes(key, self._http_canary_percent), False, True)
+        servers = next(backend for backend in self._backends if backend.lane == lane).limits()
+        return {"draw": "0" if lane.is_canary else "99", "ranking": ranking(key, servers)}
+
     def note_event(self, state: str, server: str, cause: str) -> None:
         """Takes a line of HAProxy's log."""
         if refusals := self.metrics.refusals.get(_REFUSALS.get(state, cause)):
@@ -63,7 +72,8 @@ class ServedRoute:
                 pod.note_success()
             elif cause == "failed" or state in _BROKEN_OFF:
                 pod.note_server_error()
-            elif state == _ABANDONED:
+            # A language model's callers often leave: its answer may rightly take minutes.
+            elif state == _ABANDONED and not self.route.drain_seconds:
                 pod.note_abandoned()
             if state in (*_BROKEN_OFF, _ABANDONED):
                 self.new_suspects.add(server)
@@ -75,7 +85,7 @@ class ServedRoute:
         before, self._requests = self._requests, requests.get("conn_cnt", 0)
         # HAProxy's count starts again when it overflows, or has long been still.
         new_requests = self._requests - before if self._requests >= before else self._requests
-        self.report.connections = connections
+        self.report.connections, self.has_requests = connections, bool(requests.get("conn_cur"))
         is_still = self._is_settled and not (new_requests or self._is_updated or self._problems)
         if is_still and not any(pod.is_suspect for pod in self._pods.values()):
             return
@@ -151,13 +161,15 @@ class ServedRoute:
             )
             return (self.route.canary_percent if main else 100) if canary else 0
 
-        route = self.route
+        route, self._http_canary_percent = self.route, canary_percent(False)
         value = Settings(
             backend_set=self.backend_set,
             max_queue_size=route.max_queue_size,
-            http_canary_percent=canary_percent(False),
+            http_canary_percent=self._http_canary_percent,
             grpc_canary_percent=canary_percent(True),
             is_leaving=route.is_leaving,
+            speaks_openai=route.speaks_openai,
+            keeps_conversations=route.keeps_conversations,
             service_ip=route.service_ip,
         )
         if settings:

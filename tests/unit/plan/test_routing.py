@@ -147,6 +147,30 @@ def test_a_replica_gets_enough_requests_for_two_batches(world, spec, limit):
     assert [group.max_concurrency for group in world.route(routed(world, **spec)).groups] == [limit]
 
 
+def test_a_language_model_tells_the_router_its_limits_and_restarts_no_router(world):
+    routed(world, "tensors")
+    runtime = {"name": "custom", "api": "OpenAI", "image": "engine:1", "command": ["serve"]}
+    model = routed(
+        world,
+        runtime=runtime,
+        llm={"maxSequences": 6},
+        rollout={"drainTimeout": "1h"},
+        routing={"mode": "Prefix"},
+    )
+
+    route, pod = world.route(model), world.router_object("Deployment")["spec"]["template"]["spec"]
+    assert (route.speaks_openai, route.keeps_conversations) == (True, True)
+    assert [(group.max_concurrency, group.grpc_port) for group in route.groups] == [(6, None)]
+    assert 3600 == route.drain_seconds < pod["terminationGracePeriodSeconds"]
+    assert routed_message(model).startswith("A conversation stays on its replica")
+
+
+def test_an_embedding_model_is_found_by_the_body_and_gets_two_batches(world):
+    route = world.route(routed(world, runtime={"task": "Embedding"}, batching={"maxBatchSize": 16}))
+    assert (route.speaks_openai, route.keeps_conversations, route.drain_seconds) == (True, False, 0)
+    assert [group.max_concurrency for group in route.groups] == [32]
+
+
 def test_each_runtime_is_checked_where_the_kubelet_checks_it(world):
     (group,) = world.route(routed(world, runtime={"name": "ray-serve"})).groups
     assert (group.probe_port, group.readiness_path, group.grpc_port) == (8002, "/ready", None)

@@ -87,7 +87,10 @@ def _conditions(status: RoutingStatus, router: RouterView, context: Context) -> 
 
 
 def _routed(router: RouterView, context: Context) -> Cause:
-    parts = ["Each request goes to the replica with the most room."]
+    routing = context.model.spec.routing
+    reason, parts = Reason.LEAST_LOADED, ["Each request goes to the replica with the most room."]
+    if routing and routing.mode == "Prefix":
+        reason, parts = Reason.PREFIX, ["A conversation stays on its replica until that is full."]
     if router.why_unshared:
         parts.append(
             f"{names.ROUTER}:{SHARED_PORT} does not serve it, since {router.why_unshared}."
@@ -96,7 +99,7 @@ def _routed(router: RouterView, context: Context) -> Cause:
         parts.append(f"One of the router's objects is missing: {router.refusal.message}")
     if _is_unreadable(router, context):
         parts.append(f"{_UNREADABLE} Requests that wait there do not count as load.")
-    return Cause(Reason.LEAST_LOADED, " ".join(parts))
+    return Cause(reason, " ".join(parts))
 
 
 _UNREADABLE = (

@@ -63,6 +63,9 @@ def route_objects(
         max_queue_size=(spec.routing and spec.routing.max_queue_size) or _DEFAULT_QUEUE_SIZE,
         # The last model's leaving stops the routers, so its Service must have left them.
         is_leaving=routing.status.state == "Leaving" and selector != names.ROUTER_SELECTOR,
+        speaks_openai=spec.speaks_openai,
+        keeps_conversations=spec.routing is not None and spec.routing.mode == "Prefix",
+        drain_seconds=spec.drain_seconds,
     )
     policies = _policies(templates, context)
     view = context.observed.pools.views.get(spec.pool.name) if spec.pool else None
