@@ -14,7 +14,7 @@ def inference_model(name="m", **spec):
     return InferenceModel.from_json(manifest | {"spec": spec})
 
 
-def revision_of(model, classes=None, **settings):
+def revision_of(model, classes=None, contents=None, **settings):
     variants = variants_of(model, classes or {})
-    resolutions = [ResolvedArtifact(DIGEST)] * len(variants)
+    resolutions = [ResolvedArtifact(DIGEST, contents=contents)] * len(variants)
     return render_revision(variants, resolutions, None, Settings(**settings))

@@ -12,6 +12,7 @@ import os
 import signal
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from npuserve_runtime import logs
@@ -43,8 +44,15 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--drain-seconds", type=float, default=300)
     parser.add_argument("--linger-seconds", type=float, default=sidecar.LINGER_SECONDS)
     logs.configure(logging.getLogger())
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     raise_open_file_limit()
     asyncio.run(_run(parser.parse_args(arguments)))
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a traceback for each request that is not sound HTTP."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 
 
 async def _run(options: argparse.Namespace) -> None:

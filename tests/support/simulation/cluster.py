@@ -19,6 +19,7 @@ LOAD_SECONDS = 3
 STOP_SECONDS = 6
 REQUESTS_PER_SECOND = 10
 LONGEST_BACKOFF_SECONDS = 10
+ANY_MODEL = {"hub_folder": ".", "gguf_models": ["model.gguf"]}
 
 FAULTS = {
     "crashes": Cause(Reason.MODEL_LOAD_FAILED, "The model is not ONNX.", is_fatal=True),
@@ -103,6 +104,10 @@ class Cluster:
     unreadable: set = field(default_factory=set)
     # What the nodes' caches hold, as pairs of a node and a digest.
     cached: set = field(default_factory=set)
+    # How long a pod takes to start and to stop, and what a Job sees in each content.
+    load_seconds: float = LOAD_SECONDS
+    stop_seconds: float = STOP_SECONDS
+    seen_in: dict = field(default_factory=dict)
     _counted_at: datetime = START
     _contents: dict = field(default_factory=dict)
     _serial: object = field(default_factory=itertools.count)
@@ -156,9 +161,11 @@ class Cluster:
         if pod.view.node is None:
             self.pods.remove(pod)
         else:
-            pod.grace_seconds = grace_seconds or 60
+            pod.grace_seconds = (
+                grace_seconds or pod.template["spec"]["terminationGracePeriodSeconds"]
+            )
             pod.set(deletion_timestamp=self.after(pod.grace_seconds), fault=None)
-            pod.due = self.after(min(STOP_SECONDS, pod.grace_seconds + 1))
+            pod.due = self.after(min(self.stop_seconds, pod.grace_seconds + 1))
 
     def change_node(self, name, **fields):
         self.nodes = self.nodes | {name: replace(self.nodes[name], **fields)}
@@ -294,7 +301,7 @@ class Cluster:
         if roomy:
             node = self.random.choice(roomy) if pod.cards else roomy[0]
             pod.set(node=node, unschedulable=None, nominated_node=None, has_started=True)
-            pod.due = self.after(LOAD_SECONDS)
+            pod.due = self.after(self.load_seconds)
             if self.on_place:
                 self.on_place(pod)
             return
@@ -339,7 +346,11 @@ class Cluster:
         key, job = next(item for item in self.jobs.items() if item[1].uid == pod.view.parent)
         content, fault = self._fetch(pod.template["spec"]["containers"][0], pod.view.node)
         if content:
-            pod.set(result=json.dumps({"digest": digest_of(content)}), fault=None, has_ended=True)
+            result = {
+                "digest": digest_of(content),
+                "contents": self.seen_in.get(content, ANY_MODEL),
+            }
+            pod.set(result=json.dumps(result), fault=None, has_ended=True)
             self.jobs[key] = replace(job, completed_at=self.now)
         elif pod.view.fault is None:
             pod.set(fault=fault)
