@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from npuserve.cli.local.language import ADVICE, explaining_language_models
 from npuserve.cli.manifests import load_only_model
 from npuserve.render.pods.serving_config import serving_config
 from npuserve.render.variants import preferred_variant
@@ -57,13 +58,16 @@ def read_config(manifest: Path | None) -> ServingConfig:
     if manifest is None:
         return ServingConfig()
     model = load_only_model(manifest)
+    if model.spec.runtime.is_engine:
+        raise CommandError(f"spec.runtime.name is {model.spec.runtime.name}. {ADVICE}")
     return ServingConfig.from_dict(serving_config(preferred_variant(model, {})))
 
 
 @contextlib.asynccontextmanager
 async def local_engine(path: Path, config: ServingConfig) -> AsyncIterator[Engine]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    engines = load_artifact(path, config)
+    with explaining_language_models(path, config):
+        engines = load_artifact(path, config)
     try:
         chosen = _choose(engines, config.model_name)
         warm_up(chosen)

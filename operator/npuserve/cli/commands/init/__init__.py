@@ -22,10 +22,11 @@ def command(path: Path, emulate: bool, **flags: str | None) -> None:
     """Inspect an artifact and print a manifest for it.
 
     PATH is a model file, a folder, a Triton model repository or an archive. Its Python is read
-    and never run. AWS_ENDPOINT_URL, if set, becomes the store's endpoint.
+    and never run. Of several GGUF files, name one. AWS_ENDPOINT_URL, if set, becomes the store's
+    endpoint.
     """
     try:
-        from npuserve.cli.commands.init.inspection import InitOptions
+        from npuserve.cli.commands.init.draft import InitOptions
         from npuserve.cli.commands.init.manifest import draft_manifest
     except ModuleNotFoundError as error:
         raise click.ClickException(

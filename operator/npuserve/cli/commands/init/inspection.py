@@ -1,15 +1,21 @@
 """Works out how an artifact is served, with the same rules that its pod will use."""
 
+import asyncio
 import logging
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npuserve.accelerators import find_class, shipped_classes
 from npuserve.api.base import Json
 from npuserve.cli.commands.init.code import PythonModules
+from npuserve.cli.commands.init.draft import Draft, InitOptions
+from npuserve.cli.commands.init.engines import engine_draft
+from npuserve.cli.commands.init.text_task import lengths_for, patterns_for, task_of
 from npuserve.cli.commands.init.upload import needed_files
+from npuserve.cli.local.model import local_engine
 from npuserve_runtime import bundled
 from npuserve_runtime.backends.onnx.providers import CPU, QNN
 from npuserve_runtime.backends.registry import BACKENDS
@@ -18,11 +24,13 @@ from npuserve_runtime.backends.user_code import holds_bento
 from npuserve_runtime.contract.config import Hardware, ServingConfig
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.engines.athenaserving.engine import WRAPPER_PLACES
+from npuserve_runtime.engines.base import ModelInfo
 from npuserve_runtime.models.declared import read_declared, says_unbatched
 from npuserve_runtime.models.left_out import left_out, served_files
 from npuserve_runtime.models.loaded import LoadedModel
 from npuserve_runtime.models.loading import load_models
 from npuserve_runtime.models.onnx.graph import compiled_for
+from npuserve_runtime.models.policy import BatchingPolicy
 from npuserve_runtime.models.repository import (
     ModelFolder,
     find_models,
@@ -40,45 +48,6 @@ from npuserve_runtime.top_folder import folder_with, top_folders
 _LOADABLE_BACKENDS = ("onnx", "simulated")
 # What providers write as an EPContext node's source, where that is not their name.
 _PROVIDERS = {"QNN": QNN, "OpenVINO": "OpenVINOExecutionProvider"}
-
-
-@dataclass(frozen=True)
-class InitOptions:
-    """The command's flags. None leaves a matter to `init`."""
-
-    name: str | None = None
-    uri: str | None = None
-    accelerator: str | None = None
-    secret: str | None = None
-    image: str | None = None
-    emulate: bool = False
-    replicas: str | None = None
-
-
-@dataclass
-class Draft:
-    """The parts of the manifest that the artifact decides."""
-
-    accelerator: str
-    runtime: Json = field(default_factory=dict)
-    batching: Json = field(default_factory=dict)
-    # The names that a Triton repository gives its models, and the one whose folder has the handler.
-    model_names: list[str] = field(default_factory=list)
-    handlers_model: str | None = None
-    # The packages to bundle with the artifact.
-    requirements: Path | None = None
-    # Why npuserve's own image will not do.
-    needed_image: str | None = None
-    has_sequences: bool = False
-    remarks: list[str] = field(default_factory=list)
-
-    def choose(self, candidates: list[str]) -> str:
-        if others := candidates[1:]:
-            self.remarks.append(f"In place of {candidates[0]} you could serve {', '.join(others)}.")
-        return candidates[0]
-
-    def set_parameter(self, key: str, value: str) -> None:
-        self.runtime.setdefault("parameters", {})[key] = value
 
 
 def inspect_artifact(path: Path, options: InitOptions, file: Path | None = None) -> Draft:
@@ -101,6 +70,10 @@ def inspect_artifact(path: Path, options: InitOptions, file: Path | None = None)
         draft.runtime = {"name": "bentoml", "application": draft.choose(code.bentoml_services)}
     elif code.ray_applications:
         draft.runtime = {"name": "ray-serve", "application": draft.choose(code.ray_applications)}
+    elif not (code.handlers or _is_tritons(folders)) and (
+        engine := engine_draft(path, file, options)
+    ):
+        return engine
     else:
         if code.handlers:
             _add_handler(path, folders, code, draft)
@@ -120,6 +93,10 @@ def inspect_artifact(path: Path, options: InitOptions, file: Path | None = None)
     if _takes_timeout(folders, code, draft):
         _add_timeout(draft, options)
     return draft
+
+
+def _is_tritons(folders: list[ModelFolder]) -> bool:
+    return any(folder.config_path or folder.versioned for folder in folders)
 
 
 def _takes_timeout(folders: list[ModelFolder], code: PythonModules, draft: Draft) -> bool:
@@ -203,7 +180,7 @@ def _inspect_models(
     try:
         files = {folder.name: _inspect_folder(folder, folders, draft) for folder in folders}
     except NeedsTriton as failure:
-        if not any(folder.config_path or folder.versioned for folder in folders):
+        if not _is_tritons(folders):
             raise Failure(
                 failure.reason,
                 f"{failure.message}, in Triton's layout: NAME/config.pbtxt and NAME/1/FILE",
@@ -217,14 +194,21 @@ def _inspect_models(
         _remark_on_left_out(path, folders, draft, backend="python")
         return
     backends = {backend for backend, _ in files.values()}
-    is_compiled = _add_provider([each for _, own in files.values() for each in own], draft)
-    _remark_on_left_out(path, folders, draft)
+    served = [each for _, own in files.values() for each in own]
+    is_compiled = _add_provider(served, draft)
+    is_loadable = backends <= set(_LOADABLE_BACKENDS) and not is_compiled
+    has_code = "handler" in draft.runtime or _is_tritons(folders)
+    has_task = not has_code and _add_task(path, served, draft, is_loadable=is_loadable)
+    if not draft.artifact:
+        _remark_on_left_out(path, folders, draft)
     sdk = find_class(draft.accelerator, {}).sdk
     if sdk and not draft.needed_image:
         draft.remarks.append(f"It needs an image with the vendor's SDK: `make image VENDOR={sdk}`.")
     elif "openvino" in backends and not sdk:
         draft.needed_image = "`make image VENDOR=openvino` builds one with OpenVINO"
-    if backends <= set(_LOADABLE_BACKENDS) and not is_compiled:
+    if has_task:
+        return
+    if is_loadable:
         _load(path, folders, backends, draft)
         return
     for folder in folders:
@@ -232,6 +216,53 @@ def _inspect_models(
             files[folder.name][0], _settings(draft), read_config(folder.config_path)
         )
         draft.remarks += [f"{folder.name}: {note}." for note in notes.values()]
+
+
+def _add_task(path: Path, served: list[Path], draft: Draft, *, is_loadable: bool) -> bool:
+    if not (task := task_of(path, served[0])):
+        return False
+    if is_loadable:
+        try:
+            _size_task(path, task, draft)
+        except Failure as failure:
+            if failure.reason != Reason.UNSUPPORTED_CONFIG:
+                raise
+            draft.remarks.append(f"It is served as tensors, since {failure.message}.")
+            return False
+    draft.runtime["task"] = task
+    if patterns := patterns_for(path, served):
+        draft.artifact["include"] = patterns
+    return True
+
+
+def _size_task(path: Path, task: str, draft: Draft) -> None:
+    config = _settings(draft)
+    on_cpu = {"provider": CPU} if config.hardware.count and config.backend != "simulated" else {}
+    config = replace(config, task=task, parameters={**config.parameters, **on_cpu})
+
+    async def load() -> ModelInfo:
+        async with local_engine(path, config) as engine:
+            return engine.info
+
+    with _without_logging():
+        info = asyncio.run(load())
+    draft.remarks += [f"Note on {topic}: {note}" for topic, note in info.notes.items()]
+    policy, signature = info.policy, info.signature
+    if signature.batched and policy.merge_requests:
+        draft.batching = _batch_sizes(policy)
+        varies = all(tensor.dims == (-1,) for tensor in signature.inputs)
+        if varies and not policy.lengths and (lengths := lengths_for(path)):
+            draft.batching["lengths"] = lengths
+
+
+@contextmanager
+def _without_logging() -> Iterator[None]:
+    """The manifest's comments say all that the log would."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _remark_on_left_out(
@@ -321,10 +352,7 @@ def _load(path: Path, folders: list[ModelFolder], backends: set[str], draft: Dra
     # The pod's card is not here, and the CPU tells the same of the model.
     on_cpu = {"provider": CPU} if backends == {"onnx"} and _names_provider(config, folders) else {}
     config = replace(config, handler=None, parameters={**config.parameters, **on_cpu})
-    with ExitStack() as cleanup:
-        # The manifest's comments say all that the log would.
-        logging.disable(logging.WARNING)
-        cleanup.callback(logging.disable, logging.NOTSET)
+    with _without_logging(), ExitStack() as cleanup:
         models = load_models(path, config)
         for model in models:
             cleanup.callback(model.close)
@@ -339,6 +367,12 @@ def _load(path: Path, folders: list[ModelFolder], backends: set[str], draft: Dra
             notes.pop("optimization", None)
         prefix = f"{model.name}: " if len(latest) > 1 else ""
         draft.remarks += [f"{prefix}Note on {topic}: {note}" for topic, note in notes.items()]
+
+
+def _batch_sizes(policy: BatchingPolicy) -> Json:
+    if policy.buckets:
+        return {"buckets": list(policy.buckets)}
+    return {"maxBatchSize": policy.max_batch_size}
 
 
 def _names_provider(config: ServingConfig, folders: list[ModelFolder]) -> bool:
@@ -364,5 +398,4 @@ def _describe(model: LoadedModel, folder: ModelFolder, draft: Draft) -> None:
     if not signature.batched:
         draft.batching = {"enabled": False}
     elif policy.merge_requests:  # Otherwise its rows are unverified, and sizes would declare them.
-        sizes = {"buckets": list(policy.buckets)}
-        draft.batching = sizes if policy.buckets else {"maxBatchSize": policy.max_batch_size}
+        draft.batching = _batch_sizes(policy)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from npuserve.api import API_VERSION
 from npuserve.api.base import Json
-from npuserve.cli.commands.init.inspection import Draft, InitOptions, inspect_artifact
-from npuserve.cli.commands.init.upload import Upload
+from npuserve.cli.commands.init.draft import Draft, InitOptions
+from npuserve.cli.commands.init.inspection import inspect_artifact
+from npuserve.cli.commands.init.upload import GGUF_PART, Upload, is_gguf
 from npuserve.cli.manifests.dialect import to_yaml
 from npuserve.cli.manifests.loading import read_text
 from npuserve_runtime.artifacts.archive import is_archive, unpack
@@ -21,6 +22,8 @@ from npuserve_runtime.models.selection import listed
 
 _DEFAULT_SECRET = "s3-credentials"
 _YIELD_AFTER = "30s"
+# An engine takes minutes to start again.
+_ENGINE_IDLE_TIMES = {"idleAfter": "30m", "yieldAfter": "5m"}
 # Names that say nothing of the model, where the folder above them may.
 _GENERIC_NAMES = {
     *("", "model", "models", "artifact", "executable", "programqpc"),
@@ -35,6 +38,13 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
     name, model_name = _names(path, options.name, draft)
     location = parse_uri(options.uri or f"s3://models/{name}/")
     artifact: Json = {"uri": upload.uri(location)}
+    # Patterns choose among a folder's files.
+    last = artifact["uri"].partition("?")[0].rpartition("/")[2]
+    if not (is_archive(last) or is_gguf(Path(last))):
+        artifact |= draft.artifact
+        draft.remarks += [
+            f"artifact.{each} leaves out any other weights." for each in draft.artifact
+        ]
     if upload.needed:
         needed = listed(list(upload.needed), path.parent)
         whole = ", so its whole folder is the artifact" if upload.file else ""
@@ -66,11 +76,13 @@ def draft_manifest(path: Path, options: InitOptions) -> str:
 
     spec = {
         "artifact": artifact,
-        "accelerator": {"type": draft.accelerator},
+        "accelerator": {"type": draft.accelerator}
+        | ({"count": draft.cards} if draft.cards > 1 else {}),
         **(size := _size(options.replicas, draft)),
         "routing": _routing(size, draft),
         "runtime": draft.runtime,
         "batching": draft.batching,
+        "llm": draft.llm,
         "modelName": model_name,
     }
     manifest = {
@@ -97,9 +109,9 @@ def _size(replicas: str | None, draft: Draft) -> Json:
         return {"replicas": most}
     policy: Json = {"minReplicas": int(least), "maxReplicas": most}
     if int(least) == 0:
-        policy["yieldAfter"] = _YIELD_AFTER
+        policy |= _ENGINE_IDLE_TIMES if draft.is_engine else {"yieldAfter": _YIELD_AFTER}
         draft.remarks.append(
-            f"Once idle for {_YIELD_AFTER}, it gives its cards to a model that needs them."
+            f"Once idle for {policy['yieldAfter']}, it gives its cards to a model that needs them."
             " Raise yieldAfter if it loads slowly."
         )
     return {"autoscaling": policy}
@@ -110,7 +122,11 @@ def _routing(size: Json, draft: Draft) -> Json | None:
         remark = "Leave routing out: a sequence's requests must all reach one replica."
         draft.remarks.append(remark)
         return None
-    if size.get("autoscaling", {}).get("maxReplicas", size.get("replicas", 1)) > 1:
+    has_several = size.get("autoscaling", {}).get("maxReplicas", size.get("replicas", 1)) > 1
+    if has_several and draft.is_engine:
+        draft.remarks.append("routing.mode keeps a conversation on the replica that has it cached.")
+        return {"mode": "Prefix"}
+    if has_several:
         without = "a caller that keeps its connection uses only one"
     elif draft.runtime.get("name") == "triton":
         without = "Triton loses requests in an update"
@@ -166,7 +182,12 @@ def _names(path: Path, given: str | None, draft: Draft) -> tuple[str, str | None
 def _typed_name(path: Path, draft: Draft) -> str:
     # Not resolved, as a link's target is often named by its hash.
     path = Path(os.path.abspath(path))  # noqa: PTH100
-    own = re.sub(r"(\.tar)?\.\w+$", "", path.name) if path.is_file() else path.name
+    own = path.name
+    if path.is_file():
+        own = re.sub(r"(\.tar)?\.\w+$", "", GGUF_PART.sub("", own))
+    # The Hub's cache keeps a model as models--OWNER--NAME/snapshots/COMMIT.
+    if path.parent.name == "snapshots" and path.parents[1].name.startswith("models--"):
+        return path.parents[1].name.rpartition("--")[2]
     above = path.parent.parent if path.is_file() and path.parent.name.isdigit() else path.parent
     sole = draft.model_names if len(draft.model_names) == 1 else []
     return next(

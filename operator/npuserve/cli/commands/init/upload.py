@@ -1,5 +1,6 @@
 """The files that make an artifact, where it goes, and the commands that take it there."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from npuserve_runtime.models.repository import walk
 
 # More than a person would push one by one. Some exporters write a file for each tensor.
 _MOST_SINGLE_PUSHES = 8
+GGUF_PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,24 @@ def _inside(location: Uri, name: str) -> str:
     return f"{location.url.removesuffix('/')}/{name}" if is_folder else location.url
 
 
+def is_gguf(file: Path) -> bool:
+    return file.suffix.lower() == ".gguf"
+
+
+def gguf_parts(file: Path) -> list[Path]:
+    """Those that are there, of a model that may be split."""
+    if not GGUF_PART.search(file.name):
+        return [file]
+    whole = GGUF_PART.sub("-N", file.name)
+    return sorted(each for each in file.parent.iterdir() if GGUF_PART.sub("-N", each.name) == whole)
+
+
 def needed_files(file: Path) -> list[Path]:
     """Raises `Failure` if one is missing, or could not be part of the same artifact."""
     names = [file.with_suffix(".bin").name] if file.suffix == ".xml" else []
-    if model := read_model(file):
+    if is_gguf(file):
+        names = [each.name for each in gguf_parts(file) if each != file]
+    elif model := read_model(file):
         names = [*_external_data(model), *_context_binaries(model)]
     for name in names:
         if Path(name).is_absolute() or ".." in Path(name).parts:

@@ -18,7 +18,9 @@ def _duration(text: str) -> float:
 @click.argument("path", type=PATH)
 @manifest_option
 @inputs_option
-@click.option("--body", type=FILE, help="Send this file to the handler, as `POST /` would.")
+@click.option(
+    "--body", type=FILE, help="Send this file to the handler at /, or to the route of runtime.task."
+)
 @click.option("--rows", type=click.IntRange(1), default=1, help="Samples a request. Default: 1.")
 @click.option(
     "--requests", type=click.IntRange(1), default=20, help="How many to time. Default: 20."

@@ -11,10 +11,14 @@ from npuserve.cli.local import samples
 from npuserve.cli.local.model import explaining_refusals
 from npuserve_runtime.backends.base import Arrays
 from npuserve_runtime.batching.request import RequestContext, Span, Step
+from npuserve_runtime.contract import openai
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.engines.base import Engine
 from npuserve_runtime.models.rows.comparison import mixed
 from npuserve_runtime.sdk.handler import Request
+
+# That of a handler, or else of `runtime.task`.
+_BODY_PATHS = ("/", openai.EMBEDDINGS, openai.RERANK)
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,13 @@ class Clients:
         if self._body is None:
             await self._engine.submit(next(self._requests), context).outputs
             return
-        for route in self._engine.routes:
-            if route.method == "POST" and (match := route.path.fullmatch("/")):
+        for path, route in itertools.product(_BODY_PATHS, self._engine.routes):
+            if route.method == "POST" and (match := route.path.fullmatch(path)):
                 request = Request(self._body, path_params=match.groupdict())
                 reply = await route.endpoint(request, context)
                 if reply.status >= 400:
                     said = reply.body[:300].decode(errors="replace")
-                    raise CommandError(f"POST / was answered with {reply.status}: {said!r}")
+                    raise CommandError(f"POST {path} was answered with {reply.status}: {said!r}")
                 return
         raise CommandError("--body needs a handler with preprocess; use --inputs")
 
