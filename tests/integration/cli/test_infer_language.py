@@ -144,6 +144,11 @@ def test_mistakes_are_explained_and_not_answered(engine, infer, tmp_path):
     assert engine.stats["finished"] == before
 
 
+def test_verify_says_that_it_is_not_for_an_engine(infer, tmp_path):
+    result = npuserve("verify", *infer[2:], "--reference", tmp_path, env=KEY, code=2)
+    assert "speaks only OpenAI's API" in result.stderr
+
+
 def test_an_error_in_a_stream_fails_the_command(engine, infer):
     engine.options.fail_after = 2
     result = npuserve(*infer, "Where?", env=KEY, code=1)

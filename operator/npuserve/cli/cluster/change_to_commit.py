@@ -7,6 +7,7 @@ from rich.text import Text
 from npuserve.api.base import Json
 from npuserve.api.model import ModelSpec
 from npuserve.api.pool import PoolSpec, pool_spec_of, read_resource
+from npuserve.api.runtime import Runtime
 from npuserve.cli.cluster.changes import Change, change_line, changes_between
 from npuserve.cli.manifests.rendering import PLACEHOLDER_CLASS
 from npuserve.cli.output import OutputModel
@@ -15,7 +16,7 @@ from npuserve.render.revision import Revision, declared_fields, is_declared_by
 from npuserve.render.variants import variants_of
 
 # Only some of their fields belong to a revision.
-_SHARED_BLOCKS = ("rollout", "expose")
+_SHARED_BLOCKS = ("rollout", "expose", "llm")
 # The fields of a pool's spec that belong to its revision.
 _OF_POOL_REVISION = ("accelerator", "runtime", "pod", "capacity", "credentials")
 
@@ -61,9 +62,18 @@ def spec_asking_for(revision: Revision, spec: ModelSpec) -> ModelSpec:
     for block in _SHARED_BLOCKS:
         others = {k: v for k, v in fields.get(block, {}).items() if k not in today.get(block, {})}
         edited[block] = others | declared.get(block, {})
+    if not Runtime.from_json(edited.get("runtime", {})).is_engine:
+        _remove_what_needs_an_engine(edited)
+    edited["llm"] = edited["llm"] or None
     if revision.preferred.hosting:
         _remove_what_members_lack(edited)
     return ModelSpec.from_json(edited)
+
+
+def _remove_what_needs_an_engine(spec: Json) -> None:
+    spec["llm"].clear()
+    if spec.get("routing", {}).get("mode") == "Prefix":
+        spec["routing"]["mode"] = "LeastLoaded"
 
 
 def _remove_what_members_lack(spec: Json) -> None:

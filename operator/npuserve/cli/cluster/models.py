@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from http import HTTPStatus
 
+from npuserve.api.autoscaling import Autoscaling
 from npuserve.api.base import Json
 from npuserve.api.llm import Llm
 from npuserve.api.model import InferenceModel, ModelSpec
@@ -157,12 +158,16 @@ def status_of(body: Json) -> ModelStatus:
 
 def language_fields(body: Json) -> ModelSpec:
     """Only the fields that say which API a model speaks, and how long it takes to start."""
-    runtime, llm = (body["spec"].get(block, {}) for block in ("runtime", "llm"))
+    runtime, llm, policy = (
+        body["spec"].get(each, {}) for each in ("runtime", "llm", "autoscaling")
+    )
+    waking = {key: policy[key] for key in policy.keys() & {"wakeTimeout"}}
     return ModelSpec.model_construct(
         runtime=Runtime.model_construct(
             **{key: runtime.get(key) for key in ("name", "api", "task")}
         ),
         llm=Llm.model_construct(startup_time=llm.get("startupTime")),
+        autoscaling=Autoscaling.model_construct(**waking),
     )
 
 

@@ -10,7 +10,7 @@ from npuserve_runtime.contract.failure import Failure
 @model_argument()
 @cluster_options
 @click.option("-f", "--follow", is_flag=True, help="Go on with new lines and new pods.")
-@click.option("-c", "--container", help="Only this one: fetch, prepare, checks or server.")
+@click.option("-c", "--container", help="Only this one, such as fetch, checks, server or sidecar.")
 @click.option("-p", "--previous", is_flag=True, help="From before each container's last restart.")
 @click.option("--tail", type=click.IntRange(-1), help="Only this many lines of each container.")
 @click.option("--since", type=duration, help="Only lines newer than this, such as 5m.")
@@ -27,7 +27,8 @@ def command(
 ) -> None:
     """Print the logs of a model's fetch and server, from every pod.
 
-    For a member of a pool, these are its own lines in the pool's pods. pool/NAME prints them all.
+    A language model's server is its engine, and the sidecar logs the requests that failed. For a
+    member of a pool, these are its own lines in the pool's pods. pool/NAME prints them all.
     """
     if follow and previous:
         raise click.UsageError("--previous shows runs that have ended, so it cannot --follow")

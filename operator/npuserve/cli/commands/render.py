@@ -6,8 +6,9 @@ from npuserve.cli.options import filenames_option
 from npuserve_runtime.contract.failure import Failure
 
 _LEGEND = """\
-# {mark} stands for what only the cluster knows: a digest that is not yet resolved, or an
-# image that the chart names. The hashes in names and labels change with it.
+# {mark} stands for what only the cluster knows: a digest that is not yet resolved, a file's
+# name in the artifact, or an image that the chart names.
+# The hashes in names and labels change with it.
 """
 
 

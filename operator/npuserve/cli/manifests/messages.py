@@ -76,6 +76,19 @@ _SYNONYMS = {
     "string": "BYTES",
     "ray": "ray-serve",
     "tritonserver": "triton",
+    "gguf": "llama-cpp",
+    "llama-server": "llama-cpp",
+    "embed": "Embedding",
+    "feature-extraction": "Embedding",
+    "score": "Rerank",
+    "cross-encoder": "Rerank",
+}
+# The engines' own names for our fields, in lower case and without `-` and `_`.
+_ENGINE_NAMES = {
+    **dict.fromkeys(("maxnumseqs", "parallel"), "spec.llm.maxSequences"),
+    **dict.fromkeys(("ctxsize", "contextlength", "contextsize"), "spec.llm.maxModelLen"),
+    "tensorparallelsize": "spec.accelerator.count",
+    "servedmodelname": "spec.modelName",
 }
 
 
@@ -118,11 +131,15 @@ def _unknown_field(path: FieldPath, root: Json) -> str:
     name, siblings = str(path[-1]), _descend(path[:-1], root)[1].get("properties", {})
     if advice := typographic_advice(name):
         return f"there is no such field. {advice}"
+    if ours := _ENGINE_NAMES.get(_bare(name)):
+        return f"there is no such field. Did you mean {ours}?"
     everywhere = list(_all_fields(root["properties"]["spec"], ("spec",)))
     same = [each for each in everywhere if each[-1] == name]
     close = closest(name, siblings)
     if close and (not same or close.lower() == name.lower()):
         return f"there is no such field. Did you mean {close}?"
+    if not same and path[-2:-1] == ("llm",):
+        return "there is no such field. The engine's own flags go in spec.runtime.args."
     if not same and (far := closest(name, (str(each[-1]) for each in everywhere))):
         same = [each for each in everywhere if each[-1] == far]
     if same:
@@ -236,12 +253,12 @@ def _is_valid(uri: str) -> bool:
     return True
 
 
+def _bare(text: str) -> str:
+    return text.lower().replace("_", "").replace("-", "")
+
+
 def closest(word: str, choices: Iterable[str]) -> str | None:
     """The most similar choice, if any is near. Case, `_` and `-` do not count."""
-
-    def bare(text: str) -> str:
-        return text.lower().replace("_", "").replace("-", "")
-
-    by_bare = {bare(choice): choice for choice in choices}
-    close = difflib.get_close_matches(bare(word), by_bare, n=1, cutoff=0.65)
+    by_bare = {_bare(choice): choice for choice in choices}
+    close = difflib.get_close_matches(_bare(word), by_bare, n=1, cutoff=0.65)
     return by_bare[close[0]] if close else None

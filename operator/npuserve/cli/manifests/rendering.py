@@ -49,11 +49,13 @@ def placeholder_settings(classes: Classes) -> Settings:
 
 def assumed_artifact(variant: Variant) -> ResolvedArtifact:
     """What suits any runtime. A pool has none."""
+    if variant.pool_spec:
+        return ResolvedArtifact("")
     digest = variant.artifact.digest or PLACEHOLDER_DIGEST
     name = parse_uri(variant.artifact.uri).name
-    gguf = name if name.lower().endswith(".gguf") else "MODEL.gguf"
+    gguf = name if name.lower().endswith(".gguf") else f"{PLACEHOLDER}.gguf"
     contents = Contents(hub_folder=".", gguf_models=(gguf,))
-    return ResolvedArtifact("" if variant.pool_spec else digest, contents=contents)
+    return ResolvedArtifact(digest, contents=contents)
 
 
 def render_model(new: Observed, settings: Settings) -> tuple[list[Json], MemberRequest]:

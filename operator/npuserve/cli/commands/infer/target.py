@@ -10,7 +10,6 @@ from npuserve.cli.commands.infer.payload import Payload, is_tensors
 from npuserve.cli.commands.infer.texts import Typed
 from npuserve.cli.options import Cluster
 from npuserve_runtime.contract import openai
-from npuserve_runtime.contract.durations import parse_duration
 from npuserve_runtime.contract.failure import CommandError, Reason
 
 _TIMEOUT_SECONDS = 120
@@ -58,7 +57,6 @@ def in_cluster(
     timeout: float | None,
     port_forward: bool,
 ) -> Target:
-    from npuserve.api.autoscaling import Autoscaling
     from npuserve.cli.cluster.endpoint import model_endpoint
     from npuserve.cli.cluster.models import get_model, language_fields, status_of
 
@@ -71,14 +69,13 @@ def in_cluster(
     if spec.runtime.is_engine and not (speaks_openai or path):
         raise CommandError(f"{name} is a language model, which takes text or JSON, and no tensors")
     if timeout is None and spec.runtime.is_engine:
-        default = Autoscaling.model_fields["wake_timeout"].default
-        held = parse_duration(body["spec"].get("autoscaling", {}).get("wakeTimeout", default))
-        timeout = max(_OPENAI_TIMEOUT_SECONDS, spec.startup_seconds + held + _TIMEOUT_SECONDS)
+        timeout = max(_OPENAI_TIMEOUT_SECONDS, spec.wake_seconds + _TIMEOUT_SECONDS)
     timeout = _TIMEOUT_SECONDS if timeout is None else timeout
     ready = status_of(body).condition("Ready")
     if spec.runtime.is_engine and ready and ready.reason in (Reason.ASLEEP, Reason.WAKING):
-        limit = terminal.duration_text(spec.startup_seconds)
-        terminal.show_notes([f"{name} has to start first, which may take up to {limit}."])
+        terminal.show_notes(
+            [f"{name} has to start first, which may take up to {spec.startup_time}."]
+        )
     url, served_name = cleanup.enter_context(
         model_endpoint(connection, name, always_forward=port_forward, wait=timeout)
     )

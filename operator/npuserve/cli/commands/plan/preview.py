@@ -10,6 +10,7 @@ from npuserve.accelerators import Classes
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.model import InferenceModel
 from npuserve.api.pool import pool_spec_of
+from npuserve.api.rollout import DEFAULT_DRAIN_TIMEOUT
 from npuserve.cli.cluster.changes import Change, changes_between
 from npuserve.cli.cluster.models import desired_replicas
 from npuserve.cli.commands.plan.members import (
@@ -129,6 +130,12 @@ def preview(
         )
     else:
         pods, outcome = _describe_pods(rollout, serves_in), _outcome(rollout, capacity, serves_in)
+    if live and outdated and live.model.spec.runtime.is_engine:
+        # The old pods keep the limit that they started with.
+        limit = live.model.spec.rollout.drain_timeout or DEFAULT_DRAIN_TIMEOUT
+        pods.append(f"An old pod keeps its cards until its open answers end, for up to {limit}.")
+    if model.spec.runtime.is_engine and rollout.new_pods > 0:
+        pods.append(f"A new pod may take {model.spec.startup_time} to start.")
     if not is_resolved:
         pods.append("The artifact is fetched first, to learn its digest.")
     return report.model_copy(
@@ -146,7 +153,8 @@ def _revision(
 ) -> Revision:
     def resolution(variant: Variant) -> ResolvedArtifact:
         key, pinned = artifact_key(variant, last_restart(model)), variant.artifact.digest
-        stored = live.history.resolution(key, pinned) if live else None
+        is_engine = variant.runtime.is_engine
+        stored = live.history.resolution(key, pinned, with_contents=is_engine) if live else None
         return stored or assumed_artifact(variant)
 
     hold = standing_hold(model)

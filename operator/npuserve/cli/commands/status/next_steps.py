@@ -41,6 +41,8 @@ _STEPS = {
     "Put the pinned bytes back, or set spec.artifact.digest to what `npuserve push` prints.": (
         Reason.DIGEST_MISMATCH,
     ),
+    f"Make the spec suit the artifact, with `{_EDIT}` or in your manifest. `npuserve init` on a"
+    " copy of the artifact writes a spec that does.": (Reason.ARTIFACT_MISMATCH,),
     f"Correct what the message names, with `{_EDIT}` or in your manifest.": (
         Reason.UNSUPPORTED_FIELD,
         Reason.NO_IMAGE,
@@ -97,6 +99,15 @@ _STEP_OF_MEMBER: dict[str, str] = {
     Reason.ACCESS_DENIED: "Check the Secret that spec.credentials.secretRef of the pool {pool_name}"
     " names. The fetch is tried again by itself.",
 }
+_STEP_OF_ENGINE: dict[str, str] = {
+    **dict.fromkeys(
+        (Reason.STARTING, Reason.ROLLING_OUT, Reason.WAKING),
+        "Wait, since a replica may take {startup_time} to start. Follow its engine with"
+        " `npuserve logs {model} --follow`, or the model with `npuserve status {model} --watch`.",
+    ),
+    Reason.OUT_OF_MEMORY: "Raise the memory in spec.pod.resources, or lower spec.llm.maxModelLen or"
+    f" spec.llm.maxSequences, with `{_EDIT}` or in your manifest.",
+}
 _WATCH = "Wait, or follow it with `npuserve status {model} --watch`."
 _READ_LOG = (
     "Read the whole log with `npuserve logs {model}`, then correct the artifact or the spec."
@@ -115,6 +126,8 @@ _LOOK_UP = "Look up {reason} in docs/troubleshooting.md."
 
 def next_step(model: Summary, *, has_log: bool) -> str | None:
     own = _STEP_OF_POOL if model.is_pool else _STEP_OF_MEMBER if model.is_member else {}
+    if model.startup_time:
+        own = _STEP_OF_ENGINE
     if model.rolled_back:
         step = _RETRY
     elif model.degraded and model.state == "Ready":
@@ -141,4 +154,5 @@ def next_step(model: Summary, *, has_log: bool) -> str | None:
         pool_name=model.pool,
         namespace=model.namespace,
         reason=model.reason,
+        startup_time=model.startup_time,
     )

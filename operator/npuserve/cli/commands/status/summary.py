@@ -10,7 +10,7 @@ from npuserve.api.base import Json
 from npuserve.api.metadata import stamp_in
 from npuserve.api.pool import pool_key, pool_named, resource_name
 from npuserve.api.status import ModelStatus
-from npuserve.cli.cluster.models import desired_replicas, redacted_uri
+from npuserve.cli.cluster.models import desired_replicas, language_fields, redacted_uri
 from npuserve.cli.output import OutputModel
 from npuserve.kube_objects.views import pools_named_in
 from npuserve.plan.conditions import ConditionType
@@ -19,6 +19,8 @@ from npuserve_runtime.contract.failure import Reason
 
 State = Literal["Ready", "Reconciling", "Stalled"]
 _STATES = get_args(State)
+_QUESTION = "'What is the capital of France?'"
+_DOCUMENTS = " 'It is Paris.' 'It is raining.'"
 
 
 class VariantSummary(OutputModel):
@@ -72,6 +74,10 @@ class Summary(OutputModel):
     # Of a pool.
     member_count: int | None
     url: str | None
+    # Of a model that speaks OpenAI's API: a command that asks it.
+    sample_call: str | None
+    # Of a language model: how long a replica may take to start, such as 20m.
+    startup_time: str | None
     # The spec's, and None for a pool. The digest is of the bytes that serve.
     artifact_uri: str | None
     serving_artifact_uri: str | None
@@ -127,6 +133,9 @@ def summarise(body: Json) -> Summary:
         # Each of the pool's replicas is one of the member's.
         wanted = wanted and (status.replicas or 0)
     hosted = status.pool.revisions if status.pool else []
+    language = language_fields(body)
+    texts = _QUESTION + _DOCUMENTS * (language.runtime.task == "Rerank")
+    call = f"npuserve infer {metadata['name']} -n {metadata['namespace']}"
     return Summary(
         name=resource_name(body),
         namespace=metadata["namespace"],
@@ -143,6 +152,8 @@ def summarise(body: Json) -> Summary:
         pool=pool or next((each.pool for each in hosted), None),
         member_count=status.members,
         url=status.url,
+        sample_call=f"{call} {texts}" if language.speaks_openai else None,
+        startup_time=language.startup_time if language.runtime.is_engine else None,
         artifact_uri=redacted_uri(spec["artifact"]["uri"]) if "artifact" in spec else None,
         serving_artifact_uri=status.artifact_uri and redacted_uri(status.artifact_uri),
         artifact_digest=status.artifact_digest,

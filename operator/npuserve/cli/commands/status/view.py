@@ -201,6 +201,8 @@ def _diagnosis(report: StatusReport) -> list[tuple[Text, object]]:
         rows.append(("Watch", _AWAITING_LOOK))
     if report.next_step:
         rows.append(("Next", report.next_step))
+    elif report.sample_call:
+        rows.append(("Try", report.sample_call))
     return [(text(label, "bold"), value) for label, value in rows]
 
 

@@ -14,9 +14,10 @@ from npuserve.cli.local import (
     manifest_option,
     tolerance_option,
 )
+from npuserve.cli.local.language import ADVICE
 from npuserve.cli.options import Cluster, cluster_options
 from npuserve_runtime.contract.config import ServingConfig
-from npuserve_runtime.contract.failure import Failure
+from npuserve_runtime.contract.failure import CommandError, Failure
 
 
 class _NoVerdict(click.ClickException):
@@ -90,13 +91,16 @@ def command(
         tolerances = Tolerances(by_output.pop("", DEFAULT_TOLERANCE), relative_tolerance, by_output)
         if deployed:
             from npuserve.cli.cluster.endpoint import model_endpoint
-            from npuserve.cli.cluster.models import get_model
+            from npuserve.cli.cluster.models import get_model, language_fields
 
             connection = cluster.connect()
+            body = get_model(connection, deployed)
+            if language_fields(body).runtime.is_engine:
+                raise CommandError(f"{deployed} is a language model. {ADVICE}")
             if manifest is None:
                 # Its handler says whether a folder given as the reference is a pipeline.
                 # A server's `pool` holds a pool's settings, and a spec's only names one.
-                spec = get_model(connection, deployed)["spec"]
+                spec = body["spec"]
                 config = ServingConfig.from_dict({k: v for k, v in spec.items() if k != "pool"})
             url, served_name = cleanup.enter_context(model_endpoint(connection, deployed))
             model = model or served_name

@@ -11,8 +11,10 @@ from urllib.parse import quote
 
 import aiohttp
 
+from npuserve.cli.local.language import ADVICE
 from npuserve.cli.local.model import VerifyTarget
 from npuserve_runtime.backends.base import Arrays
+from npuserve_runtime.contract import openai
 from npuserve_runtime.contract.config import API_KEY_VARIABLE, Lengths
 from npuserve_runtime.contract.failure import CommandError, Failure
 from npuserve_runtime.models.policy import BatchingPolicy
@@ -57,9 +59,22 @@ async def remote_model(url: str, name: str | None) -> AsyncIterator[VerifyTarget
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT) as session:
         server = _Server(session, (url if "://" in url else f"http://{url}").rstrip("/"))
-        with _protocol_errors(server.url):
-            target = await _read_metadata(server, name or await _only_name(server))
+        try:
+            with _protocol_errors(server.url):
+                target = await _read_metadata(server, name or await _only_name(server))
+        except CommandError as error:
+            if await _is_engine(server):
+                raise CommandError(f"{server.url} speaks only OpenAI's API. {ADVICE}") from error
+            raise
         yield target
+
+
+async def _is_engine(server: _Server) -> bool:
+    """The built-in server lists its models under `models` too, and takes tensors for each."""
+    with contextlib.suppress(CommandError, AttributeError):
+        listed, _ = await server.call(openai.MODELS)
+        return listed.get("object") == "list" and "models" not in listed
+    return False
 
 
 async def _only_name(server: _Server) -> str:
