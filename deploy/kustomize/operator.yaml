@@ -5213,7 +5213,7 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
       enableServiceLinks: false
       imagePullSecrets: []
-      terminationGracePeriodSeconds: 180
+      terminationGracePeriodSeconds: 5400
       topologySpreadConstraints:
       - labelSelector:
           matchLabels:

@@ -24,7 +24,8 @@ spec:
       {{- include "npuserve.imagePullSecrets" . | nindent 6 }}
       enableServiceLinks: false
       # A replica that is told to stop first sees its held requests answered.
-      terminationGracePeriodSeconds: 180
+      # For a language model's start and its answer. Other requests get three minutes.
+      terminationGracePeriodSeconds: 5400
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

@@ -22,6 +22,7 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--max-mebibytes-per-model", default=96, type=_POSITIVE)
 @click.option("--stall-seconds", default=30.0)
 @click.option("--linger-seconds", default=15.0)
+@click.option("--leave-seconds", default=170.0)
 def main(max_mebibytes: int, max_mebibytes_per_model: int, **others: Any) -> None:
     obey_sigterm()
     from npuserve.activator.process import Options, run_activator

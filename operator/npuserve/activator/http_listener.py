@@ -76,6 +76,10 @@ class HttpListener:
         )
         self._socket_server: asyncio.Server | None = None
 
+    @property
+    def has_openai_callers(self) -> bool:
+        return bool(self._queue.route.openai_name and self._server.connections)
+
     async def open(self, host: str | None, port: int) -> None:
         loop = asyncio.get_running_loop()
         self._socket_server = await loop.create_server(self._accept, host, port, backlog=2048)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import time
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ class Options:
     max_bytes_per_model: int
     stall_seconds: float
     linger_seconds: float
+    # After SIGTERM. A language model's callers get the pod's whole grace period.
+    leave_seconds: float
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Activator:
         self._budget = Budget(options.max_requests, options.max_bytes)
         self._listeners: dict[int, _Listeners] = {}
         self._closing: set[asyncio.Future[tuple[None, None]]] = set()
+        # Those that are closing too.
+        self._http_listeners: set[HttpListener] = set()
         self._is_leaving = False
         self.has_routes = False
         self.reports = Feed(self._report)
@@ -86,6 +91,11 @@ class Activator:
         while self._budget.bytes:
             await asyncio.sleep(0.1)
 
+    async def outlast_openai_callers(self, at_least: float) -> None:
+        await asyncio.sleep(at_least)
+        while any(each.has_openai_callers for each in self._http_listeners):
+            await asyncio.sleep(0.1)
+
     async def close(self) -> None:
         await self._apply_routes([])
         await asyncio.gather(*self._closing)
@@ -115,6 +125,7 @@ class Activator:
         own = Budget(options.max_requests_per_model, options.max_bytes_per_model)
         queue = RequestQueue(route, own, self._budget, self.reports.announce_change)
         http = HttpListener(queue, self._session, options.stall_seconds)
+        self._http_listeners.add(http)
         listeners = _Listeners(queue, http, GrpcListener(queue, options.stall_seconds))
         try:
             await listeners.http.open(options.host, route.port)
@@ -132,6 +143,7 @@ class Activator:
         )
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
+        closing.add_done_callback(lambda _: self._http_listeners.discard(listeners.http))
 
 
 async def run_activator(options: Options) -> None:
@@ -147,6 +159,12 @@ async def run_activator(options: Options) -> None:
             async with asyncio.TaskGroup() as tasks:
                 following = tasks.create_task(activator.follow_operator())
                 await stop.wait()
+                giving_up = asyncio.create_task(
+                    activator.outlast_openai_callers(options.leave_seconds)
+                )
+                # An orderly end would wait for the very calls that are being given up.
+                giving_up.add_done_callback(lambda task: task.cancelled() or os._exit(0))
                 await activator.leave()
                 following.cancel()
             await activator.close()
+            giving_up.cancel()
