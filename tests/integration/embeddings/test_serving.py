@@ -114,6 +114,15 @@ def test_a_full_queue_refuses_and_a_stop_answers_what_was_accepted(tmp_path):
         assert server.process.wait(60) == 0
 
 
+def test_a_list_that_times_out_leaves_no_row_behind(tmp_path):
+    with on_card(tmp_path, maxDelay="2m", timeout="1s") as server:
+        late = embed(server, ["a", "b", "c"])
+        assert (late.status_code, "timeout" in late.json()["error"]["message"]) == (503, True)
+
+        assert_right(embed(server, ["d"] * 4), ["d"] * 4)
+        assert server.metric("npuserve_rows_total") == 4
+
+
 def test_members_of_a_pool_pass_their_checks_and_answer_after_a_reload():
     texts = texts_of(50)
     vector = {"data": [{"embedding": tiny.embedding_of("a").tolist()}]}

@@ -81,12 +81,13 @@ def embedding_head(folder: Folder, shapes: Shapes, length: int) -> Head:
             )
         if kinds not in (["Pooling"], ["Pooling", "Normalize"]):
             raise unsupported(f"{MODULES} has the modules {kinds} after its transformer")
+    place = next((each.path for each in modules if each.kind == "Pooling"), "1_Pooling")
+    pooling = folder.read(Path(place, "config.json"))
+    if folder.prompt:
+        pooling.require("include_prompt", (True,))
     modes: list[str] = []
     if per_token:
-        pooling = folder.read(Path(modules[0].path if modules else "1_Pooling", "config.json"))
         modes = _pooling_modes(pooling)
-        if folder.prompt:
-            pooling.require("include_prompt", (True,))
         for key in "word_embedding_dimension", "embedding_dimension":
             if pooling.count(key) not in (None, width):
                 raise pooling.invalid(key, f"the encoder's {output} has {width}")
