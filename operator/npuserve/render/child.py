@@ -1,6 +1,7 @@
 """What every rendered object is built from: its metadata, and values that stay as written."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 from npuserve.api.base import Json
 from npuserve.api.model import InferenceModel
@@ -46,6 +47,13 @@ def child(
 def without_empty(fields: Json) -> Json:
     """Leaves out what the API server would drop, so that stored objects compare equal."""
     return {key: value for key, value in fields.items() if value not in (None, [], {})}
+
+
+def quantity(amount: str | int) -> Decimal:
+    # This loads the whole client, which the offline commands should not have to wait for.
+    from kubernetes.utils.quantity import parse_quantity
+
+    return Decimal(parse_quantity(amount))
 
 
 def literal(text: str) -> str:

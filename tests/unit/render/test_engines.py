@@ -162,6 +162,13 @@ def test_llama_cpp_gets_the_first_part_its_projector_and_a_context_for_each_sequ
     assert (flags["--parallel"], flags["--ctx-size"]) == ("3", "3000")
 
 
+def test_llama_cpp_is_told_its_containers_limits(render):
+    pod = {"resources": {"limits": {"cpu": "2500m", "memory": "4Gi"}}}
+    [workload] = render({"m.gguf": GGUF}, runtime=LLAMA, pod=pod)
+    env = env_of(containers(workload)["server"])
+    assert (env["LLAMA_ARG_THREADS"], env["LLAMA_ARG_CACHE_RAM"]) == ("3", "512")
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [

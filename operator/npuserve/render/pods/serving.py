@@ -5,7 +5,7 @@ import json
 from npuserve.api.artifact import ResolvedArtifact
 from npuserve.api.base import Json
 from npuserve.render import names
-from npuserve.render.child import literal, literal_env
+from npuserve.render.child import literal, literal_env, quantity
 from npuserve.render.pods.artifact import fetch_parts
 from npuserve.render.pods.common import (
     finish_container,
@@ -179,12 +179,7 @@ def _checks_sidecar(variant: Variant, server: Server, config: Json, mounts: list
 
 def _shared_memory(variant: Variant, server: Server) -> str | None:
     sizes = [str(s) for s in (variant.accelerator_class.shared_memory, server.shared_memory) if s]
-    if len(sizes) < 2:
-        return next(iter(sizes), None)
-    # This loads the whole client, which the offline commands should not have to wait for.
-    from kubernetes.utils.quantity import parse_quantity
-
-    return max(sizes, key=parse_quantity)
+    return max(sizes, key=quantity) if len(sizes) > 1 else next(iter(sizes), None)
 
 
 def _probes(server: Server) -> Json:

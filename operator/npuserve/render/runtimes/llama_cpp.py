@@ -1,12 +1,16 @@
 """llama.cpp's server. It is the entry point of our image, as of llama.cpp's own."""
 
+import math
+
+from npuserve.render.child import quantity
 from npuserve.render.runtimes import base, engines
 from npuserve.render.runtimes.base import RuntimeDefinition, Server, Sidecar
 from npuserve.render.runtimes.compiled_limits import checked_limits
 from npuserve.render.variants import Variant
 
-# Its own default.
+# Its own defaults. Under a limit, its cache of past prompts gets at most an eighth of the memory.
 _SEQUENCES = 4
+_CACHE_MIB = 8192
 _OURS = {
     "--host --port --api-prefix --ssl-key-file --ssl-cert-file": engines.USE_THE_SIDECAR,
     "--alias -a": engines.USE_MODEL_NAME,
@@ -37,8 +41,18 @@ def _server(variant: Variant) -> Server:
         variant.runtime.command,
         Sidecar(engines.OTHER_PORT, sequences),
         last_args=(*ours, "--metrics", "--no-webui", "--offline"),
-        env={},
+        env=_within_limits(variant),
     )
+
+
+def _within_limits(variant: Variant) -> dict[str, str | None]:
+    """It sizes itself by the node, not the container. A flag in `args` overrides these."""
+    limits = variant.pod.resources.limits if variant.pod.resources else {}
+    cores, memory = (name in limits and quantity(limits[name]) for name in ("cpu", "memory"))
+    return {
+        "LLAMA_ARG_THREADS": str(math.ceil(cores)) if cores else None,
+        "LLAMA_ARG_CACHE_RAM": str(min(_CACHE_MIB, int(memory) >> 23)) if memory else None,
+    }
 
 
 def _model_file(variant: Variant) -> str:
