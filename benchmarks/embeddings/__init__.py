@@ -1,0 +1,1 @@
+"""Embeddings with `runtime.task`, beside the same ONNX file behind BentoML."""
