@@ -11,50 +11,34 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from tests.support.activator import running_activator
 from tests.support.cli import NPUSERVE, npuserve, report
-from tests.support.cluster_programs import answer_from, free_address
 from tests.support.server import wait_for
-from tests.support.simulated_engine import SimulatedEngine, parse_options
+from tests.support.sidecar import NAME, behind_sidecar, simulated
 
 KEY = {"NPUSERVE_API_KEY": "sesame"}
 ANSWER = "The capital of France is Paris."
 CHAT = {"messages": [{"role": "user", "content": "Where?"}]}
 
 
-@contextlib.contextmanager
-def in_thread(server):
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    with server:
-        yield server
-        server.shutdown()
+def command_for(port):
+    return ["infer", NAME, "--url", f"http://127.0.0.1:{port}"]
 
 
 @pytest.fixture(scope="module")
-def replica():
-    options = parse_options(["--port=0", "--name=smol"])
-    with in_thread(SimulatedEngine(options)) as engine:
-        http, metrics = (free_address().partition(":")[2] for _ in range(2))
-        command = [NPUSERVE.with_name("npuserve-runtime"), "sidecar", "--host=127.0.0.1"]
-        command += [f"--engine-port={engine.server_address[1]}", "--max-sequences=4"]
-        command += [f"--http-port={http}", f"--metrics-port={metrics}"]
-        env = os.environ | KEY | {"NPUSERVE_CONFIG": '{"modelName": "smol"}'}
-        with subprocess.Popen(command, env=env) as sidecar:
-            try:
-                wait_for(lambda: answer_from(f"http://127.0.0.1:{http}/health"))
-                yield engine, ["infer", "smol", "--url", f"http://127.0.0.1:{http}"]
-            finally:
-                sidecar.kill()
-
-
-@pytest.fixture
-def engine(replica, monkeypatch):
-    monkeypatch.setattr(replica[0], "options", parse_options(["--port=0", "--name=smol"]))
-    return replica[0]
+def replica(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("replica")
+    # No answer fails but one that asks for more tokens than the usual has.
+    engine = simulated(f"--hold-file={folder}/hold", "--fail-after=6")
+    with behind_sidecar(folder, engine, env=KEY) as sidecar:
+        sidecar.hold_file = folder / "hold"
+        yield sidecar
 
 
 @pytest.fixture
 def infer(replica):
-    return replica[1]
+    yield command_for(replica.port)
+    replica.hold_file.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -81,8 +65,10 @@ def scripted(events, *, missing_bytes=0):
         def log_message(self, *_):
             pass
 
-    with in_thread(HTTPServer(("127.0.0.1", 0), Handler)) as server:
-        yield ["infer", "smol", "--url", f"http://127.0.0.1:{server.server_port}"], seen
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield command_for(server.server_port), seen
+        server.shutdown()
 
 
 def token(text, finish_reason=None):
@@ -102,7 +88,7 @@ def test_a_question_reaches_the_model_as_it_was_written(tmp_path):
     assert seen == [request] * len(forms)
 
 
-def test_a_request_of_ones_own_prints_text_or_json(engine, infer):
+def test_a_request_of_ones_own_prints_text_or_json(infer):
     for request in CHAT, {"prompt": "Where?"}:
         assert npuserve(*infer, json.dumps(request), env=KEY).output == f"{ANSWER}\n"
     short = npuserve(*infer, json.dumps(CHAT | {"max_tokens": 2}), env=KEY)
@@ -118,16 +104,16 @@ def test_a_request_of_ones_own_prints_text_or_json(engine, infer):
     assert events.endswith("data: [DONE]\n\n")
 
 
-def test_each_line_of_a_file_is_answered(engine, infer, tmp_path):
+def test_each_line_of_a_file_is_answered(infer, tmp_path):
     (tmp_path / "asks.jsonl").write_text(f'"Where?"\n{json.dumps(CHAT | {"stream": True})}\n')
     lines = npuserve(*infer, tmp_path / "asks.jsonl", env=KEY).stdout.splitlines()
     answers = [json.loads(line)["output"]["choices"][0]["message"]["content"] for line in lines]
     assert answers == [ANSWER] * 2
 
 
-def test_mistakes_are_explained_and_not_answered(engine, infer, tmp_path):
+def test_mistakes_are_explained_and_not_answered(replica, infer, tmp_path):
     (tmp_path / "cat.png").write_bytes(b"\x89PNG\r\n\xff")
-    before = engine.stats["finished"]
+    before = replica.engine_stats()["finished"]
     for given, message in [
         (["question.txt"], "cannot read question.txt"),
         (['{"messages": [}'], "is not JSON"),
@@ -141,7 +127,18 @@ def test_mistakes_are_explained_and_not_answered(engine, infer, tmp_path):
         result = npuserve(*infer, *given, stdin='{"messages": ', env=KEY, code=1)
         assert message in result.stderr
     assert "NPUSERVE_API_KEY" in npuserve(*infer, "Where?", code=1).stderr
-    assert engine.stats["finished"] == before
+    assert replica.engine_stats()["finished"] == before
+
+
+def test_a_sleeping_model_answers_once_it_has_woken(replica):
+    with running_activator() as activator:
+        port = activator.add(openai_name=NAME)
+        command = [NPUSERVE, *command_for(port), "Where?"]
+        with subprocess.Popen(command, env=os.environ | KEY, stdout=subprocess.PIPE) as process:
+            activator.wait_until_held(port, 1)
+            activator.wake(port, f"127.0.0.1:{replica.port}")
+            assert process.stdout.read().decode() == f"{ANSWER}\n"
+    assert process.returncode == 0
 
 
 def test_verify_says_that_it_is_not_for_an_engine(infer, tmp_path):
@@ -149,10 +146,9 @@ def test_verify_says_that_it_is_not_for_an_engine(infer, tmp_path):
     assert "speaks only OpenAI's API" in result.stderr
 
 
-def test_an_error_in_a_stream_fails_the_command(engine, infer):
-    engine.options.fail_after = 2
-    result = npuserve(*infer, "Where?", env=KEY, code=1)
-    assert result.stdout == "The capital\n"
+def test_an_error_in_a_stream_fails_the_command(infer):
+    result = npuserve(*infer, json.dumps(CHAT | {"max_tokens": 9}), env=KEY, code=1)
+    assert result.stdout == f"{ANSWER}\n"
     assert "the answer is not whole: The engine failed. (request " in result.stderr
 
 
@@ -173,13 +169,13 @@ def test_the_models_text_cannot_drive_the_terminal():
         assert npuserve(*infer, "Where?").output == "a[2Jb]0;t\tc\n"
 
 
-def test_tokens_show_as_they_come_and_ctrl_c_ends_the_generation(engine, infer, tmp_path):
-    engine.options.hold_file = tmp_path
-    abandoned = engine.stats["abandoned"]
+def test_tokens_show_as_they_come_and_ctrl_c_ends_the_generation(replica, infer):
+    replica.hold_file.touch()
+    abandoned = replica.engine_stats()["abandoned"]
     command = [NPUSERVE, *infer, "Where?"]
     with subprocess.Popen(command, env=os.environ | KEY, stdout=subprocess.PIPE) as process:
         assert process.stdout.read(3) == b"The"
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
-    wait_for(lambda: engine.stats["abandoned"] > abandoned)
+    wait_for(lambda: replica.engine_stats()["abandoned"] > abandoned)
     assert "nothing more came" in npuserve(*infer, "Hi", "--timeout=2s", env=KEY, code=1).stderr

@@ -63,5 +63,5 @@ def _text(payload: Payload) -> str:
         with contextlib.suppress(UnicodeDecodeError):
             text = payload.data.decode(json.detect_encoding(payload.data))
             if "\0" not in text:
-                return text.replace("\r\n", "\n").rstrip("\n")
+                return re.sub(r"\r\n?", "\n", text).rstrip("\n")
     raise CommandError("the model takes text or JSON, and the input is not UTF-8 or UTF-16 text")
