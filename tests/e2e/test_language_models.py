@@ -9,9 +9,8 @@ import pytest
 from tests.support.affine_models import pod_names, wait_until_old_pods_are_gone
 from tests.support.chat_model import chat_model
 from tests.support.cli import NPUSERVE
-from tests.support.cluster import TIMEOUT, image, kubectl
-from tests.support.sidecar import SIMULATED_ENGINE
-from tests.support.streams import QUESTION, ask, steady_streams, whole_answer
+from tests.support.cluster import TIMEOUT, kubectl
+from tests.support.streams import QUESTION, apply_simulated, ask, steady_streams, whole_answer
 
 LLAMA = {"name": "llama-cpp", "args": ["--threads", "1"]}
 # A quarter of a core spares the machine, and makes a stream outlast the seconds for which a
@@ -119,17 +118,10 @@ def test_compiled_limits_a_fallback_to_another_engine_and_a_wake(namespace):
 
 def test_load_adds_a_replica_and_a_canary_is_judged_by_its_streams(namespace):
     """The engine is simulated here, so that it can fail."""
-    command = ["python", f"/mnt/model/{SIMULATED_ENGINE.name}", "--port=8000", "--name=m"]
-    namespace.apply_model(
+    apply_simulated(
+        namespace,
         "m",
-        namespace.upload(SIMULATED_ENGINE),
-        runtime={
-            "name": "custom",
-            "api": "OpenAI",
-            "image": image("operator"),
-            "command": command,
-            "args": ["--token-seconds=0.15"],
-        },
+        "--token-seconds=0.15",
         autoscaling={"maxReplicas": 2, "targetConcurrency": 2},
         rollout={"canary": {"duration": "5s", "minRequests": 3, "maxLatencyRatio": 3}},
     )

@@ -16,6 +16,7 @@ from tests.support.affine_models import upload_affine
 from tests.support.cluster import OPERATOR, SYSTEM_NAMESPACE, kubectl
 from tests.support.cluster_programs import free_address, running
 from tests.support.load import steady_load
+from tests.support.streams import apply_simulated, steady_streams
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +92,7 @@ def test_every_query_of_the_dashboard_and_the_alerts_finds_its_data(offered, nam
     uri, cards = upload_affine(namespace, 2), {"type": "simulated-npu"}
     namespace.apply_model("m", uri, accelerator=cards, autoscaling=sleepy)
     namespace.apply_model("greedy", uri, accelerator=cards | {"count": 9})
+    apply_simulated(namespace, "chat", "--token-seconds=0.2")
     namespace.wait_condition("m", "Ready", reason="Asleep")
     namespace.patch_model("m", artifact={"uri": upload_affine(namespace, 3)})
     namespace.wait_condition("m", "Ready", reason="Asleep")
@@ -106,7 +108,8 @@ def test_every_query_of_the_dashboard_and_the_alerts_finds_its_data(offered, nam
     variables = {"$namespace": namespace.name, "$model": ".*", "$__rate_interval": "5m"}
     variables["$__range"] = "1h"
 
-    with steady_load(namespace, "m", grpc=False):
+    chat = namespace.wait_ready("chat")
+    with steady_load(namespace, "m", grpc=False), steady_streams(chat, "chat", callers=1):
         for chart in charts:
             expect(re.sub(r"\$\w+", lambda found: variables[found[0]], chart))
         expect(f'npuserve_cards_held{{{here}, class="simulated-npu"}} == 1')

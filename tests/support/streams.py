@@ -6,7 +6,8 @@ import threading
 
 import openai
 
-from tests.support.cluster import wait_for
+from tests.support.cluster import image, wait_for
+from tests.support.sidecar import SIMULATED_ENGINE
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
@@ -21,6 +22,14 @@ def whole_answer(stream):
 
 def ask(client, model, messages=QUESTION, **fields):
     return client.chat.completions.create(model=model, messages=messages, stream=True, **fields)
+
+
+def apply_simulated(namespace, name, *args, **spec):
+    """A language model whose engine is simulated. `args` are that engine's."""
+    command = ["python", f"/mnt/model/{SIMULATED_ENGINE.name}", "--port=8000", f"--name={name}"]
+    runtime = {"name": "custom", "api": "OpenAI", "image": image("operator"), "command": command}
+    uri = namespace.upload(SIMULATED_ENGINE, "engine")
+    namespace.apply_model(name, uri, runtime=runtime | {"args": list(args)}, **spec)
 
 
 class Streams:
