@@ -18,6 +18,7 @@ import signal
 import socket
 import threading
 import time
+import zlib
 from collections import OrderedDict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -145,7 +146,8 @@ class _Handler(BaseHTTPRequestHandler):
         if time.monotonic() < self.server.loaded_at:
             return self._refuse(503, "Loading model")
         routes = ("/v1/chat/completions", "/v1/completions", "/invocations")
-        if self.path.partition("?")[0] not in routes:
+        path = self.path.partition("?")[0]
+        if path.removesuffix("/render") not in routes:
             return self._refuse(404, "Not Found")
         try:
             request = json.loads(body)
@@ -154,6 +156,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(400, f"The request is malformed: {error!r}")
         if request.get("model") not in (None, self.server.options.name):
             return self._refuse(404, f"The model `{request['model']}` does not exist.")
+        if path.endswith("/render"):
+            # vllm-router asks for a prompt's tokens here. Without them it ignores prefixes.
+            rendered = {"token_ids": [zlib.crc32(token.encode()) >> 14 for token in prompt]}
+            return self._answer(200, rendered if "messages" in request else [rendered])
         try:
             self._complete(request, prompt)
         except OSError:

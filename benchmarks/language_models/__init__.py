@@ -1,0 +1,1 @@
+"""What the sidecar and the router cost a language model, and what prefix routing gains."""
