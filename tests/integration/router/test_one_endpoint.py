@@ -68,7 +68,7 @@ def engines(*pods):
 def test_listing_reaches_no_pod_and_leaves_tensor_models_their_route(router, client, pods):
     activator, tensors, hidden = pods
     activator.ready_path = None
-    router.new_model().set(service_ip=activator.address, **LANGUAGE_MODEL)
+    router.new_model().set(service_ip=activator.address, **PREFIX)
     router.new_model().set(service_ip=activator.address, served_name="e5", speaks_openai=True)
     router.new_model().set(group(hidden), speaks_openai=True)
     tensors.ready_path = "/v1/models/resnet"
@@ -79,7 +79,8 @@ def test_listing_reaches_no_pod_and_leaves_tensor_models_their_route(router, cli
     with pytest.raises(openai.NotFoundError):
         client.models.retrieve("other")
     assert requests.get(f"{router.shared_url}/v1/models/resnet").text == tensors.address
-    assert post(router.shared_url + CHAT, '{"model": "smol"}').text == activator.address
+    waking = post(router.shared_url + CHAT, '{"input": "Hello", "model": "smol"}')
+    assert waking.text == activator.address
 
 
 def test_the_body_picks_the_model_wherever_it_names_it(router, pods):
