@@ -38,6 +38,11 @@ class NodeCache:
         self._process.kill()
         self._process.wait()
 
+    @property
+    def bytes_read(self) -> int:
+        """From files, since the daemon started. It reads a file only to hash it."""
+        return int(Path(f"/proc/{self._process.pid}/io").read_text().split()[1])
+
     def publish(self, namespace: str, *, readonly: bool = True) -> Path:
         """A new pod's volume."""
         target = self.kubelet_dir / "pods" / str(uuid.uuid4()) / "volumes/kubernetes.io~csi/c/mount"

@@ -37,7 +37,7 @@ def resource(kind, name, spec):
 class Pool(Server):
     """`spec` is a ModelPool's. Its members' artifacts lie in a folder that stands for a claim."""
 
-    def __init__(self, folder, spec, classes=None):
+    def __init__(self, folder, spec, classes=None, cache=None):
         super().__init__(None, folder / "log")
         self.folder, self.members, self.last_good = folder, {}, None
         pool = ModelPool.from_json(resource("ModelPool", "p", spec))
@@ -53,7 +53,7 @@ class Pool(Server):
             (folder / name).mkdir()
         (folder / "termination").touch()
         self.write_table()
-        self.fetcher = self._run("fetch-members")
+        self.fetcher = self._run("fetch-members", *([f"--cache={cache}"] if cache else []))
 
     def start(self):
         """Also after the server has ended, as a kubelet would."""
@@ -169,9 +169,9 @@ class Pool(Server):
 
 
 @contextlib.contextmanager
-def running_pool(classes=None, *, start=True, **spec):
+def running_pool(classes=None, *, start=True, cache=None, **spec):
     with tempfile.TemporaryDirectory() as folder:
-        pool = Pool(Path(folder), {"accelerator": {"type": "simulated-npu"}} | spec, classes)
+        pool = Pool(Path(folder), {"accelerator": {"type": "simulated-npu"}} | spec, classes, cache)
         try:
             if start:
                 pool.start()

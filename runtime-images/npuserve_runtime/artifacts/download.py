@@ -52,21 +52,34 @@ class Download:
 
 
 def download(
-    source: Source, request: ArtifactRequest, folder: Path, progress: TransferProgress
+    source: Source,
+    request: ArtifactRequest,
+    folder: Path,
+    progress: TransferProgress,
+    check_size: Callable[[int], None] | None = None,
 ) -> Download:
-    """Replaces whatever is in `folder`."""
+    """Replaces whatever is in `folder`. `check_size` may refuse the files before they are read."""
+
+    def get(listing: Listing) -> Download:
+        files = listing.local_files()
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        if check_size:
+            check_size(listing.size)
+        return Download(folder, listing, download_files(source, files, folder, progress))
+
     attempts_left = _ATTEMPTS
     while True:
         try:
             if request.digest:
-                return _Search(source, request, folder, progress).run()
-            return _download_current(source, folder, progress)
+                return _Search(source, request, get).run()
+            return _download_current(source, get)
         except SourceChanged:
             if not (attempts_left := attempts_left - 1):
                 raise
 
 
-def _download_current(source: Source, folder: Path, progress: TransferProgress) -> Download:
+def _download_current(source: Source, get: Callable[[Listing], Download]) -> Download:
     listing = source.current()
     if listing.is_being_pushed:
         raise Failure(
@@ -74,33 +87,24 @@ def _download_current(source: Source, folder: Path, progress: TransferProgress) 
             f"a push to it is under way or was cut short ({PUSH_MARKER} is there); "
             "wait for it, or run npuserve push again",
         )
-    result = _download_listing(source, listing, folder, progress)
+    result = get(listing)
     # With no digest to check, this is what keeps a half-uploaded folder from being pinned.
     if listing.is_folder and not listing.commit and source.current().pin != listing.pin:
         raise SourceChanged("the folder")
     return result
 
 
-def _download_listing(
-    source: Source, listing: Listing, folder: Path, progress: TransferProgress
-) -> Download:
-    files = listing.local_files()
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    return Download(folder, listing, download_files(source, files, folder, progress))
-
-
 class _Search:
     """Tries what the pin leads to, then what the URI holds now, then earlier versions."""
 
     def __init__(
-        self, source: Source, request: ArtifactRequest, folder: Path, progress: TransferProgress
+        self, source: Source, request: ArtifactRequest, get: Callable[[Listing], Download]
     ) -> None:
         self._source = source
         self._digest = request.digest
         self._pin = Pin.parse(request.pin)
-        self._folder = folder
-        self._progress = progress
+        self._get = get
+        self._has_choice = bool(request.choice)
         self._hashes: dict[tuple[str, str], str] = {}
 
     def run(self) -> Download:
@@ -119,6 +123,8 @@ class _Search:
             found = "an unfinished push" if current.is_being_pushed else result.digest
         if result := self._try_earlier(self._earlier_match):
             return result
+        if current and self._has_choice:
+            found += " for the files that include and exclude choose"
         raise not_found or Failure(
             Reason.DIGEST_MISMATCH,
             f"digest mismatch: expected {self._digest}, found {found}, and no earlier version "
@@ -127,7 +133,7 @@ class _Search:
         )
 
     def _download(self, listing: Listing) -> Download:
-        result = _download_listing(self._source, listing, self._folder, self._progress)
+        result = self._get(listing)
         for file in listing.local_files():
             self._hashes[file.path, file.tag] = result.hashes[file.path]
         return result

@@ -18,16 +18,22 @@ _MAX_DEPTH = 100
 _FORGED_LINE = re.compile(r"\n[0-9a-f]{64}  ")
 
 
+def plain_path(name: str) -> str:
+    """Without `.` and doubled slashes."""
+    return "/".join(part for part in name.split("/") if part not in ("", "."))
+
+
 def safe_path(name: str) -> str:
-    """The relative path for a name, without `.` and doubled slashes."""
-    parts = [part for part in name.split("/") if part not in ("", ".")]
+    """The relative path for a name."""
+    path = plain_path(name)
+    parts = path.split("/")
     if name.startswith("/") or ".." in parts:
         raise Failure(Reason.UNSAFE_ARTIFACT, f"{name!r} would leave the target folder; remove it")
-    if not parts or "\0" in name or _FORGED_LINE.search(name):
+    if not path or "\0" in name or _FORGED_LINE.search(name):
         raise Failure(Reason.UNSAFE_ARTIFACT, f"{name!r} cannot be a file's name; rename it")
     if len(parts) > _MAX_DEPTH or max(map(len, map(name_bytes, parts))) > _MAX_NAME_BYTES:
         raise Failure(Reason.INVALID_ARTIFACT, f"{name!r} is too long for a file's name; rename it")
-    return "/".join(parts)
+    return path
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:

@@ -56,11 +56,12 @@ def download_files(
             hashes[part.file.path] = sha256.hexdigest()
             sha256 = hashlib.sha256()
 
+    part_bytes = max(_PART_BYTES, size // source.max_parts if source.max_parts else 0)
     cancelled = threading.Event()
     pending: deque[Future[_Part]] = deque()
     pool = ThreadPoolExecutor(CONCURRENCY)
     try:
-        for part in _parts(files):
+        for part in _parts(files, part_bytes):
             pending.append(pool.submit(_save, source, part, folder, progress, cancelled))
             if len(pending) >= _PARTS_AHEAD:
                 hash_part(pending.popleft().result())
@@ -86,11 +87,11 @@ def check_space(folder: Path, size: int) -> None:
         )
 
 
-def _parts(files: list[RemoteFile]) -> Iterator[_Part]:
+def _parts(files: list[RemoteFile], part_bytes: int) -> Iterator[_Part]:
     for file in files:
         if file.size and file.has_ranges:
-            for start in range(0, file.size, _PART_BYTES):
-                yield _Part(file, start, min(start + _PART_BYTES, file.size))
+            for start in range(0, file.size, part_bytes):
+                yield _Part(file, start, min(start + part_bytes, file.size))
         else:
             yield _Part(file, 0, file.size)
 

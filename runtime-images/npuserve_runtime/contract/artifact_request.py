@@ -3,6 +3,7 @@
 Stored revisions hold this JSON and these paths, so keys are only ever added.
 """
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -31,6 +32,31 @@ class S3Settings:
 
 
 @dataclass(frozen=True)
+class FileChoice:
+    """`artifact.include` and `artifact.exclude`. It is false if it has no pattern."""
+
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(tuple(fields.get("include", ())), tuple(fields.get("exclude", ())))
+
+    def to_dict(self) -> dict[str, list[str]]:
+        fields = {"include": self.include, "exclude": self.exclude}
+        return {name: list(patterns) for name, patterns in fields.items() if patterns}
+
+    def __bool__(self) -> bool:
+        return bool(self.include or self.exclude)
+
+    @property
+    def label(self) -> str:
+        """What caches know it by. Empty for the whole artifact."""
+        text = json.dumps([sorted(set(self.include)), sorted(set(self.exclude))])
+        return hashlib.sha256(text.encode()).hexdigest() if self else ""
+
+
+@dataclass(frozen=True)
 class ArtifactRequest:
     uri: Uri
     digest: str | None = None
@@ -40,6 +66,7 @@ class ArtifactRequest:
     # Where the claim of a pvc:// URI is mounted.
     claim_dir: Path | None = None
     max_unpacked_bytes: int = DEFAULT_MAX_UNPACKED_BYTES
+    choice: FileChoice = FileChoice()
 
 
 @dataclass(frozen=True)
@@ -79,6 +106,7 @@ class PodRequest:
             ca_bundle=fields.get("caBundle"),
             claim_dir=_optional_path(fields.get("claimDir")),
             max_unpacked_bytes=fields.get("maxUnpackedBytes", DEFAULT_MAX_UNPACKED_BYTES),
+            choice=FileChoice.from_dict(fields),
         )
         return cls(
             artifact,

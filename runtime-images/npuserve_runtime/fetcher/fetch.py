@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from npuserve_runtime.artifacts.archive import to_model_folder
@@ -38,13 +39,13 @@ def working_folder(pod: PodRequest) -> Iterator[Path]:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # The server may run as another user.
     os.umask(0o022)
-    partial = pod.scratch_dir / "partial"
-    shutil.rmtree(partial, ignore_errors=True)
+    unfinished = pod.scratch_dir / "partial"
+    shutil.rmtree(unfinished, ignore_errors=True)
     try:
         with explained(pod.artifact.uri):
-            yield partial / "files"
+            yield unfinished / "files"
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        shutil.rmtree(unfinished, ignore_errors=True)
 
 
 def _provide_from_cache(request: ArtifactRequest, cache_dir: Path, work: Path) -> None:
@@ -52,7 +53,9 @@ def _provide_from_cache(request: ArtifactRequest, cache_dir: Path, work: Path) -
         if cache.use(request) is not None:
             log("Found in the node cache")
             return
-        cache.store(request, download(open_source(request), request, work, LoggedProgress()))
+        check_room = partial(cache.check_room, request, work)
+        result = download(open_source(request), request, work, LoggedProgress(), check_room)
+        cache.store(request, result)
 
 
 def _provide_in_scratch(request: ArtifactRequest, scratch: Path, work: Path) -> None:

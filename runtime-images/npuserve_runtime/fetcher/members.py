@@ -11,12 +11,12 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from npuserve_runtime import logs
 from npuserve_runtime.artifacts.archive import to_model_folder
@@ -35,6 +35,7 @@ from npuserve_runtime.threads import in_daemon_thread
 
 _log = logging.getLogger(__name__)
 
+_T = TypeVar("_T")
 _AT_ONCE = 4
 # One that has run this long no longer counts, so that large artifacts hold up no small one.
 _SLOW_SECONDS = 5
@@ -161,13 +162,22 @@ class _Fetcher:
             request, files = pod.artifact, Path(scratch, "files")
             if request.digest and folder_of(request.digest).is_dir():
                 return request.digest, request.pin
-            if request.digest and self._copy_from_cache(request, files):
+            if (
+                request.digest
+                and self._copy_from_cache(files, lambda cache: cache.use(request)) is not None
+            ):
                 _log.info("found %s in the node cache", request.digest)
                 _put_in_place(files, folder_of(request.digest))
                 return request.digest, request.pin
             source = open_source(request)
             if pod.previous_digest and unchanged_listing(pod, source):
                 return pod.previous_digest, pod.previous_pin
+            if self._cache_dir and not request.digest:
+                listing = source.current()
+                if digest := self._copy_from_cache(files, lambda c: c.find(request, listing)):
+                    _log.info("found %s in the node cache, unchanged at the source", digest)
+                    _put_in_place(files, folder_of(digest))
+                    return digest, str(listing.pin)
             result = download(source, request, files, TransferProgress())
             self._offer_to_cache(request, result)
             unpacked = to_model_folder(result.folder, result.file_name, request.max_unpacked_bytes)
@@ -175,17 +185,18 @@ class _Fetcher:
         _log.info("verified %s as %s", request.uri, result.digest)
         return result.digest, str(result.listing.pin or "")
 
-    def _copy_from_cache(self, request: ArtifactRequest, files: Path) -> bool:
+    def _copy_from_cache(self, files: Path, ask: Callable[[CacheClient], _T | None]) -> _T | None:
+        """Returns the cache's answer, which is None for a miss."""
         if self._cache_dir is None:
-            return False
+            return None
         with self._cache_lock, CacheClient(self._cache_dir) as cache:
-            if cache.use(request) is None:
-                return False
+            if (answer := ask(cache)) is None:
+                return None
             shutil.copytree(self._cache_dir / MODEL_FOLDER, files)
         # The cache's folders may be read-only, and these are to be removed some day.
         for folder, _, _ in os.walk(files):
             Path(folder).chmod(0o755)
-        return True
+        return answer
 
     def _offer_to_cache(self, request: ArtifactRequest, result: Download) -> None:
         if self._cache_dir is None:

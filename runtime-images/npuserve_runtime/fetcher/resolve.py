@@ -1,6 +1,7 @@
 """`npuserve-runtime resolve`: the Job that finds an artifact's digest and fills the node cache."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from npuserve_runtime.artifacts.archive import to_model_folder
@@ -49,7 +50,14 @@ def _resolve(pod: PodRequest, work: Path) -> tuple[str, str, int, Path | None]:
             log("Unchanged since the last look")
             return pod.previous_digest, pod.previous_pin, listing.size, None
 
-        result = download(source, request, work, LoggedProgress())
+        if cache and not request.digest:
+            listing = source.current()
+            if digest := cache.find(request, listing):
+                log("Found in the node cache, and unchanged at the source")
+                return digest, str(listing.pin), listing.size, folder
+
+        check_room = partial(cache.check_room, request, work) if cache else None
+        result = download(source, request, work, LoggedProgress(), check_room)
         try:
             if cache:
                 cache.store(request, result)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from npuserve_runtime.contract import layout
+from npuserve_runtime.contract.artifact_request import FileChoice
 from npuserve_runtime.contract.pool import TABLE_DIR, TABLE_FILE, Outcome, Pool, Table
 from npuserve_runtime.contract.uri import parse_uri
 
@@ -37,7 +38,11 @@ class Store:
 
     def folder(self, uid: str, artifact: Mapping[str, Any]) -> Path:
         """It appears whole, once verified. One object lies in it under the name in its URI."""
-        identity = json.dumps([artifact["digest"], parse_uri(artifact["uri"]).name])
+        parts = [artifact["digest"], parse_uri(artifact["uri"]).name]
+        # Only the source can tell whether another choice of files has the same digest.
+        if choice := FileChoice.from_dict(artifact):
+            parts.append(choice.label)
+        identity = json.dumps(parts)
         return self.artifacts / uid / hashlib.sha256(identity.encode()).hexdigest()[:16]
 
     def outcome_file(self, uid: str, name: str) -> Path:

@@ -1,15 +1,22 @@
 """A fetcher's side of the node cache."""
 
 import contextlib
+import hashlib
+import json
+import shutil
 import socket
 import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 
 from npuserve_runtime.artifacts.download import Download
+from npuserve_runtime.artifacts.sources.base import Listing
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
 from npuserve_runtime.contract.failure import Failure, Reason
+from npuserve_runtime.contract.sizes import format_size
 from npuserve_runtime.node_cache import wire
+from npuserve_runtime.node_cache.store import Room, cache_full, check_limit
 
 # Outlasts an upgrade of the daemon.
 _RECONNECT_SECONDS = 60
@@ -22,15 +29,41 @@ class CacheClient(contextlib.AbstractContextManager["CacheClient"]):
         self._volume = volume
         self._open = contextlib.ExitStack()
         self._is_connected = False
+        # As of the last miss. An older daemon does not tell.
+        self._room: Room | None = None
 
     def __exit__(self, *_: object) -> None:
-        self._open.close()
+        self._disconnect()
 
     def use(self, request: ArtifactRequest) -> int | None:
         """The artifact's size if it is cached, and so now verified and in the volume."""
-        message = {"op": "use", "digest": request.digest, "fileName": request.uri.name}
-        size: int | None = self._reconnecting(lambda: self._ask(message)).get("size")
-        return size
+        answer = self._use(request, {"digest": request.digest})
+        # An older daemon goes by the digest alone, which may be that of another choice of files.
+        return answer.get("size") if answer.get("choice", "") == request.choice.label else None
+
+    def find(self, request: ArtifactRequest, listing: Listing) -> str | None:
+        """Like `use`, for files whose digest is not known yet. Returns that digest."""
+        # Even a sure miss tells how much room there is.
+        label = _listing_label(request, listing) or _hash(uuid.uuid4().hex)
+        return self._use(request, {"digest": label, "listing": label}).get("digest")
+
+    def check_room(self, request: ArtifactRequest, scratch: Path, size: int) -> None:
+        """After a miss, refuses what would be downloaded only for `store` to refuse it."""
+        if self._room is None:
+            return
+        check_limit(size, self._room.max_bytes)
+        if size > self._room.room_bytes:
+            # Without a digest, the download is of use even if it cannot be stored.
+            if request.digest:
+                raise cache_full()
+        elif scratch.stat().st_dev == self._volume.stat().st_dev:
+            free = shutil.disk_usage(scratch).free
+            if 2 * size > free + self._room.idle_bytes:
+                raise Failure(
+                    Reason.DISK_FULL,
+                    f"the artifact needs {format_size(size)} twice, for the download and in the "
+                    f"node cache, and the disk has {format_size(free)} free",
+                )
 
     def store(self, request: ArtifactRequest, download: Download) -> None:
         sizes = {path: (download.folder / path).stat().st_size for path in download.hashes}
@@ -41,6 +74,8 @@ class CacheClient(contextlib.AbstractContextManager["CacheClient"]):
             "fileCount": len(sizes),
             "size": sum(sizes.values()),
             "maxUnpackedBytes": request.max_unpacked_bytes,
+            "choice": request.choice.label,
+            "listing": _listing_label(request, download.listing),
         }
 
         def upload() -> wire.Message:
@@ -56,6 +91,19 @@ class CacheClient(contextlib.AbstractContextManager["CacheClient"]):
 
         self._reconnecting(upload)
 
+    def _use(self, request: ArtifactRequest, wanted: wire.Message) -> wire.Message:
+        message = {"op": "use", "fileName": request.uri.name, "choice": request.choice.label}
+        answer = self._reconnecting(lambda: self._ask(message | wanted))
+        if "size" in answer:
+            self._disconnect()
+        elif answer:
+            self._room = Room(*(answer[key] for key in wire.ROOM_KEYS))
+        return answer
+
+    def _disconnect(self) -> None:
+        self._open.close()
+        self._is_connected = False
+
     def _reconnecting(self, exchange: Callable[[], wire.Message]) -> wire.Message:
         deadline = None
         while True:
@@ -64,8 +112,7 @@ class CacheClient(contextlib.AbstractContextManager["CacheClient"]):
                     self._connect()
                 return exchange()
             except (ConnectionError, FileNotFoundError) as error:
-                self._open.close()
-                self._is_connected = False
+                self._disconnect()
                 deadline = deadline or time.monotonic() + _RECONNECT_SECONDS
                 if time.monotonic() > deadline:
                     raise Failure(
@@ -90,3 +137,15 @@ class CacheClient(contextlib.AbstractContextManager["CacheClient"]):
         if "reason" in answer:
             raise Failure(Reason(answer["reason"]), answer["message"])
         return answer
+
+
+def _listing_label(request: ArtifactRequest, listing: Listing) -> str:
+    """Empty where the same listing may stand for other bytes."""
+    if listing.pin is None or listing.has_weak_tags or listing.is_being_pushed:
+        return ""
+    place = request.uri.url.rstrip("/"), request.s3.endpoint, request.s3.version_id
+    return _hash(json.dumps([*place, listing.is_folder, f"{listing.pin.fingerprint:x}"]))
+
+
+def _hash(text: str) -> str:
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"

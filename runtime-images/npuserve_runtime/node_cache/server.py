@@ -20,9 +20,11 @@ from npuserve_runtime.node_cache.volume import CacheVolume
 _log = logging.getLogger(__name__)
 
 # Single flight only saves traffic. After this long a pod downloads for itself, which is safe.
-_MAX_WAIT_SECONDS = 30 * 60
+# A language model may well take hours, and a download that stalls ends by itself.
+_MAX_WAIT_SECONDS = 12 * 3600
 # A sender that falls silent must not keep its reservation.
 _READ_TIMEOUT_SECONDS = 120
+_LABEL_LENGTH = 128
 
 
 class SingleFlight:
@@ -82,7 +84,7 @@ class VolumeServer:
             with self._single_flight.lock(self.volume.namespace, request["digest"]):
                 if request["op"] == "use":
                     answer = self._use(request)
-                    wire.send(connection, answer)
+                    wire.send(connection, answer or self._room())
                     if answer:
                         return
                     # The client downloads now, for as long as that takes.
@@ -98,11 +100,24 @@ class VolumeServer:
                 wire.send(connection, {"reason": failure.reason, "message": failure.message})
 
     def _use(self, request: wire.Message) -> wire.Message:
-        """Only the source could say whether the URI names a folder or a file, so both count."""
-        namespace, digest = self.volume.namespace, request["digest"]
-        return self._attach(entry_id(namespace, digest, None)) or self._attach(
-            entry_id(namespace, digest, request["fileName"])
-        )
+        for id_ in self._candidates(request):
+            if answer := self._attach(id_):
+                if request["listing"]:
+                    self._store.label(id_, request["choice"], request["listing"])
+                return answer | {"digest": id_.digest, "choice": request["choice"]}
+        return {}
+
+    def _candidates(self, request: wire.Message) -> list[EntryId]:
+        namespace = self.volume.namespace
+        if request["listing"]:
+            found = self._store.with_listing(namespace, request["listing"])
+            return [found] if found else []
+        # Only the source could say whether the URI names a folder or a file, so both count.
+        ids = (entry_id(namespace, request["digest"], name) for name in (None, request["fileName"]))
+        return [id_ for id_ in ids if self._store.has_choice(id_, request["choice"])]
+
+    def _room(self) -> wire.Message:
+        return dict(zip(wire.ROOM_KEYS, self._store.room(self.volume.namespace), strict=True))
 
     def _attach(self, id_: EntryId, *, verify: bool = True) -> wire.Message:
         entry = self.volume.attach(id_, verify=verify)
@@ -113,17 +128,17 @@ class VolumeServer:
     ) -> wire.Message:
         upload = Upload(self._store, self.volume.namespace, request)
         id_ = upload.entry_id
-        if answer := self._attach(id_):
-            return answer
         self._store.hold(id_)
         try:
-            with self._store.reservation(self.volume.namespace) as reservation:
-                upload.reserve_space(reservation)
-                wire.send(connection, {})
-                upload.receive_files(reservation, stream)
-            _log.info("Stored %s/%s", *id_)
-            if not (answer := self._attach(id_, verify=False)):
-                raise Failure(Reason.NODE_CACHE_UNAVAILABLE, "the pod's volume is gone")
+            if not (answer := self._attach(id_)):
+                with self._store.reservation(self.volume.namespace) as reservation:
+                    upload.reserve_space(reservation)
+                    wire.send(connection, {})
+                    upload.receive_files(reservation, stream)
+                _log.info("Stored %s/%s", *id_)
+                if not (answer := self._attach(id_, verify=False)):
+                    raise Failure(Reason.NODE_CACHE_UNAVAILABLE, "the pod's volume is gone")
+            self._store.label(id_, request["choice"], request["listing"])
             return answer
         finally:
             self._store.release(id_)
@@ -138,4 +153,7 @@ def _checked(request: wire.Message) -> wire.Message:
         raise Failure(
             Reason.INVALID_DIGEST, "the node cache was asked for something that is no digest"
         )
-    return request
+    labels = {key: request.get(key, "") for key in ("choice", "listing")}
+    if not all(isinstance(each, str) and len(each) <= _LABEL_LENGTH for each in labels.values()):
+        raise ValueError("a label is not a short text")
+    return request | labels

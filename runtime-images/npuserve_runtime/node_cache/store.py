@@ -1,6 +1,7 @@
 """The cache's entries on disk, and the space that they share.
 
 ROOT/entries/NAMESPACE/KEY/entry.json   its modification time is the time of last use
+ROOT/entries/NAMESPACE/KEY/hashes.json  what need not be hashed again
 ROOT/entries/NAMESPACE/KEY/model/       the files, as a model sees them
 ROOT/transit/                           entries on their way in or out
 """
@@ -15,24 +16,31 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from npuserve_runtime.contract.digest import name_bytes
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.contract.sizes import format_size
+from npuserve_runtime.node_cache.hashes import KnownHashes
 
 _log = logging.getLogger(__name__)
 
 _RECORD = "entry.json"
 _FILES = "model"
+_LABELS_KEPT = 16
 
 
 class EntryId(NamedTuple):
     namespace: str
     key: str
+
+    @property
+    def digest(self) -> str:
+        return f"sha256:{self.key.partition('-')[0]}"
 
 
 def entry_id(namespace: str, digest: str, file_name: str | None) -> EntryId:
@@ -49,6 +57,35 @@ class CacheEntry:
     contents: str
     artifact_bytes: int
     disk_bytes: int
+    # The labels that it was stored with, as in `wire`, newest last.
+    choices: tuple[str, ...] = ()
+    listings: tuple[str, ...] = ()
+
+
+class Room(NamedTuple):
+    """What one namespace can store."""
+
+    max_bytes: int
+    # While the entries that are in use stay.
+    room_bytes: int
+    # What eviction could give back to the disk.
+    idle_bytes: int
+
+
+def check_limit(size: int, limit: int) -> None:
+    if size > limit:
+        raise Failure(
+            Reason.ARTIFACT_TOO_LARGE,
+            f"it needs at least {format_size(size)}, and the node cache allows "
+            f"{format_size(limit)}; raise the chart's nodeCache sizes",
+        )
+
+
+def cache_full() -> Failure:
+    return Failure(
+        Reason.NODE_CACHE_FULL,
+        "this node's cache is full of artifacts that are in use; raise the chart's nodeCache sizes",
+    )
 
 
 @dataclass
@@ -72,11 +109,53 @@ class Store:
         self._lock = threading.RLock()
         self._holders: Counter[EntryId] = Counter()
         self._reservations: list[SpaceReservation] = []
+        self._linking: WeakValueDictionary[EntryId, threading.Lock] = WeakValueDictionary()
         # Least recently used first.
         self._entries = _load_entries(root)
 
     def files(self, id_: EntryId) -> Path:
         return self._folder(id_) / _FILES
+
+    @contextmanager
+    def linking(self, id_: EntryId) -> Iterator[KnownHashes]:
+        """Every link to the entry's files is made and removed in here, or they count as changed."""
+        with self._lock:
+            lock = self._linking.setdefault(id_, threading.Lock())
+        with lock, KnownHashes.while_linking(self.files(id_)) as hashes:
+            yield hashes
+
+    def has_choice(self, id_: EntryId, choice: str) -> bool:
+        with self._lock:
+            return id_ in self._entries and choice in self._entries[id_].choices
+
+    def with_listing(self, namespace: str, listing: str) -> EntryId | None:
+        with self._lock:
+            found = (id_ for id_, entry in self._entries.items() if listing in entry.listings)
+            return next((id_ for id_ in found if id_.namespace == namespace), None)
+
+    def label(self, id_: EntryId, choice: str, listing: str) -> None:
+        """Records that a pod has got this entry from its source, with this choice and listing."""
+        with self._lock:
+            # If a source gives other bytes for the same listing, the newer ones count.
+            if (other := self.with_listing(id_.namespace, listing)) and other != id_:
+                entry = self._entries[other]
+                self._update(other, replace(entry, listings=_without(entry.listings, listing)))
+            if id_ in self._entries:
+                entry = self._entries[id_]
+                listings = _with(entry.listings, listing) if listing else entry.listings
+                choices = _with(entry.choices, choice)
+                self._update(id_, replace(entry, choices=choices, listings=listings))
+
+    def room(self, namespace: str) -> Room:
+        with self._lock:
+            idle = [id_ for id_ in self._entries if not self._holders[id_]]
+            own = sum(self._entries[id_].disk_bytes for id_ in idle if id_.namespace == namespace)
+            idle_bytes = sum(self._entries[id_].disk_bytes for id_ in idle)
+            room = min(
+                self._capacity - self._used() + idle_bytes,
+                self._namespace_capacity - self._used(namespace) + own,
+            )
+            return Room(self._namespace_capacity, room, idle_bytes)
 
     def hold(self, id_: EntryId) -> CacheEntry | None:
         """Shields the entry from eviction until `release`, whether or not it exists yet."""
@@ -125,12 +204,7 @@ class Store:
         """Evicts what it must to raise the reservation to that size, or nothing if it cannot."""
         if disk_bytes <= reservation.disk_bytes:
             return
-        if disk_bytes > self._namespace_capacity:
-            raise Failure(
-                Reason.ARTIFACT_TOO_LARGE,
-                f"it needs at least {format_size(disk_bytes)}, and the node cache allows "
-                f"{format_size(self._namespace_capacity)}; raise the chart's nodeCache sizes",
-            )
+        check_limit(disk_bytes, self._namespace_capacity)
         with self._lock:
             for id_ in self._victims(reservation.namespace, disk_bytes - reservation.disk_bytes):
                 _log.info("Evicting %s/%s", *id_)
@@ -138,24 +212,32 @@ class Store:
             reservation.disk_bytes = disk_bytes
 
     def commit(
-        self, reservation: SpaceReservation, id_: EntryId, files: Path, entry: CacheEntry
+        self,
+        reservation: SpaceReservation,
+        id_: EntryId,
+        files: Path,
+        entry: CacheEntry,
+        hashes: KnownHashes,
     ) -> None:
-        """Nothing is synced: every use verifies the files, which also covers a power cut."""
+        """Only the files in `hashes` are synced. Each use hashes the rest again."""
         staged = reservation.folder / "entry"
         staged.mkdir()
         files.rename(staged / _FILES)
-        record = {
-            "contents": entry.contents,
-            "artifactBytes": entry.artifact_bytes,
-            "diskBytes": entry.disk_bytes,
-        }
-        (staged / _RECORD).write_text(json.dumps(record))
+        _write_record(staged, entry)
+        hashes.save(staged)
         with self._lock:
             if id_ not in self._entries:
                 self._folder(id_).parent.mkdir(parents=True, exist_ok=True)
                 staged.rename(self._folder(id_))
                 self._entries[id_] = entry
                 reservation.disk_bytes = 0
+
+    def _update(self, id_: EntryId, entry: CacheEntry) -> None:
+        if entry != self._entries[id_]:
+            self._entries[id_] = entry
+            # A full disk must not turn a hit into a failure.
+            with suppress(OSError):
+                _write_record(self._folder(id_), entry)
 
     def _victims(self, namespace: str, extra: int) -> list[EntryId]:
         """A namespace over its own limit gives up its own entries; then the oldest of all go."""
@@ -176,11 +258,7 @@ class Store:
                 victims.append(id_)
                 excess -= self._entries[id_].disk_bytes
         if max(excess, own_excess) > 0:
-            raise Failure(
-                Reason.NODE_CACHE_FULL,
-                "this node's cache is full of artifacts that are in use; "
-                "raise the chart's nodeCache sizes",
-            )
+            raise cache_full()
         return victims
 
     def _used(self, namespace: str | None = None) -> int:
@@ -195,12 +273,39 @@ class Store:
         return self._root / "transit" / uuid.uuid4().hex
 
 
+def _without(labels: tuple[str, ...], label: str) -> tuple[str, ...]:
+    return tuple(each for each in labels if each != label)
+
+
+def _with(labels: tuple[str, ...], label: str) -> tuple[str, ...]:
+    return (*_without(labels, label), label)[-_LABELS_KEPT:]
+
+
+def _write_record(folder: Path, entry: CacheEntry) -> None:
+    record = {
+        "contents": entry.contents,
+        "artifactBytes": entry.artifact_bytes,
+        "diskBytes": entry.disk_bytes,
+        "choices": entry.choices,
+        "listings": entry.listings,
+    }
+    draft = folder / f".{_RECORD}"
+    draft.write_text(json.dumps(record))
+    draft.rename(folder / _RECORD)
+
+
 def _load_entries(root: Path) -> dict[EntryId, CacheEntry]:
     found = []
     for folder in root.glob("entries/*/*"):
         try:
             fields = json.loads((folder / _RECORD).read_bytes())
-            entry = CacheEntry(fields["contents"], fields["artifactBytes"], fields["diskBytes"])
+            entry = CacheEntry(
+                fields["contents"],
+                fields["artifactBytes"],
+                fields["diskBytes"],
+                tuple(fields.get("choices", [""])),
+                tuple(fields.get("listings", ())),
+            )
             used_at = (folder / _RECORD).stat().st_mtime_ns
         except (OSError, ValueError, KeyError):
             _log.warning("Dropping %s, whose record is damaged", folder)

@@ -11,9 +11,10 @@ from pathlib import Path
 from npuserve_runtime.artifacts.archive import to_model_folder
 from npuserve_runtime.artifacts.names import MAX_FILES, folders_of, safe_path
 from npuserve_runtime.artifacts.transfer import check_space
-from npuserve_runtime.contract.digest import artifact_digest, files_in, folder_digest
+from npuserve_runtime.contract.digest import artifact_digest, files_in
 from npuserve_runtime.contract.failure import Failure, Reason
 from npuserve_runtime.node_cache import wire
+from npuserve_runtime.node_cache.hashes import KnownHashes
 from npuserve_runtime.node_cache.store import CacheEntry, SpaceReservation, Store, entry_id
 
 _BLOCK_BYTES = 4096
@@ -90,12 +91,15 @@ class Upload:
         files = to_model_folder(received, self._file_name, self._max_unpacked_bytes, unpacked.add)
         for file in files_in(files).values():
             file.chmod(file.stat().st_mode & 0o555)
+        known = KnownHashes(files)
         if files == received:
+            for path, sha256 in hashes.items():
+                known.add(path, sha256)
             contents, disk_bytes = artifact_digest(hashes, is_folder=True), usage.disk_bytes
         else:
-            contents, disk_bytes = folder_digest(files), unpacked.disk_bytes
+            contents, disk_bytes = known.digest(), unpacked.disk_bytes
         entry = CacheEntry(contents, size, max(disk_bytes, _MIN_ENTRY_BYTES))
-        self._store.commit(reservation, self.entry_id, files, entry)
+        self._store.commit(reservation, self.entry_id, files, entry, known)
 
 
 def _write(path: Path, size: int, stream: BufferedReader) -> str:

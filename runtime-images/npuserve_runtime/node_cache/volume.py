@@ -11,11 +11,12 @@ import logging
 import os
 import shutil
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Self
 
 from npuserve_runtime.contract.artifact_request import MODEL_FOLDER
-from npuserve_runtime.contract.digest import folder_digest
+from npuserve_runtime.node_cache.hashes import KnownHashes
 from npuserve_runtime.node_cache.store import CacheEntry, EntryId, Store
 
 _log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class CacheVolume:
     def remove(self) -> None:
         with self._lock:
             self._is_removed = True
+            self._remove_model()
             if self.target.exists():
                 shutil.rmtree(self.target)
             self._record.unlink(missing_ok=True)
@@ -68,19 +70,22 @@ class CacheVolume:
 
     def _link_model(self, id_: EntryId, entry: CacheEntry, verify: bool) -> bool:
         model, staged = self.target / MODEL_FOLDER, self.target / "staged"
-        if self._held == id_ and _is_intact(model, entry):
-            return True
-        shutil.rmtree(staged, ignore_errors=True)
-        if self._store.files(id_).is_dir():
-            shutil.copytree(self._store.files(id_), staged, copy_function=_link)
-        if verify and not _is_intact(staged, entry):
-            _log.warning("Dropping %s/%s, whose files are damaged", *id_)
+        with self._store.linking(id_) as hashes:
+            if self._held == id_ and _is_intact(hashes, entry, model):
+                return True
             shutil.rmtree(staged, ignore_errors=True)
-            self._store.drop(id_)
-            return False
-        shutil.rmtree(model, ignore_errors=True)
+            if verify and not _is_intact(hashes, entry):
+                _log.warning("Dropping %s/%s, whose files are damaged", *id_)
+                self._store.drop(id_)
+                return False
+            shutil.copytree(self._store.files(id_), staged, copy_function=_link)
+        self._remove_model()
         staged.rename(model)
         return True
+
+    def _remove_model(self) -> None:
+        with self._store.linking(self._held) if self._held else nullcontext():
+            shutil.rmtree(self.target / MODEL_FOLDER, ignore_errors=True)
 
     def _replace_held(self, id_: EntryId | None) -> None:
         if id_:
@@ -99,9 +104,9 @@ class CacheVolume:
         draft.rename(self._record)
 
 
-def _is_intact(folder: Path, entry: CacheEntry) -> bool:
+def _is_intact(hashes: KnownHashes, entry: CacheEntry, links: Path | None = None) -> bool:
     try:
-        return folder_digest(folder) == entry.contents
+        return hashes.digest(links) == entry.contents
     except OSError:
         return False
 

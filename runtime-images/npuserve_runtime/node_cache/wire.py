@@ -2,13 +2,20 @@
 
 A message is one line of JSON. Either side may be the older one, so keys are only ever added.
 
-    use {digest, fileName}
-        -> {size} if it was cached and the volume now holds it, or else {}
-    store {digest, fileName, fileCount, size, maxUnpackedBytes}
-        -> {size} as above, or else {}, upon which each file follows as {path, size} and its bytes
+    use {digest, fileName, choice, listing}
+        -> {size, digest, choice} if it was cached and the volume now holds it
+        -> or else {maxBytes, roomBytes, idleBytes}, the figures of `Store.room`
+    store {digest, fileName, fileCount, size, maxUnpackedBytes, choice, listing}
+        -> {size} if it was cached, or else {}, upon which each file follows as {path, size} and
+           its bytes
         -> {size} once they are verified and the volume holds them
 
 Any answer may instead be {reason, message}.
+
+`choice` is the label of `include` and `exclude`, and an entry answers only to the choices that it
+was stored with. `listing` is a hash of what the source showed. A `use` with one asks for the entry
+that was stored with it, and repeats it as `digest`, which is a miss for a daemon of 0.1.0. That
+release knows neither key, and answers a `use` with only {size} or {}.
 """
 
 import json
@@ -21,6 +28,7 @@ from pathlib import Path
 from typing import Any
 
 VERSION = 1
+ROOM_KEYS = ("maxBytes", "roomBytes", "idleBytes")
 _SOCKET_NAME = "socket"
 _MAX_LINE_BYTES = 64 << 10
 

@@ -10,6 +10,7 @@ from botocore.config import Config
 
 from tests.support.artifacts import digest_of, npuserve, sha256, tar_of, write_files
 from tests.support.faulty_proxy import FaultyProxy
+from tests.support.node_cache import running_node_cache
 
 DATA = random.Random(0).randbytes(2 << 20)
 FILES = {"a": b"1", "sub/b": b"2"}
@@ -58,12 +59,23 @@ def test_a_poll_goes_by_the_etag(publish, web, pod):
     url = publish("x", DATA)
     resolved = pod(url).resolve()
     web.seen.clear()
-    assert pod(url, previous=resolved).resolve() == resolved
+    assert pod(url, previous=resolved).resolve()["digest"] == sha256(DATA)
     assert [seen.headers["Range"] for seen in web.seen] == ["bytes=0-0"]
 
     publish("x", b"other")
     assert pod(url, previous=resolved).resolve()["digest"] == sha256(b"other")
     assert pod(url, **resolved).failure().reason == "DigestMismatch"
+
+
+@pytest.mark.parametrize(("etag", "downloads"), [('"v1"', 1), ('W/"v1"', 2), ("", 2)])
+def test_a_restart_trusts_only_a_strong_etag(web, pod, etag, downloads):
+    headers = {"ETag": etag, "Last-Modified": "Thu, 01 Jan 1970 00:00:00 GMT"}
+    web.inject("/x", status=200, body=b"1", headers=headers, times=9)
+    with running_node_cache("--size=1Mi") as cache:
+        for _ in range(2):
+            job = pod(f"{web.endpoint}/x", cache=cache.publish("team"))
+            assert job.resolve()["digest"] == sha256(b"1")
+    assert len([seen for seen in web.seen if "Range" not in seen.headers]) == downloads
 
 
 def test_a_redirect_to_another_server_drops_the_credential(

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
+from npuserve_runtime.artifacts import transfer
+from npuserve_runtime.artifacts.sources.hf import HubSource
 from tests.support.artifacts import digest_of, npuserve, read_files, sha256, write_files
 
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
@@ -102,6 +104,27 @@ def test_a_branch_that_moves_changes_no_revision(hub, proxy, pod):
 def test_part_of_a_repository(hub, pod, uri, digest):
     hub("a" * 40, FILES)
     assert pod(uri).resolve()["digest"] == digest
+
+
+def test_chosen_files_follow_their_commit(hub, proxy, pod):
+    hub("a" * 40, FILES)
+    choice = {"include": ["onnx/", "*.json"]}
+    resolved = pod("hf://o/r", **choice).resolve()
+    hub("b" * 40, FILES | {"onnx-notes": b"edited"})
+    assert pod("hf://o/r", previous=resolved, **choice).resolve()["pin"] == resolved["pin"]
+
+    hub("c" * 40, {"README.md": b"moved"})
+    expected = {"config.json": b"{}", "onnx/model.onnx": b"first"}
+    assert pod("hf://o/r", **choice, **resolved).fetch() == expected
+    assert proxy.requests("GET", "onnx-notes") == []
+
+
+def test_a_large_model_takes_a_bounded_number_of_requests(hub, proxy, pod, monkeypatch):
+    monkeypatch.setattr(transfer, "_PART_BYTES", 1)
+    monkeypatch.setattr(HubSource, "max_parts", 4)
+    hub("a" * 40, files := {"weights": bytes(range(80))})
+    assert pod("hf://o/r", exclude=["*.md"]).resolve()["digest"] == digest_of(files)
+    assert len(proxy.requests("GET", "/resolve/")) == 4
 
 
 def test_refusals_name_the_cause(hub, proxy, pod):

@@ -104,7 +104,7 @@ def test_a_poll_downloads_only_after_a_change(s3, bucket, proxy, pod):
     resolved = pod(f"s3://{bucket}/m/").resolve()
 
     proxy.seen.clear()
-    assert pod(f"s3://{bucket}/m/", previous=resolved).resolve() == resolved
+    assert pod(f"s3://{bucket}/m/", previous=resolved).resolve()["pin"] == resolved["pin"]
     assert proxy.requests("GET", f"/{bucket}/m/") == []
     s3.put(bucket, {"m/a": b"FIRST"})
     polled = pod(f"s3://{bucket}/m/", previous=resolved).resolve()

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from npuserve.api.artifact import Artifact, ResolvedArtifact
 from npuserve.render.pods.artifact import fetch_parts, resolve_parts
 from npuserve.settings import Settings
-from npuserve_runtime.contract.artifact_request import PodRequest, S3Settings
+from npuserve_runtime.contract.artifact_request import FileChoice, PodRequest, S3Settings
 
 RESOLVED = ResolvedArtifact(f"sha256:{'a' * 64}", "1:ab:")
 
@@ -28,6 +28,14 @@ def volume_at(parts, path):
     mounts = parts.container["volumeMounts"]
     (name,) = [mount["name"] for mount in mounts if Path(mount["mountPath"]) == path]
     return next(volume for volume in parts.volumes if volume["name"] == name)
+
+
+def test_patterns_reach_the_container_as_text(received):
+    fields = {"uri": "hf://o/r", "include": ["$(HOME)/*", "b"], "exclude": ['"']}
+    parts = fetch_parts(Artifact.from_json(fields), RESOLVED, Settings())
+    assert received(parts).artifact.choice == FileChoice(("$(HOME)/*", "b"), ('"',))
+    plain = fetch_parts(Artifact(uri="hf://o/r"), RESOLVED, Settings())
+    assert "clude" not in plain.container["env"][0]["value"]
 
 
 def test_every_s3_field_reaches_the_container(received):

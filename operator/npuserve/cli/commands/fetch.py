@@ -9,6 +9,15 @@ from npuserve_runtime.contract.sizes import parse_size
 @click.argument("uri")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--digest", help="Fetch these bytes or nothing.")
+@click.option(
+    "--include",
+    multiple=True,
+    metavar="PATTERN",
+    help="Fetch only the folder's files that match, such as '*.json'. Repeatable.",
+)
+@click.option(
+    "--exclude", multiple=True, metavar="PATTERN", help="Leave out files that match. Repeatable."
+)
 @click.option("--version-id", help="The version of a single S3 object.")
 @click.option("--anonymous", is_flag=True, help="Send no credentials to S3.")
 @click.option(
@@ -23,6 +32,8 @@ def command(
     uri: str,
     folder: Path,
     digest: str | None,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
     version_id: str | None,
     anonymous: bool,
     max_unpacked_size: int,
@@ -34,7 +45,7 @@ def command(
     from npuserve.cli.transfer_bars import transfer_bars
     from npuserve_runtime.artifacts.destination import fetch_into
     from npuserve_runtime.artifacts.errors import explained
-    from npuserve_runtime.contract.artifact_request import ArtifactRequest, S3Settings
+    from npuserve_runtime.contract.artifact_request import ArtifactRequest, FileChoice, S3Settings
     from npuserve_runtime.contract.digest import parse_digest
     from npuserve_runtime.contract.uri import parse_uri
 
@@ -43,6 +54,7 @@ def command(
         digest=None if digest is None else parse_digest(digest),
         s3=S3Settings(version_id=version_id, anonymous=anonymous),
         max_unpacked_bytes=max_unpacked_size,
+        choice=FileChoice(include, exclude),
     )
     if request.uri.scheme != "s3" and (version_id or anonymous):
         raise click.UsageError("--version-id and --anonymous are for s3:// URIs")

@@ -9,7 +9,7 @@ from npuserve.api.pool import PoolSpec
 from npuserve.render.child import literal_env
 from npuserve.settings import Settings
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, REQUEST_VARIABLE
+from npuserve_runtime.contract.artifact_request import MODEL_FOLDER, REQUEST_VARIABLE, FileChoice
 from npuserve_runtime.contract.sizes import parse_size
 from npuserve_runtime.contract.uri import parse_uri
 
@@ -133,6 +133,7 @@ def _request(artifact: Artifact, volumes: dict[str, Json]) -> Json:
         request["s3"] = artifact.s3.model_copy(update={"ca_bundle_ref": None}).to_json()
     if artifact.max_unpacked_size:
         request["maxUnpackedBytes"] = parse_size(artifact.max_unpacked_size)
+    request |= FileChoice.from_dict(artifact.to_json()).to_dict()
     if _CACHE in volumes:
         request["cacheDir"] = _path(_CACHE)
     if _CLAIM in volumes:

@@ -3,9 +3,10 @@
 import importlib
 
 from npuserve_runtime.artifacts.sources.base import Source
+from npuserve_runtime.artifacts.sources.chosen import ChosenFiles
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
 
 
 def open_source(request: ArtifactRequest) -> Source:
     source: Source = importlib.import_module(f"{__name__}.{request.uri.scheme}").connect(request)
-    return source
+    return ChosenFiles(source, request.choice) if request.choice else source

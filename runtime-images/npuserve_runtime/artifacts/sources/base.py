@@ -61,6 +61,8 @@ class Listing:
     files: tuple[RemoteFile, ...]
     is_folder: bool
     commit: str = ""
+    # Like a date in seconds, its tags may stay the same though the bytes change.
+    has_weak_tags: bool = False
 
     @property
     def size(self) -> int:
@@ -95,6 +97,9 @@ def fingerprint(files: Iterable[RemoteFile]) -> int:
 
 class Source(ABC):
     """Methods raise Failure. `open` and its Read raise Transient for what a retry may cure."""
+
+    # For a source that limits requests: a large artifact is read in about this many ranges.
+    max_parts: int | None = None
 
     @abstractmethod
     def current(self) -> Listing:

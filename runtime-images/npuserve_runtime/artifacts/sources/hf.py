@@ -35,6 +35,9 @@ _LOCATION = re.compile(
 class HubSource(Source):
     """The library lists and addresses the files. They are read like any source's, in ranges."""
 
+    # Without a token, the Hub answers 3,000 requests for files in five minutes.
+    max_parts = 1000
+
     def __init__(self, request: ArtifactRequest) -> None:
         if not (match := _LOCATION.fullmatch(f"{request.uri.host}/{request.uri.path}")):
             raise Failure(Reason.INVALID_URI, "write hf://OWNER/REPOSITORY[@REVISION][/PATH]")

@@ -181,7 +181,8 @@ class HttpsSource(Source):
             )
         known_size = int(size) if size.isdecimal() else None
         file = RemoteFile(self._uri.name, known_size, _tag(response), url, has_ranges=has_ranges)
-        return Listing((file,), is_folder=False)
+        is_weak = not response.headers.get("ETag", "").startswith('"')
+        return Listing((file,), is_folder=False, has_weak_tags=is_weak)
 
     def open(self, file: RemoteFile, start: int, end: int | None) -> AbstractContextManager[Read]:
         response = self._web.get(file.address, range_header(file, start, end))

@@ -16,6 +16,7 @@ class ClaimSource(Source):
         if request.claim_dir is None:
             raise Failure(Reason.INVALID_URI, "a claim can be read only by a pod in its namespace")
         self._uri = request.uri
+        self._choice = request.choice
         self._volume = request.claim_dir
 
     def current(self) -> Listing:
@@ -26,7 +27,7 @@ class ClaimSource(Source):
             raise ArtifactNotFound(f"the claim {self._uri.host} has no such path")
         if not path.is_dir():
             return Listing((local.describe(path, self._uri.name),), is_folder=False)
-        if not (files := local.walk(path, within=self._volume)):
+        if not (files := local.walk(path, self._volume, self._choice)):
             raise ArtifactNotFound("the folder holds no file")
         return Listing(tuple(files), is_folder=True)
 

@@ -24,6 +24,7 @@ from npuserve_runtime.artifacts.sources.base import (
     fingerprint,
     range_header,
 )
+from npuserve_runtime.artifacts.sources.choice import chosen_files
 from npuserve_runtime.artifacts.sources.s3_client import Bucket, DirectReader
 from npuserve_runtime.artifacts.sources.streams import body_from
 from npuserve_runtime.contract.artifact_request import ArtifactRequest
@@ -101,6 +102,7 @@ class S3Source(Source):
         self._key = request.uri.path
         self._prefix = request.uri.prefix
         self._version_id = request.s3.version_id
+        self._choice = request.choice
         self._bucket = Bucket(request)
         self._direct = DirectReader(self._bucket)
 
@@ -166,7 +168,13 @@ class S3Source(Source):
         return [version for version in versions if version.key == self._key]
 
     def _folder_versions(self) -> list[ObjectVersion]:
-        return list_versions(self._bucket, self._prefix, self._prefix)
+        versions = list_versions(self._bucket, self._prefix, self._prefix)
+        if not self._choice:
+            return versions
+        # A pin is that of the chosen files.
+        files = chosen_files([each.file for each in versions if each.file], self._choice)
+        keys = {file.address for file in files}
+        return [version for version in versions if version.key in keys]
 
     def open(self, file: RemoteFile, start: int, end: int | None) -> AbstractContextManager[Read]:
         try:

@@ -1,0 +1,32 @@
+"""A member's choice of files, with the node cache."""
+
+from npuserve.api.artifact import Artifact
+from npuserve.render.pods.artifact import member_request
+from npuserve_runtime.contract.failure import Reason
+from tests.support.artifacts import digest_of
+from tests.support.node_cache import running_node_cache
+from tests.support.pool import running_pool
+from tests.support.server import wait_for
+
+
+def test_a_member_gets_its_own_choice_and_a_second_lookup_downloads_nothing():
+    with (
+        running_node_cache("--size=10Mi") as cache,
+        running_pool(cache=cache.publish("team")) as pool,
+    ):
+        folder = pool.new_artifact({"model.onnx": True, "README.md": "notes"})
+        chosen = {"uri": f"pvc://claim/{folder.name}/", "exclude": ["*.md"]}
+        pool.add("a", folder)
+        # This pins the digest of the whole folder, which both the pod and the node have.
+        revision = pool.propose("a", folder, write=False)
+        pool.members["a"].revisions[-1].artifact |= chosen
+        pool.write_table()
+        assert pool.verdict("a", revision).reason == Reason.DIGEST_MISMATCH
+
+        request = member_request(Artifact.from_json(chosen), None)
+        for name in "first", "restart":
+            pool.members["a"].lookups = {name: request | {"claimDir": str(folder.parent)}}
+            pool.write_table()
+            found = wait_for(lambda name=name: pool.report_of("a").lookups.get(name))
+            assert found.digest == digest_of({"model.onnx": (folder / "model.onnx").read_bytes()})
+        assert pool.log().count("in the node cache, unchanged at the source") == 1
