@@ -1589,7 +1589,8 @@ spec:
                     minimum: 1
                     type: integer
                     description: 'How many requests each router gives one replica at a time. The rest wait in the router.
-                      Default: enough for two batches if `batching` states their size, else 128.'
+                      Default: a language model''s llm.maxSequences, or enough for two batches if `batching` states their
+                      size, else 128.'
                   maxQueueSize:
                     maximum: 1000
                     minimum: 1

@@ -2462,8 +2462,9 @@ spec:
                 properties:
                   maxConcurrency:
                     description: 'How many requests each router gives one replica
-                      at a time. The rest wait in the router. Default: enough for
-                      two batches if `batching` states their size, else 128.'
+                      at a time. The rest wait in the router. Default: a language
+                      model''s llm.maxSequences, or enough for two batches if `batching`
+                      states their size, else 128.'
                     maximum: 10000
                     minimum: 1
                     type: integer
@@ -4150,8 +4151,9 @@ spec:
                 properties:
                   maxConcurrency:
                     description: 'How many requests each router gives one replica
-                      at a time. The rest wait in the router. Default: enough for
-                      two batches if `batching` states their size, else 128.'
+                      at a time. The rest wait in the router. Default: a language
+                      model''s llm.maxSequences, or enough for two batches if `batching`
+                      states their size, else 128.'
                     maximum: 10000
                     minimum: 1
                     type: integer

@@ -1,6 +1,6 @@
 """`spec.rollout`: how an update replaces what serves."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StrictFloat
 
@@ -71,7 +71,7 @@ class Replacing(ApiModel):
     deadline: Duration = "10m"
     """How long an update may go without a further ready replica before it is rolled back."""
 
-    rules = (Rule.between("deadline", "10s", "720h", is_optional=True),)
+    rules: ClassVar[tuple[Rule, ...]] = (Rule.between("deadline", "10s", "720h", is_optional=True),)
 
 
 class Rollout(Replacing):

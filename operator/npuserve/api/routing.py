@@ -18,7 +18,8 @@ class Routing(ApiModel):
     it cached. Default Connection: the Service spreads connections."""
     max_concurrency: Annotated[PositiveCount, Field(le=10_000)] | None = None
     """How many requests each router gives one replica at a time. The rest wait in the router.
-    Default: enough for two batches if `batching` states their size, else 128."""
+    Default: a language model's llm.maxSequences, or enough for two batches if `batching` states
+    their size, else 128."""
     max_queue_size: Annotated[PositiveCount, Field(le=1_000)] | None = None
     """How many requests may wait in each router. Further ones get a 503. Default 256."""
 

@@ -93,6 +93,11 @@ class Workload(StoredModel):
         return ResolvedArtifact(self.digest, self.pin, self.contents)
 
     @property
+    def drain_seconds(self) -> float:
+        """The longest that a language model's pod may take to stop. Else 0."""
+        return self.template["spec"]["terminationGracePeriodSeconds"] if self.max_sequences else 0
+
+    @property
     def needs_api_key(self) -> bool:
         if entry := self.entry:
             return entry.api_key_file is not None

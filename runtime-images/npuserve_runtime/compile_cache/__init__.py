@@ -10,15 +10,15 @@ import json
 import os
 import shutil
 import time
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from npuserve_runtime.artifacts.progress import log
-from npuserve_runtime.compile_cache.entries import Entries
+from npuserve_runtime.compile_cache.entries import Entries, every_file
 from npuserve_runtime.contract import compile_cache as contract
 from npuserve_runtime.contract import layout
-from npuserve_runtime.contract.digest import files_in
 from npuserve_runtime.contract.failure import Failure
 
 _POLL_SECONDS = 0.1
@@ -68,7 +68,7 @@ class CompileCache:
             restored = json.loads(self.receipt.read_bytes())
             if "key" not in restored:
                 return
-            if not files_in(self.folder):
+            if not every_file(self.folder):
                 log(f"The server compiled nothing into {self.folder}")
             elif restored["files"] != self._fingerprint():
                 self.entries.copy_in(restored["key"], self.folder)
@@ -79,12 +79,19 @@ class CompileCache:
             log(f"Cannot keep what the server compiled: {error}")
 
     def _fingerprint(self) -> str:
-        sizes = sorted((name, path.stat().st_size) for name, path in files_in(self.folder).items())
+        sizes = sorted(
+            (name, path.stat().st_size) for name, path in every_file(self.folder).items()
+        )
         return _hash(sizes)
 
     def _empty(self) -> None:
-        for path in self.folder.iterdir():
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        for path in list(self.folder.iterdir()):
+            if path.is_dir() and not path.is_symlink():
+                # What a server left as another user can still be moved out of its sight.
+                stale = path.rename(path.with_name(f".stale-{uuid.uuid4().hex}"))
+                shutil.rmtree(stale, ignore_errors=True)
+            else:
+                path.unlink()
 
 
 def main(arguments: list[str]) -> None:

@@ -10,11 +10,21 @@ import uuid
 from pathlib import Path
 
 from npuserve_runtime.artifacts.archive import unpack
-from npuserve_runtime.contract.digest import files_in
 from npuserve_runtime.contract.sizes import format_size
 
 _UNUSED_SECONDS = 30 * 86400
 _ABANDONED_SECONDS = 3600
+
+
+def every_file(folder: Path) -> dict[str, Path]:
+    """By relative path. Raises OSError rather than leave out what it cannot read."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    walk = os.walk(folder, onerror=fail, followlinks=True)
+    paths = (Path(parent, name) for parent, _, names in walk for name in names)
+    return {str(path.relative_to(folder)): path for path in paths if path.is_file()}
 
 
 class Entries:
@@ -35,7 +45,7 @@ class Entries:
         return True
 
     def copy_in(self, key: str, folder: Path) -> None:
-        files = files_in(folder)
+        files = every_file(folder)
         self._folder.mkdir(exist_ok=True)
         self._make_room(sum(path.stat().st_size for path in files.values()))
         draft = self._folder / f"{uuid.uuid4().hex}.draft"

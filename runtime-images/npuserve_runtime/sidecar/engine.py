@@ -17,7 +17,8 @@ _DEAD_AFTER_SECONDS = 120
 
 
 class Engine:
-    def __init__(self, port: int, health_path: str, api_path: str) -> None:
+    def __init__(self, port: int, health_path: str, api_path: str, *, needs_streams: bool) -> None:
+        self.needs_streams = needs_streams
         self._port, self._health_path, self._api_path = port, health_path, api_path.rstrip("/")
         self._origin = f"http://127.0.0.1:{port}"
         self._session = aiohttp.ClientSession(

@@ -38,6 +38,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--max-sequences", type=int, required=True)
     parser.add_argument("--health-path", default="/health")
     parser.add_argument("--api-path", default="/v1")
+    parser.add_argument("--needs-streams", action="store_true", help="or it would not stop")
     parser.add_argument("--host", help="default: every interface")
     parser.add_argument("--http-port", type=int, default=layout.HTTP_PORT)
     parser.add_argument("--metrics-port", type=int, default=layout.METRICS_PORT)
@@ -56,7 +57,12 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 async def _run(options: argparse.Namespace) -> None:
-    engine = Engine(options.engine_port, options.health_path, options.api_path)
+    engine = Engine(
+        options.engine_port,
+        options.health_path,
+        options.api_path,
+        needs_streams=options.needs_streams,
+    )
     async with contextlib.aclosing(engine):
         await _Sidecar(options, engine).run()
 

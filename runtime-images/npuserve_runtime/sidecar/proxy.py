@@ -167,11 +167,17 @@ class Proxy:
         }
         headers |= {"Content-Type": "application/json", request_ids.HEADER.decode(): request_id}
         try:
-            prepared = await read_request(request, self._name, self._limit, take_bytes)
+            prepared = await read_request(
+                request,
+                self._name,
+                self._limit,
+                take_bytes,
+                always_streams=self._engine.needs_streams,
+            )
             async with self.admission.turn():
                 source = await self._engine.send(request.path, prepared.body, headers)
                 try:
-                    await relay.run(source, prepared.hides_usage, on_first_token)
+                    await relay.run(source, prepared, on_first_token)
                 finally:
                     source.close()
         finally:

@@ -10,6 +10,9 @@ import aiohttp
 from aiohttp import web
 
 from npuserve_runtime.contract import openai
+from npuserve_runtime.sidecar.admission import Refusal
+from npuserve_runtime.sidecar.assembly import Assembly
+from npuserve_runtime.sidecar.request import EngineRequest
 from npuserve_runtime.sidecar.stream import CONTENT_TYPE, Answer
 
 # A caller that stops reading would otherwise keep its turn in the engine.
@@ -43,18 +46,23 @@ class Relay:
         return self.answer.error_status if is_hidden else self.response.status
 
     async def run(
-        self, source: aiohttp.ClientResponse, hides_usage: bool, on_first_token: Callable[[], None]
+        self,
+        source: aiohttp.ClientResponse,
+        asked: EngineRequest,
+        on_first_token: Callable[[], None],
     ) -> None:
         """Raises aiohttp.ClientError if the engine breaks off."""
-        self.is_stream = source.ok and source.content_type == CONTENT_TYPE
+        self.answer.choices = asked.choices
+        has_events = source.ok and source.content_type == CONTENT_TYPE
+        self.is_stream = has_events and not asked.needs_assembly
         self.response.set_status(source.status)
         self.response.headers.update(_STREAM_HEADERS if self.is_stream else {})
         passed = {name: source.headers[name] for name in _PASSED_HEADERS if name in source.headers}
         self.response.headers.update(passed)
         if self.is_stream:
-            await self._stream(source, hides_usage, on_first_token)
+            await self._stream(source, asked.hides_usage, on_first_token)
             return
-        await self._body(source)
+        await (self._assembled(source) if has_events else self._body(source))
         if self.status < HTTPStatus.BAD_REQUEST and self._request.path in openai.GENERATING:
             on_first_token()
 
@@ -80,6 +88,17 @@ class Relay:
             if self.problem and answer.error is None:
                 parts.append(self._error_event(self.problem))
             await self._write(b"".join(parts + [event.raw for event in events if event.is_done]))
+
+    async def _assembled(self, source: aiohttp.ClientResponse) -> None:
+        assembly = Assembly()
+        async for chunk in source.content.iter_any():
+            for event in self.answer.feed(chunk):
+                assembly.add(event.data)
+        if problem := self.answer.problem:
+            raise Refusal.of(self.answer.error_status, problem)
+        body = json.dumps(assembly.finish()).encode()
+        self.response.content_type, self.response.content_length = "application/json", len(body)
+        await self._write(body)
 
     async def _body(self, source: aiohttp.ClientResponse) -> None:
         body = bytearray()

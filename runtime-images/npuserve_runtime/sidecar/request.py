@@ -23,10 +23,18 @@ class EngineRequest:
     body: bytes
     # We asked for the stream's token counts, and the caller did not.
     hides_usage: bool
+    # We asked for a stream, and the caller did not.
+    needs_assembly: bool
+    choices: int
 
 
 async def read_request(
-    request: web.BaseRequest, model_name: str, limit: int, take_bytes: Callable[[int], None]
+    request: web.BaseRequest,
+    model_name: str,
+    limit: int,
+    take_bytes: Callable[[int], None],
+    *,
+    always_streams: bool,
 ) -> EngineRequest:
     too_large = Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, openai.too_large(limit))
     if (request.content_length or 0) > limit:
@@ -39,7 +47,7 @@ async def read_request(
             raise too_large
         take_bytes(len(chunk))
         chunks.append(chunk)
-    arguments = b"".join(chunks), request.path, model_name
+    arguments = b"".join(chunks), request.path, model_name, always_streams
     del chunks
     if size > bounded_json.SMALL_BYTES:
         prepared = await asyncio.to_thread(_for_engine, *arguments)
@@ -60,7 +68,7 @@ async def _next_chunk(request: web.BaseRequest) -> bytes:
         raise Refusal.of(HTTPStatus.BAD_REQUEST, "The request's body is damaged.") from None
 
 
-def _for_engine(body: bytes, path: str, model_name: str) -> EngineRequest:
+def _for_engine(body: bytes, path: str, model_name: str, always_streams: bool) -> EngineRequest:
     try:
         fields = bounded_json.loads(body)
     except ValueError as error:
@@ -72,12 +80,17 @@ def _for_engine(body: bytes, path: str, model_name: str) -> EngineRequest:
         raise Refusal(HTTPStatus.NOT_FOUND, openai.unknown_model(fields["model"]))
     fields["model"] = model_name
 
+    is_plain = fields.get("stream") in (None, False)
+    if needs_assembly := always_streams and is_plain and path in _COUNTING_ON_REQUEST:
+        fields |= {"stream": True, "stream_options": None}
+    choices = n if isinstance(n := fields.get("n"), int) and path in _COUNTING_ON_REQUEST else 1
     options = fields.get("stream_options") or {}
     is_counted = path in _COUNTING_ON_REQUEST and fields.get("stream") is True
     hides_usage = is_counted and isinstance(options, dict) and not options.get("include_usage")
     if hides_usage:
         fields["stream_options"] = options | {"include_usage": True}
     try:
-        return EngineRequest(json.dumps(fields, allow_nan=False).encode(), hides_usage)
+        body = json.dumps(fields, allow_nan=False).encode()
     except (ValueError, RecursionError) as error:
         raise Refusal.of(HTTPStatus.BAD_REQUEST, f"The body is not JSON: {error}") from None
+    return EngineRequest(body, hides_usage, needs_assembly, max(1, choices))

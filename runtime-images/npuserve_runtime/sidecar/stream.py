@@ -5,7 +5,7 @@ It knows chat and plain completions, OpenAI's responses and Anthropic's messages
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 CONTENT_TYPE = "text/event-stream"
@@ -27,6 +27,7 @@ class Event:
     is_done: bool = False
     # It has only the token counts that `stream_options.include_usage` asks for.
     is_usage: bool = False
+    data: dict[str, Any] = field(default_factory=dict)
 
 
 class Answer:
@@ -38,6 +39,8 @@ class Answer:
         self.error: str | None = None
         self.error_status = 500
         self.prompt_tokens = self.cached_tokens = self.generated_tokens = 0
+        # The request's `n`.
+        self.choices = 1
         # By the choice's index. None until it has finished.
         self.finish_reasons: dict[object, object] = {}
         self._has_last_event = False
@@ -55,7 +58,7 @@ class Answer:
             return self.error
         if broken := next((each for each in reasons if each in _BROKEN_FINISHES), None):
             return f"the engine ended the answer with the finish_reason {broken}"
-        is_whole = self._has_last_event or (reasons and all(reasons))
+        is_whole = self._has_last_event or (len(reasons) >= self.choices and all(reasons))
         return None if is_whole else "the answer broke off before its end"
 
     def feed(self, chunk: bytes) -> list[Event]:
@@ -81,7 +84,7 @@ class Answer:
             return Event(raw)
         body = _object({"error": body} if fields[0][0] == b"error" else body)
         is_usage = body.get("choices") == [] and bool(body.get("usage"))
-        return Event(raw, self.note(body), is_usage=is_usage)
+        return Event(raw, self.note(body), is_usage=is_usage, data=body)
 
     def note(self, body: object) -> str:
         """Takes an event's data or a whole answer, and returns its text."""
@@ -89,6 +92,7 @@ class Answer:
         kind, inner = fields.get("type"), _object(fields.get("response") or fields.get("message"))
         self._note_usage(_object(fields.get("usage") or inner.get("usage")))
         is_error = "error" in (kind, fields.get("object")) or kind == "response.failed"
+        is_error |= fields.get("status") in ("failed", "cancelled")
         if error := fields.get("error") or inner.get("error") or (is_error and fields):
             self._note_error(error)
             return ""

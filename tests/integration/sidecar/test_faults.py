@@ -76,13 +76,16 @@ def test_a_request_waits_no_longer_than_the_timeout(hold):
 
 
 def test_a_stream_that_ends_in_an_error_counts_as_one_and_fails_a_check(tmp_path):
-    with behind_sidecar(tmp_path, simulated("--fail-after=2")) as sidecar:
+    with behind_sidecar(tmp_path, simulated("--fail-after=2"), "--needs-streams") as sidecar:
         stream = ask(sidecar.client(), NAME)
         assert stream.response.status_code == 200
         with pytest.raises(openai.APIError, match="The engine failed"):
             list(stream)
         assert sidecar.outcomes() == (0, 0, 1)
         assert f"[{stream.response.headers['x-request-id']}] failed status=500" in sidecar.log()
+
+        with pytest.raises(openai.InternalServerError, match="The engine failed"):
+            sidecar.client().chat.completions.create(model=NAME, messages=QUESTION)
 
         check = {"request": {"messages": QUESTION, "stream": True}}
         config = ServingConfig(NAME, api="OpenAI", checks=(check,))

@@ -20,7 +20,7 @@ FIRST_TOKENS = "npuserve_time_to_first_token_seconds_count"
 @pytest.fixture(scope="module")
 def sidecar(tmp_path_factory):
     folder, env = tmp_path_factory.mktemp("llama"), {"NPUSERVE_API_KEY": f"{KEY}\n"}
-    with behind_sidecar(folder, llama_cpp(), env=env) as running:
+    with behind_sidecar(folder, llama_cpp(), "--needs-streams", env=env) as running:
         yield running
 
 
@@ -76,6 +76,43 @@ def test_each_kind_of_answer_is_seen_to_be_whole(sidecar, path, fields, stream):
     assert (outcomes, prompt > 0, generated, first_tokens) == ([1, 0, 0], True, 3, 1)
 
 
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        ("chat/completions", {"messages": QUESTION, "logprobs": True, "top_logprobs": 2}),
+        ("chat/completions", {"messages": QUESTION, "n": 2, "stop": ["France"]}),
+        ("completions", {"prompt": "Once upon", "logprobs": 1}),
+    ],
+)
+def test_an_answer_made_from_a_stream_is_the_engines_own_plain_one(sidecar, path, fields):
+    def shape(value):
+        if isinstance(value, dict):
+            return {key: shape(each) for key, each in value.items()}
+        return (
+            [*map(shape, value)]
+            if isinstance(value, list)
+            else type(value)
+            if isinstance(value, float)
+            else value
+        )
+
+    def answer_of(url):
+        body = {"temperature": 0, "max_tokens": 5, "cache_prompt": False} | fields
+        answer = requests.post(
+            f"{url}/v1/{path}", json=body, headers={"x-api-key": KEY}, timeout=60
+        )
+        assert answer.headers["Content-Type"].startswith("application/json")
+        whole = answer.json()
+        return (
+            sorted(whole),
+            whole["object"],
+            shape(whole["choices"]),
+            whole["usage"]["total_tokens"],
+        )
+
+    assert answer_of(sidecar.url) == answer_of(sidecar.engine_url)
+
+
 def test_only_listed_routes_pass_and_only_with_the_key(sidecar, client):
     assert [model.id for model in client.models.list()] == [client.models.retrieve(NAME).id]
     with pytest.raises(openai.AuthenticationError):
@@ -108,6 +145,7 @@ def test_generation_ends_when_the_caller_leaves(sidecar, client, stream):
         is_idle = values["llamacpp:requests_processing"] == "0"
         return is_idle and float(values["llamacpp:n_decode_total"]) + 1
 
+    # Each reading, like any other work, keeps llama.cpp from noticing a plain request's end.
     before = wait_for(generated)
     endless = {"max_tokens": 450, "extra_body": {"ignore_eos": True}}
     if stream:
@@ -116,7 +154,7 @@ def test_generation_ends_when_the_caller_leaves(sidecar, client, stream):
     else:
         with pytest.raises(openai.APITimeoutError):
             client.chat.completions.create(model=NAME, messages=QUESTION, timeout=0.2, **endless)
-    assert wait_for(generated) - before < 400
+    assert wait_for(generated) - before < 200
 
 
 @pytest.mark.parametrize("stream", [True, False])

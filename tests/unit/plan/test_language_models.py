@@ -3,6 +3,8 @@
 import pytest
 
 from tests.support.simulation.cluster import digest_of
+from tests.support.simulation.sharing import SharingWorld, sleeper
+from tests.support.simulation.sharing_steps import start
 from tests.support.simulation.world import World
 
 VLLM = {"name": "vllm", "image": "vendor/vllm:1"}
@@ -110,3 +112,43 @@ def test_a_change_of_runtime_looks_into_bytes_that_were_known():
     world.apply(runtime=VLLM)
     world.settle()
     assert (model.reason, model.least_serving) == ("ArtifactMismatch", 1)
+
+
+def test_one_card_costs_one_idle_language_model_its_replica():
+    world = SharingWorld(cards=[4])
+    for name in "abcd":
+        start(world, name, runtime=VLLM, **sleeper())
+    world.run(60)
+    start(world, "x")
+    world.run(200)
+    assert (len(world.yields), len(world.holders())) == (1, 4)
+
+
+def test_a_model_waits_out_the_drain_of_the_replica_that_gives_way_to_it():
+    world = SharingWorld(cards=[2])
+    start(world, "chat", runtime=VLLM, autoscaling={"maxReplicas": 2, "scaleDownAfter": "1h"})
+    world.call("chat", seconds=20, concurrency=32)
+    world.run(90)
+    world.cluster.stop_seconds = 290
+    taker = world.apply("x", "v1")
+    world.run(340, until=lambda: taker.holds("Ready"))
+    assert "InsufficientCapacity" not in taker.reasons
+
+
+def test_with_the_node_cache_jobs_go_where_the_bytes_are():
+    world = World(cards=[2, 2, 2], node_cache=True)
+    model = serving(world)
+    [pod] = world.cluster.serving("m")
+    world.apply(content="v2")
+    preferred = set()
+
+    def is_updated():
+        for job in model.of_kind("Job"):
+            if affinity := job["spec"]["template"]["spec"].get("affinity"):
+                [terms] = affinity["nodeAffinity"].values()
+                nodes = (term["preference"]["matchFields"][0]["values"][0] for term in terms)
+                preferred.add((job["metadata"]["name"].split("-")[1], *nodes))
+        return len(preferred) == 2
+
+    world.run(60, until=is_updated)
+    assert preferred == {("resolve", pod.view.node), ("recheck", pod.view.node)}

@@ -182,3 +182,23 @@ def test_a_claim_that_cannot_be_written_stops_no_pod(tmp_path, capfd):
     assert pod.restore() == {}
     pod.compile_and_pass()
     assert "Cannot keep what the server compiled" in "".join(capfd.readouterr())
+
+
+def test_an_entry_is_whole_or_is_not_kept(tmp_path, monkeypatch, capfd):
+    linked, scan = Pod(tmp_path, "linked"), os.scandir
+    linked.restore()
+    (linked.folder / "latest").symlink_to("deep")
+
+    def as_another_user(path):
+        if str(path).endswith("deep"):
+            raise PermissionError(13, "Permission denied", str(path))
+        return scan(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", as_another_user)
+        linked.compile_and_pass()
+    assert "Permission denied" in "".join(capfd.readouterr())
+    assert Pod(tmp_path, "second").restore() == {}
+
+    linked.compile_and_pass()
+    assert Pod(tmp_path, "third").restore().keys() == {"deep/graph.bin", "latest/graph.bin"}

@@ -155,6 +155,7 @@ def test_llama_cpp_gets_the_first_part_its_projector_and_a_context_for_each_sequ
     server = containers(workload)["server"]
     flags = dict(zip(server["args"][::2], server["args"][1::2], strict=False))
     assert "command" not in server
+    assert "--needs-streams" in containers(workload)["sidecar"]["args"]
     assert (flags["--model"], flags["--mmproj"]) == (
         f"/mnt/model/{names[0]}",
         f"/mnt/model/{names[2]}",
@@ -231,6 +232,8 @@ def test_a_fallback_may_run_another_engine_with_other_limits(render):
         ({"runtime": LLAMA | {"args": ["-c", "9"]}}, "Set llm.maxModelLen"),
         ({"runtime": LLAMA | {"compileCache": {"claimName": "c"}}}, "compiles nothing"),
         ({"runtime": CUSTOM | {"ports": {"grpc": 9}}}, "spec.runtime.ports.grpc"),
+        ({"runtime": VLLM | {"args": ["--lora-modules", "a=b"]}}, "not supported"),
+        ({"autoscaling": {"maxReplicas": 2, "metrics": {"inFlight": "a"}}}, "autoscaling.metrics"),
         ({"runtime": {"name": "vllm"}}, "needs the vendor's image"),
         ({"runtime": LLAMA, "accelerator": {"type": "ascend-910"}}, "needs the vendor's image"),
         ({"runtime": {}, "llm": {"startupTime": "1m"}}, "spec.llm. It is for a language model"),

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from npuserve_runtime.sidecar.assembly import Assembly
 from npuserve_runtime.sidecar.stream import Answer
 
 
@@ -65,3 +66,31 @@ def test_the_role_is_no_token_and_reasoning_is():
     assert not answer.has_tokens
     answer.feed(stream_of(choice(reasoning_content="Hm")))
     assert answer.has_tokens
+
+
+def test_an_answer_lacks_a_choice_or_was_cancelled():
+    two, response = Answer(), Answer()
+    two.choices = 2
+    two.feed(stream_of(choice("a", "stop")))
+    response.note({"status": "cancelled", "output": [], "error": None})
+    assert two.problem
+    assert response.problem
+
+
+def test_tool_calls_and_reasoning_are_put_together_from_their_pieces():
+    def call(index, arguments, **named):
+        function = {"arguments": arguments} | ({"name": named["id"]} if named else {})
+        return choice(None, tool_calls=[{"index": index, "function": function, **named}])
+
+    assembly = Assembly()
+    thought = [choice(None, role="assistant", reasoning_content=piece) for piece in ("H", "m")]
+    calls = [call(0, '{"a"', id="f"), call(1, "{}", id="g"), call(0, ": 1}")]
+    for chunk in *thought, *calls, choice(None, "tool_calls"):
+        assembly.add(chunk | {"object": "chat.completion.chunk"})
+    functions = [{"name": "f", "arguments": '{"a": 1}'}, {"name": "g", "arguments": "{}"}]
+    message = {"role": "assistant", "content": "", "reasoning_content": "Hm"}
+    message["tool_calls"] = [{"id": each["name"], "function": each} for each in functions]
+    assert assembly.finish() == {
+        "object": "chat.completion",
+        "choices": [{"index": 0, "finish_reason": "tool_calls", "message": message}],
+    }

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from npuserve.cli.local import FILE, PATH, local_runtime
+from npuserve.cli.local.language import ADVICE, explaining_language_models
 from npuserve_runtime.contract import layout
 from npuserve_runtime.contract.config import ServingConfig
 from npuserve_runtime.contract.failure import CommandError
@@ -53,6 +54,7 @@ def command(
         with local_runtime(path):
             from npuserve_runtime.server.process import serve
             from npuserve_runtime.server.uvicorn_ext.listeners import Addresses
+        cleanup.enter_context(explaining_language_models(path, config))
         serve(path, config, Addresses(host, http_port, grpc_port, metrics_port))
 
 
@@ -65,8 +67,9 @@ def _serving_config(model: "InferenceModel") -> ServingConfig:
 
     variant = preferred_variant(model, {})
     if variant.runtime_name != "builtin":
+        advice = f". {ADVICE}" if variant.runtime.is_engine else ""
         raise CommandError(
-            f"spec.runtime.name is {variant.runtime_name}; npuserve serve runs only builtin"
+            f"spec.runtime.name is {variant.runtime_name}; npuserve serve runs only builtin{advice}"
         )
     return ServingConfig.from_dict(serving_config(variant))
 
@@ -79,6 +82,7 @@ def _fetch(model: "InferenceModel", folder: Path) -> None:
     from npuserve_runtime.contract.artifact_request import (
         DEFAULT_MAX_UNPACKED_BYTES,
         ArtifactRequest,
+        FileChoice,
         S3Settings,
     )
     from npuserve_runtime.contract.sizes import parse_size
@@ -99,6 +103,9 @@ def _fetch(model: "InferenceModel", folder: Path) -> None:
         )
     limit = artifact.max_unpacked_size
     max_bytes = parse_size(limit) if limit else DEFAULT_MAX_UNPACKED_BYTES
-    request = ArtifactRequest(uri, digest=artifact.digest, s3=s3, max_unpacked_bytes=max_bytes)
+    choice = FileChoice.from_dict(artifact.to_json())
+    request = ArtifactRequest(
+        uri, digest=artifact.digest, s3=s3, max_unpacked_bytes=max_bytes, choice=choice
+    )
     with explained(uri), transfer_bars() as progress:
         fetch_into(request, folder, progress)

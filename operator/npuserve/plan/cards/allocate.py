@@ -247,6 +247,7 @@ def _grants(
             is_freed=bool(room and room.is_freed),
             is_swap=room is None,
             is_clear=is_clear,
+            drain_seconds=room.drain_seconds if room else 0,
         )
         for holding, offer, _ in givers:
             releases[holding.model].append(Release(holding.pod, offer, request.model))

@@ -37,6 +37,8 @@ class Holding:
     given_to: str | None = None
     # The end of its grace period, once it is being deleted.
     gone_by: datetime | None = None
+    # A language model's grace period, in which it finishes its streams.
+    drain_seconds: float = 0
     # It is not there yet. The scheduler is evicting others for it.
     is_nominated: bool = False
 
@@ -134,6 +136,7 @@ def _holdings(
                 is_leaving=bool(is_leaving and pod.node),
                 given_to=given.get(pod.name),
                 gone_by=pod.deletion_timestamp,
+                drain_seconds=workload.drain_seconds,
                 is_nominated=pod.node is None,
             )
 

@@ -39,6 +39,8 @@ class Turn:
     is_swap: bool = False
     # The other models have withdrawn their waiting pods, so a replica may stop.
     is_clear: bool = False
+    # How long the givers may go on with their streams.
+    drain_seconds: float = 0
 
 
 @dataclass(frozen=True)

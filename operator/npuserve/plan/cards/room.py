@@ -35,6 +35,8 @@ class Room:
     is_freed: bool
     # The models that have already begun to give way to this pod.
     earlier_givers: Sequence[ModelKey]
+    # The longest that any of those, or of the givers, may go on with its streams.
+    drain_seconds: float
 
 
 class Rooms:
@@ -55,7 +57,7 @@ class Rooms:
                 self._add(each, demand, now)
 
     def _add(self, holding: Holding, demand: Demand, now: datetime) -> None:
-        is_expected = now - _STUCK < (holding.gone_by or now) <= now + _LONGEST_STOP
+        is_expected = _is_expected(holding, now)
         for place in _places(holding):
             if holding.is_nominated:
                 self._coming[place] -= holding.cards
@@ -162,11 +164,14 @@ class Rooms:
                 missing += giver.holding.cards
         namespace, name = request.model
         earlier = [
-            each.model
+            each
             for each in self._leaving.get(place, [])
             if each.given_to == (name if each.model[0] == namespace else "")
         ]
-        return Room(place[1], cards, chosen, self._free[place] >= cards, earlier)
+        stopping = [*earlier, *(giver.holding for giver in chosen)]
+        drain_seconds = max((each.drain_seconds for each in stopping), default=0)
+        is_freed, models = self._free[place] >= cards, [each.model for each in earlier]
+        return Room(place[1], cards, chosen, is_freed, models, drain_seconds)
 
     def _offers(self, place: Place, request: Request, exempt: Collection[ModelKey]) -> list[Giver]:
         givers, spared = [], Counter[tuple[ModelKey, str]]()
@@ -188,6 +193,19 @@ class Rooms:
             order = _ORDER[offer], holding.priority, since, model, holding.pod
             givers.append(Giver(holding, offer, order))
         return sorted(givers, key=lambda giver: giver.order)
+
+
+def _is_expected(holding: Holding, now: datetime) -> bool:
+    """Whether a pod that leaves will free its cards before another model should be asked to."""
+    if holding.gone_by is None:
+        return True
+    if holding.gone_by <= now - _STUCK:
+        return False
+    if not holding.drain_seconds:
+        return holding.gone_by <= now + _LONGEST_STOP
+    # Most drains end early. One that gives way is waited for, or every idle model would be asked.
+    began = holding.gone_by - timedelta(seconds=holding.drain_seconds)
+    return holding.given_to is not None or now <= began + _LONGEST_STOP
 
 
 def _is_below(holding: Holding, request: Request) -> bool:

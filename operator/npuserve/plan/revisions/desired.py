@@ -13,9 +13,8 @@ from npuserve.api.model import InferenceModel
 from npuserve.api.steering import RequestStatus, RollbackHold
 from npuserve.plan.conditions import Cause, ConditionType, Proposal, Rank
 from npuserve.plan.context import Context
-from npuserve.plan.fit import nodes_with_pool
 from npuserve.plan.observed import ControllerRevision, Observed
-from npuserve.plan.revisions.jobs import JobResult, Jobs
+from npuserve.plan.revisions.jobs import JobResult, Jobs, cache_nodes
 from npuserve.render import names
 from npuserve.render.member import check_fits_pool
 from npuserve.render.pods.artifact import member_request
@@ -41,7 +40,6 @@ _REPAIR_POLL_SECONDS = 20
 # Each poll costs a pod, so a model that nobody has corrected for a while is polled less.
 _EAGER_REPAIR_SECONDS = 600
 _SLOW_REPAIR_POLL_SECONDS = 120
-_PREFERRED_NODES = 8
 
 
 class History:
@@ -217,7 +215,7 @@ def _resolve(variant: Variant, context: Context, history: History, jobs: Jobs) -
     if membership := model.spec.pool:
         result = jobs.look_up(membership.name, name, member_request(variant.artifact, None, known))
     else:
-        nodes = _cache_nodes(variant, context)
+        nodes = cache_nodes(variant, context)
         job = artifact_job(name, variant, context.settings, previous=known, preferred_nodes=nodes)
         result = jobs.run(name, job)
     is_same = known and result.resolved and known.digest == result.resolved.digest
@@ -254,12 +252,3 @@ def _poll_interval(variant: Variant, context: Context) -> float | None:
         return _REPAIR_POLL_SECONDS if age < _EAGER_REPAIR_SECONDS else _SLOW_REPAIR_POLL_SECONDS
     declared = variant.artifact.poll_interval
     return (parse_duration(declared) or None) if declared else None
-
-
-def _cache_nodes(variant: Variant, context: Context) -> list[str]:
-    """The Job fills its node's cache, which helps most on a node that can run the model."""
-    pool = variant.accelerator_class.resource_name
-    if not (context.settings.node_cache and pool):
-        return []
-    nodes = nodes_with_pool(pool, context.observed.nodes)
-    return sorted(node.name for node in nodes)[:_PREFERRED_NODES]

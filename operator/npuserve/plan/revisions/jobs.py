@@ -13,7 +13,7 @@ from npuserve.api.status import MAX_FETCH_FAULTS, FetchFault
 from npuserve.plan.conditions import Cause, ConditionType, Proposal
 from npuserve.plan.context import Context
 from npuserve.plan.diagnosis import stuck_pod_problem
-from npuserve.plan.fit import fits
+from npuserve.plan.fit import fits, nodes_with_pool
 from npuserve.plan.observed import Job, Pod
 from npuserve.plan.pools.replicas import as_stored, cause_of
 from npuserve.plan.rollout.groups import Group, group_of, total_ready
@@ -28,6 +28,7 @@ from npuserve_runtime.contract.failure import Reason
 
 # A result that is still missing this long after the end went with a pod that was deleted.
 _RESULT_SECONDS = 10
+_PREFERRED_NODES = 8
 _BYTES_ARE_GONE = (Reason.DIGEST_MISMATCH, Reason.ARTIFACT_NOT_FOUND)
 
 
@@ -217,7 +218,10 @@ def fetch_stored(
     name = names.child_name(context.model.metadata.name, identity, purpose)
     if workload.hosting:
         return jobs.look_up(workload.hosting.pool, name, member_request(source.artifact, expected))
-    job = artifact_job(name, source, settings, expected=expected, on_node=node)
+    nodes = [] if node else cache_nodes(variant, context)
+    job = artifact_job(
+        name, source, settings, expected=expected, on_node=node, preferred_nodes=nodes
+    )
     return jobs.run(name, job, final_reasons=_BYTES_ARE_GONE if purpose == "recheck" else ())
 
 
@@ -227,6 +231,18 @@ def _rollback_impossible(problem: Cause) -> Proposal:
         f" restore replaced replicas. {problem.message}"
     )
     return Proposal(ConditionType.ROLLBACK_POSSIBLE, Cause(problem.reason, message), is_true=False)
+
+
+def cache_nodes(variant: Variant, context: Context) -> list[str]:
+    """A replica's node may have the bytes already. Else, any that could run one will need them."""
+    if not context.settings.node_cache:
+        return []
+    pool, observed = variant.accelerator_class.resource_name, context.observed
+    nodes = {pod.node for pod in observed.pods if pod.node and pod.is_in_rotation}
+    if pool:
+        able = {node.name for node in nodes_with_pool(pool, observed.nodes)}
+        nodes = nodes & able or able
+    return sorted(nodes)[:_PREFERRED_NODES]
 
 
 def nodes_to_fill(new: Workload, old: list[Group], context: Context) -> list[str]:

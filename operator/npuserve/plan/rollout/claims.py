@@ -13,7 +13,7 @@ from npuserve.plan.rollout.state import Step
 
 # A turn is missed if the scheduler has not judged its pod this long after the turn began,
 _JUDGING_SECONDS = 15
-# or if the card is not free this long after the turn began,
+# or if the card is not free this long after the turn began, and after any language model's drain,
 _LONGEST_TURN_SECONDS = 120
 # or if the pod has no node this long after the card was free.
 _PLACING_SECONDS = 15
@@ -127,7 +127,7 @@ def _in_turn(claim: Claim, turn: Turn | None, context: Context) -> Claim:
         return claim.model_copy(update={"turn_since": None, "freed_at": None})
     since = claim.turn_since or context.timestamp
     freed_at = (claim.freed_at or context.timestamp) if turn.is_freed else None
-    limit = _LONGEST_TURN_SECONDS if claim.verdict else _JUDGING_SECONDS
+    limit = _LONGEST_TURN_SECONDS + turn.drain_seconds if claim.verdict else _JUDGING_SECONDS
     # A swap ends by its handover's own timer.
     is_missed = not turn.is_swap and (
         context.due_or_requeue(_PLACING_SECONDS, since=freed_at)

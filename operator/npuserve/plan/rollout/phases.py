@@ -315,7 +315,7 @@ def _is_waiting_on_others(step: Step, context: Context) -> bool:
     is_queued = _is_queued(step, context) or any(awaits_node(g, context) for g in rollout.target)
     if is_queued and not any(group.starting_pods for group in rollout.target):
         return True
-    is_draining = any(group.leaving and group.workload.max_sequences for group in rollout.old)
+    is_draining = any(group.leaving and group.workload.drain_seconds for group in rollout.old)
     if is_draining and not any(group.starting_pods for group in rollout.target):
         # A language model's old replica finishes its streams first. Its grace period bounds that.
         return True

@@ -98,21 +98,24 @@ def serving_pod(
         **_probes(server),
         "lifecycle": {"preStop": wait_for_drain(server) if server.sidecar else pause},
     }
-    containers, first = [finish_container(container, settings)], []
+    containers = [finish_container(container, settings)]
+    before = [utility_container(name, step, variant, settings) for name, step in steps.items()]
     if server.sidecar:
         proxy = sidecar_container(variant, server, _config_env(config) + _api_key_env(variant))
         containers.append(utility_container(names.SIDECAR_CONTAINER, proxy, variant, settings))
     limited = {"resources": _UTILITY_RESOURCES}
     if variant.runtime.compile_cache:
         cache = compile_cache_parts(variant, containers[0], resolved.digest)
-        first.append(finish_container(cache.image_probe | limited, settings))
-        steps[names.RESTORE_CONTAINER] = cache.restore | limited
+        # After the download, so that a tag has little time to move before the server starts.
+        before.append(finish_container(cache.image_probe | limited, settings))
+        before.append(
+            utility_container(names.RESTORE_CONTAINER, cache.restore | limited, variant, settings)
+        )
         volumes += cache.volumes
     if variant.model.spec.rollout.checks or variant.runtime.compile_cache:
-        steps[names.CHECKS_CONTAINER] = gate
+        before.append(utility_container(names.CHECKS_CONTAINER, gate, variant, settings))
     spec = placement(variant) | {
-        "initContainers": first
-        + [utility_container(name, step, variant, settings) for name, step in steps.items()],
+        "initContainers": before,
         "containers": containers,
         "volumes": volumes + [volume.to_json() for volume in variant.pod.volumes],
         "terminationGracePeriodSeconds": grace_seconds(variant)

@@ -40,7 +40,8 @@ def sidecar_container(variant: Variant, server: Server, env: list[Json]) -> Json
     mebibytes = max(1024, 12 * largest >> 20)
     return {
         "command": ["npuserve-runtime", "sidecar"],
-        "args": [literal(f"--{name}={value}") for name, value in options.items()],
+        "args": [literal(f"--{name}={value}") for name, value in options.items()]
+        + ["--needs-streams"] * engine.needs_streams,
         "env": [
             *(each.to_json() for each in variant.pod.env if each.name == ORIGINS_VARIABLE),
             {"name": sidecar.POD_IP_VARIABLE, "valueFrom": pod_ip},

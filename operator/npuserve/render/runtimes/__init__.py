@@ -67,6 +67,9 @@ def check_traffic_fields(variant: Variant, server: Server) -> None:
             f"{subject} cannot honour spec.expose.apiKeySecretRef. Use the builtin runtime, or"
             " check callers in your ingress controller.",
         )
+    if spec.autoscaling and spec.autoscaling.metrics and server.sidecar:
+        advice = "The sidecar tells the load. Remove it."
+        raise unsupported(variant, "spec.autoscaling.metrics", advice)
     if spec.autoscaling and not server.metrics_port:
         raise Failure(
             Reason.UNSUPPORTED_FIELD,

@@ -92,6 +92,8 @@ class Sidecar:
     max_sequences: int
     health_path: str = "/health"
     api_path: str = "/v1"
+    # While it serves others, it goes on with a plain request whose caller has left.
+    needs_streams: bool = False
 
 
 @dataclass(frozen=True)

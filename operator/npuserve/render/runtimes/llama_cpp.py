@@ -39,7 +39,7 @@ def _server(variant: Variant) -> Server:
     return engines.engine_server(
         variant,
         variant.runtime.command,
-        Sidecar(engines.OTHER_PORT, sequences),
+        Sidecar(engines.OTHER_PORT, sequences, needs_streams=True),
         last_args=(*ours, "--metrics", "--no-webui", "--offline"),
         env=_within_limits(variant),
     )

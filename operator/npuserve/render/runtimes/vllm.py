@@ -11,6 +11,7 @@ _OURS = {
     "--served-model-name": engines.USE_MODEL_NAME,
     "--api-key": engines.USE_API_KEY,
     "--model": engines.USE_ARTIFACT,
+    "--lora-modules": "LoRA adapters are not supported. Merge the adapter into the model.",
     "--max-model-len": "Set llm.maxModelLen.",
     "--max-num-seqs": "Set llm.maxSequences.",
 }
