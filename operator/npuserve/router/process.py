@@ -53,7 +53,7 @@ class _Router:
             elif now - busy_at > _IDLE_SECONDS or not await self._haproxy.open_connections():
                 return
             # The end of a stream may still be on its way out when its route has no request left.
-            deadline = max(deadline, min(began + self.proxy.drain_seconds, now + _IDLE_SECONDS))
+            deadline = max(deadline, min(self.proxy.drain_deadline(began), now + _IDLE_SECONDS))
             if now > deadline:
                 _log.warning("Cutting off the requests that are still open")
                 return

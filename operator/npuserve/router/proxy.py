@@ -41,11 +41,15 @@ class Proxy:
         self.reports = Feed(lambda: self._report)
         self.has_table = False
 
-    @property
-    def drain_seconds(self) -> float:
-        """The longest that any of the open requests may ask for."""
-        busy = (each for each in (*self.routes.values(), *self._gone) if each.has_requests)
-        return max((each.route.drain_seconds for each in busy), default=0)
+    def drain_deadline(self, stopped_at: float) -> float:
+        """The latest that any open request may ask for. Its time starts with its answer."""
+        routes = (*self.routes.values(), *self._gone)
+        ends = (
+            max(stopped_at, each.answer_began_at) + each.route.drain_seconds
+            for each in routes
+            if each.has_requests and each.route.drain_seconds
+        )
+        return max(ends, default=stopped_at)
 
     def note_event(self, line: str) -> None:
         match line.split():

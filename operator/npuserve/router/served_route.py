@@ -43,6 +43,8 @@ class ServedRoute:
         self._is_settled = self._is_updated = False
         self._canary_share, self._http_canary_percent = CanaryShare(), 0
         self.has_requests = False
+        # When an answer may last have begun: a request came, or waited for a replica.
+        self.answer_began_at = 0.0
         self.report = RouteReport(uid=route.uid)
 
     def update(self, route: Route, addresses: Mapping[str, Sequence[str]]) -> None:
@@ -86,6 +88,8 @@ class ServedRoute:
         # HAProxy's count starts again when it overflows, or has long been still.
         new_requests = self._requests - before if self._requests >= before else self._requests
         self.report.connections, self.has_requests = connections, bool(requests.get("conn_cur"))
+        if new_requests or self.report.queued or not self.report.replicas:
+            self.answer_began_at = time.monotonic()
         is_still = self._is_settled and not (new_requests or self._is_updated or self._problems)
         if is_still and not any(pod.is_suspect for pod in self._pods.values()):
             return

@@ -240,3 +240,53 @@ def test_a_stopping_router_lets_a_stream_run_past_the_usual_limit(tmp_path, engi
 
         assert [chunk.choices[0].finish_reason for chunk in stream][-1] == "stop"
         assert router.process.wait(timeout=60) == 0
+
+
+def stop(router):
+    """Returns a function that waits until the router has been stopping for so many seconds."""
+    router.process.terminate()
+    wait_for(lambda: "Finishing the open requests" in router.log())
+    began = time.monotonic()
+    return lambda seconds: wait_for(lambda: time.monotonic() > began + seconds)
+
+
+def test_a_stopping_router_gives_a_late_request_its_whole_time(tmp_path, engine, hold):
+    body = {"model": "smol", "messages": [], "stream": True}
+    with (
+        running_router(tmp_path, arguments=["--drain-seconds=0"]) as router,
+        requests.Session() as session,
+    ):
+        router.new_model().set(engines(engine), **LANGUAGE_MODEL | {"drain_seconds": 6})
+        first = session.post(router.shared_url + CHAT, json=body, stream=True, timeout=60)
+        wait_until = stop(router)
+        wait_until(3)
+        hold.unlink()
+        assert "[DONE]" in first.text
+
+        hold.touch()
+        late = session.post(router.shared_url + CHAT, json=body, stream=True, timeout=60)
+        wait_until(7)
+        hold.unlink()
+
+        assert "[DONE]" in late.text
+        assert late.headers["Connection"] == "close"
+
+
+def test_a_stopping_router_waits_for_a_model_to_wake_but_not_for_a_hung_one(tmp_path, pods, pool):
+    activator, hung, _ = pods
+    fields = LANGUAGE_MODEL | {"drain_seconds": 2}
+    with running_router(tmp_path, arguments=["--drain-seconds=0"]) as router:
+        router.new_model().set(service_ip=activator.address, **fields)
+        other = router.new_model().set(group(hung), drain_seconds=2)
+        activator.gate.clear()
+        hung.gate.clear()
+        held = pool.submit(post, router.shared_url + CHAT, '{"model": "smol"}')
+        cut = pool.submit(other.post)
+        wait_for(lambda: activator.received and hung.received)
+
+        stop(router)(3)
+        activator.gate.set()
+
+        assert held.result().ok
+        assert router.process.wait(timeout=60) == 0
+        assert isinstance(cut.exception(), requests.ConnectionError)
