@@ -94,6 +94,31 @@ async def test_the_newer_form_of_pooling_is_read_however_it_was_saved(tmp_path, 
     await assert_embeds(tmp_path, lambda text: tiny.vectors_of(text)[[-1, 0]].ravel())
 
 
+async def test_a_model_in_a_subfolder_keeps_its_own_pooling(tmp_path):
+    (tmp_path / "README.md").touch()
+    (tmp_path / "final").mkdir()
+    tiny.folder(tmp_path / "final", modules("Pooling") | {POOLING: {"pooling_mode": "max"}})
+
+    await assert_embeds(tmp_path, lambda text: tiny.vectors_of(text).max(axis=0))
+
+    # `include: [final/model.onnx, "*.json"]` brings another model's tokenizer along.
+    (tmp_path / "checkpoint").mkdir()
+    (tiny.folder(tmp_path / "checkpoint") / "model.onnx").unlink()
+    with pytest.raises(Failure, match=r"checkpoint/tokenizer.json, final/tok.*artifact.include"):
+        await ask(tmp_path, {"input": "a"})
+
+
+async def test_a_tokenizer_in_a_subfolder_hides_no_settings_at_the_top(tmp_path):
+    identity = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+    files = {"config.json": identity, "tokenizer_config.json": {"model_max_length": 3}}
+    tiny.folder(tmp_path, files | {"tokenizer/tokenizer.json": tiny.TOKENIZER}, output="logits")
+    (tmp_path / "tokenizer.json").unlink()
+
+    answer = await ask(tmp_path, {"query": "a", "documents": ["b c d"]}, "Rerank")
+    score = answer["results"][0]["relevance_score"]
+    assert score == pytest.approx(tiny.vectors_of("a b")[:, 0].sum(), abs=1e-5)
+
+
 async def test_an_export_with_all_its_modules_is_not_pooled_again(tmp_path):
     folder = tiny.folder(tmp_path, modules("Pooling", "Dense"), output="sentence_embedding")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from npuserve_runtime.contract.failure import Failure, Reason
-from npuserve_runtime.models.selection import file_inside
-from npuserve_runtime.top_folder import folder_with
+from npuserve_runtime.models.selection import file_inside, listed
+from npuserve_runtime.top_folder import folder_with, is_noise
 
 _T = TypeVar("_T")
 
@@ -74,22 +74,18 @@ class Module:
 class Folder:
     def __init__(self, artifact: Path) -> None:
         self._root = folder_with(artifact, MODULES, TOKENIZER)
+        if not any((self._root / name).is_file() for name in (MODULES, TOKENIZER)):
+            inner = self._inner_tokenizer().parent
+            self._root = inner if (inner / MODULES).is_file() else self._root
         self.modules = self._read_modules()
         first = self.modules[0].path if self.modules else ""
-        # An exporter may have put the tokenizer beside the model.
-        places = [self._root / first / TOKENIZER, *sorted(self._root.glob(f"*/{TOKENIZER}"))]
-        if not (found := next(filter(Path.is_file, places), None)):
-            raise Failure(
-                Reason.MODEL_LOAD_FAILED,
-                f"runtime.task needs {TOKENIZER}, and the artifact has none. Name the model's whole"
-                " folder in artifact.uri, and let artifact.include match *.json",
-            )
-        self.tokenizer_file = found
-        beside = found.parent.relative_to(self._root)
-        self.model = self.read(beside / "config.json")
-        self.tokenizer = self.read(beside / "tokenizer_config.json")
-        self.transformer = self.read(Path(first, "sentence_bert_config.json"))
-        self.library = self.read(Path("config_sentence_transformers.json"))
+        found = self._root / first / TOKENIZER
+        self.tokenizer_file = found if found.is_file() else self._inner_tokenizer()
+        beside = self.tokenizer_file.parent.relative_to(self._root)
+        self.model = self._read_first("config.json", beside, first)
+        self.tokenizer = self._read_first("tokenizer_config.json", beside, first)
+        self.transformer = self._read_first("sentence_bert_config.json", first, beside)
+        self.library = self._read_first("config_sentence_transformers.json", "", beside)
         self.transformer.require(
             "transformer_task", ("feature-extraction", "sequence-classification")
         )
@@ -124,6 +120,28 @@ class Folder:
         if (prompt := self.library.within("prompts").get(name, str)) is None:
             raise self.library.invalid("default_prompt_name", "prompts has no such entry")
         return prompt
+
+    def _read_first(self, name: str, *folders: Path | str) -> Settings:
+        paths = [Path(folder, name) for folder in folders]
+        return self.read(next((each for each in paths if (self._root / each).is_file()), paths[0]))
+
+    def _inner_tokenizer(self) -> Path:
+        """An exporter may have put it beside the model."""
+        files = self._root.glob(f"*/{TOKENIZER}")
+        found = sorted(file for file in files if file.is_file() and not is_noise(file.parent))
+        if not found:
+            raise Failure(
+                Reason.MODEL_LOAD_FAILED,
+                f"runtime.task needs {TOKENIZER}, and the artifact has none. Name the model's whole"
+                " folder in artifact.uri, and let artifact.include match *.json",
+            )
+        if len(found) > 1:
+            raise Failure(
+                Reason.UNSUPPORTED_CONFIG,
+                f"the artifact holds several tokenizers: {listed(found, self._root)}. Name the"
+                " model's own folder in artifact.uri, or fetch only one with artifact.include",
+            )
+        return found[0]
 
     def _read_modules(self) -> list[Module] | None:
         if not (self._root / MODULES).is_file():
