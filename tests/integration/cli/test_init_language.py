@@ -99,7 +99,9 @@ def test_an_encoder_is_served_asked_verified_and_profiled_with_no_code(tmp_path)
     spec, text = init(folder)
     assert spec["runtime"]["task"] == "Embedding"
     assert spec["artifact"]["include"] == ["model.onnx", "*.json"]
-    assert spec["batching"]["lengths"] == {"buckets": [16, 32, 40]}
+    assert "lengths" not in spec["batching"]
+    on_card, _ = init(folder, "--accelerator=nvidia-gpu")
+    assert on_card["batching"]["lengths"] == {"buckets": [16, 32, 40]}
 
     write(tmp_path, {"m.yaml": text, "body.json": '{"model": "words", "input": "a b"}'})
     local = [folder, "-f", tmp_path / "m.yaml"]

@@ -251,7 +251,9 @@ def _size_task(path: Path, task: str, draft: Draft) -> None:
     if signature.batched and policy.merge_requests:
         draft.batching = _batch_sizes(policy)
         varies = all(tensor.dims == (-1,) for tensor in signature.inputs)
-        if varies and not policy.lengths and (lengths := lengths_for(path)):
+        # A CPU takes any length, and the server pads less without buckets.
+        needs_lengths = config.hardware.count and varies and not policy.lengths
+        if needs_lengths and (lengths := lengths_for(path)):
             draft.batching["lengths"] = lengths
 
 

@@ -11,10 +11,12 @@ from npuserve.cli.commands.verify.reference import reference_answers
 from npuserve.cli.local import samples
 from npuserve.cli.local.model import VerifyTarget
 from npuserve.cli.terminal import columns
-from npuserve_runtime.contract.config import ServingConfig
+from npuserve_runtime.contract.config import LengthAxis, Lengths, ServingConfig
 from npuserve_runtime.contract.failure import CommandError
 from npuserve_runtime.models.rows.comparison import Tolerances, check_tolerance_names
 from npuserve_runtime.models.rows.decision import REFUSAL
+
+_TEXT_LENGTHS = (8, 32)
 
 
 async def verify(
@@ -29,7 +31,7 @@ async def verify(
         raise CommandError("saved outputs need the --inputs that they belong to")
     async with opening as target:
         check_tolerance_names(tolerances.by_output, target.signature)
-        inputs = samples.read_inputs(inputs_file, target.signature, target.policy.lengths)
+        inputs = samples.read_inputs(inputs_file, target.signature, _sample_lengths(target, config))
         expected, origin = await reference_answers(reference, config, target, inputs)
         click.echo(f"Model:      {target.name}, {target.placement}")
         click.echo(f"Reference:  {origin}")
@@ -57,6 +59,14 @@ async def verify(
         failed = "batch-mates"
     click.echo(f"FAILED: {failed}" if failed else "PASSED")
     return not failed
+
+
+def _sample_lengths(target: VerifyTarget, config: ServingConfig) -> Lengths | None:
+    """A text encoder's open axis is known to count tokens, even with no lengths declared."""
+    if target.policy.lengths or not config.task:
+        return target.policy.lengths
+    axes = tuple(LengthAxis(each.name) for each in target.signature.inputs if each.dims == (-1,))
+    return Lengths(_TEXT_LENGTHS, axes)
 
 
 def _row(finding: Finding, tolerances: Tolerances) -> list[str]:
