@@ -100,8 +100,6 @@ def test_an_encoder_is_served_asked_verified_and_profiled_with_no_code(tmp_path)
     assert spec["runtime"]["task"] == "Embedding"
     assert spec["artifact"]["include"] == ["model.onnx", "*.json"]
     assert "lengths" not in spec["batching"]
-    on_card, _ = init(folder, "--accelerator=nvidia-gpu")
-    assert on_card["batching"]["lengths"] == {"buckets": [16, 32, 40]}
 
     write(tmp_path, {"m.yaml": text, "body.json": '{"model": "words", "input": "a b"}'})
     local = [folder, "-f", tmp_path / "m.yaml"]
@@ -112,6 +110,14 @@ def test_an_encoder_is_served_asked_verified_and_profiled_with_no_code(tmp_path)
     assert "PASSED" in npuserve("verify", *local).stdout
     timed = ["--body", tmp_path / "body.json", "--trace", tmp_path / "trace.json"]
     assert "preprocess" in npuserve("profile", *local, *timed).stdout
+
+
+@pytest.mark.parametrize("card", ["nvidia-gpu", "simulated-npu"])
+def test_an_encoder_on_a_card_gets_its_task_and_length_buckets(tmp_path, card):
+    tiny.folder(tmp_path, {"config.json": {"max_position_embeddings": 40}})
+    spec, _ = init(tmp_path, f"--accelerator={card}")
+    assert spec["runtime"]["task"] == "Embedding"
+    assert spec["batching"]["lengths"] == {"buckets": [16, 32, 40]}
 
 
 def test_a_cross_encoder_ranks_the_texts_after_the_first(tmp_path):

@@ -237,7 +237,8 @@ def _add_task(path: Path, served: list[Path], draft: Draft, *, is_loadable: bool
 
 def _size_task(path: Path, task: str, draft: Draft) -> None:
     config = _settings(draft)
-    on_cpu = {"provider": CPU} if config.hardware.count and config.backend != "simulated" else {}
+    backend = config.backend or config.hardware.default_backend
+    on_cpu = {"provider": CPU} if config.hardware.count and backend != "simulated" else {}
     config = replace(config, task=task, parameters={**config.parameters, **on_cpu})
 
     async def load() -> ModelInfo:
