@@ -140,6 +140,12 @@ def test_an_encoder_that_needs_code_stays_a_model_of_tensors(tmp_path):
     assert "It is served as tensors, since modules.json has the module 'Dense'" in text
 
 
+def test_a_tokenizer_where_the_server_does_not_look_makes_no_task(tmp_path):
+    tiny.encoder(tmp_path / "model.onnx")
+    write(tmp_path, {"assets/words/tokenizer.json": json.dumps(tiny.TOKENIZER)})
+    assert "task" not in init(tmp_path)[0]["runtime"]
+
+
 @pytest.mark.parametrize(("command", "code"), [("profile", 1), ("verify", 2)])
 def test_the_local_commands_say_how_to_run_a_language_model(tmp_path, command, code):
     folder = write(tmp_path / "chat", {"m.gguf": GGUF})

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from npuserve.api.base import Json
 from npuserve.cli.commands.init.upload import needed_files
-from npuserve_runtime.engines.text.folder import TOKENIZER, Folder
+from npuserve_runtime.engines.text.folder import MODULES, TOKENIZER, Folder
 from npuserve_runtime.models.onnx.graph import read_model
 from npuserve_runtime.models.repository import is_model_file, walk
+from npuserve_runtime.top_folder import folder_with
 
 _EMBEDDINGS = {"last_hidden_state", "token_embeddings", "sentence_embedding"}
 # Two to each doubling, so that padding wastes little.
@@ -17,7 +18,9 @@ _OTHER_WEIGHTS = (".safetensors", ".bin", ".h5", ".msgpack", ".ot", ".gguf", ".p
 
 def task_of(root: Path, file: Path) -> str | None:
     """By the graph, since config.json often names the class that the encoder was trained in."""
-    has_tokenizer = root.is_dir() and any(each.name == TOKENIZER for each in walk(root))
+    # Only where the server looks for it.
+    top = folder_with(root, MODULES, TOKENIZER)
+    has_tokenizer = (top / TOKENIZER).is_file() or any(top.glob(f"*/{TOKENIZER}"))
     if not (has_tokenizer and (model := read_model(file))):
         return None
     if not {"input_ids", "attention_mask"} <= {each.name for each in model.graph.input}:
