@@ -296,6 +296,9 @@ def _http(host: str | None) -> str:
   acl is_generating path {" ".join(openai.GENERATING)}
   acl keeps_conversations {_setting("keeps_conversations")} -m str True
   http-request set-var(txn.is_for_front) bool(1) if is_generating METH_POST keeps_conversations
+  # The front would not read it, and its buffers there would be outside the budget.
+  acl is_too_large req.hdr_val(content-length) gt {openai.MAX_REQUEST_BYTES}
+  http-request unset-var(txn.is_for_front) if is_too_large
 {_ADMIT_HTTP}{_http_rules()}"""
 
 

@@ -17,6 +17,8 @@ from npuserve.router.front_request import CHUNK_BYTES, Budget, FrontRequest
 from npuserve.router.proxy import Proxy
 from npuserve_runtime.contract import openai
 
+# A body that waits in the kernel counts toward the pod's memory, but not toward the budget.
+_SEND_BUFFER_BYTES = 16 << 10
 _NO_ROOM = "The router holds too many large requests. Try again."
 _NO_MODEL = f"The request has no `model`. GET {openai.MODELS} lists the models."
 
@@ -73,11 +75,11 @@ class Front:
     def _direct(self, request: FrontRequest, path: str, is_whole: bool) -> dict[str, str]:
         """On a model's own port, its pods judge a body that cannot be read here."""
         own_route = request.headers[f"{config.HEADER_PREFIX}route"]
+        if not (is_whole or request.is_too_large):
+            raise _RefusalError(503, openai.error_body(503, _NO_ROOM))
         try:
             if request.is_too_large:
                 raise _RefusalError(413, openai.too_large(openai.MAX_REQUEST_BYTES))
-            if not is_whole:
-                raise _RefusalError(503, openai.error_body(503, _NO_ROOM))
             call = parse_call(request.body)
         except (_RefusalError, ValueError) as error:
             if own_route:
@@ -115,6 +117,7 @@ class Front:
 
         with socket.socket(socket.AF_UNIX) as inner:
             inner.setblocking(False)
+            inner.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
             await loop.sock_connect(inner, str(self._folder / config.INNER_SOCKET))
             jobs = (send(), receive(), request.wait_until_left())
             tasks = [asyncio.create_task(job) for job in jobs]

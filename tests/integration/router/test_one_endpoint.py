@@ -34,10 +34,10 @@ def post(url, body, **headers):
 
 
 @contextlib.contextmanager
-def upload(router, length, headers=""):
+def upload(router, length, headers="", port=SHARED_PORT):
     """A connection on which only the head has been sent."""
     head = f"POST {CHAT} HTTP/1.1\r\nHost: h\r\nContent-Length: {length}\r\n{headers}\r\n"
-    with socket.create_connection((router.address, SHARED_PORT), timeout=60) as connection:
+    with socket.create_connection((router.address, port), timeout=60) as connection:
         connection.sendall(head.encode())
         yield connection
 
@@ -143,6 +143,24 @@ def test_many_large_uploads_take_bounded_memory_and_leave_room_for_small_ones(ro
     assert {answer.split()[1] for answer in answers} == {b"200", b"503"}
     assert all(b"retry-after" in answer for answer in answers if b" 503 " in answer)
     assert post(router.shared_url + CHAT, body).ok
+
+
+def test_bodies_that_wait_on_a_models_own_port_are_bounded_too(router, model, pods):
+    model.set(group(pods[0]), max_queue_size=1000, **PREFIX)
+    body = b"{}".rjust(400_000)
+    pods[0].gate.clear()
+
+    with contextlib.ExitStack() as stack:
+        uploads = []
+        for _ in range(300):
+            uploads.append(stack.enter_context(upload(router, len(body), port=model.port)))
+            uploads[-1].sendall(body)
+        uploads[-1].settimeout(10)
+        assert b"too many large requests" in uploads[-1].recv(4096)
+        pods[0].gate.set()
+        assert {each.recv(4096).split()[1] for each in uploads[:-1]} == {b"200", b"503"}
+
+    assert post(model.url + CHAT, body).ok
 
 
 @pytest.mark.parametrize("is_shared", [True, False])
