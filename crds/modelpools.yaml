@@ -312,7 +312,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .mode
-                  message: maxConcurrency and maxQueueSize need mode LeastLoaded
+                  message: maxConcurrency and maxQueueSize need mode LeastLoaded or Prefix
                   rule: '!(has(self.maxConcurrency) || has(self.maxQueueSize)) || (has(self.mode) && self.mode != ''Connection'')'
               pod:
                 description: Settings of the pool's pods.

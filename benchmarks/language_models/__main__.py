@@ -25,7 +25,7 @@ def main() -> None:
     tables = ["overhead", "conversations"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--conversations", type=int, default=120)
     parser.add_argument("--seed", type=int, default=1)
     report = Report("language-models", parser)

@@ -24,6 +24,8 @@ _PODS = [f"127.0.0.{number}" for number in range(2, 6)]
 _POD_URLS = [f"http://{pod}:8000" for pod in _PODS]
 _USERS, _SEQUENCES = 40, 16
 _SPEED = ("--token-seconds=0.005", "--prefill-seconds=0.0001")
+# Its default moves no load until two replicas differ by more requests than there are users.
+_TUNING = "--balance-abs-threshold 4 --balance-rel-threshold 1.25"
 _COMPLETIONS = "/v1/completions"
 # The path, and the tokens of the shared system prompt and of each replica's cache.
 _SETTINGS = {
@@ -102,10 +104,10 @@ def _ours(routers: list[Any], *, is_prefix: bool) -> AbstractContextManager[list
 
 
 @contextlib.contextmanager
-def _vllm_router(program: Path) -> Iterator[list[str]]:
+def _vllm_router(program: Path, *tuning: str) -> Iterator[list[str]]:
     url, options = "http://127.0.0.1:30000", "--host 127.0.0.1 --prometheus-host 127.0.0.1"
     options += " --prometheus-port 29000"
-    arguments = [*options.split(), "--policy", "cache_aware", "--worker-urls", *_POD_URLS]
+    arguments = [*options.split(), *tuning, "--policy", "cache_aware", "--worker-urls", *_POD_URLS]
     with server(Command([program, *arguments]), f"{url}/health"):
         yield [url]
         # It falls back on load alone, and silently, if the engines give it no tokens.
@@ -130,6 +132,7 @@ def table(vllm_router: Path, conversations: int, seed: int) -> Iterator[str]:
             "Prefix, one router": partial(_ours, [first], is_prefix=True),
             "Prefix, two routers": partial(_ours, [first, second], is_prefix=True),
             "vllm-router": partial(_vllm_router, vllm_router),
+            "vllm-router, tuned": partial(_vllm_router, vllm_router, *_TUNING.split()),
             "LeastLoaded": partial(_ours, [first], is_prefix=False),
             "Service": lambda: nullcontext(_POD_URLS),
         }

@@ -2488,7 +2488,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .mode
-                  message: maxConcurrency and maxQueueSize need mode LeastLoaded
+                  message: maxConcurrency and maxQueueSize need mode LeastLoaded or
+                    Prefix
                   rule: '!(has(self.maxConcurrency) || has(self.maxQueueSize)) ||
                     (has(self.mode) && self.mode != ''Connection'')'
               runtime:
@@ -4177,7 +4178,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .mode
-                  message: maxConcurrency and maxQueueSize need mode LeastLoaded
+                  message: maxConcurrency and maxQueueSize need mode LeastLoaded or
+                    Prefix
                   rule: '!(has(self.maxConcurrency) || has(self.maxQueueSize)) ||
                     (has(self.mode) && self.mode != ''Connection'')'
               runtime:

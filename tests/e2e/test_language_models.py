@@ -65,9 +65,11 @@ def test_an_update_on_full_cards_a_rollback_and_a_scale_down(namespace, card_poo
 @pytest.mark.alone
 def test_a_drain_of_a_replicas_and_a_routers_node(namespace, card_pool):
     serve_slowly(namespace, card_pool({"npu-1": 2, "npu-2": 2}), routing={"mode": "Prefix"})
-    routers = namespace.list("pods", "npuserve.io/role=router")
-    nodes = {pod["spec"]["nodeName"] for pod in namespace.pods("smol")}
-    [node, *_] = nodes & {pod["spec"]["nodeName"] for pod in routers}
+    replicas, routers = (
+        {pod["spec"]["nodeName"] for pod in namespace.list("pods", f"npuserve.io/role={role}")}
+        for role in ("server", "router")
+    )
+    nodes = sorted(replicas & routers)[:1] or [min(replicas), min(routers)]
     ours = "--pod-selector=npuserve.io/role in (server,router)"
 
     with steady_streams(
@@ -75,11 +77,11 @@ def test_a_drain_of_a_replicas_and_a_routers_node(namespace, card_pool):
     ) as streams:
         streams.wait_for_more(1)
         try:
-            kubectl("drain", node, ours, "--delete-emptydir-data", "--timeout=4m")
+            kubectl("drain", *nodes, ours, "--delete-emptydir-data", "--timeout=4m")
         finally:
-            kubectl("uncordon", node)
+            kubectl("uncordon", *nodes)
     assert streams.failures == []
-    assert node not in {pod["spec"]["nodeName"] for pod in namespace.pods("smol")}
+    assert {pod["spec"]["nodeName"] for pod in namespace.pods("smol")}.isdisjoint(nodes)
 
 
 def test_compiled_limits_a_fallback_to_another_engine_and_a_wake(namespace):
@@ -121,7 +123,7 @@ def test_load_adds_a_replica_and_a_canary_is_judged_by_its_streams(namespace):
     apply_simulated(
         namespace,
         "m",
-        "--token-seconds=0.15",
+        "--token-seconds=0.1",
         autoscaling={"maxReplicas": 2, "targetConcurrency": 2},
         rollout={"canary": {"duration": "5s", "minRequests": 3, "maxLatencyRatio": 3}},
     )
@@ -130,12 +132,12 @@ def test_load_adds_a_replica_and_a_canary_is_judged_by_its_streams(namespace):
         namespace.patch_model("m", runtime={"args": args})
         namespace.wait_condition("m", "Stalled", reason="CanaryFailed", saying=saying)
 
-    with steady_streams(namespace.wait_ready("m"), "m", callers=4) as streams:
+    with steady_streams(namespace.wait_ready("m"), "m", callers=4, max_tokens=25) as streams:
         namespace.wait_for(
             "2 replicas", lambda: namespace.model("m")["status"]["readyReplicas"] == 2
         )
         # Its whole answer comes sooner than the old revision's.
-        rejected(["--first-token-seconds=0.8"], "to the first token")
+        rejected(["--first-token-seconds=2"], "to the first token")
         assert streams.failures == []
-        rejected(["--token-seconds=0.15", "--fail-after=2"], "(100.0%)")
+        rejected(["--token-seconds=0.1", "--fail-after=2"], "(100.0%)")
     assert all("The engine failed" in each for each in streams.failures)

@@ -26,7 +26,7 @@ class Routing(ApiModel):
     rules = (
         Rule(
             "mode",
-            "maxConcurrency and maxQueueSize need mode LeastLoaded",
+            "maxConcurrency and maxQueueSize need mode LeastLoaded or Prefix",
             "!(has(self.maxConcurrency) || has(self.maxQueueSize))"
             " || (has(self.mode) && self.mode != 'Connection')",
             lambda self: self.wants_router or not (self.max_concurrency or self.max_queue_size),
