@@ -17,11 +17,14 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from npuserve_runtime.backends.base import BackendOptions
 from npuserve_runtime.backends.errors import short_message
 from npuserve_runtime.contract.failure import Failure
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
 
 _log = logging.getLogger(__name__)
 # A worker process sets no level, and would drop the line that says where a program came from.
@@ -33,7 +36,8 @@ _RECORD = "npuserve-entry.json"
 _CHUNK = 1 << 20
 
 _T = TypeVar("_T")
-Notes = Mapping[str, str]
+# In quotes, since Python 3.8 cannot subscript this class.
+Notes: TypeAlias = "Mapping[str, str]"
 
 
 def is_on() -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import requests
 
+from hack.common import ROOT
 from npuserve_runtime import BadRequest, Request
 from npuserve_runtime.backends.base import InferenceError, WorkerLost
 from npuserve_runtime.backends.datatypes import DTYPES
@@ -249,6 +250,15 @@ def test_a_load_failure_in_the_worker_keeps_its_reason(load, folder):
     failure = load.failure(folder, runtime=runtime())
     assert failure.startswith("HandlerFailed")
     assert failure.endswith("RuntimeError: the card fell off the bus")
+
+
+def test_every_backend_imports_under_the_old_python():
+    """ruff checks the syntax alone, and a worker imports a backend only when a model needs it."""
+    root = ROOT / "runtime-images"
+    files = (file.relative_to(root) for file in root.glob("npuserve_runtime/backends/**/*.py"))
+    script = "".join(f"import {'.'.join(file.with_suffix('').parts)}\n" for file in files)
+    assert "compile_cache" in script
+    subprocess.run([old_python(), "-B", "-c", script], cwd=root, check=True)
 
 
 def test_an_unfit_interpreter_is_named(load, tmp_path):
