@@ -5217,6 +5217,7 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
       enableServiceLinks: false
       imagePullSecrets: []
+      shareProcessNamespace: true
       terminationGracePeriodSeconds: 5400
       topologySpreadConstraints:
       - labelSelector:

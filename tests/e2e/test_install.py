@@ -96,6 +96,13 @@ def test_helm_upgrades_the_crds_and_restarts_no_model(served, tmp_path):
     assert not condition(served.model("m"), "RuntimeUpdateAvailable")
 
 
+def test_an_activator_obeys_a_signal_that_comes_before_its_handler(served):
+    """The kernel drops such a signal only for process 1, which would stay for 90 minutes."""
+    first = ("exec", f"deployment/{RELEASE}-activator", "--", "cat", "/proc/1/cmdline")
+    program = wait_for("an activator", lambda: Namespace(NAMESPACE).kubectl(*first, check=False))
+    assert "npuserve.activator" not in program
+
+
 def test_helm_uninstall_keeps_the_crds_and_the_models_serving(served):
     helm("upgrade", "--install", RELEASE, release.CHART, f"--values={release.VALUES}")
     before = pod_names(served)

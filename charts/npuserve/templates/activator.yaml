@@ -26,6 +26,8 @@ spec:
       # A replica that is told to stop first sees its held requests answered.
       # For a language model's start and its answer. Other requests get three minutes.
       terminationGracePeriodSeconds: 5400
+      # As process 1, it would drop a SIGTERM that comes while Python starts, and stay all that time.
+      shareProcessNamespace: true
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
