@@ -22,13 +22,6 @@ _DEFAULT_TOLERANCE = 1e-3
 TIMEOUT_SECONDS = 120
 _QUOTED_BODY_CHARACTERS = 300
 _QUOTED_VALUE_CHARACTERS = 80
-# By the key that tells such a request.
-_OPENAI_PATHS = {
-    "messages": openai.CHAT,
-    "prompt": "/v1/completions",
-    "documents": openai.RERANK,
-    "input": openai.EMBEDDINGS,
-}
 _failed = partial(Failure, Reason.CHECKS_FAILED)
 
 
@@ -80,7 +73,7 @@ def _load(
         body, content_type = json.dumps(request).encode(), "application/json"
     paths = {"inputs": f"/v2/models/{config.model_name}/infer"}
     if config.api or config.task:
-        paths |= _OPENAI_PATHS
+        paths |= openai.PATH_BY_KEY
     keys = request if isinstance(request, dict) else ()
     route = fields.get("path", next((paths[key] for key in paths if key in keys), "/"))
     return LoadedCheck(

@@ -5,12 +5,15 @@ from typing import Any
 
 MODELS = "/v1/models"
 CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
 EMBEDDINGS = "/v1/embeddings"
 RERANK = "/v1/rerank"
 # They answer with tokens, as a stream if the body asks for one.
-GENERATING = (CHAT, "/v1/completions", "/v1/responses", "/v1/messages")
+GENERATING = (CHAT, COMPLETIONS, "/v1/responses", "/v1/messages")
 # Each is a POST of JSON that names its model in `model`.
 INFERENCE = (*GENERATING, EMBEDDINGS, RERANK, "/v1/score")
+# The first of these keys that a request has tells its path.
+PATH_BY_KEY = {"messages": CHAT, "prompt": COMPLETIONS, "documents": RERANK, "input": EMBEDDINGS}
 
 # Of a language model's request, unless `runtime.maxRequestBytes` is set.
 MAX_REQUEST_BYTES = 16 << 20

@@ -15,7 +15,7 @@ from npuserve_runtime.sidecar.admission import Refusal
 
 _STALL_SECONDS = 30
 # Their streams tell their token counts only if they are asked to.
-_COUNTING_ON_REQUEST = (openai.CHAT, "/v1/completions")
+_COUNTING_ON_REQUEST = (openai.CHAT, openai.COMPLETIONS)
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,6 @@ from npuserve.cli.commands.infer.tokens import check_body, note_limit, print_str
 from npuserve_runtime.contract import openai
 from npuserve_runtime.contract.failure import CommandError
 
-_COMPLETIONS = "/v1/completions"
-_ROUTE_BY_KEY = {
-    "messages": openai.CHAT,
-    "prompt": _COMPLETIONS,
-    "documents": openai.RERANK,
-    "input": openai.EMBEDDINGS,
-}
 _ROUTE_BY_TASK = {"Embedding": openai.EMBEDDINGS, "Rerank": openai.RERANK}
 _STREAMING = ("stream", "stream_options")
 # What these ask for is more than one run of text.
@@ -107,12 +100,12 @@ class OpenAIModel:
 
 
 def _route_of(request: Json) -> str:
-    for key, route in _ROUTE_BY_KEY.items():
+    for key, route in openai.PATH_BY_KEY.items():
         if key in request:
             return route
     raise CommandError(
-        f"the request has none of the keys {', '.join(_ROUTE_BY_KEY)}. Name its route with --path,"
-        " or send it as text with --content-type text/plain."
+        f"the request has none of the keys {', '.join(openai.PATH_BY_KEY)}. Name its route with"
+        " --path, or send it as text with --content-type text/plain."
     )
 
 
@@ -124,14 +117,14 @@ def _request(route: str, texts: list[str]) -> Json:
         return {"query": first, "documents": others}
     if route == openai.CHAT and not others:
         return {"messages": [{"role": "user", "content": first}]}
-    if route == _COMPLETIONS and not others:
+    if route == openai.COMPLETIONS and not others:
         return {"prompt": first}
-    raise CommandError(_USAGE if route in _ROUTE_BY_KEY.values() else f"{route} takes JSON")
+    raise CommandError(_USAGE if route in openai.PATH_BY_KEY.values() else f"{route} takes JSON")
 
 
 def _is_only_text(route: str, request: Json) -> bool:
     return (
-        route in (openai.CHAT, _COMPLETIONS)
+        route in (openai.CHAT, openai.COMPLETIONS)
         and request.get("stream") is not False
         and request.get("n") in (None, 1)
         and not isinstance(request.get("prompt"), list)
